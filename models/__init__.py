@@ -1,0 +1,1 @@
+"""Recipes and model cards of the detectors."""

@@ -1,0 +1,3 @@
+"""Technical quality assurance for breast DCE-MRI."""
+
+__version__ = "0.1.0"

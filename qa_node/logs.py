@@ -1,0 +1,18 @@
+"""Logging that cannot leak: only qa-node's own lines, which name studies by opaque id."""
+
+import logging
+import os
+import warnings
+
+
+def set_up_logging(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    own = logging.getLogger("qa_node")
+    own.handlers, own.propagate = [handler], False
+    own.setLevel(level)
+    # These quote header values and paths when they complain.
+    for library in ("pydicom", "pynetdicom", "highdicom", "nibabel", "nibabel.global"):
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+    warnings.simplefilter("ignore")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

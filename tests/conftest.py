@@ -1,0 +1,34 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+def skip_unless(present, reason):
+    """CI provides everything, so there a missing peer or sample is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def samples():
+    folder = os.environ.get("QA_NODE_SAMPLES")
+    skip_unless(folder, "set QA_NODE_SAMPLES to the folder of real sample scans")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def program():
+    def find(name):
+        # pynetdicom installs scripts with DCMTK's names beside the interpreter.
+        folders = [folder for folder in os.get_exec_path() if not Path(folder, "pip").exists() or folder == "/usr/bin"]
+        path = shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin"]))
+        skip_unless(path, f"{name} is not installed")
+        return path
+
+    return find
