@@ -1,0 +1,1 @@
+"""DICOM, NIfTI, NRRD and MHA files -> studies, and volumes that carry their geometry."""
