@@ -1,0 +1,1 @@
+"""From a study to its phase plan, its subtraction and its breasts."""
