@@ -1,0 +1,1 @@
+"""Phantoms, and faults to put into phantoms or real scans."""
