@@ -1,0 +1,98 @@
+"""Did the contrast agent arrive, and in the right phase?
+
+The agent only ever adds signal, in compact places: heart, vessels, glands. Noise and motion add and remove signal
+equally. So the measure is the lopsidedness of the change: +1 if it is all gain, 0 if even, -1 if all loss.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from qa_node.checks.evidence import Evidence, strength
+from qa_node.checks.view import View
+from qa_node.dce.scan import sample
+from qa_node.taxonomy import Code
+
+# A millilitre of vessel that gains a quarter of the tissue signal beyond the noise; less is not judged.
+_FLOOR_ML = 0.04
+_NEIGHBOURS = [(0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)]
+
+_NOTHING = "No contrast agent is seen to arrive: {}. Check the injection record, and that the right series were paired."
+_REVERSED = (
+    "Vessels and tissue darken instead of brightening: the subtraction is pre minus post. "
+    "Check the order and the labels of the phases."
+)
+
+
+def check_contrast(view: View) -> list[Evidence]:
+    if not np.any(view.subtraction):
+        cause = "the image is blank" if view.pre is None or not np.ptp(view.pre) else "the two phases are identical"
+        return [Evidence(Code.NO_ENHANCEMENT, 1.0, _NOTHING.format(cause))]
+    if view.pair and not all(np.ptp(phase) > 1e-3 * np.ptp(view.subtraction) for phase in view.pair):
+        return [Evidence(Code.NO_ENHANCEMENT, 1.0, _NOTHING.format("one phase is blank"))]
+    change = _pair_lopsidedness(view) if view.pair else _lone_lopsidedness(view.subtraction)
+    if change < -0.75:
+        return [Evidence(Code.REVERSED_SUBTRACTION, 0.5 - change / 2, _REVERSED)]
+    message = _NOTHING.format("the phases differ only by noise, motion or receiver gain")
+    return [Evidence(Code.NO_ENHANCEMENT, strength(change, normal=0.95, limit=0.55), message)]
+
+
+def _excess(change: np.ndarray, tolerance: np.ndarray | float) -> tuple[float, float]:
+    """Squared gain and squared loss beyond the tolerance."""
+    beyond = np.abs(change) - tolerance
+    energy = np.square(beyond[beyond > 0], dtype=float)
+    rising = change[beyond > 0] > 0
+    return float(energy[rising].sum()), float(energy[~rising].sum())
+
+
+def _lone_lopsidedness(subtraction: np.ndarray) -> float:
+    values = []
+    for image in (subtraction, _blocks(subtraction)):
+        gain, loss = _excess(image, np.percentile(np.abs(sample(image)), 90))
+        values.append((gain - loss) / (gain + loss or 1))
+    return max(values, key=abs)
+
+
+def _blocks(voxels: np.ndarray) -> np.ndarray:
+    """Means over a centimetre, within which the bright and dark rims of a moved edge cancel."""
+    return ndimage.uniform_filter(voxels, 4, mode="nearest")[::2, ::2, ::2]
+
+
+def _pair_lopsidedness(view: View) -> float:
+    assert view.pair
+    steps = np.round(view.match.shift_mm / view.spacing_mm).astype(int)
+    pre, post = (
+        phase[tuple(slice(max(0, -step), n - max(0, step)) for step, n in zip(sign * steps, phase.shape, strict=True))]
+        for phase, sign in zip(view.pair, (1, -1), strict=True)
+    )
+    if min(pre.shape) < 3:
+        return _lone_lopsidedness(view.subtraction)
+    # Blur and poor fit leave the same sign whichever phase predicts the other. Real change is what both agree on.
+    forward, backward = _unexplained(pre, post), -_unexplained(post, pre)
+    change = np.where(forward * backward > 0, np.copysign(np.minimum(np.abs(forward), np.abs(backward)), forward), 0)
+    noise = max(3 * 1.4826 * float(np.median(np.abs(sample(change[change != 0])))) if change.any() else 0, 0.06)
+    floor = _FLOOR_ML * 1000 / float(view.spacing_mm.prod())
+    scales = [(_excess(change, noise), floor), (_excess(_blocks(change), max(noise, 0.15)), floor / 8)]
+    return max(((gain - loss) / (gain + loss + least) for (gain, loss), least in scales), key=abs)
+
+
+def _unexplained(known: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """What `other` shows beyond `known`, as a share of its tissue signal.
+
+    A robust fit of each voxel to the known one and its six neighbours absorbs gain, offset, blur and a small shift.
+    """
+    shifted = [
+        known[tuple(slice(1 + d, n - 1 + d) for d, n in zip(offset, known.shape, strict=True))]
+        for offset in _NEIGHBOURS
+    ]
+    other = other[1:-1, 1:-1, 1:-1]
+    both = shifted[0] / np.abs(known).mean() + other / (np.abs(other).mean() or 1)
+    tissue = np.flatnonzero(both >= min(0.25 * np.percentile(sample(both), 99), both.max()))
+    places = np.unravel_index(tissue[:: tissue.size // 20_000 | 1], both.shape)
+    design = np.stack([*(image[places] for image in shifted), np.ones(places[0].size)], axis=1)
+    target, weights = other[places], np.ones(places[0].size)
+    level = float(np.percentile(np.abs(target), 90)) or 1.0
+    for _ in range(4):
+        fit = np.linalg.lstsq(design * weights[:, None], target * weights)[0].astype(np.float32)
+        errors = target - design @ fit
+        weights = 1 / np.hypot(1, errors / (1.4826 * np.median(np.abs(errors)) + 1e-6 * level))
+    return (other - fit[-1] - sum(weight * image for weight, image in zip(fit, shifted, strict=False))) / level

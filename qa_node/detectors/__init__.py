@@ -1,0 +1,1 @@
+"""Learned detectors. They take breast crops as arrays, and know nothing of DICOM."""
