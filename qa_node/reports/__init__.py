@@ -1,0 +1,1 @@
+"""An Assessment as a Structured Report, as JSON and as CSV."""

@@ -1,0 +1,119 @@
+"""A node and an Orthanc of the tests' own, on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+from qa_node.node.ledger import Ledger
+
+ORTHANC_IMAGE = "jodogne/orthanc:1.12.6"
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def eventually(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(OSError):
+            if result := condition():
+                return result
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.2)
+
+
+def http(url, body=None):
+    """A JSON answer is parsed."""
+    is_json = isinstance(body, dict | list)
+    headers = {"Content-Type": "application/json" if is_json else "application/dicom"}
+    with _DIRECT.open(urllib.request.Request(url, json.dumps(body).encode() if is_json else body, headers)) as answer:
+        return json.load(answer) if "json" in answer.headers.get("Content-Type", "") else answer.read()
+
+
+class Node:
+    def __init__(self, folder, *flags):
+        self.data, self.log, self.flags = folder / "data", folder / "node.log", flags
+        self.port, self.ui_port = free_port(), free_port()
+
+    def start(self):
+        flags = ["--data", self.data, "--port", self.port, "--ui-port", self.ui_port, "--idle-seconds", 1, *self.flags]
+        starts = self.log.read_text().count("listening") if self.log.exists() else 0
+        with self.log.open("ab") as log:
+            command = [sys.executable, "-m", "qa_node", "serve", *map(str, flags)]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        eventually(lambda: self.log.read_text().count("listening") > starts or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+        return self
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        try:
+            self.process.wait(60)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+
+    def studies(self):
+        ledger = Ledger(self.data / "ledger.sqlite")
+        try:
+            return {study["study_uid"]: study for study in ledger.overview()}
+        finally:
+            ledger.close()
+
+    def finished(self, study_uid, state="done"):
+        return eventually(lambda: (study := self.studies().get(study_uid)) and study["state"] == state and study)
+
+
+def _docker_answers():
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.run(["docker", "info"], capture_output=True, timeout=20).returncode == 0
+
+
+@contextmanager
+def orthanc(folder, dicom_port, node_port, program):
+    """Yields the URL of its REST API. A container where Docker answers, else the Orthanc program."""
+    http_port, in_container = free_port(), _docker_answers()
+    storage = "/tmp/orthanc" if in_container else str(folder / "orthanc")
+    settings = {
+        "StorageDirectory": storage,
+        "IndexDirectory": storage,
+        "SyncStorageArea": False,
+        "HttpPort": http_port,
+        "DicomPort": dicom_port,
+        "DicomAet": "ORTHANC",
+        "DicomModalities": {"qa": ["QA_NODE", "127.0.0.1", node_port]},
+    }
+    config = folder / "orthanc.json"
+    config.write_text(json.dumps(settings))
+    if in_container:
+        command = [
+            "docker",
+            "run",
+            "--rm",
+            "--network=host",
+            "-eTCP_NODELAY=1",
+            f"-v{config}:/c.json:ro",
+            ORTHANC_IMAGE,
+            "/c.json",
+        ]
+    else:
+        command = [program("Orthanc"), config]
+    with (folder / "orthanc.log").open("ab") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | {"TCP_NODELAY": "1"})
+    try:
+        eventually(lambda: http(f"http://127.0.0.1:{http_port}/system"))
+        yield f"http://127.0.0.1:{http_port}"
+    finally:
+        process.terminate()
+        process.wait()

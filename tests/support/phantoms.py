@@ -1,0 +1,30 @@
+"""Small phantoms, and a way to run commands in this process."""
+
+import json
+from functools import cache
+
+from qa_node.cli import main
+from qa_node.simulate.phantom import Site, make_phantom
+
+COARSE = Site(spacing_mm=(4.0, 4.0, 7.0), field_mm=(352.0, 336.0, 126.0), noise=0.02)
+
+
+@cache
+def phases(seed=0, count=3):
+    phantom = make_phantom(seed, COARSE)
+    return [phantom.phase(number) for number in range(count)]
+
+
+def qa_node(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def check(folder, *flags):
+    """The studies in results.json, after `qa-node check` on a folder."""
+    out = folder.with_name(folder.name + "-out")
+    assert qa_node("check", folder, "--out", out, *flags) == 0
+    return json.loads((out / "results.json").read_text())["studies"]
+
+
+def codes(study, key="findings"):
+    return [item["code"] for item in study[key]]
