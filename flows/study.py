@@ -1,0 +1,60 @@
+"""The flow that assesses one received study. Prefect sees its opaque id, its verdict and its finding codes only."""
+
+from collections.abc import Callable
+
+from prefect import flow, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+
+from qa_node.node.job import Job
+
+FLOW_NAME = "assess-study"
+
+# A job is no flow parameter, since Prefect would store it.
+_jobs: dict[str, Job] = {}
+
+
+class StepFailed(Exception):
+    """Carries only the kind of the error, whose own text may quote a header."""
+
+
+@task(cache_policy=NO_CACHE)
+def _step(action: Callable[[], None]) -> None:
+    try:
+        action()
+    except Exception as error:
+        kind = type(error).__name__
+    else:
+        return
+    raise StepFailed(kind)
+
+
+@flow(name=FLOW_NAME, flow_run_name="{study_id}")
+def assess_study(study_id: str) -> None:
+    job = _jobs[study_id]
+    steps = {
+        "plan phases": job.plan_phases,
+        "convert and subtract": job.subtract,
+        "score": job.score,
+        "report": job.report,
+        "deliver": job.deliver,
+    }
+    earlier = None
+    for name, action in steps.items():
+        earlier = _step.with_options(name=name, task_run_name=name)(action, wait_for=[earlier], return_state=True)
+        earlier.result()
+    assert job.assessment
+    findings = ", ".join(f"`{code}`" for code in job.assessment.codes) or "none"
+    summary = (
+        f"**{job.assessment.verdict}** (technical QA, not diagnostic)\n\nScore: {job.assessment.score}\n\nFindings: "
+        f"{findings}"
+    )
+    create_markdown_artifact(summary, key=f"verdict-{study_id}", description=f"Verdict: {job.assessment.verdict}")
+
+
+def run_flow(job: Job) -> None:
+    _jobs[job.claim.id] = job
+    try:
+        assess_study(job.claim.id)
+    finally:
+        del _jobs[job.claim.id]
