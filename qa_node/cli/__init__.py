@@ -1,0 +1,27 @@
+"""The `qa-node` command. Each subcommand's module is imported only when it runs."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from qa_node.cli.parser import SETTING_FLAGS, build_parser
+from qa_node.errors import UsageError
+from qa_node.logs import set_up_logging
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    set_up_logging(logging.INFO)
+    from qa_node.settings import Settings
+
+    try:
+        flags = {name: getattr(arguments, name, None) for name in SETTING_FLAGS}
+        return import_module(f"qa_node.cli.{arguments.command}").run(
+            arguments, Settings.load(arguments.config, **flags)
+        )
+    except UsageError as error:
+        print(f"qa-node: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,77 @@
+"""Commands and flags."""
+
+import argparse
+import os
+from pathlib import Path
+
+from qa_node import __version__
+
+# Flags that set the setting of the same name: (placeholder, help).
+SETTING_FLAGS = {
+    "data": ("DIR", "the node's folder: received images, ledger and reports"),
+    "host": ("ADDRESS", "address to listen on (default 127.0.0.1)"),
+    "port": ("N", "DICOM port (default 11112)"),
+    "ae_title": ("T", "the node's AE title (default QA_NODE)"),
+    "forward": ("AET@HOST:PORT", "send reports to this PACS"),
+    "forward_scope": ("SCOPE", "which reports to send: breast-mr (default) or all"),
+    "idle_seconds": ("S", "quiet time after which a study is complete (default 60)"),
+    "pair_wait_seconds": ("S", "quiet time for a study that still lacks its DCE pair (default 1800)"),
+    "ui_port": ("N", "port of the Prefect UI, on loopback (default 4200)"),
+    "model": ("DIR", "a model from `qa-node fit`, used beside the built-in checks"),
+    "device": ("NAME", "auto (default), cpu, cuda or cuda:N"),
+    "false_alarm_rate": ("RATE", "share of normal patients that a fitted model may flag (default 0.01)"),
+}
+_MODEL = ("model", "device", "false_alarm_rate")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="qa-node",
+        description="Technical QA of breast DCE-MRI, for research and data curation. Not a medical device.",
+    )
+    parser.add_argument("--version", action="version", version=f"qa-node {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, job: str, *settings: str, paths: bool = False, out: str | None = None
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
+        if paths:
+            sub.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="folders, zip archives or files")
+        if out:
+            sub.add_argument("--out", type=Path, required=True, metavar="DIR", help=out)
+        for setting in settings:
+            placeholder, text = SETTING_FLAGS[setting]
+            sub.add_argument("--" + setting.replace("_", "-"), metavar=placeholder, help=text)
+        default = os.environ.get("QA_NODE_CONFIG") or None
+        sub.add_argument("--config", type=Path, default=default, metavar="FILE", help="a TOML file of settings")
+        return sub
+
+    demo = command("demo", "start a node, send it phantom studies, and show the verdicts")
+    demo.add_argument("--out", type=Path, default=Path("qa-node-demo"), metavar="DIR", help="default: qa-node-demo")
+
+    command("serve", "run the DICOM node", *SETTING_FLAGS)
+    status = command("status", "list the studies that a node has received", "data")
+    status.add_argument("--json", action="store_true", help="print JSON")
+
+    check = command("check", "assess studies on disk", *_MODEL, paths=True, out="where to write results and reports")
+    check.add_argument("--strict", action="store_true", help="exit with status 1 if any study does not pass")
+
+    inspect = command("inspect", "show each series' role and why, from headers alone", paths=True)
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+
+    convert = command("convert", "write studies as NIfTI in ODELIA's layout", paths=True, out="the data set's folder")
+    convert.add_argument(
+        "--shift", action="store_true", help="shift Sub_1 by its minimum as ODELIA does (default: signed)"
+    )
+
+    fit = command(
+        "fit", "learn and calibrate a model from your scans", *_MODEL[1:], paths=True, out="the model's folder"
+    )
+    fit.add_argument(
+        "--detector", action="append", metavar="NAME", help="a recipe's name or TOML file; repeat for an ensemble"
+    )
+    fit.add_argument("--size", choices=("quick", "small", "paper"), default="small", help="default: small")
+    fit.add_argument("--backbone", metavar="ID", help="PatchCore's feature extractor: a Hugging Face id or a folder")
+    fit.add_argument("--seed", type=int, default=0)
+    return parser

@@ -1,0 +1,124 @@
+"""Studies are found by content, wherever and however they lie."""
+
+import shutil
+import zipfile
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from pydicom.fileset import FileSet
+
+from qa_node.assess import Examination
+from qa_node.imaging.discover import find_studies
+from qa_node.imaging.volume_files import write_nifti
+from qa_node.simulate.dicom import study_datasets, write_files
+from tests.support import encodings
+from tests.support.phantoms import check, codes, phases
+
+
+def pair(name="A"):
+    return study_datasets(phases()[:2], name)
+
+
+def assert_is_the_phantom(study):
+    (scan,) = Examination(study).plan_phases().subtract().scans
+    np.testing.assert_array_equal(scan.subtraction.voxels, phases()[1].voxels - phases()[0].voxels)
+    np.testing.assert_allclose(scan.subtraction.affine, phases()[0].affine, atol=1e-3)
+
+
+def test_many_patients_in_one_folder_among_stray_files(tmp_path):
+    folder = encodings.write(pair("A") + pair("B"), tmp_path / "deep/er")
+    (folder / "README.txt").write_text("x" * 500)
+    (folder / "._IM1").write_bytes(b"\0\5\26\7" + bytes(300))
+    (folder / "empty").touch()
+    (folder / "loop").symlink_to(tmp_path)
+    with zipfile.ZipFile(folder / "table.xlsx", "w") as archive:
+        archive.writestr("sheet.xml", "<xml/>")
+    first, second = find_studies([tmp_path, folder])
+    assert first.id != second.id and first.patient != second.patient
+    assert len(first.instances) == len(pair())
+    assert_is_the_phantom(first)
+    assert_is_the_phantom(second)
+
+
+def test_dicomdir(tmp_path):
+    file_set = FileSet()
+    for path in write_files(pair(), tmp_path / "loose").iterdir():
+        file_set.add(path)
+    file_set.write(tmp_path / "disc")
+    for path in (tmp_path / "disc", tmp_path / "disc/DICOMDIR"):
+        (study,) = find_studies([path])
+        assert_is_the_phantom(study)
+
+
+def test_one_archive_for_each_series_with_a_licence(tmp_path):
+    files = sorted(write_files(pair(), tmp_path / "loose").iterdir())
+    (tmp_path / "in").mkdir()
+    for name, members in (("pre.zip", files[:18]), ("post", files[18:])):
+        with zipfile.ZipFile(tmp_path / "in" / name, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("LICENSE", "CC BY")
+            for number, member in enumerate(members):
+                archive.write(member, f"1-{number:03d}.dcm")
+    (study,) = find_studies([tmp_path / "in"])
+    assert_is_the_phantom(study)
+
+
+def test_the_same_instance_twice_even_in_another_encoding(tmp_path):
+    shutil.copytree(encodings.write(pair(), tmp_path / "a"), tmp_path / "b")
+    encodings.write(pair(), tmp_path / "c", "rle")
+    (study,) = find_studies([tmp_path])
+    assert_is_the_phantom(study)
+
+
+@pytest.mark.parametrize("implicit", [True, False])
+def test_files_without_preamble_or_meta_header(tmp_path, implicit):
+    for index, dataset in enumerate(pair()):
+        del dataset.file_meta
+        pydicom.dcmwrite(tmp_path / str(index), dataset, implicit_vr=implicit, little_endian=True)
+    assert_is_the_phantom(*find_studies([tmp_path]))
+
+
+def test_decimal_commas(tmp_path):
+    for path in write_files(pair(), tmp_path).iterdir():
+        path.write_bytes(path.read_bytes().replace(b"DS\x04\x004.5", b"DS\x04\x004,5"))
+    (study,) = find_studies([tmp_path])
+    assert study.series[0].stacks[0].protocol.repetition_ms == 4.5
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Pre.nii.gz", "Post_1.nii.gz"),
+        ("PRE.NII", "post1.nii"),
+        ("x_0000.nii.gz", "x_0001.nii.gz"),
+        ("Pre.nrrd", "Post_1.mha"),
+    ],
+)
+def test_volume_files(tmp_path, names):
+    for name, phase in zip(names, phases(), strict=False):
+        turned = phase.reoriented(np.eye(3)[:, [1, 2, 0]] * [1, -1, -1])
+        sitk.WriteImage(turned.to_image(), tmp_path / name.lower())
+        (tmp_path / name.lower()).rename(tmp_path / name)
+    assert_is_the_phantom(*find_studies([tmp_path]))
+
+
+def test_each_case_is_a_study_named_without_its_path(tmp_path):
+    pre, post, later = phases()
+    subtraction = pre.with_voxels(post.voxels - pre.voxels)
+    files = {
+        "Doe_left/Sub_1.nii.gz": subtraction,
+        "Doe_right/Sub.nii.gz": subtraction,
+        "Doe_right/T2.nii.gz": pre,
+        "flat/A_0000.nii": pre,
+        "flat/A_0002.nii": later,
+        "flat/B_0000.nii": pre,
+        "flat/lone.nii": subtraction,
+    }
+    for name, volume in files.items():
+        write_nifti(volume, tmp_path / "in" / name)
+    left, right, late, unpaired, lone = studies = check(tmp_path / "in")
+    assert len({study["id"] for study in studies}) == 5 and not any("Doe" in study["id"] for study in studies)
+    assert left["id"].endswith("_left") and right["id"].endswith("_right")
+    assert [study["verdict"] for study in (left, right, late, lone)] == ["pass"] * 4
+    assert codes(late, "notes") == ["late_first_post"] and codes(unpaired) == ["no_dce"]
