@@ -1,5 +1,16 @@
 """The error that a user can mend."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UsageError(Exception):
     """A wrong call or setting. The command line prints the message and exits with status 2."""
+
+
+@contextmanager
+def needs_research_extra(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(f'{what} needs {error.name}: run `pip install ".[research]"` in the qa-node folder') from None

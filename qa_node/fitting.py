@@ -2,14 +2,16 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import NamedTuple
 
 import numpy as np
 
 from qa_node.assess import Examination
 from qa_node.dce.breasts import cut_breasts
+from qa_node.detectors.base import LazyCrops
 from qa_node.detectors.calibration import Split, split_patients
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.errors import UsageError
@@ -19,23 +21,6 @@ from qa_node.scoring import Model, detector_input
 from qa_node.settings import Settings
 
 
-class CropFiles(Sequence[np.ndarray]):
-    """Crops read from disk on demand: a thousand of them would fill 8 GB."""
-
-    def __init__(self, paths: Iterable[Path]) -> None:
-        self.paths = list(paths)
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    @overload
-    def __getitem__(self, index: int) -> np.ndarray: ...
-    @overload
-    def __getitem__(self, index: slice) -> "CropFiles": ...
-    def __getitem__(self, index: int | slice) -> "np.ndarray | CropFiles":
-        return CropFiles(self.paths[index]) if isinstance(index, slice) else np.load(self.paths[index])
-
-
 class FitReport(NamedTuple):
     split: Split
     left_out: list[Assessment]
@@ -43,7 +28,7 @@ class FitReport(NamedTuple):
 
 def fit_ensemble(ensemble: Ensemble, studies: Iterable[Study], settings: Settings, seed: int = 0) -> FitReport:
     """Studies that do not pass the built-in checks are left out."""
-    crops: defaultdict[str, list[Path]] = defaultdict(list)
+    crops: defaultdict[str, list[Callable[[], np.ndarray]]] = defaultdict(list)
     left_out = []
     with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
         for study in studies:
@@ -53,12 +38,12 @@ def fit_ensemble(ensemble: Ensemble, studies: Iterable[Study], settings: Setting
                 left_out.append(assessment)
                 continue
             for number, breast in enumerate(breast for scan in examination.scans for breast in cut_breasts(scan)):
-                crops[study.patient].append(Path(scratch, f"{study.id}-{number}.npy"))
-                np.save(crops[study.patient][-1], detector_input(breast))
+                np.save(path := Path(scratch, f"{study.id}-{number}.npy"), detector_input(breast))
+                crops[study.patient].append(partial(np.load, path))
         if not crops:
             codes = ", ".join(sorted({code for assessment in left_out for code in assessment.codes}))
             raise UsageError(f"no study passes the built-in checks ({codes}), so there is nothing to learn from")
         split = split_patients(list(crops), settings.false_alarm_rate, seed)
-        train, validation = (CropFiles(path for patient in part for path in crops[patient]) for part in split[:2])
-        ensemble.fit(train, validation, [CropFiles(crops[patient]) for patient in split.calibration])
+        train, validation = (LazyCrops([load for patient in part for load in crops[patient]]) for part in split[:2])
+        ensemble.fit(train, validation, [LazyCrops(crops[patient]) for patient in split.calibration])
     return FitReport(split, left_out)

@@ -1,5 +1,6 @@
 """`qa-node fit`"""
 
+import shutil
 from argparse import Namespace
 
 from qa_node.cli.common import make_folder, progress, show, studies_in
@@ -17,12 +18,14 @@ def run(arguments: Namespace, settings: Settings) -> int:
     out = arguments.out
     if (out / MANIFEST).exists():
         raise UsageError(f"{out} already holds a model, which reports may cite; choose a new folder")
-    recipes = load_recipes(arguments.detector or [DEFAULT], arguments.size, arguments.backbone)
+    recipes = load_recipes(arguments.detector or [DEFAULT], arguments.size or "small", arguments.backbone)
     studies = studies_in(arguments.paths, out)
-    ensemble = Ensemble.build(recipes, Workshop(choose_device(settings.device), arguments.seed))
+    checkpoints = out / "checkpoints-in-progress"
+    ensemble = Ensemble.build(recipes, Workshop(choose_device(settings.device), arguments.seed, checkpoints))
     make_folder(out)
     split, left_out = fit_ensemble(ensemble, progress(studies, "Preparing"), settings, arguments.seed)
     ensemble.save(out)
+    shutil.rmtree(checkpoints, ignore_errors=True)
     for assessment in left_out:
         show(f"left out ({', '.join(assessment.codes)}): {assessment.source}")
     show(

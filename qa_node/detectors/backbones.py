@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from qa_node.detectors import mevis
 from qa_node.detectors.base import Workshop
 from qa_node.detectors.devices import mixed_precision
 from qa_node.errors import UsageError
@@ -73,5 +74,7 @@ class Backbone:
         return states
 
 
-def backbone(name: str, workshop: Workshop) -> Backbone:
+def backbone(name: str, workshop: Workshop) -> Backbone | mevis.MevisBackbone:
+    if name == mevis.NAME:
+        return workshop.shared(name, lambda: mevis.MevisBackbone(workshop.device))
     return workshop.shared(("backbone", name), lambda: Backbone(name, workshop))

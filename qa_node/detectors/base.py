@@ -13,6 +13,19 @@ T = TypeVar("T")
 Crops = Sequence[np.ndarray]
 
 
+@dataclass(frozen=True)
+class LazyCrops(Sequence[np.ndarray]):
+    """Crops read on demand: a thousand of them would fill 8 GB."""
+
+    loaders: Sequence[Callable[[], np.ndarray]]
+
+    def __len__(self) -> int:
+        return len(self.loaders)
+
+    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
+        return self.loaders[index]()
+
+
 class Score(NamedTuple):
     """Higher is more anomalous. `heat` is a coarse map over the crop, on the detector's own scale."""
 

@@ -6,18 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module, resources
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from qa_node.detectors.base import Detector, Workshop
-from qa_node.errors import UsageError
+from qa_node.errors import UsageError, needs_research_extra
 
 DEFAULT = "patchcore-pe"
 SIZES = ("quick", "small", "paper")
 
 # kind -> class, in the module of that name, beside its Options. Imported on use: some take seconds to load.
-_KINDS = {"patchcore": "PatchCore"}
+_KINDS = {
+    "histogram": "Histogram",
+    "patchcore": "PatchCore",
+    "ra": "ReversedAutoEncoder",
+    "transformer": "TokenTransformer",
+    "ddpm": "LatentDiffusion",
+}
 
 
 @dataclass(frozen=True)
@@ -26,27 +33,33 @@ class Recipe:
     kind: str
     options: dict[str, Any]
 
-    def build(self, workshop: Workshop) -> Detector:
+    def _module(self) -> ModuleType:
         if self.kind not in _KINDS:
             raise UsageError(f"recipe {self.name}: the kind {self.kind!r} is not one of {', '.join(_KINDS)}")
-        module = import_module(f"qa_node.detectors.{self.kind}")
+        with needs_research_extra(f"the detector {self.name}"):
+            return import_module(f"qa_node.detectors.{self.kind}")
+
+    def checked_options(self) -> object:
         try:
-            options = TypeAdapter(module.Options).validate_python(self.options, extra="forbid")
+            return TypeAdapter(self._module().Options).validate_python(self.options, extra="forbid")
         except ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise UsageError(f"recipe {self.name}: {problems}") from None
-        return getattr(module, _KINDS[self.kind])(options, workshop)
+
+    def build(self, workshop: Workshop) -> Detector:
+        return getattr(self._module(), _KINDS[self.kind])(self.checked_options(), workshop)
 
 
 def shipped() -> list[str]:
     files = resources.files("qa_node.models").iterdir()
-    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+    return sorted(file.name.removesuffix(".toml") for file in files if re.fullmatch(r"[\w-]+\.toml", file.name))
 
 
 def _read(name: str) -> dict[str, Any]:
-    if not name.lower().endswith(".toml") and name.lower() not in shipped():
+    own = resources.files("qa_node.models") / f"{name.lower()}.toml"
+    if not name.lower().endswith(".toml") and not own.is_file():
         raise UsageError(f"{name!r} is neither a TOML file nor one of the recipes {', '.join(shipped())}")
-    file = resources.files("qa_node.models") / f"{name.lower()}.toml" if name.lower() in shipped() else Path(name)
+    file = Path(name) if name.lower().endswith(".toml") else own
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

@@ -10,7 +10,11 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
+from pynetdicom import AE, evt
+
 from qa_node.node.ledger import Ledger
+from qa_node.node.receiver import send_at_once
 
 ORTHANC_IMAGE = "jodogne/orthanc:1.12.6"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -37,6 +41,23 @@ def http(url, body=None):
     headers = {"Content-Type": "application/json" if is_json else "application/dicom"}
     with _DIRECT.open(urllib.request.Request(url, json.dumps(body).encode() if is_json else body, headers)) as answer:
         return json.load(answer) if "json" in answer.headers.get("Content-Type", "") else answer.read()
+
+
+def associate(port, title="SCANNER", sop_class=MRImageStorage, **options):
+    ae = AE(title)
+    ae.add_requested_context(sop_class, ExplicitVRLittleEndian)
+    return ae.associate(
+        "127.0.0.1", port, **{"ae_title": "QA_NODE"} | options, evt_handlers=[(evt.EVT_CONN_OPEN, send_at_once)]
+    )
+
+
+def send(datasets, port, **options):
+    """The status of each C-STORE."""
+    association = associate(port, sop_class=datasets[0].SOPClassUID, **options)
+    try:
+        return [association.send_c_store(dataset).get("Status") for dataset in datasets]
+    finally:
+        association.release()
 
 
 class Node:

@@ -4,6 +4,7 @@ import json
 from functools import cache
 
 from qa_node.cli import main
+from qa_node.imaging.volume_files import write_nifti
 from qa_node.simulate.phantom import Site, make_phantom
 
 COARSE = Site(spacing_mm=(4.0, 4.0, 7.0), field_mm=(352.0, 336.0, 126.0), noise=0.02)
@@ -13,6 +14,12 @@ COARSE = Site(spacing_mm=(4.0, 4.0, 7.0), field_mm=(352.0, 336.0, 126.0), noise=
 def phases(seed=0, count=3):
     phantom = make_phantom(seed, COARSE)
     return [phantom.phase(number) for number in range(count)]
+
+
+def write_case(folder, pre, post):
+    write_nifti(pre, folder / "Pre.nii")
+    write_nifti(post, folder / "Post_1.nii")
+    return folder
 
 
 def qa_node(*arguments):

@@ -1,0 +1,63 @@
+"""fit, and its model in check and serve."""
+
+import pydicom
+import pytest
+
+from qa_node.simulate.dicom import study_datasets
+from tests.support.peers import Node, send
+from tests.support.phantoms import check, codes, phases, qa_node, write_case
+from tests.support.reports import assert_valid, groups
+
+pytestmark = pytest.mark.xdist_group("fit")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    root = tmp_path_factory.mktemp("fit")
+    for seed in range(16):
+        write_case(root / f"scans/{seed}", *phases(seed, 2))
+    (root / "two.toml").write_text('members = ["patchcore-pe", "histogram"]')
+    flags = ["--detector", root / "two.toml", "--size", "quick", "--false-alarm-rate", 0.125]
+    assert qa_node("fit", root / "scans", "--out", root / "model", *flags) == 0
+    return root / "model"
+
+
+@pytest.fixture
+def striped(tmp_path):
+    """A fault that no check knows."""
+    pre, post = phases(20, 2)
+    voxels = post.voxels.copy()
+    voxels[:, :, ::4] *= 1.6
+    return write_case(tmp_path / "in", pre, post.with_voxels(voxels))
+
+
+def test_with_too_few_patients_the_model_scores_and_says_so_and_flags_nothing(model, striped):
+    (study,) = check(striped, "--model", model)
+    assert (study["verdict"], codes(study, "notes")) == ("pass", ["uncalibrated_model"])
+    assert "needs 99 calibration patients, and the model has 7, which allows 12.5%" in study["notes"][0]["message"]
+    assert all(set(b["detectors"]) == {"patchcore-pe", "histogram"} and b["p_value"] is None for b in study["breasts"])
+
+
+def test_a_calibrated_model_flags_without_inventing_a_cause(model, striped):
+    (study,) = check(striped, "--model", model, "--false-alarm-rate", 0.125)
+    assert (study["verdict"], set(codes(study)), study["category"]) == ("flag", {"unexplained"}, None)
+    breast = max(study["breasts"], key=lambda breast: breast["score"])
+    assert breast["p_value"] == 0.125 and breast["score"] >= 0.5
+    assert breast["grades"]["extent"] in (1, 2) and breast["grades"]["anatomy"] is None
+
+
+def test_a_model_is_never_overwritten(model, capsys):
+    assert qa_node("fit", model.parent / "scans", "--out", model) == 2
+    assert "already holds a model" in capsys.readouterr().err
+
+
+def test_serve_runs_the_ensemble_and_its_report_names_detectors_and_device(model, tmp_path, program):
+    datasets = study_datasets(phases(20, 2), "A")
+    with Node(tmp_path, "--model", model) as node:
+        assert set(send(datasets, node.port)) == {0}
+        node.finished(datasets[0].StudyInstanceUID)
+    (report,) = (node.data / "reports").iterdir()
+    assert_valid(report, program)
+    left = groups(pydicom.dcmread(report))["Left breast"]
+    assert {"patchcore-pe", "histogram"} < set(left["Algorithm Name"]) and len(left["Raw detector score"]) == 2
+    assert {"model=patchcore-pe+histogram", "device=cpu"} < set(left["Algorithm Parameters"])

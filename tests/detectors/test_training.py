@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from qa_node.detectors import training
+from qa_node.detectors.base import Workshop
+from qa_node.detectors.training import Lesson, Schedule, descend, teach
+from qa_node.errors import UsageError
+
+DATA = torch.linspace(1, 2, 10)[:, None]
+
+
+def learn(schedule, workshop, validation=DATA, stop_after=None):
+    """The fitted weight, and the number of steps taken."""
+    network, steps = torch.nn.Linear(1, 1, bias=False), []
+    torch.nn.init.zeros_(network.weight)
+    optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate)
+
+    def loss(batch):
+        return (network(batch) - 3 * batch.abs() + 0.1 * torch.randn_like(batch)).square().mean()
+
+    def step(batch):
+        if len(steps) == stop_after:
+            raise KeyboardInterrupt
+        steps.append(1)
+        return descend(optimiser, loss(batch))
+
+    teach(Lesson("line", schedule, network, [optimiser], step, loss), DATA, validation, schedule, workshop)
+    return network.weight.item(), len(steps)
+
+
+def test_an_interrupted_training_resumes_to_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    schedule = Schedule(epochs=6, batch=4, learning_rate=0.1, patience=6)
+    weight, steps = learn(schedule, Workshop())
+    with pytest.raises(KeyboardInterrupt):
+        learn(schedule, Workshop(checkpoints=tmp_path), stop_after=10)
+    assert learn(schedule, Workshop(checkpoints=tmp_path)) == (weight, steps - 9)
+    assert learn(schedule, Workshop(seed=1, checkpoints=tmp_path))[0] != weight
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    weight, steps = learn(Schedule(epochs=50, batch=10, learning_rate=0.1, patience=2), Workshop(), validation=-DATA)
+    assert (weight, steps) == (pytest.approx(0.1), 3)
+
+
+def test_divergence_is_reported():
+    with pytest.raises(UsageError, match="diverged"):
+        learn(Schedule(epochs=5, batch=10, learning_rate=1e30, patience=5), Workshop())
