@@ -6,10 +6,8 @@ import signal
 import sys
 import threading
 
-from prefect.client.orchestration import get_client
-
 from qa_node.errors import UsageError
-from qa_node.flows.launch import SETTINGS_VARIABLE
+from qa_node.flows.launch import SETTINGS_VARIABLE, prefect_answers
 from qa_node.flows.study import StepFailed, run_flow
 from qa_node.logs import set_up_logging
 from qa_node.node.children import when_parent_ends
@@ -25,12 +23,11 @@ _POLL_SECONDS = 0.1
 
 
 def _wait_for_prefect(stopping: threading.Event) -> None:
-    with get_client(sync_client=True) as client:
-        tries = 0
-        while client.api_healthcheck() is not None and not stopping.wait(0.5):
-            tries += 1
-            if tries % 120 == 0:
-                log.warning("Prefect does not answer; studies are received, and wait to be assessed")
+    tries = 0
+    while not prefect_answers() and not stopping.wait(0.5):
+        tries += 1
+        if tries % 120 == 0:
+            log.warning("Prefect does not answer; studies are received, and wait to be assessed")
 
 
 def work(settings: Settings, stopping: threading.Event) -> None:

@@ -68,10 +68,39 @@ def build_parser() -> argparse.ArgumentParser:
     fit = command(
         "fit", "learn and calibrate a model from your scans", *_MODEL[1:], paths=True, out="the model's folder"
     )
-    fit.add_argument(
-        "--detector", action="append", metavar="NAME", help="a recipe's name or TOML file; repeat for an ensemble"
-    )
-    fit.add_argument("--size", choices=("quick", "small", "paper"), default="small", help="default: small")
-    fit.add_argument("--backbone", metavar="ID", help="PatchCore's feature extractor: a Hugging Face id or a folder")
     fit.add_argument("--seed", type=int, default=0)
+
+    benchmark = command(
+        "benchmark", "train detectors and evaluate them", "device", out="where to write tables and models"
+    )
+    benchmark.add_argument("--suite", choices=("phantom", "folder", "open", "paper"), help="default: phantom")
+    benchmark.add_argument("--quick", action="store_true", help="tiny networks, few faults and one seed")
+    benchmark.add_argument("--seeds", type=int, metavar="N", help="default: 5")
+    benchmark.add_argument("--normal", nargs="+", type=Path, metavar="PATH", help="folder suite: your normal scans")
+    benchmark.add_argument(
+        "--group",
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="folder suite: real scans of one anomaly group, or external_normal",
+    )
+    benchmark.add_argument("--cases", type=Path, metavar="CSV", help="paper suite: ODELIA's implants and mastectomies")
+
+    for trainer in (fit, benchmark):
+        trainer.add_argument(
+            "--detector", action="append", metavar="NAME", help="a recipe's name or TOML file; may be repeated"
+        )
+        trainer.add_argument("--size", choices=("quick", "small", "paper"), help="of the recipes (default: small)")
+        trainer.add_argument(
+            "--backbone", metavar="ID", help="PatchCore's feature extractor: a Hugging Face id or a folder"
+        )
+
+    datasets = command("datasets", "list the benchmark's public data sets, and download them")
+    datasets.add_argument("names", nargs="*", metavar="NAME")
+    datasets.add_argument("--suite", choices=("open", "paper"), help="all that this suite needs")
+    datasets.add_argument("--download", action="store_true", help="fetch what is missing; resumes where it stopped")
+    for user in (benchmark, datasets):
+        user.add_argument(
+            "--datasets", type=Path, default=Path("datasets"), metavar="DIR", help="their folder (default: datasets)"
+        )
     return parser

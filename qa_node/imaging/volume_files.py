@@ -13,7 +13,7 @@ from qa_node.imaging.volume import Grid, Volume
 from qa_node.taxonomy import Code, NotAssessable
 
 SUFFIX = re.compile(r"\.(nii(\.gz)?|nrrd|mha)$", re.IGNORECASE)
-_LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def read_volume(path: Path) -> Volume:
@@ -71,7 +71,7 @@ def _checked(size: tuple[int, ...], affine: np.ndarray, components: int) -> Grid
 def _read_nifti(path: Path) -> Volume:
     image = _nifti(path)
     to_mm = {"meter": 1000.0, "micron": 0.001}.get(image.header.get_xyzt_units()[0], 1.0)
-    grid = _checked(image.shape, np.diag([to_mm, to_mm, to_mm, 1]) @ _LPS_RAS @ image.affine, 1)
+    grid = _checked(image.shape, np.diag([to_mm, to_mm, to_mm, 1]) @ LPS_RAS @ image.affine, 1)
     return Volume(image.get_fdata(dtype=np.float32).reshape(grid.size, order="F").T, grid.affine)
 
 
@@ -94,7 +94,7 @@ def write_nifti(volume: Volume, path: Path) -> None:
     )
     if whole and np.array_equal(stored := voxels.astype(whole), voxels):
         voxels = stored
-    image = nib.Nifti1Image(voxels, _LPS_RAS @ volume.affine)
+    image = nib.Nifti1Image(voxels, LPS_RAS @ volume.affine)
     image.set_qform(image.affine, code="scanner")
     image.set_sform(image.affine, code="scanner")
     image.header.set_xyzt_units("mm")

@@ -1,4 +1,6 @@
-"""Smooth random fields and soft shapes on a grid."""
+"""Smooth random fields and soft shapes on a grid, and tissues painted with them."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -53,3 +55,21 @@ class Space:
         tubes = np.zeros(self.shape, np.float32)
         tubes[tuple(index[within].T[::-1])] = calibre[within]
         return np.minimum(2.2 * ndimage.gaussian_filter(tubes, 0.8 / self.grid.spacing_mm[::-1]), 1)
+
+
+class Tissue(NamedTuple):
+    t1: float
+    uptake: float  # signal gained by the first post-contrast phase
+    t2: float
+
+
+class Painter:
+    def __init__(self, space: Space) -> None:
+        self.signals = np.zeros((3, *space.shape), np.float32)
+
+    def paint(self, share: np.ndarray, tissue: Tissue, texture: np.ndarray | None = None) -> None:
+        share = np.broadcast_to(share, self.signals.shape[1:])
+        where = np.flatnonzero(share)
+        weight, scale = share.ravel()[where], 1 if texture is None else texture.ravel()[where]
+        for channel, value in zip(self.signals.reshape(3, -1), tissue, strict=True):
+            channel[where] += weight * (value * scale - channel[where])

@@ -4,13 +4,14 @@ Signals are relative to unenhanced gland. Their order follows T1 weighting; thei
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from qa_node.imaging.volume import Grid, Volume
-from qa_node.simulate.fields import Space
+from qa_node.simulate.fields import Painter, Space, Tissue
 from qa_node.taxonomy import Side
+
+SIGNS: dict[Side, int] = {"left": 1, "right": -1}
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,44 @@ class Site:
         return Grid(tuple(map(int, size)), affine)
 
 
-class Tissue(NamedTuple):
-    t1: float
-    uptake: float  # signal gained by the first post-contrast phase
-    t2: float
+@dataclass(frozen=True)
+class Build:
+    """The shape of a patient's chest and breasts, in mm."""
+
+    half_width: float
+    half_depth: float
+    length: float  # from the sternum to the nipple
+    radius: float
+    height: float
+    apart: float  # from the midline to a breast's axis
+    squareness: float  # 2 is an ellipsoid; a coil's plates press a breast towards 4
+    splay: float
+    asymmetry: float
+    sternum_y: float
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, lengths: tuple[float, float] = (50, 125)) -> "Build":
+        uniform = rng.uniform
+        half_width, length = uniform(135, 170), uniform(*lengths)
+        return cls(
+            half_width=half_width,
+            half_depth=uniform(90, 115),
+            length=length,
+            radius=uniform(26, 54) + 0.14 * length,
+            height=uniform(52, 75),
+            apart=uniform(0.45, 0.6) * half_width,
+            squareness=uniform(1.7, 3.2),
+            splay=uniform(-0.1, 0.15),
+            asymmetry=uniform(-0.1, 0.1),
+            sternum_y=length * 0.5 - uniform(40, 65),
+        )
+
+    def length_of(self, side: Side) -> float:
+        return self.length * (1 + SIGNS[side] * self.asymmetry)
+
+    def tip(self, side: Side) -> tuple[float, float]:
+        """(x, y)"""
+        return SIGNS[side] * (self.apart + self.splay * self.length_of(side)), self.sternum_y - self.length_of(side)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,34 +117,27 @@ class Phantom:
         return self.acquire(self.signals[2], 99)
 
 
-class _Painter:
-    def __init__(self, space: Space) -> None:
-        self.signals = np.zeros((3, *space.shape), np.float32)
-
-    def paint(self, share: np.ndarray, tissue: Tissue, texture: np.ndarray | None = None) -> None:
-        share = np.broadcast_to(share, self.signals.shape[1:])
-        where = np.flatnonzero(share)
-        weight, scale = share.ravel()[where], 1 if texture is None else texture.ravel()[where]
-        for channel, value in zip(self.signals.reshape(3, -1), tissue, strict=True):
-            channel[where] += weight * (value * scale - channel[where])
-
-
 def make_phantom(
-    seed: int, site: Site | None = None, *, implants: tuple[Side, ...] = (), removed: tuple[Side, ...] = ()
+    seed: int,
+    site: Site | None = None,
+    *,
+    build: Build | None = None,
+    implants: tuple[Side, ...] = (),
+    removed: tuple[Side, ...] = (),
 ) -> Phantom:
     site = site or Site()
     rng = np.random.default_rng([seed, 0])
     space = Space(site.grid, rng)
-    painter, uniform = _Painter(space), rng.uniform
+    painter, uniform = Painter(space), rng.uniform
     x, y, z = space.x - uniform(-8, 8), space.y, space.z - uniform(-10, 10)
-    length, half_width, half_depth = uniform(50, 125), uniform(135, 170), uniform(90, 115)
-    sternum = length * 0.5 - uniform(40, 65)
+    build = build or Build.random(rng)
+    length, half_width, half_depth, sternum = build.length, build.half_width, build.half_depth, build.sternum_y
     broad, grain = space.noise(45), space.noise(3.5, 7, 5)
 
     # Depth in mm below the skin of the trunk: a rounded box, flattened in front by the coil.
     reach = (np.abs(x / half_width) ** 2.7 + np.abs((y - sternum - half_depth) / half_depth) ** 2.7) ** (1 / 2.7)
     trunk = (1 - reach) * half_depth + 1.5 * broad - 0.04 * z
-    mounds, centres = _mounds(space, sternum, length, half_width, removed)
+    mounds, centres = _mounds(space, build, removed)
     mound = mounds + 1.5 * broad
     body = np.logaddexp(trunk / 5, mound / 5) * 5
     layer, wall = uniform(4, 14), uniform(8, 16)
@@ -155,26 +183,25 @@ def make_phantom(
     return Phantom(seed, site, painter.signals * shading.astype(np.float32))
 
 
-def _mounds(
-    space: Space, sternum: float, length: float, half_width: float, removed: tuple[Side, ...]
-) -> tuple[np.ndarray, dict[Side, np.ndarray]]:
+def _mounds(space: Space, build: Build, removed: tuple[Side, ...]) -> tuple[np.ndarray, dict[Side, np.ndarray]]:
     """Depth below the surface of the two hanging breasts, and the middle of each one's base."""
-    uniform = space.rng.uniform
-    width, height, apart, level = uniform(36, 52) + 0.14 * length, uniform(52, 72), uniform(0.5, 0.58), uniform(-12, 12)
-    depth = np.full(space.shape, -99, np.float32)
+    uniform, base = space.rng.uniform, build.sternum_y + 12
+    level, depth = uniform(-12, 12), np.full(space.shape, -99, np.float32)
     centres: dict[Side, np.ndarray] = {}
-    sides: dict[Side, int] = {"left": 1, "right": -1}
-    for side, sign in sides.items():
-        centres[side] = np.array([sign * apart * half_width, sternum + 12, level + uniform(-4, 4)])
-        radii = (width * uniform(0.93, 1.07), length * uniform(0.92, 1.08) + 12, height)
+    for side, sign in SIGNS.items():
+        height, radius = level + uniform(-4, 4), build.radius * uniform(0.93, 1.07)
+        centres[side] = np.array([sign * build.apart, base, height])
         if side not in removed:
-            tip = centres[side] - (0, radii[1], 0)
-            mound = np.maximum(space.ellipsoid(tuple(centres[side]), radii), space.ellipsoid(tuple(tip), (5, 6, 5)))
-            depth = np.maximum(depth, mound - 0.25 * np.maximum(space.y - sternum - 15, 0))
+            across = space.x - sign * (build.apart + build.splay * np.maximum(base - space.y, 0))
+            girth = np.hypot(across / radius, (space.z - height) / build.height)
+            along = np.abs(space.y - base) / (build.length_of(side) + 12)
+            mound = (1 - (girth**build.squareness + along**build.squareness) ** (1 / build.squareness)) * radius
+            mound = np.maximum(mound, space.ellipsoid((*build.tip(side), height), (5, 6, 5)))
+            depth = np.maximum(depth, mound - 0.4 * np.maximum(space.y - base, 0))
     return depth, centres
 
 
-def _thorax(space: Space, painter: _Painter, depth: np.ndarray, front: float, blood: Tissue, grain: np.ndarray) -> None:
+def _thorax(space: Space, painter: Painter, depth: np.ndarray, front: float, blood: Tissue, grain: np.ndarray) -> None:
     uniform = space.rng.uniform
     cavity = space.inside(depth)
     painter.paint(cavity, Tissue(0.06, 0.1, 0.1), np.exp(0.6 * grain))
@@ -191,9 +218,7 @@ def _thorax(space: Space, painter: _Painter, depth: np.ndarray, front: float, bl
         painter.paint(space.inside(space.ellipsoid((sign * 24, front - 2, 0), (2.2, 2.2, 900))), blood)
 
 
-def _implant(
-    space: Space, painter: _Painter, base: np.ndarray, length: float, room: np.ndarray, muscle: Tissue
-) -> None:
+def _implant(space: Space, painter: Painter, base: np.ndarray, length: float, room: np.ndarray, muscle: Tissue) -> None:
     """Smooth, dark and unenhancing, in a thin capsule; half of them lie behind a sheet of muscle."""
     uniform = space.rng.uniform
     thickness = min(0.36 * length, 30) * uniform(0.85, 1.1)

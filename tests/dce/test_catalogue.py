@@ -1,6 +1,7 @@
 import re
 
-from tests.dce.catalogue import breast_studies, plans
+from qa_node.benchmark.catalogue import plans
+from tests.dce.read_catalogue import breast_studies
 
 
 def phase_by_name(description):

@@ -1,0 +1,45 @@
+"""The anomaly groups, and the finding that each should get."""
+
+from qa_node.simulate.artefacts import ARTEFACTS
+from qa_node.taxonomy import Code
+
+NORMAL, EXTERNAL, CONTROL = "normal", "external_normal", "do_nothing"
+
+GROUPS = {
+    "vertical_flip": Code.WRONG_ORIENTATION,
+    "rotation": Code.WRONG_ORIENTATION,
+    "wrong_crop": Code.WRONG_CROP,
+    "implant": Code.IMPLANT,
+    "mastectomy": Code.MASTECTOMY,
+    "misregistered": Code.MISREGISTRATION,
+    "mismatched": Code.MISMATCHED_PHASES,
+    "reversed_subtraction": Code.REVERSED_SUBTRACTION,
+    "pre_contrast": Code.NOT_A_SUBTRACTION,
+    "post_contrast": Code.NOT_A_SUBTRACTION,
+    "t2": Code.NOT_A_SUBTRACTION,
+    "breast_not_visible": Code.BREAST_NOT_VISIBLE,
+    "breast_ct": Code.WRONG_MODALITY,
+    "self_subtraction": Code.NO_ENHANCEMENT,
+    "kidney_mr": Code.WRONG_ANATOMY,
+    "liver_mr": Code.WRONG_ANATOMY,
+    "prostate_mr": Code.WRONG_ANATOMY,
+}
+
+# Reported beside the 17, and never counted in their means.
+SIMULATED = ("implant_simulated", "mastectomy_simulated")
+UNFORESEEN = tuple(ARTEFACTS)
+
+# The AUROCs of Tappermann et al. (2026) that the sources at hand give.
+PAPER = {
+    ("patchcore", "vertical_flip"): 0.816,
+    ("patchcore", "mastectomy"): 0.679,
+    ("patchcore-pe", "vertical_flip"): 0.978,
+    ("patchcore-pe", "mastectomy"): 0.835,
+    ("patchcore-pe", "group_weighted"): 0.954,
+    ("patchcore-pe", "sample_weighted"): 0.949,
+    ("ra-2d", EXTERNAL): 0.553,
+    ("ra-3d", "group_weighted"): 0.936,
+    ("ra-3d", EXTERNAL): 0.557,
+    ("vqgan-transformer", "self_subtraction"): 0.0,
+    ("vqgan-ddpm", "reversed_subtraction"): 0.157,
+}

@@ -1,0 +1,45 @@
+"""Tables that users supply, as spreadsheets really save them."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from qa_node.errors import UsageError
+
+MAX_BYTES = 64 * 2**20
+_TITLE_ROWS = 20
+
+
+def _name(cell: str) -> str:
+    return re.sub(r"[\W_]+", "", cell).casefold()
+
+
+def key(identifier: str) -> str:
+    """For matching identifiers, whose letter case and leading zeros a spreadsheet may have changed."""
+    return identifier.strip().lstrip("'").casefold().lstrip("0") or "0"
+
+
+def read_table(path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()) -> list[dict[str, str]]:
+    """`columns` gives each wanted column's other accepted names. Separator, title rows and empty rows do not matter."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"the table {path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        readings = [list(csv.reader(io.StringIO(text), delimiter=separator)) for separator in ",;\t|"]
+    except (OSError, csv.Error) as error:
+        raise UsageError(f"cannot read the table {path}; save it as CSV UTF-8 ({error})") from None
+    for number in range(_TITLE_ROWS):
+        for rows in readings:
+            header = [_name(cell) for cell in rows[number]] if number < len(rows) else []
+            places = {
+                column: header.index(found[0])
+                for column, others in columns.items()
+                if (found := [name for name in map(_name, (column, *others)) if name in header])
+            }
+            if set(columns) - set(optional) <= set(places):
+                body = (row + [""] * len(header) for row in rows[number + 1 :] if any(map(str.strip, row)))
+                return [dict.fromkeys(columns, "") | {c: row[i].strip() for c, i in places.items()} for row in body]
+    needed = " and ".join(column for column in columns if column not in optional)
+    raise UsageError(f"the table {path} needs a header row with the columns {needed}, and must be saved as CSV UTF-8")

@@ -1,0 +1,74 @@
+"""The benchmark command, from its flags to its tables."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qa_node.benchmark.experiment import folds
+from qa_node.benchmark.groups import GROUPS
+from qa_node.benchmark.samples import Sample
+from tests.support.phantoms import check, phases, write_case
+
+
+def benchmark(*flags):
+    command = [sys.executable, "-m", "qa_node", "benchmark", "--quick", *map(str, flags)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_the_phantom_suite_has_all_groups_and_resumes(tmp_path):
+    out = tmp_path / "out"
+    benchmark("--out", out, "--detector", "histogram")
+    first = next(out.glob("work/*/scores-histogram*")).stat().st_mtime_ns
+    printed = benchmark("--out", out, "--detector", "histogram", "--detector", "patchcore-pe")
+    assert next(out.glob("work/*/scores-histogram*")).stat().st_mtime_ns == first
+
+    metrics, summary = (pd.read_csv(out / f"{name}.csv") for name in ("metrics", "summary"))
+    assert list(metrics.columns[:4]) == ["detector", "seed", "group", "auroc"] and set(metrics.data) == {"phantom"}
+    assert metrics.dropna().groupby("detector").group.apply(set).to_dict() == {
+        "histogram": set(GROUPS),
+        "patchcore-pe": set(GROUPS),
+    }
+    assert summary[summary.group == "do_nothing"].auroc.tolist() == pytest.approx([0.5, 0.5], abs=0.02)
+    assert summary.query("detector == 'patchcore-pe' and group == 'group_weighted'").auroc.item() > 0.85
+    page = (out / "report.html").read_text()
+    assert "cannot be compared with the paper" in page and "cannot be compared" in printed
+    assert "paper 0.9" not in page and page.count("<img") == 2
+
+    samples = pd.DataFrame(json.loads((out / "manifest.json").read_text())["samples"])
+    assert samples.groupby("patient").part.nunique().max() == 1
+    (study,) = check(write_case(tmp_path / "in", *phases()[:2]), "--model", out / "models/patchcore-pe")
+    assert list(study["breasts"][0]["detectors"]) == ["patchcore-pe"]
+
+
+def test_the_folder_suite_on_the_samples_reports_what_is_absent(samples, tmp_path):
+    normal = ["--normal", samples / "dce", samples / "scanner-subtraction"]
+    printed = benchmark(
+        *normal,
+        "--group",
+        f"prostate_mr={samples}/other-anatomy/prostate-mr.nii",
+        "--detector",
+        "histogram",
+        "--out",
+        tmp_path,
+    )
+    metrics = pd.read_csv(tmp_path / "metrics.csv").set_index("group")
+    assert (
+        np.isnan(metrics.auroc.implant)
+        and metrics.samples.implant == 0
+        and "Absent for lack of data: implant" in printed
+    )
+    assert metrics.auroc.reversed_subtraction > 0.9 and metrics.samples.prostate_mr > 0
+
+
+def test_leaving_one_patient_out():
+    every = [
+        Sample(f"{p}{group}", p, "", group, "rotating", "left") for p in "abcd" for group in ("normal", "rotation")
+    ]
+    parts = [[{sample.patient for sample in part} for part in fold] for fold in folds(every)]
+    assert [test for *_, test in parts] == [{"a"}, {"b"}, {"c"}, {"d"}]
+    assert all(sum(map(len, fold)) == len(set.union(*fold)) == 4 for fold in parts)
+    assert {sample.group for fold in folds(every) for sample in fold.train} == {"normal"}
