@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from qa_node.checks import run_checks
+from qa_node.checks.view import View
 from qa_node.dce import subtract
 from qa_node.dce.pairing import Pairing
 from qa_node.dce.plan import Plan, plan_study
 from qa_node.dce.scan import Scan
 from qa_node.imaging.study import DicomStudy, Study
+from qa_node.reports.heat import Heat
 from qa_node.results import Assessment
 from qa_node.scoring import Model, score_scans
 from qa_node.settings import Rule
@@ -31,6 +33,7 @@ class Examination:
         self.problem: Finding | None = None
         self.notes: list[Note] = []
         self.phases: dict | None = None
+        self.heat: Heat | None = None
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -96,7 +99,7 @@ class Examination:
             may_repeat = not pairing.named and len(phases) > 2 and phases[0].stack is not phases[1].stack
             if not (may_repeat or skipped):
                 break
-            codes = {item.code for item in run_checks(scan) if item.finding}
+            codes = {item.code for item in run_checks(View(scan)) if item.finding}
             if skipped and not codes & {Code.NO_ENHANCEMENT, Code.REVERSED_SUBTRACTION}:
                 message = (
                     f"{pairing.post.label} shows no contrast agent yet, so the pair starts later, at {phases[0].label}."
@@ -115,6 +118,7 @@ class Examination:
         if not self.problem:
             with self.guarded():
                 outcome = score_scans(self.scans, model)
+                self.heat = outcome.heat
                 return replace(
                     base,
                     score=max(breast.score for breast in outcome.breasts),
@@ -128,3 +132,9 @@ class Examination:
 
 def assess(study: Study, model: Model, rules: Sequence[Rule] = ()) -> Assessment:
     return Examination(study, rules).plan_phases().subtract().score(model)
+
+
+def lost(study: Study) -> Assessment:
+    """For a study whose worker processes all died."""
+    message = "The process that assessed it ended, most likely for lack of memory. Check it alone, on a larger machine."
+    return Assessment(study.id, study.source, study.uid, findings=(Finding(Code.UNREADABLE, message),))

@@ -2,17 +2,22 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from qa_node import __version__
 from qa_node.checks import run_checks
 from qa_node.checks.evidence import THRESHOLD, Evidence, strength
+from qa_node.checks.layout import weights_file
+from qa_node.checks.view import View
 from qa_node.dce.breasts import Breast, cut_breasts
 from qa_node.dce.scan import Scan
 from qa_node.detectors import calibration
 from qa_node.detectors.ensemble import Ensemble, Judgement
+from qa_node.imaging.volume import Volume
+from qa_node.reports.heat import Heat
 from qa_node.results import BreastResult, ModelIdentity
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, Grades, Note, Side, grade
@@ -28,26 +33,38 @@ class Model:
     false_alarm_rate: float = 0.01
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> "Model":
-        if settings.model is None:
+    def load(cls, bundle: Path | None, settings: Settings) -> "Model":
+        if bundle is None:
             return cls()
         from qa_node.detectors.devices import choose_device
 
-        return cls(Ensemble.load(settings.model, choose_device(settings.device)), settings.false_alarm_rate)
+        return cls(Ensemble.load(bundle, choose_device(settings.device)), settings.false_alarm_rate)
 
     @property
     def identity(self) -> ModelIdentity:
         if self.ensemble is None:
-            return ModelIdentity("built-in", hashlib.sha256(f"built-in {__version__}".encode()).hexdigest())
+            return ModelIdentity("built-in", hashlib.sha256(__version__.encode() + weights_file()).hexdigest())
         return ModelIdentity(self.ensemble.name, self.ensemble.digest, self.ensemble.device)
 
     @property
     def threshold(self) -> float | None:
         return calibration.threshold(self.ensemble.normals, self.false_alarm_rate) if self.ensemble else None
 
+    def learned_strength(self, fused: float) -> float:
+        """On the checks' scale. It reaches THRESHOLD only if the model is calibrated and its p-value small enough."""
+        if self.ensemble is None or (limit := self.threshold) is None:
+            return _JUST_BELOW * strength(fused, normal=0, limit=4)
+        value = strength(fused, normal=min(float(np.median(self.ensemble.normals)), limit - 1), limit=limit)
+        return value if fused > limit else min(value, _JUST_BELOW)
+
+    def combined(self, checks: float, fused: float) -> float:
+        return max(checks, self.learned_strength(fused))
+
     def notes(self) -> list[Note]:
         if self.ensemble is None or self.threshold is not None:
-            return []
+            adapted = self.ensemble and self.ensemble.adapted_patients
+            message = f"The model was adapted to this site from {adapted} patients, so its p-values are approximate."
+            return [Note("adapted_model", message)] if adapted else []
         have, rate = len(self.ensemble.normals), self.false_alarm_rate
         allowed = f", which allows {1 / (have + 1):.1%} at best" if have else ""
         message = (
@@ -62,6 +79,7 @@ class Model:
 class Outcome:
     findings: list[Finding] = field(default_factory=list)
     breasts: list[BreastResult] = field(default_factory=list)
+    heat: Heat | None = None  # of the first finding
 
 
 def detector_input(breast: Breast) -> np.ndarray:
@@ -73,20 +91,23 @@ def score_scans(scans: Sequence[Scan], model: Model) -> Outcome:
     """Two scans are one of each breast."""
     outcome = Outcome()
     for scan in scans:
-        evidence = run_checks(scan)
-        for finding in filter(None, (item.finding for item in evidence)):
-            outcome.findings.append(
-                finding if len(scans) == 1 else Finding(finding.code, finding.message, scan.sides[0])
-            )
-        ensemble = model.ensemble
-        judged = (
-            {breast.side: ensemble.judge(detector_input(breast)) for breast in cut_breasts(scan)} if ensemble else {}
-        )
+        view = View(scan)
+        evidence = run_checks(view)
+        for item in evidence:
+            if finding := item.finding:
+                outcome.findings.append(finding if len(scans) == 1 else replace(finding, side=scan.sides[0]))
+                where = np.log1p(view.activity / (view.activity.mean() or 1)) if item.heat is None else item.heat
+                outcome.heat = outcome.heat or Heat(scan.subtraction, Volume(where, view.grid.affine))
+        crops = {breast.side: breast for breast in cut_breasts(scan)} if model.ensemble else {}
         for side in scan.sides:
-            own = [item for item in evidence if item.side in (None, side)]
-            breast, unexplained = _score_breast(side, own, judged.get(side), model)
+            judgement = model.ensemble.judge(detector_input(crops[side])) if model.ensemble else None
+            breast, unexplained = _score_breast(
+                side, [item for item in evidence if item.side in (None, side)], judgement, model
+            )
             outcome.breasts.append(breast)
             outcome.findings += unexplained
+            if unexplained and judgement and not outcome.heat:
+                outcome.heat = Heat(scan.subtraction, _over(crops[side], judgement.heat))
     return outcome
 
 
@@ -97,24 +118,28 @@ def _score_breast(
     score, grades = max(item.strength for item in evidence), grade(findings)
     if judgement is None or model.ensemble is None:
         return BreastResult(side, round(score, 4), grades), []
-    normals, limit, p_value, unexplained = model.ensemble.normals, model.threshold, None, []
-    if limit is None:
-        learned = _JUST_BELOW * strength(judgement.fused, normal=0, limit=6)
-    else:
-        p_value = calibration.p_value(normals, judgement.fused)
-        learned = strength(judgement.fused, normal=min(float(np.median(normals)), limit - 1), limit=limit)
-        if judgement.fused <= limit:
-            learned = min(learned, _JUST_BELOW)
-        elif not findings:
-            message = (
-                f"This breast differs more from the model's normal scans than {1 - p_value:.0%} of normal patients do, "
-                "and no check finds the cause. Look at the subtraction."
-            )
-            unexplained, grades = (
-                [Finding(Code.UNEXPLAINED, message, side)],
-                Grades(None, None, None, _extent(judgement.heat)),
-            )
-    return BreastResult(side, round(max(score, learned), 4), grades, p_value, judgement.raw), unexplained
+    unexplained = []
+    p_value = None if model.threshold is None else calibration.p_value(model.ensemble.normals, judgement.fused)
+    if model.learned_strength(judgement.fused) >= THRESHOLD and not findings:
+        message = (
+            "This breast looks unlike the normal scans that the model learned from, and no check finds the cause. "
+            "Look at the subtraction where the heat map points."
+        )
+        unexplained, grades = (
+            [Finding(Code.UNEXPLAINED, message, side)],
+            Grades(None, None, None, _extent(judgement.heat)),
+        )
+    return BreastResult(
+        side, round(model.combined(score, judgement.fused), 4), grades, p_value, judgement.raw
+    ), unexplained
+
+
+def _over(breast: Breast, heat: np.ndarray) -> Volume:
+    """A detector's map, back in the patient."""
+    heat = heat[..., ::-1] if breast.side == "right" else heat
+    step = np.divide(breast.crop.grid.size, heat.shape[::-1])
+    grid = breast.crop.grid.window((step - 1) / 2, heat.shape[::-1], step)
+    return Volume(np.maximum(heat - np.median(heat), 0).astype(np.float32), grid.affine)
 
 
 def _extent(heat: np.ndarray) -> int:

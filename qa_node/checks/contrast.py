@@ -14,6 +14,7 @@ from qa_node.taxonomy import Code
 
 # A millilitre of vessel that gains a quarter of the tissue signal beyond the noise; less is not judged.
 _FLOOR_ML = 0.04
+_REVERSED_BELOW = -0.75
 _NEIGHBOURS = [(0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)]
 
 _NOTHING = "No contrast agent is seen to arrive: {}. Check the injection record, and that the right series were paired."
@@ -23,17 +24,26 @@ _REVERSED = (
 )
 
 
-def check_contrast(view: View) -> list[Evidence]:
+def check_blank(view: View) -> list[Evidence]:
     if not np.any(view.subtraction):
         cause = "the image is blank" if view.pre is None or not np.ptp(view.pre) else "the two phases are identical"
-        return [Evidence(Code.NO_ENHANCEMENT, 1.0, _NOTHING.format(cause))]
-    if view.pair and not all(np.ptp(phase) > 1e-3 * np.ptp(view.subtraction) for phase in view.pair):
-        return [Evidence(Code.NO_ENHANCEMENT, 1.0, _NOTHING.format("one phase is blank"))]
+    elif view.pair and not all(np.ptp(phase) > 1e-3 * np.ptp(view.subtraction) for phase in view.pair):
+        cause = "one phase is blank"
+    else:
+        return []
+    return [Evidence(Code.NO_ENHANCEMENT, 1.0, _NOTHING.format(cause))]
+
+
+def check_contrast(view: View) -> list[Evidence]:
     change = _pair_lopsidedness(view) if view.pair else _lone_lopsidedness(view.subtraction)
-    if change < -0.75:
-        return [Evidence(Code.REVERSED_SUBTRACTION, 0.5 - change / 2, _REVERSED)]
+    if change < _REVERSED_BELOW:
+        return [Evidence(Code.REVERSED_SUBTRACTION, 0.5 - change / 2, _REVERSED, heat=np.maximum(-view.subtraction, 0))]
     message = _NOTHING.format("the phases differ only by noise, motion or receiver gain")
     return [Evidence(Code.NO_ENHANCEMENT, strength(change, normal=0.95, limit=0.55), message)]
+
+
+def is_reversed(view: View) -> bool:
+    return _lone_lopsidedness(view.subtraction) < _REVERSED_BELOW
 
 
 def _excess(change: np.ndarray, tolerance: np.ndarray | float) -> tuple[float, float]:

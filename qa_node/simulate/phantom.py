@@ -163,7 +163,10 @@ def make_phantom(
         blood._replace(uptake=0.6 * blood.uptake),
     )
     for centre in centres.values():
-        radius, place = uniform(4, 16), centre + uniform(-15, 15, 3) - (0, uniform(0.3, 0.6) * length, 0)
+        radius, place = (
+            uniform(4, 14) * uniform(1, 1.7),
+            centre + uniform(-15, 15, 3) - (0, uniform(0.3, 0.6) * length, 0),
+        )
         lesion = Tissue(0.9, uniform(1, 2.2), 1.2)
         if rng.random() < 0.35:
             painter.paint(breast * space.inside(space.ellipsoid(tuple(place), (radius,) * 3) + 1.5 * grain), lesion)

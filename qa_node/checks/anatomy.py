@@ -1,0 +1,58 @@
+"""Are the breasts there, whole, and the right way round?"""
+
+import numpy as np
+
+from qa_node.checks.evidence import Evidence, strength
+from qa_node.checks.layout import Kind
+from qa_node.checks.view import View
+from qa_node.taxonomy import Code, Side
+
+_TURNED = "Check the orientation in the header, and any conversion that the images went through."
+_FAULTS = {
+    Kind.FLIPPED: (Code.WRONG_ORIENTATION, f"The breasts point to the back: the image is flipped. {_TURNED}"),
+    Kind.ROTATED: (Code.WRONG_ORIENTATION, f"The breasts point to the side: the image is rotated. {_TURNED}"),
+    Kind.CUT_OFF: (
+        Code.WRONG_CROP,
+        "The edge of the image cuts through a breast. Check the field of view or the crop.",
+    ),
+    Kind.THORAX: (Code.BREAST_NOT_VISIBLE, "The image shows the inside of the chest and no breast. Check the crop."),
+    Kind.OTHER_ANATOMY: (Code.WRONG_ANATOMY, "The image shows another part of the body. Check which series was sent."),
+}
+_MISSING: dict[Side | None, Kind] = {"left": Kind.NO_LEFT_BREAST, "right": Kind.NO_RIGHT_BREAST}
+
+
+def _strength(probability: float) -> float:
+    """The network saw no real scan, so it must be three to one against a normal view before anything is said."""
+    log_odds = float(np.log(max(probability, 1e-9) / max(1 - probability, 1e-9)))
+    return strength(log_odds, normal=-3.5, limit=np.log(3))
+
+
+def _is_flat_chest(odds: np.ndarray) -> bool:
+    return bool(odds[Kind.NO_RIGHT_BREAST : Kind.FLIPPED].sum() > max(odds[kind] for kind in _FAULTS))
+
+
+def check_field_of_view(view: View) -> list[Evidence]:
+    odds = view.layout.odds
+    kind = max(_FAULTS, key=lambda each: odds[each])
+    wrong = odds[Kind.FLIPPED :].sum() if _is_flat_chest(odds) else 1 - odds[Kind.UPRIGHT]
+    return [Evidence(_FAULTS[kind][0], _strength(wrong), _FAULTS[kind][1])]
+
+
+def absence(view: View) -> dict[Side | None, float]:
+    """For each breast, the probability that it is gone."""
+    odds, sides = view.layout.odds, view.scan.sides
+    if len(sides) == 1:
+        absent = {sides[0]: odds[Kind.NO_RIGHT_BREAST : Kind.FLIPPED].sum()}
+    else:
+        absent = {side: odds[Kind.NO_BREASTS] + odds[_MISSING[side]] for side in sides}
+    if _is_flat_chest(odds):  # doubt about which side, or between faults, is no reason to pass
+        absent[max(absent, key=lambda side: absent[side])] = 1 - odds[Kind.UPRIGHT]
+    return absent
+
+
+def check_mastectomy(view: View) -> list[Evidence]:
+    message = "The chest is flat where this breast should be, as after a mastectomy. Check the patient's history."
+    return [
+        Evidence(Code.MASTECTOMY, _strength(chance), message, side, view.placed(np.ones(1), side))
+        for side, chance in absence(view).items()
+    ]

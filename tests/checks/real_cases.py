@@ -1,0 +1,173 @@
+"""The real sample scans under faults and under harmless changes, each in the three forms that users bring.
+
+A form is both phases, their lone subtraction, or that of one breast as ODELIA stores it.
+"""
+
+import zlib
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from qa_node.benchmark.groups import GROUPS
+from qa_node.benchmark.samples import INJECTED, stored
+from qa_node.benchmark.subjects import loader
+from qa_node.dce.breasts import crop_grids
+from qa_node.dce.scan import Scan, scan_of_pair, scan_of_subtraction
+from qa_node.imaging.discover import find_studies
+from qa_node.imaging.volume import LPS, Volume
+from qa_node.imaging.volume_files import read_volume
+from qa_node.simulate.faults import failed_injection, noise_level, shifted
+from qa_node.simulate.injection import FAULTS, Faulty, Host, Unavailable
+
+PATIENTS = {
+    "hff-13": "dce/hff-13",
+    "duke-001": "dce/duke-001",
+    "nact-06": "dce/nact-06",
+    "hff-16": "scanner-subtraction",
+}
+OTHER = {
+    "abdomen-mr.nii": "wrong_anatomy",
+    "prostate-mr.nii": "wrong_anatomy",
+    "thigh-mr.nii": "wrong_anatomy",
+    "prostate-dce": "wrong_anatomy",
+    "chest-ct.nii": "wrong_modality",
+    "liver-ct.nii": "wrong_modality",
+}
+
+
+class Case(NamedTuple):
+    patient: str
+    group: str
+    form: str
+    expected: str | None
+    scan: Scan
+
+
+@cache
+def load(path):
+    return loader(*find_studies([path]), breast=False)().scan
+
+
+def _forms(host, make, rng_seed, sides=None):
+    """`make` is a fault."""
+    whole = make(host, np.random.default_rng(rng_seed))
+    if len(whole.images) == 2:
+        yield "pair", scan_of_pair(*whole.volumes())
+    yield "lone", scan_of_subtraction(whole.lone())
+    side = host.side
+    grids = crop_grids(host.scan)
+    crop = make(
+        Host(host.scan, side, grids[side].reoriented(LPS), host.t2, host.other_pre), np.random.default_rng(rng_seed)
+    ).lone()
+    yield "crop", scan_of_subtraction(crop.with_voxels(stored(crop)), side)
+
+
+def _failed(host, rng):
+    return Faulty([host.pair[0], failed_injection(host.pair[0], rng)], host.frame)
+
+
+FIRST_SET = {name: (FAULTS[name], GROUPS[name]) for name in INJECTED}
+FIRST_SET |= {"failed_injection": (_failed, "no_enhancement")}
+FIRST_SET |= {f"{name}_simulated": (FAULTS[f"{name}_simulated"], name) for name in ("implant", "mastectomy")}
+
+
+def faulty(samples, patient, faults=FIRST_SET):
+    scan = load(samples / PATIENTS[patient])
+    t2 = read_volume(samples / "single-phase/hff-13-t2.nii").reoriented() if patient == "hff-13" else None
+    other = load(samples / PATIENTS["duke-001" if patient == "hff-13" else "hff-13"]).pre
+    for index, (group, (make, code)) in enumerate(faults.items()):
+        for side in scan.sides if "simulated" in group else [scan.sides[index % len(scan.sides)]]:
+            host = Host(scan, side, scan.subtraction.grid, t2, None if patient == "duke-001" else other)
+            try:
+                for form, each in _forms(host, make, zlib.crc32(f"{patient}{group}{side}".encode())):
+                    yield Case(patient, group, form, code, each)
+            except Unavailable:
+                continue
+
+
+def other_anatomy(samples):
+    for name, code in OTHER.items():
+        scan = load(samples / "other-anatomy" / name)
+        group = name.removesuffix(".nii")
+        yield Case(name, group, "pair" if scan.pre else "lone", code, scan)
+        crop = scan.subtraction.resampled(next(iter(crop_grids(scan).values())).reoriented(LPS))
+        yield Case(name, group, "crop", code, scan_of_subtraction(crop.with_voxels(stored(crop))))
+
+
+def _each(change):
+    return lambda host, rng: [image.with_voxels(change(image, rng)) for image in host.images]
+
+
+def _noisier(host, rng):
+    """Half as much noise again."""
+    sigma = 1.1 * max(noise_level(host.images[0]), 1)
+    noisy = [image.voxels + sigma * rng.standard_normal(image.voxels.shape, np.float32) for image in host.images]
+    return [image.with_voxels(np.abs(v) if len(noisy) == 2 else v) for image, v in zip(host.images, noisy, strict=True)]
+
+
+def _shaded(image, rng):
+    _, y, x = np.ogrid[tuple(slice(-1, 1, n * 1j) for n in image.voxels.shape)]
+    return image.voxels * np.exp(0.5 * x - 0.5 * y).astype(np.float32)
+
+
+def _resized(factor):
+    """The breasts alone grow or shrink, from the chest wall forwards."""
+
+    def change(host, rng):
+        base, rows = host.landmarks.base, host.images[0].voxels.shape[1]
+        source = (
+            np.r_[np.linspace(0, base, round(base * factor), endpoint=False), np.arange(base, rows)].round().astype(int)
+        )
+        return [Volume(image.voxels[:, source], image.affine) for image in host.images]
+
+    return change
+
+
+def _tumour(host, rng):
+    """5 cm, enhancing as much as the brightest vessels."""
+    where, last = host.landmarks, host.images[-1]
+    centre = (where.centre[0], (where.tip + where.base) / 2, where.centre[1])
+    axes = np.ogrid[tuple(slice(n) for n in last.voxels.shape)]
+    ball = (
+        sum(
+            (((i - c) * s) ** 2).astype(np.float32)
+            for i, c, s in zip(axes, centre, last.grid.spacing_mm[::-1], strict=True)
+        )
+        < 25**2
+    )
+    gain = np.percentile(host.scan.subtraction.voxels[::2, ::2, ::2], 99.9)
+    return [
+        *host.images[:-1],
+        last.with_voxels(last.voxels + gain * ndimage.uniform_filter(ball.astype(np.float32), 3)),
+    ]
+
+
+HARMLESS = {
+    "unchanged": lambda host, rng: host.images,
+    "intensity x 1000": _each(lambda image, rng: image.voxels * 1000),
+    "intensity / 400": _each(lambda image, rng: image.voxels / 400),
+    "zero level": _each(lambda image, rng: image.voxels + 500),
+    "noise": _noisier,
+    "resolution": lambda host, rng: [image.coarsened(2.2) for image in host.images],
+    "coil shading": _each(_shaded),
+    "2 mm sideways": lambda host, rng: [host.pair[0], shifted(host.pair[1], np.array([2.0, 0, 0]))],
+    "2 mm forwards": lambda host, rng: [host.pair[0], shifted(host.pair[1], np.array([0, -1.7, 1]))],
+    "small breasts": _resized(0.4),
+    "very large breasts": _resized(1.5),
+    "large tumour": _tumour,
+}
+
+
+def harmless(samples, patient, changes=HARMLESS):
+    scan = load(samples / PATIENTS[patient])
+    for index, (name, change) in enumerate(changes.items()):
+        side = scan.sides[index % len(scan.sides)]
+        try:
+            images = change(Host(scan, side, scan.subtraction.grid), np.random.default_rng(0))
+        except Unavailable:
+            continue
+        changed = scan_of_pair(*images) if len(images) == 2 else scan_of_subtraction(images[0])
+        for form, each in _forms(Host(changed, side, changed.subtraction.grid), FAULTS["do_nothing"], 0):
+            yield Case(patient, name, form, None, each)
