@@ -3,24 +3,28 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 from qa_node import __version__
 from qa_node.benchmark import metrics, page, samples
-from qa_node.benchmark.groups import GROUPS, NORMAL
+from qa_node.benchmark.groups import BUILT_IN, ENSEMBLE, GROUPS, NORMAL
 from qa_node.benchmark.samples import Sample
 from qa_node.benchmark.subjects import Suite
+from qa_node.checks import View, run_checks
 from qa_node.detectors.base import LazyCrops, Workshop
 from qa_node.detectors.ensemble import MANIFEST, Ensemble
-from qa_node.detectors.recipes import Recipe
+from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
+from qa_node.scoring import Model
+from qa_node.spread import Spread
 
 
 class Fold(NamedTuple):
@@ -47,6 +51,17 @@ def folds(everything: Sequence[Sample]) -> list[Fold]:
     return result
 
 
+def _scored(ensemble: Ensemble, crop: np.ndarray) -> dict[str, float]:
+    judgement = ensemble.judge(crop)
+    return {"score": judgement.raw[ensemble.name], "standard": judgement.fused}
+
+
+def _checked(sample: Sample, folder: Path) -> dict[str, object]:
+    evidence = run_checks(View(sample.scan(folder)))
+    found = " ".join(sorted({item.code for item in evidence if item.finding}))
+    return {"sample": sample.name, "score": max(item.strength for item in evidence), "findings": found}
+
+
 def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
 
@@ -59,6 +74,8 @@ class Experiment:
     seeds: Sequence[int]
     device: str
     out: Path
+    spread: Spread
+    with_checks: bool = False
     folds: list[Fold] = field(default_factory=list)
 
     @property
@@ -70,7 +87,7 @@ class Experiment:
         )
 
     def prepare(self) -> None:
-        made, skipped = samples.prepare(self.suite, self._work / "crops")
+        made, skipped = samples.prepare(self.suite, self._work / "crops", self.spread)
         self.folds = folds(made)
         if not all(fold.train and any(sample.group == NORMAL for sample in fold.test) for fold in self.folds):
             raise UsageError(f"too few normal scans could be read to train and to test; {len(skipped)} were skipped")
@@ -124,7 +141,7 @@ class Experiment:
                 "patient": sample.patient,
                 "group": sample.group,
             }
-            rows += [{"detector": name, **about, "score": each.judge(crop).raw[name]} for name, each in fitted.items()]
+            rows += [{"detector": name, **about, **_scored(each, crop)} for name, each in fitted.items()]
         for recipe in pending:
             path = self._scores_file(recipe, seed, fold)
             pd.DataFrame([row for row in rows if row["detector"] == recipe.name]).to_csv(
@@ -137,6 +154,24 @@ class Experiment:
         path = self.out / "models" / recipe.name / MANIFEST
         return path.exists() and json.loads(path.read_text())["detectors"][0]["options"] == recipe.options
 
+    def _with_checks(self, scores: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        """Rows for the built-in checks, and for what `check` makes of them and the default detector together."""
+        path = self._work / f"checks-{Model().identity.digest[:12]}.csv"
+        if not path.exists():
+            judged, rows = {sample: None for fold in self.folds for sample in fold.validation + fold.test}, []
+            self.spread(
+                "Checking",
+                partial(_checked, folder=self._work / "crops"),
+                list(judged),
+                lambda _, row: rows.append(row),
+            )
+            pd.DataFrame(rows).to_csv(path, index=False)
+        name = DEFAULT if DEFAULT in set(scores.detector) else scores.detector.iloc[0]
+        both = scores[scores.detector == name].drop(columns="score").merge(pd.read_csv(path), on="sample")
+        yield both.assign(detector=BUILT_IN, standard=np.nan)
+        if name == DEFAULT:
+            yield both.assign(detector=ENSEMBLE, score=list(map(Model().combined, both.score, both.standard)))
+
     def evaluate(self) -> None:
         files = [
             self._scores_file(r, seed, fold)
@@ -145,6 +180,8 @@ class Experiment:
             for fold in range(len(self.folds))
         ]
         scores = pd.concat(pd.read_csv(file, dtype={"patient": str}) for file in files)
+        if self.with_checks:
+            scores = pd.concat([scores, *self._with_checks(scores)])
         results = metrics.evaluate(scores)
         for name, table in {"scores": scores, **results._asdict()}.items():
             table.assign(data=self.suite.data).to_csv(self.out / f"{name}.csv", index=False, float_format="%.6g")

@@ -4,6 +4,7 @@ from qa_node.simulate.artefacts import ARTEFACTS
 from qa_node.taxonomy import Code
 
 NORMAL, EXTERNAL, CONTROL = "normal", "external_normal", "do_nothing"
+BUILT_IN, ENSEMBLE = "built-in", "ensemble"
 
 GROUPS = {
     "vertical_flip": Code.WRONG_ORIENTATION,

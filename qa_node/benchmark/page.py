@@ -2,13 +2,14 @@
 
 import base64
 import io
+from collections.abc import Collection
 from html import escape
 
 import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from qa_node.benchmark.groups import CONTROL, EXTERNAL, GROUPS, NORMAL, PAPER
+from qa_node.benchmark.groups import BUILT_IN, CONTROL, ENSEMBLE, EXTERNAL, GROUPS, NORMAL, PAPER
 from qa_node.benchmark.metrics import Results
 from qa_node.benchmark.subjects import Suite
 from qa_node.taxonomy import GRADES
@@ -22,8 +23,10 @@ img { max-width: 100% } .label { background: #fff4d6; padding: .6rem 1rem; borde
 """
 
 
-def caveat(suite: Suite, size: str) -> str:
+def caveat(suite: Suite, size: str, detectors: Collection[str]) -> str:
     text = f"Data: {suite.data}. Recipes: {size}. "
+    if BUILT_IN in detectors:
+        text += f"{BUILT_IN} and {ENSEMBLE} are not unsupervised: they were written and trained for these faults. "
     if suite.name == "paper":
         return text + (
             "This is an approximate replication: the paper's split, seven of its groups and several settings are "
@@ -87,7 +90,7 @@ def render(suite: Suite, size: str, scores: pd.DataFrame, results: Results) -> s
     with_paper = suite.name == "paper"
     return f"""<!doctype html><html lang="en">
 <meta charset="utf-8"><title>qa-node benchmark</title><style>{_STYLE}</style>
-<h1>Benchmark: {suite.name} suite</h1><p class="label">{escape(caveat(suite, size))}</p>
+<h1>Benchmark: {suite.name} suite</h1><p class="label">{escape(caveat(suite, size, set(scores.detector)))}</p>
 <p>AUROC against the test split's normal breasts: mean ± standard deviation over {scores.seed.nunique()} seeds, and the
 95 % bootstrap interval by patient. For external normals and the do-nothing control, 0.5 is ideal.</p>
 <h2>Summary</h2>{_table(results.summary, with_paper=with_paper)}

@@ -3,11 +3,12 @@
 import json
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from qa_node.benchmark.groups import CONTROL, GROUPS, NORMAL
 from qa_node.benchmark.subjects import Material, Subject, Suite
@@ -16,6 +17,7 @@ from qa_node.dce.scan import Scan, scan_of_subtraction
 from qa_node.imaging.volume import LPS, Volume
 from qa_node.scoring import detector_input
 from qa_node.simulate.injection import FAULTS, Host, Unavailable
+from qa_node.spread import Spread
 from qa_node.taxonomy import NotAssessable, Side
 
 FORMAT = 1
@@ -69,19 +71,14 @@ def _fault_plan(suite: Suite) -> dict[tuple[str, int], list[str]]:
 
 
 def _render(
-    subject: Subject, material: Material, other_pre: Volume | None, plan: dict, folder: Path
+    subject: Subject, material: Material, other_pre: Volume | None, faults: tuple[list[str], list[str]], folder: Path
 ) -> Iterator[Sample]:
     grids = crop_grids(material.scan)
     for breast, (side, grid) in enumerate(grids.items()):
         if side not in subject.sides and (len(grids) == 2 or subject.group in ("implant", "mastectomy")):
             continue
         host = Host(material.scan, side, grid.reoriented(LPS), material.t2, other_pre)
-        faults = (
-            plan.get((subject.id, breast), [])
-            if len(grids) == 2
-            else max((plan.get((subject.id, i), []) for i in (0, 1)), key=len)
-        )
-        for fault in [None, *faults]:
+        for fault in [None, *(faults[breast] if len(grids) == 2 else max(faults, key=len))]:
             name = f"{subject.id}-{breast}-{fault or subject.group}"
             try:
                 volume = FAULTS[fault or CONTROL](host, np.random.default_rng(zlib.crc32(name.encode()))).lone()
@@ -91,42 +88,45 @@ def _render(
             yield Sample(name, subject.patient, subject.source, fault or subject.group, subject.part, side)
 
 
-def prepare(suite: Suite, folder: Path) -> tuple[list[Sample], list[dict[str, str]]]:
+class _Task(NamedTuple):
+    subject: Subject
+    donor: Subject | None  # another patient of the same part, whose pre-contrast image makes the mismatch
+    faults: tuple[list[str], list[str]]
+    record: Path
+
+
+def _prepare_one(task: _Task) -> None:
+    other_pre = None
+    with suppress(NotAssessable):
+        other_pre = task.donor.load().scan.pre if task.donor else None
+    try:
+        rendered = _render(task.subject, task.subject.load(), other_pre, task.faults, task.record.parent)
+        made = {"samples": [asdict(each) for each in rendered]}
+    except NotAssessable as error:
+        made = {"skipped": [{"source": task.subject.source, "reason": error.finding.message}]}
+    task.record.with_suffix(".partial").write_text(json.dumps(made))
+    task.record.with_suffix(".partial").replace(task.record)
+
+
+def prepare(suite: Suite, folder: Path, spread: Spread) -> tuple[list[Sample], list[dict[str, str]]]:
     """The samples, and the subjects that could not be used. Subjects done in an earlier run are not loaded again."""
     folder.mkdir(parents=True, exist_ok=True)
-    plan, samples, skipped = _fault_plan(suite), [], []
-    normals = [subject for subject in suite.subjects if subject.group == NORMAL]
-    latest: tuple[Subject, Volume | None] | None = None
-    for subject in tqdm(suite.subjects, "Preparing", unit="scan", disable=None, leave=False):
-        record = folder / f"{subject.id}-{subject.group}.json"
-        if not record.exists():
-            try:
-                material, other_pre = subject.load(), None
-                if any("mismatched" in plan.get((subject.id, breast), []) for breast in (0, 1)):
-                    other_pre = _other_pre(subject, normals, latest)
-                made = {"samples": [asdict(each) for each in _render(subject, material, other_pre, plan, folder)]}
-                latest = subject, material.scan.pre
-            except NotAssessable as error:
-                made = {"skipped": [{"source": subject.source, "reason": error.finding.message}]}
-            record.with_suffix(".partial").write_text(json.dumps(made))
-            record.with_suffix(".partial").replace(record)
-        made = json.loads(record.read_text())
-        samples += [Sample(**each) for each in made.get("samples", [])]
-        skipped += made.get("skipped", [])
-    return samples, skipped
-
-
-def _other_pre(subject: Subject, normals: list[Subject], latest: tuple[Subject, Volume | None] | None) -> Volume | None:
-    """That of the patient before this one in the same part, which has usually just been loaded."""
-    index = normals.index(subject)
-    donors = [
-        each
-        for each in normals[index:] + normals[:index]
-        if each.part == subject.part and each.patient != subject.patient
+    plan, tasks = _fault_plan(suite), []
+    for index, subject in enumerate(suite.subjects):
+        faults = plan.get((subject.id, 0), []), plan.get((subject.id, 1), [])
+        others = [*suite.subjects[index:], *suite.subjects[:index]] if "mismatched" in faults[0] + faults[1] else []
+        donors = (
+            each
+            for each in others
+            if (each.group, each.part) == (NORMAL, subject.part) and each.patient != subject.patient
+        )
+        tasks.append(_Task(subject, next(donors, None), faults, folder / f"{subject.id}-{subject.group}.json"))
+    spread("Preparing", _prepare_one, [task for task in tasks if not task.record.exists()], lambda task, result: None)
+    records = [
+        json.loads(task.record.read_text())
+        if task.record.exists()
+        else {"skipped": [{"source": task.subject.source, "reason": "The process that prepared it ended."}]}
+        for task in tasks
     ]
-    if not donors:
-        return None
-    try:
-        return latest[1] if latest and latest[0] is donors[-1] else donors[-1].load().scan.pre
-    except NotAssessable:
-        return None
+    samples = [Sample(**each) for record in records for each in record.get("samples", [])]
+    return samples, [each for record in records for each in record.get("skipped", [])]

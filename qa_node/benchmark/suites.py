@@ -68,7 +68,7 @@ def open_suite(root: Path, *, quick: bool) -> Suite:
 
 
 def paper_suite(root: Path, cases: Path | None, *, quick: bool) -> Suite:
-    exams = odelia.exams(root / "odelia")
+    exams = odelia.exams(root.absolute() / "odelia")
     if not exams:
         raise UsageError(f"{root} lacks ODELIA; run `qa-node datasets --suite paper --download --datasets {root}`")
     listed = _listed_cases(cases, {key(exam.name) for exam in exams}) if cases else {}

@@ -1,38 +1,77 @@
-"""`qa-node fit`"""
+"""`qa-node fit` and `qa-node calibrate`"""
 
 import shutil
 from argparse import Namespace
+from typing import cast
 
-from qa_node.cli.common import make_folder, progress, show, studies_in
+from qa_node.cli.common import make_folder, show, studies_in
+from qa_node.detectors import adaptation
 from qa_node.detectors.base import Workshop
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.ensemble import MANIFEST, Ensemble
+from qa_node.detectors.patchcore import PatchCore
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
-from qa_node.fitting import fit_ensemble
+from qa_node.fitting import Gathered, fit_ensemble, gathering
+from qa_node.flows.launch import spreading
+from qa_node.reports.tables import write_csv
 from qa_node.scoring import Model
 from qa_node.settings import Settings
+
+_CHECKPOINTS = "checkpoints-in-progress"
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
     out = arguments.out
     if (out / MANIFEST).exists():
         raise UsageError(f"{out} already holds a model, which reports may cite; choose a new folder")
-    recipes = load_recipes(arguments.detector or [DEFAULT], arguments.size or "small", arguments.backbone)
-    studies = studies_in(arguments.paths, out)
-    checkpoints = out / "checkpoints-in-progress"
-    ensemble = Ensemble.build(recipes, Workshop(choose_device(settings.device), arguments.seed, checkpoints))
-    make_folder(out)
-    split, left_out = fit_ensemble(ensemble, progress(studies, "Preparing"), settings, arguments.seed)
+    ensemble, gathered, outcome = (_calibrate if arguments.command == "calibrate" else _fit)(arguments, settings)
     ensemble.save(out)
-    shutil.rmtree(checkpoints, ignore_errors=True)
-    for assessment in left_out:
+    shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
+    for assessment in gathered.left_out:
         show(f"left out ({', '.join(assessment.codes)}): {assessment.source}")
-    show(
-        f"Fitted {ensemble.name} on {ensemble.device}. Patients: {len(split.train)} to learn from, "
-        f"{len(split.validation)} to validate, {len(split.calibration)} to calibrate."
-    )
+    if gathered.left_out:  # beside the bundle and not in it: a bundle is passed on, and paths may hold names
+        write_csv(gathered.left_out, listing := out.absolute().with_name(f"{out.absolute().name}-left-out.csv"))
+        show(f"These are listed in {listing}")
+    show(outcome)
     for note in Model(ensemble, settings.false_alarm_rate).notes():
         show(note.message)
     show(f"The model is in {out}; use it with --model.")
     return 0
+
+
+def _fit(arguments: Namespace, settings: Settings) -> tuple[Ensemble, Gathered, str]:
+    recipes = load_recipes(arguments.detector or [DEFAULT], arguments.size or "small", arguments.backbone)
+    studies = studies_in(arguments.paths, arguments.out)
+    workshop = Workshop(choose_device(settings.device), arguments.seed, arguments.out / _CHECKPOINTS)
+    ensemble = Ensemble.build(recipes, workshop)
+    make_folder(arguments.out)
+    with spreading(settings) as spread, gathering(studies, settings, spread) as gathered:
+        if not arguments.keep_odd:
+            (screener,) = load_recipes([DEFAULT], "small", arguments.backbone)
+            gathered.screen(cast(PatchCore, screener.build(workshop)), arguments.seed)
+        split = fit_ensemble(ensemble, gathered, settings.false_alarm_rate, arguments.seed)
+    counts = (
+        f"{len(split.train)} to learn from, {len(split.validation)} to validate, {len(split.calibration)} to calibrate"
+    )
+    return ensemble, gathered, f"Fitted {ensemble.name} on {ensemble.device}. Patients: {counts}."
+
+
+def _calibrate(arguments: Namespace, settings: Settings) -> tuple[Ensemble, Gathered, str]:
+    ensemble = Model.load(settings.model, settings).ensemble
+    if ensemble is None or not ensemble.reference:
+        raise UsageError("name the model to adapt with --model; it must have been fitted on two patients or more")
+    with (
+        spreading(settings) as spread,
+        gathering(studies_in(arguments.paths, arguments.out), settings, spread) as gathered,
+    ):
+        if (count := len(gathered.kept)) < adaptation.MIN_PATIENTS:
+            raise UsageError(
+                f"{count} patients pass the checks; adapting needs {adaptation.MIN_PATIENTS}, and ten are better"
+            )
+        adapted = adaptation.adapt(ensemble, [gathered.crops(patient) for patient in gathered.kept])
+    outcome = (
+        f"External AUROC (0.5 is ideal): {adapted.before:.2f} before, {adapted.after:.2f} after. "
+        f"Each of the {count} patients was judged by a model that was not adapted to her."
+    )
+    return adapted.ensemble, gathered, outcome

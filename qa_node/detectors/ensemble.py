@@ -29,13 +29,18 @@ class Judgement(NamedTuple):
 
 @dataclass
 class Ensemble:
-    """`normals` holds, for each calibration patient, the highest fused score of their breasts."""
+    """`normals` holds, for each calibration patient, the highest fused score of their breasts.
+
+    `reference` holds the fused score of every breast that was not learned from, to compare another site with.
+    """
 
     recipes: Sequence[Recipe]
     detectors: dict[str, Detector]
     device: str
     scales: dict[str, Scale] = field(default_factory=dict)
     normals: list[float] = field(default_factory=list)
+    reference: list[float] = field(default_factory=list)
+    adapted_patients: int = 0
     digest: str = ""
 
     @property
@@ -48,13 +53,19 @@ class Ensemble:
 
     def fit(self, train: Crops, validation: Crops, calibration: Sequence[Crops]) -> None:
         """The three hold different patients; `calibration` has one entry for each of its own."""
-        for name, detector in self.detectors.items():
+        for detector in self.detectors.values():
             detector.fit(train, validation)
-            self.scales[name] = Scale.of([detector.score(crop).value for crop in validation or train])
-        self.normals = [max(self.judge(crop).fused for crop in crops) for crops in calibration]
+        scores = [self.scores(crop) for crop in validation or train]
+        self.scales = {name: Scale.of([each[name].value for each in scores]) for name in self.detectors}
+        fused = [[self.judge(crop).fused for crop in crops] for crops in calibration]
+        self.normals = [max(patient) for patient in fused]
+        self.reference = [self.fuse(each).fused for each in scores if validation] + [x for each in fused for x in each]
+
+    def scores(self, crop: np.ndarray) -> dict[str, Score]:
+        return {name: detector.score(crop) for name, detector in self.detectors.items()}
 
     def judge(self, crop: np.ndarray) -> Judgement:
-        return self.fuse({name: detector.score(crop) for name, detector in self.detectors.items()})
+        return self.fuse(self.scores(crop))
 
     def fuse(self, scores: Mapping[str, Score]) -> Judgement:
         standard = {name: self.scales[name].standardise(score.value) for name, score in scores.items()}
@@ -72,6 +83,8 @@ class Ensemble:
             "made_by": f"qa-node {__version__}",
             "detectors": [asdict(recipe) | {"scale": self.scales[recipe.name]._asdict()} for recipe in self.recipes],
             "normals": self.normals,
+            "reference": self.reference,
+            "adapted_patients": self.adapted_patients,
             "files": {file.relative_to(folder).as_posix(): _sha256(file) for file in sorted(files)},
         }
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
@@ -86,6 +99,7 @@ class Ensemble:
             detector.load(folder, name)
         ensemble.scales = {entry["name"]: Scale(**entry["scale"]) for entry in manifest["detectors"]}
         ensemble.normals, ensemble.digest = manifest["normals"], _sha256(folder / MANIFEST)
+        ensemble.reference, ensemble.adapted_patients = manifest["reference"], manifest["adapted_patients"]
         return ensemble
 
 

@@ -1,8 +1,11 @@
 """PatchCore, with or without positional encoding: a patch is anomalous if no normal patch resembles it."""
 
+import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -24,6 +27,7 @@ class Options:
     layers: tuple[int, ...]
     slabs: int  # the 32 slices are averaged into this many images
     pixels: int
+    robust_scale: bool  # zero at one grey and bright values compressed, so that the heart does not set the contrast
     patch: int
     stride: int
     coreset_ratio: float
@@ -43,8 +47,11 @@ class PatchCore:
     def _appearance(self, crop: np.ndarray) -> torch.Tensor:
         """(slab, row, column, feature)"""
         options = self.options
-        volume = torch.from_numpy(unit_range(crop)).to(self.workshop.device)
-        slabs = functional.adaptive_avg_pool3d(volume[None], (options.slabs, None, None))[0]
+        volume = torch.from_numpy(crop if options.robust_scale else unit_range(crop)).to(self.workshop.device)
+        slabs = torch.stack([part.mean(dim=0) for part in volume.tensor_split(options.slabs)])
+        if options.robust_scale:
+            typical = float(slabs.abs().flatten()[::7].quantile(0.9)) or float(slabs.abs().max()) or 1
+            slabs = (0.3 + 0.25 * torch.asinh(1.5 * slabs / typical)).clamp(0, 1)
         images = functional.interpolate(slabs[:, None], size=options.pixels, mode="bilinear", antialias=True)
         pooled = [
             functional.avg_pool2d(features, options.patch, 1, options.patch // 2)
@@ -64,22 +71,39 @@ class PatchCore:
         first, last = (self._appearance(train[i]).flatten(0, 2) for i in (0, -1))
         known, fresh = (first, last) if len(train) > 1 else first.chunk(2)
         self.position_scale = self.options.position_weight * nearest(known.contiguous(), fresh).mean()
-        ratio = min(self.options.coreset_ratio, self.options.max_bank / (len(first) * len(train)))
-        generator = torch.Generator().manual_seed(self.workshop.seed)
-        batches = np.array_split(
-            np.arange(len(train)), min(len(train), math.ceil(len(first) * len(train) / _BATCH_PATCHES))
-        )
-        kept = []
+        self.bank = self._selected(train, len(first))
+
+    def _selected(self, crops: Crops, patches_each: int) -> torch.Tensor:
+        total, generator = patches_each * len(crops), torch.Generator().manual_seed(self.workshop.seed)
+        ratio, kept = min(self.options.coreset_ratio, self.options.max_bank / total), []
+        batches = np.array_split(np.arange(len(crops)), min(len(crops), math.ceil(total / _BATCH_PATCHES)))
         for batch in tqdm(batches, "PatchCore", unit="batch", disable=None, leave=False):
-            patches = torch.cat([self._with_position(self._appearance(train[i])) for i in batch])
+            patches = torch.cat([self._with_position(self._appearance(crops[i])) for i in batch])
             kept.append(patches[coreset(patches, math.ceil(ratio * len(patches)), generator)])
-        self.bank = torch.cat(kept)
+        return torch.cat(kept)
+
+    def extended(self, crops: Crops) -> Self:
+        """A copy that also knows these crops."""
+        other = copy.copy(self)
+        other.bank = torch.cat([self.bank, self._selected(crops, self._appearance(crops[0]).shape[:3].numel())])
+        return other
+
+    def _pooled(self, distances: torch.Tensor) -> float:
+        return float(distances.topk(max(1, round(self.options.top_share * len(distances)))).values.mean())
 
     def score(self, crop: np.ndarray) -> Score:
         appearance = self._appearance(crop)
         distances = nearest(self.bank, self._with_position(appearance))
-        worst = distances.topk(max(1, round(self.options.top_share * len(distances)))).values
-        return Score(float(worst.mean()), distances.view(appearance.shape[:3]).cpu().numpy())
+        return Score(self._pooled(distances), distances.view(appearance.shape[:3]).cpu().numpy())
+
+    def scores_against(self, panels: Sequence[Crops], crops: Crops) -> np.ndarray:
+        """(crop, panel): the score that each crop would get if only one panel's crops were normal."""
+        self.fit(panels[0], [])
+        banks = [torch.cat([self._with_position(self._appearance(crop)) for crop in panel]) for panel in panels]
+        patches = (
+            self._with_position(self._appearance(crop)) for crop in tqdm(crops, "Screening", disable=None, leave=False)
+        )
+        return np.array([[self._pooled(nearest(bank, each)) for bank in banks] for each in patches])
 
     def save(self, bundle: Path, name: str) -> None:
         self.backbone.save(bundle)

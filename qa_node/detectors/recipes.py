@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from qa_node.detectors.base import Detector, Workshop
-from qa_node.errors import UsageError, needs_research_extra
+from qa_node.errors import UsageError, needs_extra
 
-DEFAULT = "patchcore-pe"
+DEFAULT = "patchcore-pe-robust"
 SIZES = ("quick", "small", "paper")
 
 # kind -> class, in the module of that name, beside its Options. Imported on use: some take seconds to load.
@@ -36,7 +36,7 @@ class Recipe:
     def _module(self) -> ModuleType:
         if self.kind not in _KINDS:
             raise UsageError(f"recipe {self.name}: the kind {self.kind!r} is not one of {', '.join(_KINDS)}")
-        with needs_research_extra(f"the detector {self.name}"):
+        with needs_extra("research", f"the detector {self.name}"):
             return import_module(f"qa_node.detectors.{self.kind}")
 
     def checked_options(self) -> object:
