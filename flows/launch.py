@@ -3,15 +3,17 @@
 import logging
 import os
 import socket
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from qa_node.errors import UsageError
+from qa_node.errors import UsageError, needs_extra
 from qa_node.node.children import Child
 from qa_node.node.folder import DataFolder
 from qa_node.settings import Settings
+from qa_node.spread import Spread, on_all_cores
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +27,26 @@ PRIVATE_PREFECT = {
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "false",
     "PREFECT_RESULTS_PERSIST_BY_DEFAULT": "false",
+    "PREFECT_CLIENT_MAX_RETRIES": "3",
     "PREFECT_LOGGING_LEVEL": "CRITICAL",
 }
 
 
-def _prefect(home: Path, port: int) -> tuple[dict[str, str], list[Child]]:
+def _prefect(
+    home: Path, host: str = "127.0.0.1", port: int = 0, auth: str | None = None
+) -> tuple[dict[str, str], list[Child]]:
     """The environment for Prefect's client, and a server for it unless PREFECT_API_URL names one."""
     environment = PRIVATE_PREFECT | {"PREFECT_HOME": str(home.absolute())}
     if os.environ.get("PREFECT_API_URL"):
         return environment, []
-    address = f"http://127.0.0.1:{_checked_port(port)}"
-    environment |= {"PREFECT_API_URL": f"{address}/api", "no_proxy": "127.0.0.1," + os.environ.get("no_proxy", "")}
+    port = _checked_port(host, port)
+    address = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
+    if auth:
+        environment |= {"PREFECT_API_AUTH_STRING": auth, "PREFECT_SERVER_API_AUTH_STRING": auth}
+    environment |= {
+        "PREFECT_API_URL": f"{address}/api",
+        "no_proxy": f"127.0.0.1,{host}," + os.environ.get("no_proxy", ""),
+    }
     own = {
         "PREFECT_UI_STATIC_DIRECTORY": str(home.absolute() / "ui"),
         "PREFECT_UI_API_URL": "/api",
@@ -47,14 +58,16 @@ def _prefect(home: Path, port: int) -> tuple[dict[str, str], list[Child]]:
         "PREFECT_SERVER_SERVICES_FOREMAN_ENABLED": "false",
     }
     log.info("Prefect UI at %s", address)
-    arguments = ["qa_node.flows.prefect_server", address.rpartition(":")[2]]
-    return environment, [Child("Prefect server", arguments, environment | own, output=home / "server.log")]
+    arguments = ["qa_node.flows.prefect_server", host, str(port)]
+    return environment, [Child("prefect", arguments, environment | own, output=home / "server.log")]
 
 
-def children(settings: Settings, on_worker_exit: Callable[[int], None]) -> list[Child]:
-    environment, servers = _prefect(DataFolder(settings.data_folder()).prefect, settings.ui_port)
+def children(settings: Settings) -> list[Child]:
+    environment, servers = _prefect(
+        DataFolder(settings.data_folder()).prefect, settings.ui_host, settings.ui_port, settings.ui_auth
+    )
     environment |= {SETTINGS_VARIABLE: settings.model_dump_json()}
-    return [*servers, Child("worker", ["qa_node.flows.worker"], environment, on_exit=on_worker_exit)]
+    return [*servers, Child("worker", ["qa_node.flows.worker"], environment)]
 
 
 def prefect_answers() -> bool:
@@ -65,10 +78,10 @@ def prefect_answers() -> bool:
 
 
 @contextmanager
-def prefect_for_this_process(home: Path) -> Iterator[None]:
+def _prefect_for_this_process(home: Path) -> Iterator[None]:
     """Enter it before Prefect is imported, which reads its settings once."""
     home.mkdir(parents=True, exist_ok=True)
-    environment, servers = _prefect(home, 0)
+    environment, servers = _prefect(home)
     os.environ.update(environment)
     with ExitStack() as cleanup:
         for server in servers:
@@ -82,12 +95,31 @@ def prefect_for_this_process(home: Path) -> Iterator[None]:
         yield
 
 
-def _checked_port(port: int) -> int:
+def _checked_port(host: str, port: int) -> int:
     """0 gives a free one. A taken one is refused: runs would be reported to whatever listens there."""
     try:
-        with socket.create_server(("127.0.0.1", port)) as probe:
+        with socket.create_server((host, port)) as probe:
             return int(probe.getsockname()[1])
     except OSError as error:
         raise UsageError(
             f"cannot start Prefect on port {port} ({error.strerror}); choose another with --ui-port"
         ) from None
+
+
+def keep_prefect_private() -> None:
+    os.environ.update(PRIVATE_PREFECT)
+
+
+@contextmanager
+def spreading(settings: Settings, prefect_home: Path | None = None) -> Iterator[Spread]:
+    """Over Dask's workers if the settings name a scheduler. With `prefect_home`, Prefect is ready even if not."""
+    with ExitStack() as cleanup:
+        if prefect_home or settings.dask_scheduler:
+            home = prefect_home or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="qa-node-")))
+            cleanup.enter_context(_prefect_for_this_process(home))
+        if not settings.dask_scheduler:
+            yield on_all_cores
+            return
+        with needs_extra("dask", "a Dask scheduler"):
+            from qa_node.flows.on_dask import on_dask
+        yield on_dask(settings.dask_scheduler)

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
-from prefect import flow, task
+from prefect import flow, tags, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.states import Crashed, State
 
 from qa_node.node.job import Job
 
@@ -52,9 +55,24 @@ def assess_study(study_id: str) -> None:
     create_markdown_artifact(summary, key=f"verdict-{study_id}", description=f"Verdict: {job.assessment.verdict}")
 
 
-def run_flow(job: Job) -> None:
+def run_flow(job: Job, node: str) -> None:
+    """`node` tags the run, since several nodes may share one Prefect server."""
+    if not job.is_due():
+        return
     _jobs[job.claim.id] = job
     try:
-        assess_study(job.claim.id)
+        with tags(f"qa-node-{node}"):
+            assess_study(job.claim.id)
     finally:
         del _jobs[job.claim.id]
+
+
+def close_abandoned_runs(node: str) -> None:
+    """A run whose worker was killed would stay "Running" for ever. The ledger has already requeued its study."""
+    unfinished = {"tags": {"all_": [f"qa-node-{node}"]}, "state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
+    crashed: State = Crashed(message="The worker ended during this run.")
+    with get_client(sync_client=True) as client:
+        for task_run in client.read_task_runs(task_run_filter=TaskRunFilter.model_validate(unfinished)):
+            client.set_task_run_state(task_run.id, crashed, force=True)
+        for flow_run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(unfinished)):
+            client.set_flow_run_state(flow_run.id, crashed, force=True)

@@ -3,23 +3,22 @@
 import logging
 import os
 import signal
+import sqlite3
 import sys
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 from qa_node.errors import UsageError
 from qa_node.flows.launch import SETTINGS_VARIABLE, prefect_answers
-from qa_node.flows.study import StepFailed, run_flow
+from qa_node.identifiers import opaque_id
 from qa_node.logs import set_up_logging
-from qa_node.node.children import when_parent_ends
-from qa_node.node.folder import DataFolder
-from qa_node.node.job import Job
-from qa_node.node.ledger import Ledger
-from qa_node.scoring import Model
+from qa_node.node.children import follow_parent
 from qa_node.settings import Settings
 
 log = logging.getLogger("qa_node.worker")
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
 
 
 def _wait_for_prefect(stopping: threading.Event) -> None:
@@ -31,31 +30,51 @@ def _wait_for_prefect(stopping: threading.Event) -> None:
 
 
 def work(settings: Settings, stopping: threading.Event) -> None:
+    from qa_node.flows.study import StepFailed, close_abandoned_runs, run_flow
+    from qa_node.node.folder import DataFolder
+    from qa_node.node.job import Job
+    from qa_node.node.ledger import Ledger
+    from qa_node.scoring import Model
+
     ledger = Ledger(DataFolder(settings.data_folder()).ledger)
-    ledger.requeue_unfinished("the worker ended during the assessment")
-    model = Model.from_settings(settings)
-    _wait_for_prefect(stopping)
-    log.info("ready to assess with the model %s on %s", model.identity.name, model.identity.device)
+    models = {path: Model.load(path, settings) for path in settings.model_paths()}
+    node = opaque_id(f"{settings.ae_title} {settings.data_folder().resolve()}")
+    failure: Exception | None = None
+    in_order = False
     while not stopping.is_set():
-        if (claim := ledger.claim()) is None:
-            stopping.wait(_POLL_SECONDS)
-            continue
         try:
-            job = Job(claim, settings, ledger, model)
-            if not job.wait_for_pair():
-                run_flow(job)
+            if not in_order:
+                if failure:
+                    own = isinstance(failure, StepFailed)
+                    kind = str(failure) if own else type(failure).__name__
+                    innocent = kind in ("OSError", "OperationalError") or not (own or prefect_answers())
+                    log.error("a run failed with %s", kind)
+                    ledger.requeue_unfinished(f"the run failed with {kind}", at_fault=not innocent)
+                _wait_for_prefect(stopping)
+                close_abandoned_runs(node)
+                if not failure:
+                    log.info(
+                        "ready to assess with %s",
+                        "; ".join(f"{m.identity.name} on {m.identity.device}" for m in models.values()),
+                    )
+                in_order = True
+            if (claim := ledger.claim()) is None:
+                stopping.wait(_POLL_SECONDS)
+            else:
+                run_flow(Job(claim, settings, ledger, models[settings.site_of(claim.sender).model]), node)
         except Exception as error:  # the study boundary
-            kind = str(error) if isinstance(error, StepFailed) else type(error).__name__
-            log.error("study %s: the run failed with %s", claim.id, kind)
-            ledger.requeue_unfinished(f"the run failed with {kind}")
-            _wait_for_prefect(stopping)
+            failure, in_order = error, False
+            stopping.wait(2 if isinstance(error, sqlite3.Error) else 0.5)
 
 
 def main() -> int:
     set_up_logging(logging.INFO)
     stopping = threading.Event()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the node then stops us in good order
-    when_parent_ends(stopping.set)
+    for number in (signal.SIGINT, signal.SIGTERM):  # they reach the whole group; the node then stops us in good order
+        signal.signal(number, signal.SIG_IGN)
+    follow_parent(stopping.set)
+    with suppress(OSError):  # if memory runs out, Linux ends this process rather than the receiver
+        Path("/proc/self/oom_score_adj").write_text("1000")
     try:
         work(Settings.model_validate_json(os.environ[SETTINGS_VARIABLE]), stopping)
     except UsageError as error:

@@ -9,8 +9,8 @@ class UsageError(Exception):
 
 
 @contextmanager
-def needs_research_extra(what: str) -> Iterator[None]:
+def needs_extra(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UsageError(f'{what} needs {error.name}: run `pip install ".[research]"` in the qa-node folder') from None
+        raise UsageError(f'{what} needs {error.name}: run `pip install ".[{extra}]"` in the qa-node folder') from None

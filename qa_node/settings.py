@@ -1,38 +1,30 @@
 """Every setting, validated once. Flags win over QA_NODE_* variables, and those over the TOML file."""
 
-import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
+from qa_node.addresses import ANY, Peer, Sender, ae_title, is_loopback
 from qa_node.errors import UsageError
-
-
-class Peer(NamedTuple):
-    ae_title: str
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"(.+)@\[?([^\s@\[\]]+)\]?:(\d{1,5})", text.strip())
-        if not match or not 0 < int(match[3]) < 65536:
-            raise ValueError(f"{text!r} is not AET@HOST:PORT, as in PACS@192.0.2.7:104")
-        return cls(_ae_title(match[1]), match[2], int(match[3]))
-
-
-def _ae_title(text: str) -> str:
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", text.strip()):
-        raise ValueError(f"{text!r} is not an AE title: 1 to 16 ASCII characters, no backslash")
-    return text.strip()
 
 
 def _peer(text: str) -> str:
     Peer.parse(text)
     return text
+
+
+def _senders(value: object) -> object:
+    """A list, or one text with commas, as an environment variable holds it."""
+    entries = value.split(",") if isinstance(value, str) else value
+    if not isinstance(entries, list | tuple):
+        return value
+    entries = [ANY if str(entry).strip().lower() == ANY else str(entry).strip() for entry in entries]
+    for entry in set(entries) - {ANY}:
+        Sender.parse(entry)
+    return entries
 
 
 class Choice(BaseModel):
@@ -63,26 +55,66 @@ class Rule(BaseModel):
         return self
 
 
+class Tls(BaseModel):
+    """PEM files. `authority` signs the certificates of the peers."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    certificate: Path
+    key: Path
+    authority: Path
+    incoming: bool = True
+    outgoing: bool = True
+
+
+class Site(BaseModel):
+    """What applies to the studies of one sender."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    label: str | None = None
+    model: Path | None = None
+
+
+AeTitle = Annotated[str, AfterValidator(ae_title)]
 Port = Annotated[int, Field(gt=0, lt=65536)]
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="QA_NODE_", env_ignore_empty=True, extra="forbid", frozen=True)
 
-    model: Path | None = None
+    model: Annotated[Path, AfterValidator(lambda path: path.absolute())] | None = None
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     false_alarm_rate: float = Field(0.01, gt=0, lt=1)
     rules: tuple[Rule, ...] = ()
+    dask_scheduler: str | None = None
 
     data: Path | None = None
     host: str = "127.0.0.1"
     port: Port = 11112
-    ae_title: Annotated[str, AfterValidator(_ae_title)] = "QA_NODE"
+    ae_title: AeTitle = "QA_NODE"
     forward: Annotated[str, AfterValidator(_peer)] | None = None
     forward_scope: Literal["breast-mr", "all"] = "breast-mr"
     idle_seconds: float = Field(60, gt=0)
     pair_wait_seconds: float = Field(1800, ge=0)
+    secondary_capture: bool = False
+    senders: dict[str, Site] = {}
+
+    allow: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_senders)] = ()
+    tls: Tls | None = None
+    max_associations: int = Field(32, gt=0)
+    max_instance_mb: float = Field(4000, gt=0, le=4000)
+    network_timeout_seconds: float = Field(60, gt=0)
+    min_free_gb: float = Field(1, ge=0)
+    retention_days: float | None = Field(None, ge=0)
+    study_timeout_seconds: float = Field(900, gt=0)
+    worker_memory_gb: float | None = Field(None, gt=0)
+
+    ui_host: str = "127.0.0.1"
     ui_port: Port = 4200
+    ui_auth: str | None = Field(None, repr=False)
+    http_host: str = "127.0.0.1"
+    http_port: Port | None = None
 
     @classmethod
     def load(cls, config: Path | None = None, **flags: Any) -> Self:
@@ -105,3 +137,24 @@ class Settings(BaseSettings):
         if self.data is None:
             raise UsageError("name the node's folder with --data, QA_NODE_DATA or `data` in the settings file")
         return self.data
+
+    @property
+    def max_instance_bytes(self) -> int:
+        return round(self.max_instance_mb * 1e6)
+
+    @property
+    def min_free_bytes(self) -> int:
+        return round(self.min_free_gb * 1e9)
+
+    def site_of(self, sender: str) -> Site:
+        site = self.senders.get(sender, Site())
+        return Site(label=site.label, model=site.model or self.model)
+
+    def model_paths(self) -> list[Path | None]:
+        return list(dict.fromkeys([self.model, *(self.site_of(sender).model for sender in self.senders)]))
+
+    def check_exposure(self) -> None:
+        if not is_loopback(self.host) and not self.allow:
+            raise UsageError(f"to listen on {self.host}, name the senders with --allow AET@ADDRESS, or say --allow any")
+        if (self.ui_auth or not is_loopback(self.ui_host)) and not all((self.ui_auth or "").partition(":")):
+            raise UsageError(f"to show the Prefect UI on {self.ui_host}, set QA_NODE_UI_AUTH to user:password")

@@ -21,14 +21,21 @@ def key(identifier: str) -> str:
     return identifier.strip().lstrip("'").casefold().lstrip("0") or "0"
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()) -> list[dict[str, str]]:
-    """`columns` gives each wanted column's other accepted names. Separator, title rows and empty rows do not matter."""
+def _text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"the table {path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UsageError(f"cannot read the table {path}: {error.strerror}") from None
+
+
+def read_table(path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()) -> list[dict[str, str]]:
+    """`columns` gives each wanted column's other accepted names. Separator, title rows and empty rows do not matter."""
+    text = _text(path)
+    try:
         readings = [list(csv.reader(io.StringIO(text), delimiter=separator)) for separator in ",;\t|"]
-    except (OSError, csv.Error) as error:
+    except csv.Error as error:
         raise UsageError(f"cannot read the table {path}; save it as CSV UTF-8 ({error})") from None
     for number in range(_TITLE_ROWS):
         for rows in readings:
@@ -43,3 +50,11 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], optional: Seque
                 return [dict.fromkeys(columns, "") | {c: row[i].strip() for c, i in places.items()} for row in body]
     needed = " and ".join(column for column in columns if column not in optional)
     raise UsageError(f"the table {path} needs a header row with the columns {needed}, and must be saved as CSV UTF-8")
+
+
+def read_list(path: Path, column: str, other_names: Sequence[str]) -> list[str]:
+    """One column of a table, or a bare list with a number on each line and no header."""
+    lines = [line.strip(' \t,;"') for line in _text(path).splitlines() if line.strip(' \t,;"')]
+    if not (lines and all(re.fullmatch(r"[^\s,;|]*\d[^\s,;|]*", line) for line in lines)):
+        lines = [row[column] for row in read_table(path, {column: other_names})]
+    return [line.lstrip("'") for line in lines if line]

@@ -1,7 +1,8 @@
 import pytest
 
+from qa_node.addresses import Peer
 from qa_node.errors import UsageError
-from qa_node.settings import Peer, Settings
+from qa_node.settings import Settings
 
 
 def test_flags_win_over_variables_and_those_over_the_file(tmp_path, monkeypatch):

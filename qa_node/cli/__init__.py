@@ -17,9 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         flags = {name: getattr(arguments, name, None) for name in SETTING_FLAGS}
-        return import_module(f"qa_node.cli.{arguments.command}").run(
-            arguments, Settings.load(arguments.config, **flags)
-        )
+        return import_module(f"qa_node.cli.{arguments.module}").run(arguments, Settings.load(arguments.config, **flags))
     except UsageError as error:
         print(f"qa-node: {error}", file=sys.stderr)
         return 2

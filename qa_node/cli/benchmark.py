@@ -4,12 +4,12 @@ from argparse import Namespace
 
 from qa_node.cli.common import make_folder, show, show_table
 from qa_node.detectors.devices import choose_device
-from qa_node.detectors.recipes import load_recipes
-from qa_node.errors import UsageError, needs_research_extra
-from qa_node.flows.launch import prefect_for_this_process
+from qa_node.detectors.recipes import DEFAULT, load_recipes
+from qa_node.errors import UsageError, needs_extra
+from qa_node.flows.launch import spreading
 from qa_node.settings import Settings
 
-with needs_research_extra("the benchmark"):
+with needs_extra("research", "the benchmark"):
     import pandas as pd
 
     from qa_node.benchmark import suites
@@ -42,13 +42,18 @@ def _suite(arguments: Namespace) -> Suite:
 def run(arguments: Namespace, settings: Settings) -> int:
     suite = _suite(arguments)
     size = arguments.size or ("quick" if arguments.quick else "paper" if suite.name == "paper" else "small")
-    recipes = load_recipes(arguments.detector or ["paper-detectors"], size, arguments.backbone)
+    names = arguments.detector or ["paper-detectors"]
+    recipes = load_recipes(names + [DEFAULT] * arguments.ensemble, size, arguments.backbone)
     seeds = range(max(arguments.seeds or (1 if arguments.quick else 5), 1))
     out = make_folder(arguments.out)
-    with prefect_for_this_process(out / "work/prefect"):
+    with spreading(settings, out / "work/prefect") as spread:
         from qa_node.flows.benchmark import run_benchmark
 
-        run_benchmark(Experiment(suite, recipes, size, seeds, choose_device(settings.device), out))
+        run_benchmark(
+            Experiment(
+                suite, recipes, size, seeds, choose_device(settings.device), out.absolute(), spread, arguments.ensemble
+            )
+        )
     means = pd.read_csv(out / "summary.csv").groupby(["detector", "group"], sort=False).auroc.mean()
     columns = ["group_weighted", "sample_weighted", EXTERNAL]
     rows = [
@@ -58,6 +63,6 @@ def run(arguments: Namespace, settings: Settings) -> int:
     show_table([["AUROC", *columns], *rows])
     if absent := list(pd.read_csv(out / "metrics.csv").query("samples == 0").group.unique()):
         show(f"Absent for lack of data: {', '.join(absent)}.")
-    show(caveat(suite, size))
+    show(caveat(suite, size, means.index.unique(0)))
     show(f"See {out / 'report.html'}; the tables and models lie beside it.")
     return 0

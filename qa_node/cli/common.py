@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from qa_node.errors import UsageError
+from qa_node.node.folder import DataFolder
+from qa_node.node.ledger import Ledger
+from qa_node.settings import Settings
 
 if TYPE_CHECKING:
     from qa_node.imaging.study import Study
@@ -56,3 +59,10 @@ def make_folder(folder: Path) -> Path:
     except OSError as error:
         raise UsageError(f"cannot create the folder {folder}: {error.strerror}") from None
     return folder
+
+
+def open_ledger(settings: Settings) -> Ledger:
+    folder = DataFolder(settings.data_folder())
+    if not folder.ledger.exists():
+        raise UsageError(f"no node has run on the data folder {folder.root}")
+    return Ledger(folder.ledger)

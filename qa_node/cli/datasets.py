@@ -3,10 +3,10 @@
 from argparse import Namespace
 
 from qa_node.cli.common import make_folder, show, show_table
-from qa_node.errors import UsageError, needs_research_extra
+from qa_node.errors import UsageError, needs_extra
 from qa_node.settings import Settings
 
-with needs_research_extra("listing the data sets"):
+with needs_extra("research", "listing the data sets"):
     from qa_node.benchmark import idc, odelia
     from qa_node.benchmark.suites import DATASETS
 

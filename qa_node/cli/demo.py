@@ -22,12 +22,13 @@ from qa_node.detectors.base import Workshop
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
-from qa_node.fitting import fit_ensemble
+from qa_node.fitting import fit_ensemble, gathering
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
-from qa_node.node.receiver import new_ae, send_at_once
+from qa_node.node.peers import new_ae
+from qa_node.node.transport import send_at_once
 from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets
 from qa_node.simulate.faults import failed_injection
@@ -85,7 +86,9 @@ def _fit(bundle: Path) -> None:
             phantom = make_phantom(seed)
             for number, name in enumerate(("Pre.nii", "Post_1.nii")):
                 write_nifti(phantom.phase(number), Path(scratch, str(seed), name))
-        fit_ensemble(ensemble, find_studies([Path(scratch)]), Settings.model_construct())
+        defaults = Settings.model_construct()
+        with gathering(find_studies([Path(scratch)]), defaults) as gathered:
+            fit_ensemble(ensemble, gathered, defaults.false_alarm_rate)
     ensemble.save(bundle)
 
 

@@ -17,6 +17,9 @@ SETTING_FLAGS = {
     "idle_seconds": ("S", "quiet time after which a study is complete (default 60)"),
     "pair_wait_seconds": ("S", "quiet time for a study that still lacks its DCE pair (default 1800)"),
     "ui_port": ("N", "port of the Prefect UI, on loopback (default 4200)"),
+    "http_port": ("N", "serve /health and /metrics on this port"),
+    "allow": ("AET@ADDRESS", "a sender that may connect, or `any`; may be repeated; needed beyond loopback"),
+    "dask_scheduler": ("ADDRESS", "spread the studies over the workers of this Dask scheduler"),
     "model": ("DIR", "a model from `qa-node fit`, used beside the built-in checks"),
     "device": ("NAME", "auto (default), cpu, cuda or cuda:N"),
     "false_alarm_rate": ("RATE", "share of normal patients that a fitted model may flag (default 0.01)"),
@@ -42,7 +45,9 @@ def build_parser() -> argparse.ArgumentParser:
             sub.add_argument("--out", type=Path, required=True, metavar="DIR", help=out)
         for setting in settings:
             placeholder, text = SETTING_FLAGS[setting]
-            sub.add_argument("--" + setting.replace("_", "-"), metavar=placeholder, help=text)
+            action = "append" if setting == "allow" else "store"
+            sub.add_argument("--" + setting.replace("_", "-"), action=action, metavar=placeholder, help=text)
+        sub.set_defaults(module=name)
         default = os.environ.get("QA_NODE_CONFIG") or None
         sub.add_argument("--config", type=Path, default=default, metavar="FILE", help="a TOML file of settings")
         return sub
@@ -50,11 +55,43 @@ def build_parser() -> argparse.ArgumentParser:
     demo = command("demo", "start a node, send it phantom studies, and show the verdicts")
     demo.add_argument("--out", type=Path, default=Path("qa-node-demo"), metavar="DIR", help="default: qa-node-demo")
 
-    command("serve", "run the DICOM node", *SETTING_FLAGS)
+    node = [name for name in SETTING_FLAGS if name != "dask_scheduler"]
+    command("serve", "run the DICOM node", *node)
+    command("doctor", "check settings, ports, disk, GPU, model and destination", *node)
     status = command("status", "list the studies that a node has received", "data")
     status.add_argument("--json", action="store_true", help="print JSON")
 
-    check = command("check", "assess studies on disk", *_MODEL, paths=True, out="where to write results and reports")
+    for name, job in (
+        ("retry", "assess studies again and hurry waiting reports; with no STUDY, all that failed"),
+        ("complete", "assess studies now, without waiting for more images"),
+        ("discard", "delete the images of held, failed or waiting studies, so that a resend starts afresh"),
+    ):
+        manage = command(name, job, "data")
+        manage.add_argument(
+            "studies", nargs="*" if name == "retry" else "+", metavar="STUDY", help="its id or study UID"
+        )
+        manage.set_defaults(module="manage")
+
+    pull = command("pull", "have an archive send past studies to the running node", "data", "ae_title")
+    pull.add_argument("archive", metavar="AET@HOST:PORT")
+    pull.add_argument("--since", metavar="DATE", help="MR studies from this day on")
+    pull.add_argument("--until", metavar="DATE", help="up to this day (default: today)")
+    pull.add_argument(
+        "--description", default="", metavar="PATTERN", help="with --since: study description, as in '*BREAST*'"
+    )
+    pull.add_argument("--accessions", type=Path, metavar="FILE", help="a list, or a table with an `accession` column")
+    pull.add_argument("--send-reports", action="store_true", help="forward these studies' reports too")
+    pull.add_argument("--again", action="store_true", help="also fetch studies that the node has finished")
+    pull.add_argument("--dry-run", action="store_true", help="only count")
+
+    check = command(
+        "check",
+        "assess studies on disk",
+        *_MODEL,
+        "dask_scheduler",
+        paths=True,
+        out="where to write results and reports",
+    )
     check.add_argument("--strict", action="store_true", help="exit with status 1 if any study does not pass")
 
     inspect = command("inspect", "show each series' role and why, from headers alone", paths=True)
@@ -66,15 +103,36 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     fit = command(
-        "fit", "learn and calibrate a model from your scans", *_MODEL[1:], paths=True, out="the model's folder"
+        "fit",
+        "learn and calibrate a model from your scans",
+        *_MODEL[1:],
+        "dask_scheduler",
+        paths=True,
+        out="the model's folder",
     )
     fit.add_argument("--seed", type=int, default=0)
+    fit.add_argument("--keep-odd", action="store_true", help="also learn from scans that pass but look unlike the rest")
+    calibrate = command(
+        "calibrate",
+        "adapt a model to a new site, from about ten normal studies",
+        *_MODEL,
+        paths=True,
+        out="the adapted model's folder",
+    )
+    calibrate.set_defaults(module="fit")
 
     benchmark = command(
-        "benchmark", "train detectors and evaluate them", "device", out="where to write tables and models"
+        "benchmark",
+        "train detectors and evaluate them",
+        "device",
+        "dask_scheduler",
+        out="where to write tables and models",
     )
     benchmark.add_argument("--suite", choices=("phantom", "folder", "open", "paper"), help="default: phantom")
     benchmark.add_argument("--quick", action="store_true", help="tiny networks, few faults and one seed")
+    benchmark.add_argument(
+        "--ensemble", action="store_true", help="also rate the built-in checks, alone and with the default detector"
+    )
     benchmark.add_argument("--seeds", type=int, metavar="N", help="default: 5")
     benchmark.add_argument("--normal", nargs="+", type=Path, metavar="PATH", help="folder suite: your normal scans")
     benchmark.add_argument(

@@ -2,17 +2,14 @@
 
 from argparse import Namespace
 
-from qa_node.errors import UsageError
 from qa_node.flows.launch import children
+from qa_node.node.peers import tls_context
 from qa_node.node.server import serve
 from qa_node.settings import Settings
 
 
-def _on_worker_exit(status: int) -> None:
-    if status == 2:
-        raise UsageError("the worker cannot start with these settings; see its message above")
-
-
 def run(arguments: Namespace, settings: Settings) -> int:
-    serve(settings, lambda: children(settings, _on_worker_exit))
+    settings.check_exposure()
+    tls_context(settings, server=False)  # a bad certificate is better found now than at the first delivery
+    serve(settings, lambda: children(settings))
     return 0

@@ -3,25 +3,22 @@
 import json
 from argparse import Namespace
 
-from qa_node.cli.common import show_table
-from qa_node.errors import UsageError
+from qa_node.cli.common import open_ledger, show_table
 from qa_node.node.folder import DataFolder
-from qa_node.node.ledger import Ledger
 from qa_node.settings import Settings
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
     folder = DataFolder(settings.data_folder())
-    if not folder.ledger.exists():
-        raise UsageError(f"no node has run on the data folder {folder.root}")
-    studies = Ledger(folder.ledger).overview()
+    studies = open_ledger(settings).overview()
     for study in studies:
+        study["site"] = settings.site_of(study["sender"]).label
         version = study.pop("version")
         study["report"] = version and str(folder.report(study["id"], version))
     if arguments.json:
         print(json.dumps({"studies": studies}, indent=1))
         return 0
-    columns = ("id", "study_uid", "state", "instances", "verdict", "delivery")
+    columns = ("id", "study_uid", "sender", "state", "instances", "verdict", "delivery")
     rows = (
         [
             *(study[column] for column in columns),

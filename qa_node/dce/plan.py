@@ -36,11 +36,15 @@ class Plan:
         return self.problem is not None and self.problem.code is Code.NO_DCE
 
     @property
-    def is_breast_mr(self) -> bool:
-        """The headers say so, or the study has a dynamic run and they name no body part."""
-        scans = [series for series in self.series if series.header.modality == "MR"]
-        unnamed = not any(series.header.body_part not in ("", "CHEST", "THORAX") for series in scans)
-        return any(map(names_breast, scans)) or (unnamed and self.problem is None)
+    def names_breast(self) -> bool:
+        return any(names_breast(series) for series in self.series if series.header.modality == "MR")
+
+    @property
+    def may_be_breast_mr(self) -> bool:
+        """It has a dynamic run, and its headers name no other part of the body."""
+        return self.problem is None and all(
+            series.header.body_part in ("", "CHEST", "THORAX") for series in self.series
+        )
 
     @property
     def used(self) -> list[Phase]:

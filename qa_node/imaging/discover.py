@@ -21,7 +21,7 @@ def find_studies(
     """DICOM is recognised by content and grouped by study UID, wherever it lies. The folder `skip` is not entered."""
     volume_files: defaultdict[Path, list[Path]] = defaultdict(list)
     instances: list[Instance] = []
-    for path in _files(paths, skip, instances):
+    for path in _files(map(Path.absolute, paths), skip, instances):
         on_file()
         if SUFFIX.search(path.name):
             volume_files[path.parent].append(path)
@@ -41,10 +41,10 @@ def _files(paths: Iterable[Path], skip: Path | None, failures: list[Instance]) -
         failures.append(Instance(File(Path(error.filename)), damage=error.strerror))
 
     entered = {skip.resolve()} if skip else set()
-    named: dict[Path, Path] = {}
+    named: dict[Path, None] = {}
     for root in (path.parent if path.name.upper() == "DICOMDIR" else path for path in paths):
         if not root.is_dir():
-            named[root.absolute()] = root
+            named[root] = None
             continue
         for name, folders, files in os.walk(root, onerror=failed, followlinks=True):
             folder = Path(name)
@@ -56,7 +56,7 @@ def _files(paths: Iterable[Path], skip: Path | None, failures: list[Instance]) -
             # macOS leaves a "._" companion beside each file that it copies to another system's disk.
             found = (folder / file for file in sorted(files) if not file.startswith("._"))
             yield from (path for path in found if path.is_file() or not path.exists())
-    yield from (path for path in named.values() if path.parent.resolve() not in entered and path.is_file())
+    yield from (path for path in named if path.parent.resolve() not in entered and path.is_file())
 
 
 def _is_zip(path: Path) -> bool:
@@ -112,7 +112,7 @@ def _dicom_studies(instances: list[Instance]) -> Iterator[DicomStudy]:
             (by_uid[min(uids)] if len(uids) == 1 else orphans[_place(instance)]).append(instance)
     for uid, members in by_uid.items():
         places = {_place(instance) for instance in members}
-        source = places.pop() if len(places) == 1 else os.path.commonpath([place.absolute() for place in places])
+        source = places.pop() if len(places) == 1 else os.path.commonpath(list(places))
         yield DicomStudy(opaque_id(uid), str(source), uid, members)
     for place, members in orphans.items():
         yield DicomStudy(opaque_id(str(place.resolve())), str(place), None, members)

@@ -1,10 +1,13 @@
 """What the node offers in an association."""
 
+import struct
+
 from pydicom import uid
 from pydicom.pixels import get_decoder
 
 IMPLEMENTATION_CLASS_UID = "2.25.201743816593807364155213849920712467301"
 VERIFICATION = "1.2.840.10008.1.1"
+FIND, MOVE = "1.2.840.10008.5.1.4.1.2.2.1", "1.2.840.10008.5.1.4.1.2.2.2"  # study root
 
 # Explicit VR comes first, since implicit VR loses the types of private tags. Lossy syntaxes come last.
 _LOSSLESS = [
@@ -27,3 +30,12 @@ def transfer_syntaxes(sop_class: str) -> list[str]:
     if sop_class in MR_CLASSES:
         return [syntax for syntax in _LOSSLESS + _LOSSY if get_decoder(syntax).is_available]
     return list(dict.fromkeys(_LOSSLESS + uid.AllTransferSyntaxes))
+
+
+def file_header(sop_class: str, sop_uid: str, syntax: str) -> bytes:
+    """The preamble and meta elements that make a received data set a file. pydicom takes a millisecond for this."""
+    elements = b"\2\0\1\0OB\0\0\2\0\0\0\0\1"
+    for number, text in ((0x02, sop_class), (0x03, sop_uid), (0x10, syntax), (0x12, IMPLEMENTATION_CLASS_UID)):
+        value = text.encode("ascii", "replace") + b"\0" * (len(text) % 2)
+        elements += struct.pack("<HH2sH", 2, number, b"UI", len(value)) + value
+    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(elements)) + elements

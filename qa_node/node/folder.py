@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,12 +37,30 @@ class DataFolder:
     def report(self, study_id: str, version: int) -> Path:
         return self.reports / f"{study_id}-{version}.dcm"
 
+    def capture(self, study_id: str, version: int) -> Path:
+        return self.reports / f"{study_id}-{version}-text.dcm"
+
+    def heat_map(self, study_id: str, version: int) -> Path:
+        return self.root / "heat-maps" / f"{study_id}-{version}.png"
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
+
+    def is_in_use(self) -> bool:
+        try:
+            with (self.root / "lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     @contextmanager
     def owned(self) -> Iterator[None]:
         """Creates the folder, private to its owner, and holds it against a second node."""
         try:
-            for folder in (self.root, self.spools, self.reports, self.prefect):
+            for folder in (self.root, self.spools, self.reports, self.prefect, self.root / "heat-maps"):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.root.chmod(0o700)
             lock = (self.root / "lock").open("w")
         except OSError as error:
             raise UsageError(f"cannot use the data folder {self.root}: {error.strerror}") from None

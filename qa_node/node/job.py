@@ -6,14 +6,18 @@ from dataclasses import asdict
 from typing import Any
 
 import pydicom
+from pydicom.dataset import Dataset
 
 from qa_node.assess import Examination
+from qa_node.identifiers import opaque_id
 from qa_node.imaging.headers import Instance, read_instance
 from qa_node.imaging.sources import Stretch
 from qa_node.imaging.study import DicomStudy
 from qa_node.node.folder import DataFolder, write_durably
 from qa_node.node.ledger import Claim, Ledger, Report
 from qa_node.node.outbox import deliver_due
+from qa_node.reports.capture import build_capture
+from qa_node.reports.heat import heat_map_png
 from qa_node.reports.sr import build_report, can_report
 from qa_node.results import FORMAT, Assessment
 from qa_node.scoring import Model
@@ -26,26 +30,43 @@ log = logging.getLogger(__name__)
 class Job:
     def __init__(self, claim: Claim, settings: Settings, ledger: Ledger, model: Model) -> None:
         self.claim, self._settings, self._ledger, self._model = claim, settings, ledger, model
-        self._folder = DataFolder(settings.data_folder())
-        instances = [self._instance(row["sop_uid"], row["offset"], row["length"]) for row in ledger.instances(claim)]
+        self._folder, self._rows = DataFolder(settings.data_folder()), ledger.instances(claim)
+        instances = [
+            self._instance(row["sop_uid"], row["offset"], row["length"]) for row in self._rows if row["offset"]
+        ]
         self._study = DicomStudy(claim.id, f"spool/{claim.id}.spool", claim.study_uid, instances, claim.sender)
         self._examination = Examination(self._study, settings.rules)
+        self._latest = ledger.latest_report(claim.id)
         self.assessment: Assessment | None = None
 
     def _instance(self, sop_uid: str, offset: int, length: int) -> Instance:
         source = Stretch(self._folder.spool(self.claim.id), offset, length, sop_uid)
         return read_instance(source) or Instance(source, damage="it is not an object of a study")
 
-    def wait_for_pair(self) -> bool:
-        """Sets the study aside if the rest of its dynamic run may yet come."""
-        if self._ledger.clock() >= self.claim.last_received + self._settings.pair_wait_seconds:
+    def is_due(self) -> bool:
+        """If not, the study has been set aside: it is a remnant, holds nothing new, or may yet get its pair."""
+        claim, present = self.claim, {row["sop_uid"] for row in self._rows if row["offset"]}
+        if any(row["sop_uid"] not in present for row in self._rows):
+            self._ledger.settle(
+                claim, "done", "objects came after its images were purged; to assess them, send it whole"
+            )
             return False
-        self.plan_phases()
-        if not (self._examination.plan and self._examination.plan.lacks_pair):
+        if claim.forced:
+            return True
+        if self._latest and self._latest.result["objects"] == self._objects():
+            self._ledger.settle(claim, _end_state(self._latest.result))
             return False
-        self._ledger.settle(self.claim, "waiting", "it has no DCE pair yet")
-        log.info("study %s: waiting for its DCE pair", self.claim.id)
+        if self._ledger.clock() < claim.last_received + self._settings.pair_wait_seconds:
+            self.plan_phases()
+            if self._examination.plan and self._examination.plan.lacks_pair:
+                self._ledger.settle(claim, "waiting", "it has no DCE pair yet")
+                log.info("study %s: waiting for its DCE pair", claim.id)
+                return False
         return True
+
+    def _objects(self) -> str:
+        """A fingerprint of all that has been received."""
+        return opaque_id(str(sorted((row["sop_uid"], row["checksum"]) for row in self._rows)))
 
     def plan_phases(self) -> None:
         if self._examination.plan is None:
@@ -60,36 +81,59 @@ class Job:
 
     def report(self) -> None:
         """A study that grew gets a new report only if its phases or its result changed."""
-        assert self.assessment
+        assessment, latest, folder, study_id = self.assessment, self._latest, self._folder, self.claim.id
+        assert assessment
         if not can_report(self._study):
             self._ledger.settle(self.claim, "failed", "none of its objects can be read")
             return
-        result = self.assessment.to_json() | {"format": FORMAT, "model": asdict(self._model.identity)}
-        latest = self._ledger.latest_report(self.claim.id)
+        about = {"format": FORMAT, "model": asdict(self._model.identity), "objects": self._objects()}
+        result = assessment.to_json() | about | {"site": self._settings.site_of(self.claim.sender).label}
         if latest and _essence(latest.result) == _essence(result):
-            self._ledger.settle(self.claim, "done")
+            self._ledger.settle(self.claim, _end_state(result))
             return
-        previous = pydicom.dcmread(self._folder.report(self.claim.id, latest.version)) if latest else None
-        plan = self._examination.plan
-        document = build_report(self._study, plan.used if plan else [], self.assessment, self._model.identity, previous)
-        report = Report(self.claim.id, latest.version + 1 if latest else 1, result)
-        content = io.BytesIO()
-        document.save_as(content, enforce_file_format=True)
-        path = self._folder.report(self.claim.id, report.version)
-        write_durably(path, content.getvalue())
-        if not self._ledger.add_report(self.claim, report, document.SOPInstanceUID, forward=self._is_to_be_sent()):
-            path.unlink()
+        version, plan = latest.version + 1 if latest else 1, self._examination.plan
+        previous = pydicom.dcmread(folder.report(study_id, latest.version)) if latest else None
+        document = build_report(self._study, plan.used if plan else [], assessment, self._model.identity, previous)
+        capture = build_capture(document, assessment) if self._settings.secondary_capture else None
+        files = {folder.report(study_id, version): _encoded(document)}
+        if capture:
+            files[folder.capture(study_id, version)] = _encoded(capture)
+        if self._examination.heat:
+            files[folder.heat_map(study_id, version)] = heat_map_png(self._examination.heat)
+        for path, content in files.items():
+            write_durably(path, content)
+        uids = document.SOPInstanceUID, capture.SOPInstanceUID if capture else None
+        if not self._ledger.add_report(
+            self.claim, _end_state(result), Report(study_id, version, result), uids, forward=self._is_to_be_sent()
+        ):
+            for path in files:
+                path.unlink()
 
     def _is_to_be_sent(self) -> bool:
         """Never with two identities in one study: the report could land in the wrong patient's chart."""
         assert self.assessment
-        codes, plan = set(self.assessment.codes), self._examination.plan
-        if not self._settings.forward or Code.CONFLICTING_IDENTITY in codes:
+        codes, plan = self.assessment.codes, self._examination.plan
+        if (
+            not (self._settings.forward and self._ledger.may_forward(self.claim.id))
+            or Code.CONFLICTING_IDENTITY in codes
+        ):
             return False
-        return self._settings.forward_scope == "all" or (plan is not None and plan.is_breast_mr)
+        looks_like_one = (
+            plan is not None and plan.may_be_breast_mr and not {Code.WRONG_ANATOMY, Code.WRONG_MODALITY} & set(codes)
+        )
+        return self._settings.forward_scope == "all" or looks_like_one or (plan is not None and plan.names_breast)
 
     def deliver(self) -> None:
-        deliver_due(self._settings, self._folder, self._ledger, self.claim.id)
+        deliver_due(self._settings, self._ledger, self.claim.id)
+
+
+def _encoded(document: Dataset) -> bytes:
+    document.save_as(content := io.BytesIO(), enforce_file_format=True)
+    return content.getvalue()
+
+
+def _end_state(result: dict[str, Any]) -> str:
+    return "held" if any(finding["code"] == Code.CONFLICTING_IDENTITY for finding in result["findings"]) else "done"
 
 
 def _essence(result: dict[str, Any]) -> object:

@@ -1,44 +1,21 @@
-"""The SQLite ledger, which alone decides what is pending.
+"""The ledger, which alone decides what is pending.
 
-A study goes receiving -> queued -> assessing -> done, or to waiting while it lacks its DCE pair, or to failed.
-Any new instance takes it back to receiving.
+A study goes receiving -> queued -> assessing -> done. It is waiting while it lacks its DCE pair, held if it has two
+identities, and failed after too many attempts. Any new instance takes it back to receiving.
 """
 
 import json
 import sqlite3
-import threading
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qa_node.errors import UsageError
+from qa_node.node.database import Database
 from qa_node.node.spool import Label, Record
 
-FORMAT = 1
 MAX_ATTEMPTS = 3
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE studies (
-    id TEXT PRIMARY KEY, study_uid TEXT NOT NULL, sender TEXT NOT NULL, state TEXT NOT NULL, reason TEXT,
-    last_received REAL NOT NULL, spooled_bytes INTEGER NOT NULL, attempts INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX studies_by_state ON studies (state, last_received);
-CREATE TABLE instances (
-    study_id TEXT NOT NULL, sop_uid TEXT NOT NULL, checksum TEXT NOT NULL,
-    offset INTEGER NOT NULL, length INTEGER NOT NULL, PRIMARY KEY (study_id, sop_uid, checksum)
-) WITHOUT ROWID;
-CREATE TABLE reports (
-    study_id TEXT NOT NULL, version INTEGER NOT NULL, sop_uid TEXT NOT NULL UNIQUE, created REAL NOT NULL,
-    verdict TEXT NOT NULL, result TEXT NOT NULL, delivery TEXT NOT NULL, delivery_error TEXT,
-    attempts INTEGER NOT NULL DEFAULT 0, next_attempt REAL NOT NULL DEFAULT 0, PRIMARY KEY (study_id, version)
-);
-CREATE INDEX reports_by_delivery ON reports (delivery, next_attempt);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+STATES = ("receiving", "waiting", "queued", "assessing", "done", "held", "failed", "discarding", "discarded")
 
 
 class Claim(NamedTuple):
@@ -49,6 +26,7 @@ class Claim(NamedTuple):
     sender: str
     last_received: float
     spooled_bytes: int
+    forced: bool
 
 
 class Report(NamedTuple):
@@ -57,60 +35,32 @@ class Report(NamedTuple):
     result: dict[str, Any]
 
 
-class Ledger:
-    """Safe across threads and processes. `clock` is replaced in tests."""
-
+class Ledger(Database):
     def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(path)
         self.clock = clock
-        self._lock = threading.RLock()
-        self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
-        self._db.row_factory = sqlite3.Row
-        version = self._db.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT:
-            raise UsageError(f"{path} has format {version}; this qa-node reads up to {FORMAT}")
-        if not version:
-            self._db.executescript("PRAGMA journal_mode = WAL;" + _SCHEMA)
-        self._db.execute("PRAGMA synchronous = NORMAL")
 
-    def close(self) -> None:
-        self._db.close()
+    # Receiving
 
-    def _run(self, sql: str, *values: object) -> list[sqlite3.Row]:
-        with self._lock:
-            return self._db.execute(sql, values).fetchall()
-
-    @contextmanager
-    def _transaction(self, *, durable: bool = False) -> Iterator[None]:
-        """Only what the spool cannot restore after a power cut needs to be `durable`."""
-        with self._lock:
-            if durable:
-                self._db.execute("PRAGMA synchronous = FULL")
-            try:
-                with self._db:
-                    self._db.execute("BEGIN IMMEDIATE")
-                    yield
-            finally:
-                if durable:
-                    self._db.execute("PRAGMA synchronous = NORMAL")
-
-    def has(self, study_id: str, label: Label) -> bool:
-        """Whether this is an identical resend, or one of the node's own reports coming back."""
-        resend = "SELECT 1 FROM instances WHERE study_id = ? AND sop_uid = ? AND checksum = ?"
-        return bool(
-            self._run(
-                f"{resend} UNION SELECT 1 FROM reports WHERE sop_uid = ?",
-                study_id,
-                label.sop_uid,
-                label.checksum,
-                label.sop_uid,
-            )
+    def note_resend(self, study_id: str, label: Label) -> bool:
+        """True for an identical resend, or one of the node's own reports. A resend gives a failed study a new start."""
+        if self._run("SELECT 1 FROM reports WHERE sop_uid = ?1 OR capture_uid = ?1", label.sop_uid):
+            return True
+        same = "SELECT 1 FROM instances WHERE study_id = ? AND sop_uid = ? AND checksum = ? AND offset IS NOT NULL"
+        if not self._run(same, study_id, label.sop_uid, label.checksum):
+            return False
+        self._run(
+            "UPDATE studies SET state = 'receiving', reason = NULL, attempts = 0, last_received = ? "
+            "WHERE id = ? AND state IN ('receiving', 'waiting', 'failed')",
+            *(self.clock(), study_id),
         )
+        return True
 
     def add(self, study_id: str, record: Record) -> None:
         label = record.label
         with self._transaction():
             self._run(
-                "INSERT OR IGNORE INTO instances VALUES (?, ?, ?, ?, ?)",
+                "INSERT OR REPLACE INTO instances VALUES (?, ?, ?, ?, ?)",
                 study_id,
                 label.sop_uid,
                 label.checksum,
@@ -118,53 +68,72 @@ class Ledger:
                 record.length,
             )
             self._run(
-                "INSERT INTO studies (id, study_uid, sender, state, last_received, spooled_bytes) "
-                "VALUES (?, ?, ?, 'receiving', ?, ?) ON CONFLICT DO UPDATE SET state = 'receiving', reason = NULL, "
-                "attempts = 0, last_received = excluded.last_received, spooled_bytes = excluded.spooled_bytes",
+                "INSERT INTO studies (id, study_uid, sender, state, last_received, changed, spooled_bytes) "
+                "VALUES (?1, ?2, ?3, 'receiving', ?4, ?4, ?5) ON CONFLICT DO UPDATE SET state = 'receiving', "
+                "reason = NULL, attempts = 0, forced = 0, last_received = ?4, spooled_bytes = ?5",
                 *(study_id, label.study_uid, label.sender, self.clock(), record.end),
             )
 
     def spooled_bytes(self) -> dict[str, int]:
-        return dict(map(tuple, self._run("SELECT id, spooled_bytes FROM studies")))
+        return dict(map(tuple, self._run("SELECT id, spooled_bytes FROM studies WHERE spooled_bytes > 0")))
 
-    def instances(self, claim: Claim) -> list[sqlite3.Row]:
-        return self._run(
-            "SELECT * FROM instances WHERE study_id = ? AND offset < ? ORDER BY offset", claim.id, claim.spooled_bytes
-        )
+    def restart_clocks(self) -> None:
+        """Time in which the node could not receive is no sign that a study is complete."""
+        self._run("UPDATE studies SET last_received = ? WHERE state IN ('receiving', 'waiting')", self.clock())
 
-    def queue_quiet(self, idle_seconds: float, pair_wait_seconds: float, sending: Collection[str]) -> None:
+    def queue_quiet(self, idle_seconds: float, pair_wait_seconds: float, sending: Collection[str | None]) -> None:
         """Queues the studies that have been quiet for long enough, unless a sender is still at them."""
         for state, seconds in (("receiving", idle_seconds), ("waiting", pair_wait_seconds)):
             self._run(
                 "UPDATE studies SET state = 'queued', reason = NULL WHERE state = ? AND last_received <= ? "
                 "AND id NOT IN (SELECT value FROM json_each(?))",
-                *(state, self.clock() - seconds, json.dumps(list(sending))),
+                *(state, self.clock() - seconds, json.dumps(list(filter(None, sending)))),
             )
+
+    # Assessing
 
     def claim(self) -> Claim | None:
         rows = self._run(
-            "UPDATE studies SET state = 'assessing', attempts = attempts + 1 WHERE id = "
-            "(SELECT id FROM studies WHERE state = 'queued' ORDER BY attempts, last_received LIMIT 1) "
-            f"RETURNING {', '.join(Claim._fields)}"
+            "UPDATE studies SET state = 'assessing', attempts = attempts + 1, changed = ? WHERE id = "
+            "(SELECT id FROM studies WHERE state = 'queued' "
+            "ORDER BY id IN (SELECT study_id FROM pulls), attempts, last_received LIMIT 1) "
+            f"RETURNING {', '.join(Claim._fields)}",
+            self.clock(),
         )
         return Claim(*rows[0]) if rows else None
+
+    def instances(self, claim: Claim) -> list[sqlite3.Row]:
+        """Those that are purged have no offset."""
+        return self._run(
+            "SELECT * FROM instances WHERE study_id = ? AND coalesce(offset, 0) < ? ORDER BY offset",
+            claim.id,
+            claim.spooled_bytes,
+        )
 
     def settle(self, claim: Claim, state: str, reason: str | None = None) -> bool:
         """False, and no change, if more of the study has arrived since the claim."""
         return bool(
             self._run(
-                "UPDATE studies SET state = ?, reason = ?, attempts = 0 "
+                "UPDATE studies SET state = ?, reason = ?, attempts = 0, forced = 0, changed = ? "
                 "WHERE id = ? AND state = 'assessing' AND spooled_bytes = ? RETURNING id",
-                *(state, reason, claim.id, claim.spooled_bytes),
+                *(state, reason, self.clock(), claim.id, claim.spooled_bytes),
             )
         )
 
-    def requeue_unfinished(self, reason: str) -> None:
+    def requeue_unfinished(self, reason: str, *, at_fault: bool = True) -> None:
+        """An attempt counts against a study only if it may be `at_fault`."""
         self._run(
-            "UPDATE studies SET state = CASE WHEN attempts < ? THEN 'queued' ELSE 'failed' END, "
-            "reason = ? || ' (attempt ' || attempts || ' of ' || ? || ')' WHERE state = 'assessing'",
-            *(MAX_ATTEMPTS, reason, MAX_ATTEMPTS),
+            "UPDATE studies SET state = CASE WHEN attempts - ?1 < ?2 THEN 'queued' ELSE 'failed' END, "
+            "reason = ?3 || ' (attempt ' || attempts || ' of ' || ?2 || ')', attempts = attempts - ?1 "
+            "WHERE state = 'assessing'",
+            *(not at_fault, MAX_ATTEMPTS, reason),
         )
+
+    def seconds_assessing(self) -> float:
+        since = self._run("SELECT min(changed) FROM studies WHERE state = 'assessing'")[0][0]
+        return 0 if since is None else self.clock() - since
+
+    # Reporting
 
     def latest_report(self, study_id: str) -> Report | None:
         rows = self._run(
@@ -172,30 +141,32 @@ class Ledger:
         )
         return Report(study_id, rows[0]["version"], json.loads(rows[0]["result"])) if rows else None
 
-    def add_report(self, claim: Claim, report: Report, sop_uid: str, *, forward: bool) -> bool:
+    def add_report(
+        self, claim: Claim, state: str, report: Report, uids: tuple[str, str | None], *, forward: bool
+    ) -> bool:
         """Finishes the study. False, and no report, if more of it has arrived since the claim."""
         with self._transaction(durable=True):
-            if not self.settle(claim, "done"):
+            if not self.settle(claim, state):
                 return False
             self._run(
                 "UPDATE reports SET delivery = 'superseded' WHERE study_id = ? AND delivery = 'pending'", claim.id
             )
             self._run(
-                "INSERT INTO reports (study_id, version, sop_uid, created, verdict, result, "
-                "delivery) VALUES (?, ?, ?, ?, ?, ?, ?)",
-                *(claim.id, report.version, sop_uid, self.clock(), report.result["verdict"], json.dumps(report.result)),
+                "INSERT INTO reports (study_id, version, sop_uid, capture_uid, created, verdict, result, delivery) "
+                "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                *(claim.id, report.version, *uids, self.clock(), report.result["verdict"], json.dumps(report.result)),
                 "pending" if forward else "kept",
             )
         return True
 
     def claim_delivery(self, lease_seconds: float, study_id: str | None = None) -> sqlite3.Row | None:
         """The next report that is due. No one else is given it until the lease ends."""
-        now = self.clock()
         rows = self._run(
-            "UPDATE reports SET next_attempt = ?, attempts = attempts + 1 WHERE rowid = (SELECT rowid FROM reports "
-            "WHERE delivery = 'pending' AND next_attempt <= ? AND study_id = coalesce(?, study_id) "
-            "ORDER BY next_attempt LIMIT 1) RETURNING study_id, version, sop_uid, attempts",
-            *(now + lease_seconds, now, study_id),
+            "UPDATE reports SET next_attempt = ?1 + ?2, "
+            "attempts = attempts + 1 WHERE rowid = (SELECT rowid FROM reports "
+            "WHERE delivery = 'pending' AND next_attempt <= ?1 AND study_id = coalesce(?3, study_id) "
+            "ORDER BY next_attempt LIMIT 1) RETURNING study_id, version, sop_uid, capture_uid, attempts",
+            *(self.clock(), lease_seconds, study_id),
         )
         return rows[0] if rows else None
 
@@ -210,13 +181,61 @@ class Ledger:
             sop_uid,
         )
 
+    def mark_pulled(self, study_id: str, *, forward: bool) -> None:
+        with self._transaction(durable=True):
+            self._run("INSERT OR REPLACE INTO pulls VALUES (?, ?)", study_id, forward)
+
+    def may_forward(self, study_id: str) -> bool:
+        return not self._run("SELECT 1 FROM pulls WHERE study_id = ? AND NOT forward", study_id)
+
+    # Housekeeping
+
+    def purgeable(self, retention_seconds: float | None, study_id: str | None = None) -> list[str]:
+        """Discarded studies, and those whose report has been finished and delivered for long enough."""
+        rows = self._run(
+            "SELECT id FROM studies WHERE state = 'discarding' AND id = coalesce(?2, id) UNION "
+            "SELECT id FROM studies WHERE state = 'done' AND spooled_bytes > 0 AND changed <= ?1 AND id = "
+            "coalesce(?2, id) "
+            "AND NOT EXISTS (SELECT 1 FROM reports WHERE study_id = id AND delivery = 'pending')",
+            *(None if retention_seconds is None else self.clock() - retention_seconds, study_id),
+        )
+        return [row["id"] for row in rows]
+
+    def purge(self, study_id: str) -> None:
+        """A discarded study forgets its instances, so that a resend starts afresh; any other remembers them."""
+        with self._transaction(durable=True):
+            self._run(
+                "DELETE FROM instances WHERE study_id = (SELECT id FROM studies WHERE id = ? AND state = 'discarding')",
+                study_id,
+            )
+            self._run("UPDATE instances SET offset = NULL WHERE study_id = ?", study_id)
+            self._run(
+                "UPDATE studies SET spooled_bytes = 0, state = replace(state, 'discarding', 'discarded') WHERE id = ?",
+                study_id,
+            )
+
+    def command(self, study: str, states: Collection[str], new_state: str) -> bool:
+        """An administrator's wish, for a study named by id or UID that is in one of `states` and has its images."""
+        rows = self._run(
+            "UPDATE studies SET state = ?, reason = NULL, attempts = 0, forced = 1 WHERE ? IN (id, study_uid) "
+            "AND spooled_bytes > 0 AND state IN (SELECT value FROM json_each(?)) RETURNING id",
+            *(new_state, study, json.dumps(list(states))),
+        )
+        return bool(rows)
+
+    def hurry_deliveries(self) -> None:
+        self._run("UPDATE reports SET next_attempt = 0 WHERE delivery = 'pending'")
+
+    # Looking
+
     def overview(self) -> list[dict[str, Any]]:
         """Each study, oldest first. Its verdict is shown only while it covers all that has been received."""
         rows = self._run(
-            "SELECT id, study_uid, state, reason, result, version, delivery, delivery_error, "
+            "SELECT id, study_uid, sender, state, reason, result, version, delivery, delivery_error, "
             "(SELECT count(DISTINCT sop_uid) FROM instances WHERE instances.study_id = id) AS instances, "
-            "CASE WHEN state = 'done' THEN verdict END AS verdict FROM studies LEFT JOIN reports ON study_id = id "
-            "AND version = (SELECT max(version) FROM reports WHERE study_id = id) ORDER BY last_received"
+            "CASE WHEN state IN ('done', 'held') THEN verdict END AS verdict FROM studies LEFT JOIN reports "
+            "ON study_id = id AND version = (SELECT max(version) FROM reports WHERE study_id = id) ORDER BY "
+            "last_received"
         )
         studies = [dict(row) for row in rows]
         for study in studies:
@@ -225,3 +244,10 @@ class Ledger:
                 [finding["code"] for finding in json.loads(result)["findings"]] if study["verdict"] else []
             )
         return studies
+
+    def tallies(self) -> dict[str, dict[str, int]]:
+        queries = {"state": "studies", "verdict": "reports", "delivery": "reports"}
+        return {
+            by: dict(map(tuple, self._run(f"SELECT {by}, count(*) FROM {table} GROUP BY 1")))
+            for by, table in queries.items()
+        }

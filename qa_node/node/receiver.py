@@ -1,132 +1,163 @@
 """The storage SCP. It answers Success only once an instance is on disk."""
 
-import hashlib
 import io
 import logging
-import socket
 import sqlite3
 import threading
+import time
 import zlib
-from collections import defaultdict
+from collections import Counter
+from itertools import chain
 from typing import cast
 
 from pydicom.filereader import read_dataset
 from pydicom.uid import UID
-from pynetdicom import AE, AllStoragePresentationContexts, _config, build_context, evt, register_uid
+from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
-from pynetdicom.dsutils import encode_file_meta
-from pynetdicom.service_class import StorageServiceClass
 
-from qa_node import __version__
 from qa_node.errors import UsageError
 from qa_node.identifiers import opaque_id
-from qa_node.node import contexts, spool
+from qa_node.node import admission, contexts, spool, transport
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
+from qa_node.node.peers import new_ae, tls_context
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, DOES_NOT_MATCH, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xA900, 0xC000
-MAX_ASSOCIATIONS = 32
 _STUDY_UID = 0x0020000D
-_MAX_INFLATED_HEADER = 2**24
-_STORAGE_CLASSES = {context.abstract_syntax for context in AllStoragePresentationContexts}
-
-
-def new_ae(title: str) -> AE:
-    _config.LOG_HANDLER_LEVEL = "none"
-    ae = AE(title)
-    ae.implementation_class_uid = contexts.IMPLEMENTATION_CLASS_UID
-    ae.implementation_version_name = f"QA_NODE_{__version__}"
-    return ae
-
-
-def send_at_once(event: evt.Event) -> None:
-    """With Nagle's algorithm, each small message waits about 40 ms for the peer's delayed acknowledgement."""
-    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[union-attr]
+_SILENT_CONNECTIONS = 256
 
 
 class Receiver:
-    def __init__(self, settings: Settings, folder: DataFolder, ledger: Ledger) -> None:
-        self._settings, self._folder, self._ledger = settings, folder, ledger
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._latest_study: dict[Association, str] = {}
+    """`counts` holds the totals of ("instances", outcome) and ("rejections", reason) since the start."""
+
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings, self._folder, self._ledger = settings, DataFolder(settings.data_folder()), ledger
+        self._study_locks, self._lock = [threading.Lock() for _ in range(64)], threading.Lock()
+        self._open: dict[Association, str | None] = {}
+        self.counts: Counter[tuple[str, str]] = Counter()
         self._ae = new_ae(settings.ae_title)
-        self._ae.maximum_pdu_size = 2**20
-        self._ae.maximum_associations = MAX_ASSOCIATIONS
+        self._ae.maximum_pdu_size = transport.MAX_PDU_BYTES
+        self._ae.maximum_associations = settings.max_associations + _SILENT_CONNECTIONS
+        self._ae.acse_timeout = self._ae.network_timeout = settings.network_timeout_seconds
         self._ae.add_supported_context(contexts.VERIFICATION)
 
     def start(self) -> None:
-        indexed = self._ledger.spooled_bytes()
+        settings, indexed = self._settings, self._ledger.spooled_bytes()
         for path in self._folder.spools.glob("*.spool"):
             for record in spool.recover(path, indexed.get(path.stem, 0)):
                 self._ledger.add(path.stem, record)
+        self._ledger.restart_clocks()
+        limits = [
+            tls_context(settings, server=True),
+            settings.network_timeout_seconds,
+            self._folder.spools,
+            settings.max_instance_bytes,
+        ]
         handlers = [
-            (evt.EVT_CONN_OPEN, send_at_once),
-            (evt.EVT_REQUESTED, _offer_storage),
+            (evt.EVT_CONN_OPEN, transport.adopt, limits),
+            (evt.EVT_REQUESTED, self._admit),
+            (evt.EVT_ACCEPTED, lambda event: admission.log_refused_contexts(event.assoc)),
             (evt.EVT_C_STORE, self._store),
         ]
-        address = (self._settings.host, self._settings.port)
         try:
-            self._ae.start_server(address, block=False, evt_handlers=handlers)  # type: ignore[arg-type]
+            self._server = self._ae.start_server((settings.host, settings.port), block=False, evt_handlers=handlers)  # type: ignore[arg-type]
         except OSError as error:
-            raise UsageError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
+            raise UsageError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
 
-    def stop(self) -> None:
-        self._ae.shutdown()
+    def stop(self, grace_seconds: float = 0) -> None:
+        """Takes no new association, and gives the open ones time to finish."""
+        assert self._server
+        self._server.shutdown()
+        deadline = time.monotonic() + grace_seconds
+        while self.open_associations() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        for association in self._ae.active_associations:
+            if association.dul.socket:
+                association.dul.socket.close()
 
-    def sending(self) -> set[str]:
-        """The studies that an open association last stored to."""
-        for association in [each for each in list(self._latest_study) if not each.is_alive()]:
-            del self._latest_study[association]
-        return set(self._latest_study.copy().values())
+    def open_associations(self) -> list[str | None]:
+        """For each, the study that it last stored to."""
+        with self._lock:
+            self._open = {each: study for each, study in self._open.items() if each.is_alive() and not each.is_released}
+            return list(self._open.values())
+
+    def lock_of(self, study_id: str) -> threading.Lock:
+        return self._study_locks[hash(study_id) % len(self._study_locks)]
+
+    def _admit(self, event: evt.Event) -> None:
+        association = event.assoc
+        self.open_associations()
+        with self._lock:
+            if not (objection := admission.objection(association, self._settings, len(self._open))):
+                self._open[association] = None
+        if not objection:
+            admission.offer_storage(association)
+            return
+        request = association.requestor.primitive
+        assert request
+        offered = f"{request.calling_ae_title}@{association.requestor.address} calling {request.called_ae_title}"
+        log.warning("rejected %r: expected %s", offered, objection[1])
+        self.counts["rejections", objection[0]] += 1
+        association.acse.send_reject(*admission.REJECTIONS[objection[0]])
+        association.kill()
 
     def _store(self, event: evt.Event) -> int:
         sender, request = event.assoc.requestor.ae_title, cast(C_STORE, event.request)
+        content = cast(transport.Incoming, request.DataSet)
+
+        def refuse(status: int, outcome: str, why: str) -> int:
+            log.warning("refused an object from %r with status %04X: %s", sender, status, why)
+            self.counts["instances", outcome] += 1
+            return status
+
+        if content.length > self._settings.max_instance_bytes:
+            why = f"it has {content.length / 1e6:.0f} MB; max_instance_mb is {self._settings.max_instance_mb:g}"
+            return refuse(CANNOT_UNDERSTAND, "too_large", why)
         try:
-            content = request.DataSet.getvalue()  # type: ignore[union-attr]
-            study_uid = _study_uid(content, event.context.transfer_syntax)
+            study_uid = _study_uid(content.getvalue(), event.context.transfer_syntax)
         except Exception as error:  # the association boundary
-            log.warning("refused an object from %r: it cannot be parsed (%s)", sender, type(error).__name__)
-            return CANNOT_UNDERSTAND
-        if not study_uid:
-            log.warning("refused an object from %r: it has no StudyInstanceUID", sender)
-            return DOES_NOT_MATCH
+            return refuse(CANNOT_UNDERSTAND, "malformed", f"it cannot be parsed ({type(error).__name__})")
+        if not 0 < len(study_uid) <= 256:
+            return refuse(DOES_NOT_MATCH, "malformed", "it has no StudyInstanceUID")
         study_id = opaque_id(study_uid)
         label = spool.Label(
-            study_uid, str(request.AffectedSOPInstanceUID), sender, hashlib.sha256(content).hexdigest()[:32]
+            study_uid, str(request.AffectedSOPInstanceUID), sender, f"{content.crc:08x}-{content.length}"
         )
-        self._latest_study[event.assoc] = study_id
+        with self._lock:
+            self._open[event.assoc] = study_id
         try:
-            with self._locks[study_id[:3]]:
-                if not self._ledger.has(study_id, label):
-                    head = bytes(128) + b"DICM" + encode_file_meta(event.file_meta)
-                    self._ledger.add(study_id, spool.append(self._folder.spool(study_id), label, head, content))
+            with self.lock_of(study_id):
+                if self._ledger.note_resend(study_id, label):
+                    self.counts["instances", "known"] += 1
+                    return SUCCESS
+                if self._folder.free_bytes() < self._settings.min_free_bytes + content.length:
+                    raise OSError(f"less than {self._settings.min_free_gb:g} GB is free (min_free_gb)")
+                head = contexts.file_header(
+                    str(request.AffectedSOPClassUID), label.sop_uid, event.context.transfer_syntax
+                )
+                parts = chain([head], content.parts())
+                self._ledger.add(
+                    study_id, spool.append(self._folder.spool(study_id), label, len(head) + content.length, parts)
+                )
         except (OSError, sqlite3.Error) as error:
-            log.error("study %s: cannot store an object: %s", study_id, error)
-            return OUT_OF_RESOURCES
+            return refuse(OUT_OF_RESOURCES, "out_of_resources", f"study {study_id} cannot be stored: {error}")
+        self.counts["instances", "stored"] += 1
         return SUCCESS
 
 
-def _offer_storage(event: evt.Event) -> None:
-    """Every storage class is taken, vendors' private ones too: one refused object can fail a sender's whole job."""
-    asked = {context.abstract_syntax for context in event.assoc.requestor.requested_contexts} - {None}
-    private = {sop_class for sop_class in asked if sop_class and sop_class.is_private}
-    for sop_class in private - _STORAGE_CLASSES:
-        register_uid(sop_class, "Private_" + sop_class.encode().hex(), StorageServiceClass)
-    offered = [
-        build_context(str(each), contexts.transfer_syntaxes(str(each))) for each in asked & _STORAGE_CLASSES | private
-    ]
-    event.assoc.acceptor.supported_contexts = [*event.assoc.acceptor.supported_contexts, *offered]
-
-
-def _study_uid(content: bytes, syntax: UID) -> str:
+def _study_uid(start: bytes, syntax: UID) -> str:
     if syntax.is_deflated:
-        content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, _MAX_INFLATED_HEADER)
+        start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(start, transport.IN_MEMORY_BYTES)
     dataset = read_dataset(
-        io.BytesIO(content), syntax.is_implicit_VR, syntax.is_little_endian, stop_when=lambda tag, *_: tag > _STUDY_UID
+        io.BytesIO(start),
+        syntax.is_implicit_VR,
+        syntax.is_little_endian,
+        stop_when=lambda tag, *_: int.__gt__(tag, _STUDY_UID),  # a Tag's own comparison is slow
+        specific_tags=[_STUDY_UID],
     )
     element = dataset.get_item(_STUDY_UID, keep_deferred=True)
     return (element.value or b"").decode("latin-1").strip(" \0") if element else ""

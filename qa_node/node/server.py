@@ -1,14 +1,19 @@
 """The node's main process: it receives, closes quiet studies, retries deliveries and watches its children."""
 
 import logging
+import os
 import signal
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
+import psutil
+
+from qa_node.errors import UsageError
 from qa_node.node.children import Child
 from qa_node.node.folder import DataFolder
+from qa_node.node.health import start_http
 from qa_node.node.ledger import Ledger
 from qa_node.node.outbox import deliver_due
 from qa_node.node.receiver import Receiver
@@ -17,10 +22,61 @@ from qa_node.settings import Settings
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
+_DRAIN_SECONDS = 20
+
+
+class Supervisor:
+    """One `tick` does all that is due. The last child is the worker."""
+
+    def __init__(self, settings: Settings, ledger: Ledger, receiver: Receiver, children: Sequence[Child]) -> None:
+        self._settings, self._ledger, self._receiver, self._children = settings, ledger, receiver, children
+        self._folder, self._refusals = DataFolder(settings.data_folder()), 0
+
+    def health(self) -> dict[str, bool]:
+        disk = self._folder.free_bytes() >= self._settings.min_free_bytes
+        return {"disk": disk} | {child.name: child.is_running for child in self._children}
+
+    def tick(self) -> None:
+        self._watch_worker()
+        for child in self._children:
+            child.keep_running()
+        self._purge()
+        settings, refusals = self._settings, self._receiver.counts["instances", "out_of_resources"]
+        if refusals > self._refusals:
+            self._ledger.restart_clocks()
+            self._refusals = refusals
+        self._ledger.queue_quiet(settings.idle_seconds, settings.pair_wait_seconds, self._receiver.open_associations())
+
+    def _watch_worker(self) -> None:
+        settings, worker = self._settings, self._children[-1]
+        limit = (settings.worker_memory_gb or 0) * 1e9 or 0.75 * psutil.virtual_memory().total
+        if worker.is_running and self._ledger.seconds_assessing() > settings.study_timeout_seconds:
+            reason = f"it took longer than study_timeout_seconds ({settings.study_timeout_seconds:g})"
+        elif worker.memory_bytes() > limit:
+            reason = f"the worker needed more than worker_memory_gb ({limit / 1e9:.1f})"
+        elif (status := worker.collect()) is not None:
+            if status == 2:
+                raise UsageError("the worker cannot start with these settings; see its message above")
+            reason = f"the worker ended with status {status}"
+        else:
+            return
+        worker.kill()
+        log.error("restarting the worker: %s", reason)
+        self._ledger.requeue_unfinished(reason)
+
+    def _purge(self) -> None:
+        days = self._settings.retention_days
+        seconds = None if days is None else days * 86400
+        for study_id in self._ledger.purgeable(seconds)[:20]:
+            with self._receiver.lock_of(study_id):
+                if self._ledger.purgeable(seconds, study_id):
+                    self._ledger.purge(study_id)
+                    self._folder.spool(study_id).unlink(missing_ok=True)
+                    log.info("study %s: images removed", study_id)
 
 
 def serve(settings: Settings, make_children: Callable[[], Sequence[Child]]) -> None:
-    """Runs until SIGINT or SIGTERM."""
+    """Runs until SIGINT or SIGTERM, and then lets open associations and the current assessment finish."""
     folder, stopping = DataFolder(settings.data_folder()), threading.Event()
 
     def repeat(step: Callable[[], None]) -> None:
@@ -29,23 +85,24 @@ def serve(settings: Settings, make_children: Callable[[], Sequence[Child]]) -> N
                 step()
             except (OSError, sqlite3.Error) as error:
                 log.error("the data folder cannot be written: %s", error)
-                stopping.wait(5)
-
-    def tick() -> None:
-        ledger.queue_quiet(settings.idle_seconds, settings.pair_wait_seconds, receiver.sending())
-        for child in children:
-            child.keep_running()
+                stopping.wait(2)
 
     with folder.owned(), ExitStack() as cleanup:
+        os.umask(0o077)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
         ledger, children = Ledger(folder.ledger), make_children()
+        ledger.requeue_unfinished("the node ended during the assessment")
+        ledger.hurry_deliveries()
         for child in children:
             cleanup.callback(child.stop)
-        receiver = Receiver(settings, folder, ledger)
+        receiver = Receiver(settings, ledger)
+        supervisor = Supervisor(settings, ledger, receiver, children)
+        if settings.http_port:
+            start_http(settings, ledger, receiver, supervisor.health)
         receiver.start()
-        cleanup.callback(receiver.stop)
+        cleanup.callback(receiver.stop, _DRAIN_SECONDS)
         log.info("listening as %s on %s:%d", settings.ae_title, settings.host, settings.port)
-        threading.Thread(target=repeat, args=[lambda: deliver_due(settings, folder, ledger)], daemon=True).start()
-        repeat(tick)
+        threading.Thread(target=repeat, args=[lambda: deliver_due(settings, ledger)], daemon=True).start()
+        repeat(supervisor.tick)
         log.info("stopping")

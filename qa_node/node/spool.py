@@ -1,21 +1,22 @@
 """A study's received objects, appended to one file. The spool is the truth; the ledger's index of it can be rebuilt.
 
-A record is: "QAS1", the lengths of its label and its object (4 and 8 bytes, little-endian), the CRC-32 of both,
-the label as JSON, and the object as a DICOM file with its data set byte for byte as received.
+A record is: "QAS1", the lengths of its label and its object (4 and 8 bytes, little-endian), the label as JSON,
+the object as a DICOM file with its data set byte for byte as received, and the CRC-32 of label and object.
 """
 
 import json
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.node.folder import sync_folder
 
 _MAGIC = b"QAS1"
-_HEAD = struct.Struct("<4sIQI")
+_HEAD, _TAIL = struct.Struct("<4sIQ"), struct.Struct("<I")
+_CHUNK = 2**22
 
 
 class Label(NamedTuple):
@@ -34,28 +35,28 @@ class Record(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.offset + self.length
+        return self.offset + self.length + _TAIL.size
 
 
-def append(path: Path, label: Label, *parts: bytes | memoryview) -> Record:
+def append(path: Path, label: Label, length: int, parts: Iterable[bytes]) -> Record:
     """Returns once the record is on disk. On failure the spool is as it was. One writer at a time."""
     text = json.dumps(label._asdict()).encode()
-    length, crc = sum(map(len, parts)), zlib.crc32(text)
-    for part in parts:
-        crc = zlib.crc32(part, crc)
-    with path.open("ab", buffering=0) as file:
-        start = file.tell()
-        try:
-            for part in (_HEAD.pack(_MAGIC, len(text), length, crc) + text, *parts):
-                rest = memoryview(part)
-                while rest:
-                    rest = rest[file.write(rest) :]
+    start, crc = path.stat().st_size if path.exists() else 0, zlib.crc32(text)
+    try:
+        with path.open("ab") as file:
+            file.write(_HEAD.pack(_MAGIC, len(text), length) + text)
+            for part in parts:
+                file.write(part)
+                crc = zlib.crc32(part, crc)
+            file.write(_TAIL.pack(crc))
+            file.flush()
             os.fsync(file.fileno())
-            if start == 0:
-                sync_folder(path.parent)
-        except OSError:
-            file.truncate(start)
-            raise
+        if start == 0:
+            sync_folder(path.parent)
+    except OSError:
+        if path.exists():
+            os.truncate(path, start)
+        raise
     return Record(label, start + _HEAD.size + len(text), length)
 
 
@@ -65,12 +66,15 @@ def recover(path: Path, start: int) -> Iterator[Record]:
     with path.open("r+b") as file:
         file.seek(start)
         while len(head := file.read(_HEAD.size)) == _HEAD.size:
-            magic, text_length, length, crc = _HEAD.unpack(head)
-            if magic != _MAGIC or file.tell() + text_length + length > size:
+            magic, text_length, length = _HEAD.unpack(head)
+            if magic != _MAGIC or file.tell() + text_length + length + _TAIL.size > size:
                 break
             text = file.read(text_length)
-            if zlib.crc32(file.read(length), zlib.crc32(text)) == crc:
-                yield Record(Label(**json.loads(text)), file.tell() - length, length)
+            offset, crc = file.tell(), zlib.crc32(text)
+            for done in range(0, length, _CHUNK):
+                crc = zlib.crc32(file.read(min(_CHUNK, length - done)), crc)
+            if file.read(_TAIL.size) == _TAIL.pack(crc):
+                yield Record(Label(**json.loads(text)), offset, length)
             start = file.tell()
         if start < size:
             file.truncate(start)

@@ -9,7 +9,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from qa_node.imaging.volume_files import read_volume, write_nifti
+from qa_node.imaging.volume_files import read_volume
+from qa_node.reports.tables import as_text
 from qa_node.simulate.dicom import study_attributes, study_datasets, write_files
 from tests.support.layouts import LAYOUTS
 from tests.support.phantoms import check, codes, phases, qa_node
@@ -42,12 +43,9 @@ def test_strict_and_an_output_folder_inside_the_input(study):
     assert qa_node("check", study, "--out", study / "qa", "--strict") == 1
 
 
-def test_a_formula_in_a_path_stays_text(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_nifti(phases()[0], tmp_path / "=1+1.nii")
-    qa_node("check", "=1+1.nii", "--out", "out")
-    with (tmp_path / "out/results.csv").open() as file:
-        assert next(csv.DictReader(file))["source"] == "'=1+1.nii"
+@pytest.mark.parametrize("cell", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1"])
+def test_a_formula_stays_text(cell):
+    assert as_text(cell) == "'" + cell and as_text(-1.5) == -1.5
 
 
 def test_pixels_that_contradict_the_headers_are_reported_and_not_swapped(tmp_path):

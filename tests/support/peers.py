@@ -10,11 +10,12 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 
+import psutil
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
-from pynetdicom import AE, evt
+from pynetdicom import AE, StoragePresentationContexts, VerificationPresentationContexts, evt
 
 from qa_node.node.ledger import Ledger
-from qa_node.node.receiver import send_at_once
+from qa_node.node.transport import send_at_once
 
 ORTHANC_IMAGE = "jodogne/orthanc:1.12.6"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -35,10 +36,10 @@ def eventually(condition, seconds=180):
         time.sleep(0.2)
 
 
-def http(url, body=None):
+def http(url, body=None, headers=None):
     """A JSON answer is parsed."""
     is_json = isinstance(body, dict | list)
-    headers = {"Content-Type": "application/json" if is_json else "application/dicom"}
+    headers = {"Content-Type": "application/json" if is_json else "application/dicom"} | (headers or {})
     with _DIRECT.open(urllib.request.Request(url, json.dumps(body).encode() if is_json else body, headers)) as answer:
         return json.load(answer) if "json" in answer.headers.get("Content-Type", "") else answer.read()
 
@@ -60,8 +61,37 @@ def send(datasets, port, **options):
         association.release()
 
 
+class Pacs:
+    """A storage SCP that keeps what it gets, and can be switched off."""
+
+    def __init__(self, tls=None):
+        self.port, self.received, self.status, self.tls = free_port(), {}, 0, tls
+
+    def start(self):
+        def store(event):
+            if self.status == 0:
+                self.received[event.dataset.SOPInstanceUID] = event.dataset
+            return self.status
+
+        ae = AE("PACS")
+        ae.supported_contexts = StoragePresentationContexts + VerificationPresentationContexts
+        self.server = ae.start_server(
+            ("127.0.0.1", self.port), block=False, ssl_context=self.tls, evt_handlers=[(evt.EVT_C_STORE, store)]
+        )
+        return self
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.server.shutdown()
+
+    def __str__(self):
+        return f"PACS@127.0.0.1:{self.port}"
+
+
 class Node:
-    def __init__(self, folder, *flags):
+    def __init__(self, folder, *flags, environment=None):
+        self.environment = os.environ | (environment or {})
         self.data, self.log, self.flags = folder / "data", folder / "node.log", flags
         self.port, self.ui_port = free_port(), free_port()
 
@@ -70,7 +100,9 @@ class Node:
         starts = self.log.read_text().count("listening") if self.log.exists() else 0
         with self.log.open("ab") as log:
             command = [sys.executable, "-m", "qa_node", "serve", *map(str, flags)]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            self.process = subprocess.Popen(
+                command, stdout=log, stderr=log, env=self.environment, start_new_session=True
+            )
         eventually(lambda: self.log.read_text().count("listening") > starts or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
         return self
@@ -91,6 +123,14 @@ class Node:
             return {study["study_uid"]: study for study in ledger.overview()}
         finally:
             ledger.close()
+
+    def child(self, module):
+        return eventually(
+            lambda: next(
+                (each for each in psutil.Process(self.process.pid).children() if module in " ".join(each.cmdline())),
+                None,
+            )
+        )
 
     def finished(self, study_uid, state="done"):
         return eventually(lambda: (study := self.studies().get(study_uid)) and study["state"] == state and study)

@@ -3,10 +3,12 @@
 import subprocess
 
 
-def assert_valid(path, program):
+def assert_valid(path, program, kind="ComprehensiveSR"):
     verified = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True, errors="replace")
-    assert "ComprehensiveSR" in verified.stderr
+    assert kind in verified.stderr
     assert [line for line in verified.stderr.splitlines() if line.startswith("Error")] == []
+    if kind != "ComprehensiveSR":
+        return None
     dumped = subprocess.run(
         [program("dsrdump"), "+Pl", path], capture_output=True, text=True, errors="replace", check=True
     )

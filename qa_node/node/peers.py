@@ -1,0 +1,83 @@
+"""How the node presents itself, and how it calls others."""
+
+import ssl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import AE, _config, evt
+from pynetdicom.association import Association
+
+from qa_node import __version__
+from qa_node.addresses import Peer
+from qa_node.errors import UsageError
+from qa_node.node import contexts
+from qa_node.node.transport import send_at_once
+from qa_node.settings import Settings
+
+TIMEOUT_SECONDS = 10
+
+
+class PeerError(Exception):
+    """Why a call failed, in words for an administrator."""
+
+
+def new_ae(title: str) -> AE:
+    _config.LOG_HANDLER_LEVEL = "none"
+    _config.LOG_RESPONSE_IDENTIFIERS = _config.LOG_REQUEST_IDENTIFIERS = False
+    ae = AE(title)
+    ae.implementation_class_uid = contexts.IMPLEMENTATION_CLASS_UID
+    ae.implementation_version_name = f"QA_NODE_{__version__}"
+    return ae
+
+
+def tls_context(settings: Settings, *, server: bool) -> ssl.SSLContext | None:
+    """Mutual TLS 1.2 or later: each side must show a certificate from `authority`."""
+    tls = settings.tls
+    if tls is None or not (tls.incoming if server else tls.outgoing):
+        return None
+    try:
+        context = ssl.create_default_context(
+            ssl.Purpose.CLIENT_AUTH if server else ssl.Purpose.SERVER_AUTH, cafile=tls.authority
+        )
+        context.load_cert_chain(tls.certificate, tls.key, password="")
+    except OSError as error:
+        raise UsageError(
+            f"cannot load the TLS files {tls.certificate}, {tls.key} and {tls.authority}: {error}"
+        ) from None
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+@contextmanager
+def calling(
+    peer: Peer, settings: Settings, sop_classes: Sequence[str], answer_seconds: float = TIMEOUT_SECONDS
+) -> Iterator[Association]:
+    """The peer must accept the first of `sop_classes`."""
+    ae, tls = new_ae(settings.ae_title), tls_context(settings, server=False)
+    ae.connection_timeout = ae.acse_timeout = TIMEOUT_SECONDS
+    ae.dimse_timeout = ae.network_timeout = answer_seconds
+    for sop_class in sop_classes:
+        ae.add_requested_context(sop_class, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+    try:
+        association = ae.associate(
+            peer.host,
+            peer.port,
+            ae_title=peer.ae_title,
+            tls_args=(tls, peer.host) if tls else None,
+            evt_handlers=[(evt.EVT_CONN_OPEN, send_at_once)],
+        )
+    except OSError as error:
+        raise PeerError(error.strerror or type(error).__name__) from None
+    try:
+        if association.is_rejected:
+            raise PeerError(f"the association was rejected; it must know this node as {settings.ae_title}")
+        if sop_classes[0] in [str(context.abstract_syntax) for context in association.rejected_contexts]:
+            raise PeerError(f"it does not offer SOP class {sop_classes[0]}")
+        if not association.is_established:
+            raise PeerError("no connection" + (", or its TLS certificate or ours was refused" if tls else ""))
+        yield association
+    except RuntimeError:  # pynetdicom's word for an association that has ended
+        raise PeerError("it closed the connection") from None
+    finally:
+        association.release()

@@ -1,0 +1,63 @@
+"""Ask an archive for past studies: C-FIND, then a C-MOVE to the running node."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
+
+from pydicom.dataset import Dataset
+from pynetdicom.association import Association
+
+from qa_node.node.contexts import FIND, MOVE
+from qa_node.node.peers import PeerError
+
+_PENDING = (0xFF00, 0xFF01)
+_UNKNOWN_DESTINATION = 0xA801
+
+
+def _query(**keys: str) -> Dataset:
+    query = Dataset()
+    for keyword, value in ({"QueryRetrieveLevel": "STUDY", "StudyInstanceUID": ""} | keys).items():
+        setattr(query, keyword, value)
+    return query
+
+
+def find(association: Association, **keys: str) -> list[Dataset]:
+    found = []
+    for status, match in association.send_c_find(_query(**keys), FIND):
+        code = status.get("Status")
+        if code in _PENDING and match is not None and match.get("StudyInstanceUID"):
+            found.append(match)
+        elif code != 0 and code not in _PENDING:
+            raise PeerError("no answer to the query" if code is None else f"the query ended with status {code:04X}")
+    return found
+
+
+def by_dates(association: Association, first: date, last: date, description: str) -> Iterator[str]:
+    """MR studies, asked for day by day, since archives cut long answers short without saying so."""
+    for day in (first + timedelta(n) for n in range((last - first).days + 1)):
+        for match in find(association, StudyDate=f"{day:%Y%m%d}", ModalitiesInStudy="MR", StudyDescription=description):
+            modalities: Sequence[str] = match.get("ModalitiesInStudy") or ["MR"]
+            if "MR" in modalities:
+                yield match.StudyInstanceUID
+
+
+def by_accession(association: Association, accession: str) -> list[str]:
+    """Exact matches only, whatever the archive makes of the number."""
+    found = find(association, AccessionNumber=accession)
+    return [
+        match.StudyInstanceUID
+        for match in found
+        if match.get("AccessionNumber", "").strip().lower() == accession.lower()
+    ]
+
+
+def move(association: Association, study_uid: str, destination: str) -> str | None:
+    """None once the whole study has been sent; else what went wrong."""
+    *_, (status, _) = association.send_c_move(_query(StudyInstanceUID=study_uid), destination, MOVE)
+    code = status.get("Status")
+    if code is None:
+        raise PeerError("no answer to the move")
+    if code == _UNKNOWN_DESTINATION:
+        raise PeerError(f"it does not know the destination {destination}; add this node to its list of modalities")
+    return (
+        None if code == 0 else f"status {code:04X}, {status.get('NumberOfFailedSuboperations', 'some')} objects failed"
+    )

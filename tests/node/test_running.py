@@ -1,0 +1,116 @@
+"""Whole nodes, as processes."""
+
+import base64
+import json
+import os
+import urllib.error
+import urllib.request
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from qa_node.simulate.dicom import study_datasets
+from tests.node.soak import Soak
+from tests.support.peers import Node, Pacs, associate, eventually, free_port, http, send
+from tests.support.phantoms import phases, qa_node
+
+WATCH = """
+import os, sys
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.sendto", "socket.bind", "socket.getaddrinfo", "socket.gethostbyname"):
+        address = arguments[0] if "get" in event else arguments[1]
+        with open(os.environ["WATCHED"], "a") as file:
+            print(event, address[0] if isinstance(address, tuple) else address, file=file)
+sys.addaudithook(watch)
+"""
+
+
+def test_short_soak(tmp_path):
+    assert "320 instances" in Soak(tmp_path, studies=16, kills=2, seed=1).run()
+
+
+def test_a_node_at_work_leaks_nothing_survives_a_kill_and_drains(tmp_path, capsys):
+    (tmp_path / "sitecustomize.py").write_text(WATCH)
+    (tmp_path / "s.toml").write_text('ui_auth = "admin:secret"\n[senders.MR1]\nlabel = "North"')
+    environment = {"PYTHONPATH": str(tmp_path), "WATCHED": str(tmp_path / "watched")}
+    first, second = (
+        study_datasets(phases()[:2], name, SeriesDescription="Hiddenword") for name in ("Secretone", "Secrettwo")
+    )
+    first[0].PatientBirthDate = first[0].StudyDate = "19610203"
+    port = free_port()
+    with (
+        Pacs() as pacs,
+        Node(
+            tmp_path, "--http-port", port, "--forward", pacs, "--config", tmp_path / "s.toml", environment=environment
+        ) as node,
+    ):
+
+        def prefect(path, body):
+            headers = {"Authorization": "Basic " + base64.b64encode(b"admin:secret").decode()}
+            return http(f"http://127.0.0.1:{node.ui_port}/api/{path}", body, headers)
+
+        assert set(send(first, node.port, title="MR1")) == {0}  # before Prefect is up
+        assert eventually(lambda: prefect("flow_runs/filter", {}))
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            http(f"http://127.0.0.1:{node.ui_port}/api/flow_runs/filter", {})
+        node.finished(first[0].StudyInstanceUID)
+
+        (done,) = prefect("flow_runs/filter", {})
+        stuck = prefect("flow_runs/", {"flow_id": done["flow_id"], "tags": done["tags"], "state": {"type": "RUNNING"}})
+        node.child("flows.worker").kill()
+        eventually(lambda: prefect(f"flow_runs/{stuck['id']}", None)["state_type"] == "CRASHED")
+
+        assert http(f"http://127.0.0.1:{port}/health") == {"disk": True, "prefect": True, "worker": True}
+        metrics = http(f"http://127.0.0.1:{port}/metrics").decode()
+        values = {
+            (s.name, *s.labels.values()): s.value for f in text_string_to_metric_families(metrics) for s in f.samples
+        }
+        assert (values["qa_node_instances_total", "stored"], values["qa_node_reports_total", "pass"]) == (36, 1)
+        assert qa_node("status", "--data", node.data, "--json", "--config", tmp_path / "s.toml") == 0
+        assert json.loads(capsys.readouterr().out)["studies"][0]["site"] == "North"
+        assert (
+            qa_node("doctor", "--data", node.data, "--port", node.port, "--ui-port", node.ui_port, "--forward", pacs)
+            == 0
+        )
+        assert "answers C-ECHO" in capsys.readouterr().out
+
+        association = associate(node.port)
+        node.process.terminate()
+        eventually(lambda: "stopping" in node.log.read_text())
+        assert {association.send_c_store(image).Status for image in second} == {0}
+        association.release()
+        assert node.process.wait(60) == 0
+        with pytest.raises(ProcessLookupError):
+            os.killpg(node.process.pid, 0)
+    assert node.studies()[second[0].StudyInstanceUID]["instances"] == 36
+
+    told = metrics.encode() + b"".join(path.read_bytes() for path in [node.log, *(node.data / "prefect").glob("*.*")])
+    assert b"assess-study" in told and not any(
+        word in told for word in (b"Secret" + b"one", b"Hiddenword", b"19610203")
+    )
+    addresses = {line.split()[-1].strip("b'") for line in (tmp_path / "watched").read_text().splitlines()}
+    assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "localhost"}
+
+
+def test_doctor_names_what_is_wrong(tmp_path, capsys):
+    flags = [
+        "--data",
+        tmp_path,
+        "--port",
+        free_port(),
+        "--ui-port",
+        free_port(),
+        "--device",
+        "cuda:9",
+        "--model",
+        tmp_path,
+    ]
+    assert qa_node("doctor", *flags, "--forward", f"PACS@127.0.0.1:{free_port()}") == 1
+    failed = [line for line in capsys.readouterr().out.splitlines() if line.startswith("FAIL")]
+    assert len(failed) == 3 and "no connection" in failed[2]
+
+
+def test_a_model_that_cannot_load_stops_the_node(tmp_path):
+    with Node(tmp_path, "--model", tmp_path) as node:
+        assert node.process.wait(120) == 2
+    assert "is not a whole model" in node.log.read_text()
