@@ -77,7 +77,7 @@ def _pair_lopsidedness(view: View) -> float:
     if min(pre.shape) < 3:
         return _lone_lopsidedness(view.subtraction)
     # Blur and poor fit leave the same sign whichever phase predicts the other. Real change is what both agree on.
-    forward, backward = _unexplained(pre, post), -_unexplained(post, pre)
+    forward, backward = _unexplained(pre, post, view.front), -_unexplained(post, pre, view.front)
     change = np.where(forward * backward > 0, np.copysign(np.minimum(np.abs(forward), np.abs(backward)), forward), 0)
     noise = max(3 * 1.4826 * float(np.median(np.abs(sample(change[change != 0])))) if change.any() else 0, 0.06)
     floor = _FLOOR_ML * 1000 / float(view.spacing_mm.prod())
@@ -85,17 +85,18 @@ def _pair_lopsidedness(view: View) -> float:
     return max(((gain - loss) / (gain + loss + least) for (gain, loss), least in scales), key=abs)
 
 
-def _unexplained(known: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _unexplained(known: np.ndarray, other: np.ndarray, rows: slice) -> np.ndarray:
     """What `other` shows beyond `known`, as a share of its tissue signal.
 
     A robust fit of each voxel to the known one and its six neighbours absorbs gain, offset, blur and a small shift.
+    It is made on the `rows` of the breasts: in a narrow field of view, the heart's uptake would pass for a gain.
     """
     shifted = [
         known[tuple(slice(1 + d, n - 1 + d) for d, n in zip(offset, known.shape, strict=True))]
         for offset in _NEIGHBOURS
     ]
     other = other[1:-1, 1:-1, 1:-1]
-    both = shifted[0] / np.abs(known).mean() + other / (np.abs(other).mean() or 1)
+    both = shifted[0][:, rows] / np.abs(known).mean() + other[:, rows] / (np.abs(other).mean() or 1)
     tissue = np.flatnonzero(both >= min(0.25 * np.percentile(sample(both), 99), both.max()))
     places = np.unravel_index(tissue[:: tissue.size // 20_000 | 1], both.shape)
     design = np.stack([*(image[places] for image in shifted), np.ones(places[0].size)], axis=1)

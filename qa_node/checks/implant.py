@@ -43,7 +43,9 @@ def _only_noise(view: View, side: Side | None, enhancement: np.ndarray, breast: 
 def _judge(view: View, side: Side | None, breast: np.ndarray) -> Evidence:
     enhancement = _enhancement(view, side)
     empty = _only_noise(view, side, enhancement, breast)
-    depth = ndimage.distance_transform_edt(np.pad(empty, 1), sampling=view.spacing_mm)[1:-1, 1:-1, 1:-1]
+    depth = np.zeros(empty.shape, np.float32)
+    for box in ndimage.find_objects(empty.view(np.uint8)):
+        depth[box] = ndimage.distance_transform_edt(np.pad(empty[box], 1), sampling=view.spacing_mm)[1:-1, 1:-1, 1:-1]
     radius = float(depth.max())
     value = strength(radius, normal=5, limit=11 if view.pair else 12.5)
     # Noise can make fat look plain too, but fat still enhances a little like the tissue around it.

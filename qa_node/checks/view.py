@@ -8,7 +8,6 @@ from scipy import ndimage
 from qa_node.checks import registration
 from qa_node.checks.layout import Layout, read_layout
 from qa_node.dce.scan import Scan, field_of_view, sample
-from qa_node.imaging.volume import Volume
 from qa_node.taxonomy import Side
 
 VOXEL_MM = 2.5
@@ -20,19 +19,15 @@ class View:
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
         box = field_of_view((scan.pre or scan.subtraction).voxels)
-        self._box = box if all(side.stop > side.start for side in box) else (slice(0, None),) * 3
-        self.native = self._trimmed(scan.subtraction)
+        box = box if all(side.stop > side.start for side in box) else (slice(0, None),) * 3
+        self.native = scan.subtraction.cropped(box)
         coarse = self.native.coarsened(VOXEL_MM)
         self.grid, self.spacing_mm, self.subtraction = coarse.grid, coarse.grid.spacing_mm[::-1], coarse.voxels
         self._masks: dict[float, np.ndarray] = {}
         self.pre = None
         if scan.pre is not None:  # a magnitude image starts at zero, whatever offset it was stored with
-            pre = self._trimmed(scan.pre)
-            self.pre = pre.coarsened(VOXEL_MM).voxels - pre.voxels[::2, ::2, ::2].min()
-
-    def _trimmed(self, volume: Volume) -> Volume:
-        voxels, start = volume.voxels[self._box], np.array([side.start for side in self._box[::-1]])
-        return Volume(voxels, volume.grid.window(start, voxels.shape[::-1]).affine)
+            pre = scan.pre.cropped(box)
+            self.pre = pre.coarsened(VOXEL_MM).voxels - pre.voxels[::4].min()
 
     def averaged(self, native: np.ndarray) -> np.ndarray:
         """Something measured on each of the scan's own voxels, on the view's grid."""

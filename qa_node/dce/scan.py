@@ -66,9 +66,10 @@ def field_of_view(voxels: np.ndarray) -> tuple[slice, ...]:
     """The box left after cutting off constant planes, which are padding."""
     box = []
     for axis in range(3):
-        others = tuple(other for other in range(3) if other != axis)
-        varied = np.flatnonzero(np.ptp(voxels, axis=others))
-        box.append(slice(varied[0], varied[-1] + 1) if varied.size else slice(0, 0))
+        planes = np.moveaxis(voxels, axis, 0)
+        first = next((i for i, plane in enumerate(planes) if np.ptp(plane)), len(planes))
+        after = next((i for i in range(len(planes), first, -1) if np.ptp(planes[i - 1])), first)
+        box.append(slice(first, after))
     return tuple(box)
 
 

@@ -32,6 +32,10 @@ class Grid:
     def centre_mm(self) -> np.ndarray:
         return self.to_patient((np.array(self.size) - 1) / 2)
 
+    @property
+    def corners_mm(self) -> np.ndarray:
+        return self.to_patient(np.array(list(product(*((0, n - 1) for n in self.size)))))
+
     def to_patient(self, index: np.ndarray) -> np.ndarray:
         return index @ self.affine[:3, :3].T + self.affine[:3, 3]
 
@@ -47,10 +51,7 @@ class Grid:
 
     def matches(self, other: "Grid") -> bool:
         """Whether both have the same voxels at the same indices."""
-        corners = np.array(list(product(*((0, n - 1) for n in self.size))))
-        return self.size == other.size and bool(
-            np.abs(self.to_patient(corners) - other.to_patient(corners)).max() < SAME_PLACE_MM
-        )
+        return self.size == other.size and bool(np.abs(self.corners_mm - other.corners_mm).max() < SAME_PLACE_MM)
 
     def share_inside(self, other: "Grid") -> float:
         """The share of this grid's field of view that `other` covers."""
@@ -107,8 +108,21 @@ class Volume:
         resampler.SetOutputSpacing(grid.spacing_mm.tolist())
         resampler.SetOutputDirection(grid.direction.ravel().tolist())
         resampler.SetDefaultPixelValue(float(outside))
-        image = resampler.Execute(self.to_image())
+        image = resampler.Execute(self._around(grid).to_image())
         return Volume(sitk.GetArrayFromImage(image), grid.affine)
+
+    def cropped(self, box: tuple[slice, ...]) -> "Volume":
+        """`box` indexes the array, and every slice in it has a start."""
+        voxels = self.voxels[box]
+        return Volume(voxels, self.grid.window(np.array([side.start for side in box[::-1]]), voxels.shape[::-1]).affine)
+
+    def _around(self, grid: Grid) -> "Volume":
+        """Only what interpolation onto `grid` reads, since SimpleITK copies its input."""
+        corners, last = self.grid.to_index(grid.corners_mm), np.array(self.grid.size) - 1
+        low, high = (
+            np.clip(np.floor(bound), 0, last).astype(int) for bound in (corners.min(0) - 1, corners.max(0) + 2)
+        )
+        return self.cropped(tuple(slice(start, end + 1) for start, end in zip(low[::-1], high[::-1], strict=True)))
 
     def coarsened(self, spacing_mm: float) -> "Volume":
         """Block means of about `spacing_mm` a side. Voxels that fill no whole block are dropped."""

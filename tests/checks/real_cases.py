@@ -27,6 +27,7 @@ PATIENTS = {
     "nact-06": "dce/nact-06",
     "hff-16": "scanner-subtraction",
 }
+FORMS = ("pair", "lone", "crop")
 OTHER = {
     "abdomen-mr.nii": "wrong_anatomy",
     "prostate-mr.nii": "wrong_anatomy",
@@ -50,12 +51,15 @@ def load(path):
     return loader(*find_studies([path]), breast=False)().scan
 
 
-def _forms(host, make, rng_seed, sides=None):
+def _forms(host, make, rng_seed, forms=FORMS):
     """`make` is a fault."""
     whole = make(host, np.random.default_rng(rng_seed))
-    if len(whole.images) == 2:
+    if len(whole.images) == 2 and "pair" in forms:
         yield "pair", scan_of_pair(*whole.volumes())
-    yield "lone", scan_of_subtraction(whole.lone())
+    if "lone" in forms:
+        yield "lone", scan_of_subtraction(whole.lone())
+    if "crop" not in forms:
+        return
     side = host.side
     grids = crop_grids(host.scan)
     crop = make(
@@ -73,7 +77,7 @@ FIRST_SET |= {"failed_injection": (_failed, "no_enhancement")}
 FIRST_SET |= {f"{name}_simulated": (FAULTS[f"{name}_simulated"], name) for name in ("implant", "mastectomy")}
 
 
-def faulty(samples, patient, faults=FIRST_SET):
+def faulty(samples, patient, faults=FIRST_SET, forms=FORMS):
     scan = load(samples / PATIENTS[patient])
     t2 = read_volume(samples / "single-phase/hff-13-t2.nii").reoriented() if patient == "hff-13" else None
     other = load(samples / PATIENTS["duke-001" if patient == "hff-13" else "hff-13"]).pre
@@ -81,7 +85,7 @@ def faulty(samples, patient, faults=FIRST_SET):
         for side in scan.sides if "simulated" in group else [scan.sides[index % len(scan.sides)]]:
             host = Host(scan, side, scan.subtraction.grid, t2, None if patient == "duke-001" else other)
             try:
-                for form, each in _forms(host, make, zlib.crc32(f"{patient}{group}{side}".encode())):
+                for form, each in _forms(host, make, zlib.crc32(f"{patient}{group}{side}".encode()), forms):
                     yield Case(patient, group, form, code, each)
             except Unavailable:
                 continue

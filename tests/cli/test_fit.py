@@ -1,11 +1,17 @@
 """fit, and its model in check and serve."""
 
+import csv
+import re
+from dataclasses import replace
+
+import numpy as np
 import pydicom
 import pytest
 
 from qa_node.simulate.dicom import study_datasets
+from qa_node.simulate.phantom import make_phantom
 from tests.support.peers import Node, send
-from tests.support.phantoms import check, codes, phases, qa_node, write_case
+from tests.support.phantoms import COARSE, check, codes, phases, qa_node, write_case
 from tests.support.reports import assert_valid, groups
 
 pytestmark = pytest.mark.xdist_group("fit")
@@ -17,18 +23,20 @@ def model(tmp_path_factory):
     for seed in range(16):
         write_case(root / f"scans/{seed}", *phases(seed, 2))
     (root / "two.toml").write_text('members = ["patchcore-pe", "histogram"]')
-    flags = ["--detector", root / "two.toml", "--size", "quick", "--false-alarm-rate", 0.125]
+    flags = ["--detector", root / "two.toml", "--size", "quick", "--keep-odd", "--false-alarm-rate", 0.125]
     assert qa_node("fit", root / "scans", "--out", root / "model", *flags) == 0
     return root / "model"
 
 
+def stripes(post):
+    """A fault that no check knows."""
+    return post.with_voxels(post.voxels + 15 * (np.arange(post.voxels.shape[2]) % 4 == 0))
+
+
 @pytest.fixture
 def striped(tmp_path):
-    """A fault that no check knows."""
     pre, post = phases(20, 2)
-    voxels = post.voxels.copy()
-    voxels[:, :, ::4] *= 1.6
-    return write_case(tmp_path / "in", pre, post.with_voxels(voxels))
+    return write_case(tmp_path / "in", pre, stripes(post))
 
 
 def test_with_too_few_patients_the_model_scores_and_says_so_and_flags_nothing(model, striped):
@@ -61,3 +69,26 @@ def test_serve_runs_the_ensemble_and_its_report_names_detectors_and_device(model
     left = groups(pydicom.dcmread(report))["Left breast"]
     assert {"patchcore-pe", "histogram"} < set(left["Algorithm Name"]) and len(left["Raw detector score"]) == 2
     assert {"model=patchcore-pe+histogram", "device=cpu"} < set(left["Algorithm Parameters"])
+
+
+def test_fit_leaves_out_and_lists_faulty_scans_of_known_and_unknown_kinds(tmp_path):
+    for seed in range(20):
+        pre, post = phases(seed, 2)
+        write_case(
+            tmp_path / f"scans/{seed}", *((post, pre) if seed == 0 else (pre, stripes(post) if seed < 3 else post))
+        )
+    assert qa_node("fit", tmp_path / "scans", "--out", tmp_path / "model", "--detector", "histogram") == 0
+    with (tmp_path / "model-left-out.csv").open() as file:
+        listed = {row["source"].rpartition("/")[2]: row["findings"] for row in csv.DictReader(file)}
+    assert listed == {"0": "reversed_subtraction", "1": "unexplained", "2": "unexplained"}
+
+
+def test_calibrate_brings_another_site_towards_one_half(model, tmp_path, capsys):
+    for seed in range(30, 40):
+        phantom = make_phantom(seed, replace(COARSE, noise=0.05, coil_reach_mm=50))
+        write_case(tmp_path / f"site/{seed}", phantom.phase(0), phantom.phase(1))
+    assert qa_node("calibrate", tmp_path / "site", "--model", model, "--out", tmp_path / "adapted") == 0
+    before, after = map(float, re.search(r"(\S+) before, (\S+) after", capsys.readouterr().out).groups())
+    assert before > 0.85 and abs(after - 0.5) < 0.15
+    (study,) = check(tmp_path / "site/30", "--model", tmp_path / "adapted", "--false-alarm-rate", 0.125)
+    assert (study["verdict"], codes(study, "notes")) == ("pass", ["adapted_model"])
