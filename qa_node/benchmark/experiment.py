@@ -124,9 +124,6 @@ class Experiment:
         for recipe in pending:
             fitted[recipe.name] = ensemble = Ensemble.build([recipe], workshop)
             ensemble.fit(self._crops(train), self._crops(validation), [])
-            if keep:
-                shutil.rmtree(self.out / "models" / recipe.name, ignore_errors=True)
-                ensemble.save(self.out / "models" / recipe.name)
         rows = []
         judged = [("validation", sample) for sample in validation] + [("test", sample) for sample in test]
         for part, sample in tqdm(
@@ -143,10 +140,13 @@ class Experiment:
             }
             rows += [{"detector": name, **about, **_scored(each, crop)} for name, each in fitted.items()]
         for recipe in pending:
-            path = self._scores_file(recipe, seed, fold)
-            pd.DataFrame([row for row in rows if row["detector"] == recipe.name]).to_csv(
-                path.with_suffix(".partial"), index=False
-            )
+            path, own = self._scores_file(recipe, seed, fold), pd.DataFrame(rows).query("detector == @recipe.name")
+            if keep:  # no figure comes from the saved bundle, so the test split's normals may calibrate it
+                normals = own[(own.part == "test") & (own.group == NORMAL)].groupby("patient").standard.max()
+                fitted[recipe.name].normals = normals.tolist()
+                shutil.rmtree(self.out / "models" / recipe.name, ignore_errors=True)
+                fitted[recipe.name].save(self.out / "models" / recipe.name)
+            own.to_csv(path.with_suffix(".partial"), index=False)
             path.with_suffix(".partial").replace(path)
         shutil.rmtree(checkpoints, ignore_errors=True)
 

@@ -84,14 +84,15 @@ def _split_by_name(stacks: list[Stack]) -> tuple[list[Stack], list[Stack]]:
     counted = all(said[stack].ordinal not in (None, LATE) for stack in post)
     if counted and len(plain) == 1 and not pre and len(plain[0].volumes) == 1 and not _is_later(plain[0], post[0]):
         return plain, post
-    # Unmarked series: one volume ahead of a "post" is its pre; several are the run itself, and "post" a delayed scan.
+    # Unmarked series ahead of the first "post" are pre-scans, unless they look like the run itself.
     early = [stack for stack in plain if stacks.index(stack) < stacks.index(post[0])]
-    late_only = all(said[stack].ordinal == LATE for stack in post)
-    if not counted and (
-        len(phases_of(early)) > 2
-        or any(len(s.volumes) > 1 for s in early)
-        or (early and (pre or late_only) and len(pre + early) > 1)
-    ):
+    first_named = min(said[stack].ordinal or 1 for stack in post)
+    if counted:
+        is_the_run = bool(pre and early) and first_named > 1
+    else:
+        repeats = len(early) > 2 or any(len(stack.volumes) > 1 for stack in early)
+        is_the_run = repeats or bool(early and pre) or (len(early) > 1 and first_named == LATE)
+    if is_the_run:
         return pre, [stack for stack in stacks if stack not in pre]
     return [s for s in stacks if s in pre or s in early], [s for s in stacks if s not in pre and s not in early]
 
@@ -114,17 +115,21 @@ def _from_names(before: list[Stack], after: list[Stack], *, ordered: bool) -> Pa
     problem = None
     if not earlier:
         problem = ambiguous(before + after, "the series called pre-contrast was acquired after the post-contrast one")
+    elif len(earlier[-1].volumes) > 2:
+        problem = ambiguous(before + after, "the series called pre-contrast is a dynamic run itself")
     elif first not in (None, LATE) and numbers.count(first) > 1:
         problem = ambiguous(before + after, f"several series are called post-contrast phase {first}")
     elif not ordered and (len(earlier) > 1 or (first is None and len(after) > 1)):
         problem = ambiguous(before + after, "no time or number puts the series in order")
-    notes = (_late(after[0].label),) if first and first > 1 else ()
+    notes = (late_note(after[0].label),) if first and first > 1 else ()
     phases = [phases_of(earlier or before)[-1], *phases_of(after)]
     return Pairing(phases, "the descriptions name the phases", named=True, notes=notes, problem=problem)
 
 
-def _late(label: str) -> Note:
-    return Note("late_first_post", f"The first post-contrast phase is absent; a later one was used: {label}.")
+def late_note(label: str) -> Note:
+    return Note(
+        "late_first_post", f"The first post-contrast phase is absent or has no pre; a later one was used: {label}."
+    )
 
 
 def _from_order(before: list[Stack], after: list[Stack], key: str | None) -> Pairing:
@@ -152,13 +157,12 @@ def _from_order(before: list[Stack], after: list[Stack], key: str | None) -> Pai
             )
             return Pairing(phases, reason, problem=problem)
         if positions[1] - positions[0] > 1:
-            return Pairing(phases, reason, notes=(_late(phases[1].label),))
+            return Pairing(phases, reason, notes=(late_note(phases[1].label),))
     return Pairing(phases, reason)
 
 
 def _first_with_agent(phases: list[Phase]) -> int:
-    """The index of the first post-contrast phase by the agent's own tags, or 0. Many sites fill them on every
-    series."""
+    """The index of the first post-contrast phase by the agent's tags; 0 if they are absent or on every series."""
     injections = {phase.frames[0].injection_time for phase in phases} - {None}
     times = timeline.clock(phases)
     if len(injections) == 1 and times is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from qa_node.dce import runs, timeline
 from qa_node.dce.coverage import side_of
-from qa_node.dce.pairing import Pairing, ambiguous, apart, pair_run
+from qa_node.dce.pairing import Pairing, ambiguous, apart, late_note, pair_run
 from qa_node.dce.roles import Account, Role, account_for_series, account_for_stack, component, is_copy, names_breast
 from qa_node.dce.rules import pair_by_rule
 from qa_node.dce.runs import wording
@@ -97,8 +97,10 @@ def plan_study(study: DicomStudy, rules: Sequence[Rule] = ()) -> Plan:
     if pairings := [by_rule] if by_rule else _choose(candidates):
         if problem := next((pairing.problem for pairing in pairings if pairing.problem), None):
             return replace(plan, problem=problem)
-        notes = plan.notes + tuple(note for pairing in pairings for note in pairing.notes)
-        return replace(plan, pairings=tuple(pairings), notes=notes)
+        notes = tuple(note for pairing in pairings for note in pairing.notes)
+        if not by_rule and not notes and _follows_another_post(pairings, candidates):
+            notes = (late_note(pairings[0].post.label),)
+        return replace(plan, pairings=tuple(pairings), notes=plan.notes + notes)
     if problem := next((stack.problem for stack in candidates if stack.problem), None) or _out_of_place(candidates):
         return replace(plan, problem=problem)
     if subtractions := [stack for stack in stacks if roles[stack] is Role.SUBTRACTION and stack.slices >= 8]:
@@ -179,6 +181,18 @@ def _best(pairings: Sequence[Pairing]) -> Pairing:
             return replace(best, problem=ambiguous(stacks, "there is more than one dynamic run"))
         best = rival if order else best
     return best
+
+
+def _follows_another_post(pairings: Sequence[Pairing], candidates: Sequence[Stack]) -> bool:
+    """As when the dynamic run is sagittal and cannot be paired, and the chosen axial pair was scanned around it."""
+    used = {phase.stack for pairing in pairings for phase in pairing.phases}
+    posts = [
+        stack for stack in candidates if stack not in used and wording(stack).timing == "post" and not is_copy(stack)
+    ]
+    return any(
+        all(timeline.is_before(p.pre.stack, stack) and timeline.is_before(stack, p.post.stack) for p in pairings)
+        for stack in posts
+    )
 
 
 def _out_of_place(candidates: Sequence[Stack]) -> Finding | None:

@@ -57,6 +57,8 @@ def is_before(a: Stack, b: Stack) -> bool | None:
 
 def in_order(stacks: Sequence[Stack]) -> tuple[list[Stack], str | None]:
     """The series of one run, by the first tag that separates them all, and that tag's name."""
+    if len(stacks) == 1:
+        return list(stacks), "acquisition"
     firsts = [Phase(stack, 0) for stack in stacks]
     keys: dict[str, Callable[[], np.ndarray | None]] = {
         "acquisition time": lambda: clock(firsts),
@@ -67,7 +69,9 @@ def in_order(stacks: Sequence[Stack]) -> tuple[list[Stack], str | None]:
         "acquisition number": lambda: _distinct([_earliest(phase, "acquisition_number") for phase in firsts]),
         "series number": lambda: _distinct([_series_rank(stack) for stack in stacks]),
     }
-    for name, key in keys.items():
-        if (values := key()) is not None:
-            return [stacks[i] for i in np.argsort(values)], name
-    return list(stacks), None
+    orders = {name: np.argsort(values).tolist() for name, key in keys.items() if (values := key()) is not None}
+    name = next(iter(orders), None)
+    # Two mere counters that disagree: one of them has been shuffled, and nothing tells which.
+    if name is None or (name == "acquisition number" and orders[name] != orders.get("series number", orders[name])):
+        return list(stacks), None
+    return [stacks[i] for i in orders[name]], name

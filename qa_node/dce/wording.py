@@ -24,7 +24,7 @@ _PRE = words(
     rf"pr[eé](?! ?(?:sat|scan norm))(?: ?(?:{_AGENT}))?|mask|nati(?:ve?|f)|baseline|plain|unenhanced|leer"
     rf"|(?:non?|without|w/?o|before|sans|sin|sem|senza|ohne|vor|zonder) ?(?:{_AGENT})"
 )
-_POST = words(rf"p[oó]s(?:ts?)?x?(?: ?(?:{_AGENT}))?|(?:after|nach|apr[eè]s) (?:{_AGENT})")
+_POST = words(rf"p[oó]s(?:ts?)?x?(?: ?(?:{_AGENT}))?|pg|(?:after|nach|apr[eè]s) (?:{_AGENT})")
 _LATE = words(r"(?<!no )(?<!sec )(?<!\ds )(?<!\dsec )delay|delayed|late|tardi\w+|sp(?:ae|ä)t")
 _WITH_AGENT = re.compile(rf"\+ ?c(?![a-z])|(?<![a-z])(?:c ?\+|(?:with |w/ ?|mit |avec )?(?:{_AGENT})(?![a-z]))")
 _COUNTED_RUN = re.compile(r"(?<![\d.])1 ?\+ ?\d|(?<![a-z])(?:w/wo|wo/w)(?![a-z])")

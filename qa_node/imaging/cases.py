@@ -12,8 +12,11 @@ from qa_node.taxonomy import Side
 
 _PHASE = re.compile(r"pre|post(?:[_ -]?(\d+))?")
 _FIRST_SUBTRACTION = re.compile(r"sub(?:[_ -]?0*1)?")
-_MAMA_MIA = re.compile(r"(.+)_(000\d)")
+_MAMA_MIA = re.compile(r"(.+)_(\d{4})")
+_MAX_PHASES = 12
+_COMPANION = re.compile(r"(?:t1|t2|sub|adc|dwi|mip|mask|seg|label|roi|tumou?r|lesion).*|.*(?:mask|seg|label)\w*")
 _SIDE = re.compile(r"(.*)[_ -](left|right)", re.IGNORECASE)
+_Roles = defaultdict[int | None, list[Path]]
 
 
 def _stem(path: Path) -> str:
@@ -21,10 +24,9 @@ def _stem(path: Path) -> str:
 
 
 def cases_in(folder: Path, files: Sequence[Path]) -> Iterator[FileStudy]:
-    """A folder with ODELIA's names is one case; `<name>_0000`, `<name>_0001`... are one; any other file stands
-    alone."""
-    odelia: defaultdict[int | None, list[Path]] = defaultdict(list)
-    numbered: defaultdict[str, defaultdict[int | None, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    """ODELIA's names make one case, as do `<name>_0000`, `<name>_0001`...; any other file stands alone."""
+    odelia: _Roles = defaultdict(list)
+    numbered: defaultdict[str, _Roles] = defaultdict(lambda: defaultdict(list))
     lone = []
     for path in files:
         stem = _stem(path)
@@ -37,13 +39,15 @@ def cases_in(folder: Path, files: Sequence[Path]) -> Iterator[FileStudy]:
         else:
             lone.append(path)
     for name, roles in numbered.items():
-        alone = len(numbered) == 1 and not odelia and not lone
-        yield _case(folder / name, folder if alone else roles[min(roles, key=lambda n: n or 0)][0], roles)
+        if 0 in roles and max(filter(None, roles), default=0) < _MAX_PHASES:
+            whole_folder = sum(map(len, roles.values())) == len(files)
+            yield _case(folder / name, folder if whole_folder else roles[0][0], roles)
+        else:  # these numbers count cases, not phases
+            lone += [path for paths in roles.values() for path in paths]
+    companions = [path for path in lone if odelia and _COMPANION.fullmatch(_stem(path).lower())]
     if odelia:
-        yield _case(folder, folder if len(files) > 1 or not lone else files[0], odelia, others=lone)
-    else:
-        for path in lone:
-            yield _case(path, path, {None: [path]})
+        yield _case(folder, folder, odelia, companions)
+    yield from (_case(path, path, {None: [path]}) for path in lone if path not in companions)
 
 
 def _case(name: Path, source: Path, roles: dict[int | None, list[Path]], others: Sequence[Path] = ()) -> FileStudy:

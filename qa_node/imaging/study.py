@@ -37,12 +37,15 @@ class DicomStudy:
 
     def problem(self) -> Finding | None:
         """What rules out any assessment, whichever series it touches."""
-        if len({instance.patient_id for instance in self.instances if not instance.damage}) > 1:
-            first, *rest = sorted((i for i in self.instances if not i.damage), key=lambda i: i.patient_id)
+        by_patient = {
+            each.patient_id: each.source.name for each in self.instances if each.patient_id and not each.damage
+        }
+        if len(by_patient) > 1:
+            first, second, *_ = sorted(by_patient.values())
             return Finding(
                 Code.CONFLICTING_IDENTITY,
-                f"Files {first.source.name} and {rest[-1].source.name} share a study UID but have different patient "
-                "IDs. Correct the study at its source.",
+                f"Files {first} and {second} share a study UID but have different patient IDs. "
+                "Correct the study at its source.",
             )
         seen: dict[str, Instance] = {}
         for instance in self.instances:

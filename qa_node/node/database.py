@@ -11,8 +11,8 @@ from qa_node.errors import UsageError
 FORMAT = 1
 
 _SCHEMA = f"""
-BEGIN;
-CREATE TABLE studies (
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS studies (
     id TEXT PRIMARY KEY,
     study_uid TEXT NOT NULL,
     sender TEXT NOT NULL,
@@ -24,9 +24,9 @@ CREATE TABLE studies (
     attempts INTEGER NOT NULL DEFAULT 0,
     forced INTEGER NOT NULL DEFAULT 0     -- an administrator asked for it: wait for nothing, and assess it anew
 );
-CREATE INDEX studies_by_state ON studies (state, last_received);
-CREATE INDEX studies_with_images ON studies (state, changed) WHERE spooled_bytes > 0;
-CREATE TABLE instances (
+CREATE INDEX IF NOT EXISTS studies_by_state ON studies (state, last_received);
+CREATE INDEX IF NOT EXISTS studies_with_images ON studies (state, changed) WHERE spooled_bytes > 0;
+CREATE TABLE IF NOT EXISTS instances (
     study_id TEXT NOT NULL,
     sop_uid TEXT NOT NULL,
     checksum TEXT NOT NULL,
@@ -34,7 +34,7 @@ CREATE TABLE instances (
     length INTEGER NOT NULL,
     PRIMARY KEY (study_id, sop_uid, checksum)
 ) WITHOUT ROWID;
-CREATE TABLE reports (
+CREATE TABLE IF NOT EXISTS reports (
     study_id TEXT NOT NULL,
     version INTEGER NOT NULL,
     sop_uid TEXT NOT NULL UNIQUE,
@@ -48,8 +48,8 @@ CREATE TABLE reports (
     next_attempt REAL NOT NULL DEFAULT 0,
     PRIMARY KEY (study_id, version)
 );
-CREATE INDEX reports_by_delivery ON reports (delivery, next_attempt);
-CREATE TABLE pulls (study_id TEXT PRIMARY KEY, forward INTEGER NOT NULL);
+CREATE INDEX IF NOT EXISTS reports_by_delivery ON reports (delivery, next_attempt);
+CREATE TABLE IF NOT EXISTS pulls (study_id TEXT PRIMARY KEY, forward INTEGER NOT NULL);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """

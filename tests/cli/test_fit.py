@@ -59,12 +59,16 @@ def test_a_model_is_never_overwritten(model, capsys):
     assert "already holds a model" in capsys.readouterr().err
 
 
-def test_serve_runs_the_ensemble_and_its_report_names_detectors_and_device(model, tmp_path, program):
-    datasets = study_datasets(phases(20, 2), "A")
-    with Node(tmp_path, "--model", model) as node:
-        assert set(send(datasets, node.port)) == {0}
-        node.finished(datasets[0].StudyInstanceUID)
-    (report,) = (node.data / "reports").iterdir()
+def test_serve_runs_a_senders_ensemble_and_its_report_names_detectors_and_device(model, tmp_path, program):
+    (tmp_path / "s.toml").write_text(f"[senders.MR1]\nmodel = '{model}'")
+    with Node(tmp_path, "--config", tmp_path / "s.toml") as node:
+        reports = {}
+        for sender in ("MR1", "MR2"):
+            datasets = study_datasets(phases(20, 2), sender)
+            assert set(send(datasets, node.port, title=sender)) == {0}
+            reports[sender] = node.data / f"reports/{node.finished(datasets[0].StudyInstanceUID)['id']}-1.dcm"
+    assert "model=built-in" in groups(pydicom.dcmread(reports["MR2"]))["Study"]["Algorithm Parameters"]
+    report = reports["MR1"]
     assert_valid(report, program)
     left = groups(pydicom.dcmread(report))["Left breast"]
     assert {"patchcore-pe", "histogram"} < set(left["Algorithm Name"]) and len(left["Raw detector score"]) == 2

@@ -78,6 +78,7 @@ def test_names_that_sites_use(pre, post):
         ([series(3, "dyn pre", start=500), series(4, "dyn post", start=100)], "ambiguous_phases"),
         ([series(3, "dyn pre"), series(4, "dyn 1st pass"), series(5, "dyn 1st pass")], "ambiguous_phases"),
         ([series(3, "dyn", 3, start=500, every=-90)], "ambiguous_phases"),
+        ([series(3, "t1 pre", 5), series(4, "t1 post")], "ambiguous_phases"),
         ([series(3, "twist", 25)], "ambiguous_phases"),
         ([series(3, "dyn pre"), series(4, "dyn post", z=500)], "geometry_mismatch"),
         ([series(3, "dyn pre"), series(4, "dyn post", z=61)], "geometry_mismatch"),
@@ -106,6 +107,15 @@ def test_an_absent_first_pass_is_noted(instances):
     result = plan(*instances)
     assert picked(result)[1] in [(6, 0), (3, 1)]
     assert [note.code for note in result.notes] == ["late_first_post"]
+
+
+def test_an_unnamed_series_between_the_pre_and_the_second_pass_is_the_first():
+    assert picked(plan(series(3, "dyn pre"), series(4, "dyn"), series(5, "dyn 2nd pass"))) == [(3, 0), (4, 0)]
+
+
+def test_a_pair_around_an_unpaired_run_is_noted_as_late():
+    result = plan(series(4, "AX PRE"), series(5, "SAG POST", x=range(40, 140, 4)), series(6, "AX POST"))
+    assert picked(result) == [(4, 0), (6, 0)] and [note.code for note in result.notes] == ["late_first_post"]
 
 
 def test_the_original_run_wins_over_its_copies():

@@ -103,6 +103,16 @@ def test_volume_files(tmp_path, names):
     assert_is_the_phantom(*find_studies([tmp_path]))
 
 
+@pytest.mark.parametrize(
+    ("names", "count"),
+    [("Sub_1 T2 Sub_2 breast_mask another_case", 2), ("case_0001 case_0002", 2), ("case_0000 case_0001 case_0040", 3)],
+)
+def test_no_volume_file_is_swallowed_by_its_neighbours(tmp_path, names, count):
+    for name in names.split():
+        (tmp_path / f"{name}.nii").touch()
+    assert len(find_studies([tmp_path])) == count
+
+
 def test_each_case_is_a_study_named_without_its_path(tmp_path):
     pre, post, later = phases()
     subtraction = pre.with_voxels(post.voxels - pre.voxels)
