@@ -56,7 +56,8 @@ def test_a_node_at_work_leaks_nothing_survives_a_kill_and_drains(tmp_path, capsy
         node.finished(first[0].StudyInstanceUID)
 
         (done,) = prefect("flow_runs/filter", {})
-        stuck = prefect("flow_runs/", {"flow_id": done["flow_id"], "tags": done["tags"], "state": {"type": "RUNNING"}})
+        run = {"flow_id": done["flow_id"], "tags": done["tags"], "state": {"type": "RUNNING"}}
+        stuck = eventually(lambda: prefect("flow_runs/", run))  # on SQLite, Prefect answers 503 when it is busy
         node.child("flows.worker").kill()
         eventually(lambda: prefect(f"flow_runs/{stuck['id']}", None)["state_type"] == "CRASHED")
 

@@ -1,0 +1,43 @@
+"""The measured false-alarm rate on normal phantoms: `python -m tests.checks.false_alarms`"""
+
+import numpy as np
+
+from qa_node.checks import View, run_checks
+from qa_node.dce.breasts import cut_breasts
+from qa_node.dce.scan import scan_of_pair
+from qa_node.detectors.base import Workshop
+from qa_node.detectors.calibration import patients_needed, threshold
+from qa_node.detectors.ensemble import Ensemble
+from qa_node.detectors.recipes import DEFAULT, load_recipes
+from qa_node.scoring import detector_input
+from qa_node.simulate.phantom import Site, make_phantom
+
+PATIENTS, SPLITS = 120, 2000
+
+
+def scan(seed):
+    phantom = make_phantom(5000 + seed, Site.random(seed % 8))
+    return scan_of_pair(phantom.phase(0), phantom.phase(1))
+
+
+def crops(*scans):
+    return [detector_input(breast) for each in scans for breast in cut_breasts(each)]
+
+
+def main():
+    ensemble = Ensemble.build(load_recipes([DEFAULT]), Workshop())
+    ensemble.fit(crops(*map(scan, range(12))), crops(*map(scan, range(12, 16))), [])
+    scores, flagged = [], []
+    for each in map(scan, range(16, 16 + PATIENTS)):
+        scores.append(max(ensemble.judge(crop).fused for crop in crops(each)))
+        flagged += sorted({item.code.value for item in run_checks(View(each)) if item.finding})[:1]
+    print(f"built-in checks: {len(flagged)} of {PATIENTS} patients flagged {flagged}")
+    rng = np.random.default_rng(0)
+    for rate in (0.01, 0.05, 0.1):
+        needed = patients_needed(rate)
+        orders = [rng.permutation(scores) for _ in range(SPLITS)]
+        print(f"set {rate:.0%}, measured {np.mean([each[needed:] > threshold(each[:needed], rate) for each in orders]):.1%}")
+
+
+if __name__ == "__main__":
+    main()
