@@ -15,10 +15,11 @@ from qa_node.benchmark.subjects import Suite
 from qa_node.taxonomy import GRADES
 
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem auto; max-width: 78rem; padding: 0 1rem; color: #1c2430 }
+body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem auto; max-width: 96rem; padding: 0 1rem; color: #1c2430 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin-bottom: 1.5rem }
-th, td { padding: .25rem .7rem; border-bottom: 1px solid #dde2e8; text-align: right }
-th:first-child { text-align: left; font-weight: 500 } small { display: block; color: #5b6675; white-space: nowrap }
+th, td { padding: .25rem .5rem; border-bottom: 1px solid #dde2e8; text-align: right }
+tbody th, th:first-child { text-align: left; font-weight: 500 } small { display: block; color: #5b6675; white-space:
+nowrap }
 img { max-width: 100% } .label { background: #fff4d6; padding: .6rem 1rem; border-radius: 6px }
 """
 

@@ -50,9 +50,19 @@ def absence(view: View) -> dict[Side | None, float]:
     return absent
 
 
+def _where_expected(view: View, side: Side | None) -> np.ndarray:
+    """A breast-sized patch before the chest wall."""
+    _, rows, columns = view.of_breast(view.subtraction, side).shape
+    y, x = (
+        (np.arange(rows)[:, None] - rows) * view.spacing_mm[1],
+        (np.arange(columns) - columns / 2) * view.spacing_mm[2],
+    )
+    return view.placed(np.exp(-((y / 55) ** 2) - (x / 45) ** 2), side)
+
+
 def check_mastectomy(view: View) -> list[Evidence]:
     message = "The chest is flat where this breast should be, as after a mastectomy. Check the patient's history."
     return [
-        Evidence(Code.MASTECTOMY, _strength(chance), message, side, view.placed(np.ones(1), side))
+        Evidence(Code.MASTECTOMY, _strength(chance), message, side, _where_expected(view, side))
         for side, chance in absence(view).items()
     ]

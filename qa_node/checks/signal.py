@@ -15,7 +15,7 @@ _MAGNITUDE = (
 )
 
 
-def hounsfield(view: View) -> tuple[float, float]:
+def _hounsfield(view: View) -> tuple[float, float]:
     """The share of the body within 15 % of water, with air as -1000 whatever the scale; and the share of lung."""
     image = view.subtraction if view.pre is None else view.pre
     values = sample(image)
@@ -35,7 +35,9 @@ def hounsfield(view: View) -> tuple[float, float]:
 
 
 def check_ct(view: View) -> list[Evidence]:
-    even, lung = hounsfield(view)
+    if view.scan.pre is not None and view.scan.pre.voxels[::4].min() >= 0:
+        return []  # unsuppressed fat can be as even as CT, and a pair of MR phases must not pay for that
+    even, lung = _hounsfield(view)
     evidence = [Evidence(Code.WRONG_MODALITY, strength(even, normal=0.25, limit=0.68), _CT)]
     if evidence[0].finding:
         evidence.append(Evidence(Code.WRONG_ANATOMY, strength(lung, normal=0.2, limit=0.07), _NO_CHEST))

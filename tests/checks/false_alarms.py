@@ -36,7 +36,10 @@ def main():
     for rate in (0.01, 0.05, 0.1):
         needed = patients_needed(rate)
         orders = [rng.permutation(scores) for _ in range(SPLITS)]
-        print(f"set {rate:.0%}, measured {np.mean([each[needed:] > threshold(each[:needed], rate) for each in orders]):.1%}")
+        print(
+            f"set {rate:.0%}, "
+            f"measured {np.mean([each[needed:] > threshold(each[:needed], rate) for each in orders]):.1%}"
+        )
 
 
 if __name__ == "__main__":
