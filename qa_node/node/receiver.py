@@ -38,6 +38,7 @@ class Receiver:
         self._settings, self._folder, self._ledger = settings, DataFolder(settings.data_folder()), ledger
         self._study_locks, self._lock = [threading.Lock() for _ in range(64)], threading.Lock()
         self._open: dict[Association, str | None] = {}
+        self._refused_at: dict[str, float] = {}
         self.counts: Counter[tuple[str, str]] = Counter()
         self._ae = new_ae(settings.ae_title)
         self._ae.maximum_pdu_size = transport.MAX_PDU_BYTES
@@ -84,6 +85,14 @@ class Receiver:
         with self._lock:
             self._open = {each: study for each, study in self._open.items() if each.is_alive() and not each.is_released}
             return list(self._open.values())
+
+    def still_coming(self) -> list[str | None]:
+        """The studies that a sender is at, and those of which a full disk has lately refused a part."""
+        since = self._ledger.clock() - self._settings.pair_wait_seconds
+        with self._lock:
+            self._refused_at = {study: time for study, time in self._refused_at.items() if time > since}
+            refused = list(self._refused_at)
+        return [*self.open_associations(), *refused]
 
     def lock_of(self, study_id: str) -> threading.Lock:
         return self._study_locks[hash(study_id) % len(self._study_locks)]
@@ -135,7 +144,7 @@ class Receiver:
                     self.counts["instances", "known"] += 1
                     return SUCCESS
                 if self._folder.free_bytes() < self._settings.min_free_bytes + content.length:
-                    raise OSError(f"less than {self._settings.min_free_gb:g} GB is free (min_free_gb)")
+                    raise OSError(f"too little space is free (min_free_gb is {self._settings.min_free_gb:g})")
                 head = contexts.file_header(
                     str(request.AffectedSOPClassUID), label.sop_uid, event.context.transfer_syntax
                 )
@@ -144,7 +153,11 @@ class Receiver:
                     study_id, spool.append(self._folder.spool(study_id), label, len(head) + content.length, parts)
                 )
         except (OSError, sqlite3.Error) as error:
+            with self._lock:
+                self._refused_at[study_id] = self._ledger.clock()
             return refuse(OUT_OF_RESOURCES, "out_of_resources", f"study {study_id} cannot be stored: {error}")
+        with self._lock:
+            self._refused_at.pop(study_id, None)
         self.counts["instances", "stored"] += 1
         return SUCCESS
 

@@ -30,7 +30,7 @@ class Supervisor:
 
     def __init__(self, settings: Settings, ledger: Ledger, receiver: Receiver, children: Sequence[Child]) -> None:
         self._settings, self._ledger, self._receiver, self._children = settings, ledger, receiver, children
-        self._folder, self._refusals = DataFolder(settings.data_folder()), 0
+        self._folder = DataFolder(settings.data_folder())
 
     def health(self) -> dict[str, bool]:
         disk = self._folder.free_bytes() >= self._settings.min_free_bytes
@@ -41,11 +41,8 @@ class Supervisor:
         for child in self._children:
             child.keep_running()
         self._purge()
-        settings, refusals = self._settings, self._receiver.counts["instances", "out_of_resources"]
-        if refusals > self._refusals:
-            self._ledger.restart_clocks()
-            self._refusals = refusals
-        self._ledger.queue_quiet(settings.idle_seconds, settings.pair_wait_seconds, self._receiver.open_associations())
+        settings = self._settings
+        self._ledger.queue_quiet(settings.idle_seconds, settings.pair_wait_seconds, self._receiver.still_coming())
 
     def _watch_worker(self) -> None:
         settings, worker = self._settings, self._children[-1]

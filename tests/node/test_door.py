@@ -119,7 +119,7 @@ def test_a_full_disk_answers_a700_and_recovers(bench, images, monkeypatch, fault
             )
         )
         assert node.send(images[5:8]) == {0xA700}
-    assert node.work()["state"] == "receiving"
+    assert [node.work(600)["state"] for _ in range(2)] == ["receiving"] * 2
     assert node.send(images[5:]) == {0} and node.work()["verdict"] == "pass"
     assert len(list(spool.recover(node.folder.spool(node.study["id"]), 0))) == 36
 
