@@ -130,10 +130,6 @@ class Examination:
         return replace(base, score=1.0 if self.problem.code in GRADES else None, findings=(self.problem,))
 
 
-def assess(study: Study, model: Model, rules: Sequence[Rule] = ()) -> Assessment:
-    return Examination(study, rules).plan_phases().subtract().score(model)
-
-
 def lost(study: Study) -> Assessment:
     """For a study whose worker processes all died."""
     message = "The process that assessed it ended, most likely for lack of memory. Check it alone, on a larger machine."

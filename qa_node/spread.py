@@ -29,8 +29,7 @@ class Spread(Protocol):
         items: Sequence[Item],
         keep: Callable[[Item, Result | None], None],
     ) -> None:
-        """Calls `keep` here, in the order of `items`. A result is None if the item killed the processes that took
-        it."""
+        """Calls `keep` here, in the order of `items`, with None for an item that killed its processes."""
 
 
 def progress(label: str, total: int) -> tqdm:

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from qa_node.errors import UsageError
 from qa_node.node.folder import DataFolder
@@ -12,8 +12,6 @@ from qa_node.settings import Settings
 
 if TYPE_CHECKING:
     from qa_node.imaging.study import Study
-
-T = TypeVar("T")
 
 
 def show(line: str = "") -> None:
@@ -28,12 +26,6 @@ def show_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         show(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def progress(items: Sequence[T], label: str) -> Iterable[T]:
-    from tqdm import tqdm
-
-    return tqdm(items, label, unit="study", disable=None)
 
 
 def studies_in(paths: Sequence[Path], out: Path | None = None) -> list["Study"]:

@@ -2,8 +2,10 @@
 
 from argparse import Namespace
 
+from tqdm import tqdm
+
 from qa_node.assess import Examination
-from qa_node.cli.common import make_folder, progress, show, studies_in
+from qa_node.cli.common import make_folder, show, studies_in
 from qa_node.convert import RECORD, convert_study, read_record, write_record
 from qa_node.errors import UsageError
 from qa_node.results import Verdict
@@ -19,7 +21,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
     write_record(make_folder(out), [], shift=shift)
     entries = []
     try:
-        for study in progress(studies, "Converting"):
+        for study in tqdm(studies, "Converting", unit="study", disable=None):
             examination = Examination(study, settings.rules).plan_phases().subtract()
             folders = convert_study(examination, out, shift=shift)
             assessment = examination.score(Model())

@@ -5,8 +5,10 @@ from argparse import Namespace
 from datetime import date
 from pathlib import Path
 
+from tqdm import tqdm
+
 from qa_node.addresses import Peer
-from qa_node.cli.common import open_ledger, progress, show
+from qa_node.cli.common import open_ledger, show
 from qa_node.errors import UsageError
 from qa_node.identifiers import opaque_id
 from qa_node.node import pull
@@ -16,7 +18,6 @@ from qa_node.settings import Settings
 from qa_node.user_tables import read_list
 
 _ANSWER_SECONDS = 900
-_ACCESSION_LENGTH = 16
 
 
 def parse_date(text: str) -> date:
@@ -57,19 +58,14 @@ def run(arguments: Namespace, settings: Settings) -> int:
             else:
                 found = []
                 for number in _accessions(arguments.accessions):
-                    # A spreadsheet drops leading zeros; a padded number counts if it is the only one that matches.
-                    widths = range(len(number) + 1, _ACCESSION_LENGTH + 1) if number.isdigit() else ()
-                    matches = [m for m in [pull.by_accession(association, number)] if m] or [
-                        m for n in widths if (m := pull.by_accession(association, number.zfill(n)))
-                    ]
+                    matches = pull.by_accession(association, number)
                     found += matches[0] if len(matches) == 1 else []
                     if len(matches) != 1:
-                        problems.append(
-                            f"accession {number}: {'several match with leading zeros' if matches else 'not found'}"
-                        )
+                        why = "several match with leading zeros" if matches else "not found"
+                        problems.append(f"accession {number}: {why}")
         wanted = [uid for uid in dict.fromkeys(found) if known.get(uid) != "done" or arguments.again]
         show(f"{len(set(found))} found, {len(wanted)} to fetch.")
-        for uid in progress([] if arguments.dry_run else wanted, "Fetching"):
+        for uid in tqdm([] if arguments.dry_run else wanted, "Fetching", unit="study", disable=None):
             ledger.mark_pulled(opaque_id(uid), forward=arguments.send_reports)
             with calling(archive, settings, [MOVE], _ANSWER_SECONDS) as association:
                 if problem := pull.move(association, uid, settings.ae_title):

@@ -133,8 +133,7 @@ def account_for_series(series: Series) -> Account | None:
 
 
 def account_for_stack(stack: Stack) -> Account:
-    """Role.T1 marks a candidate for the dynamic run. ORIGINAL and DERIVED are ignored: vendors use both for
-    everything."""
+    """Role.T1 marks a candidate for the dynamic run. ORIGINAL and DERIVED mean too many things to be used."""
     text, protocol = normalised(stack.header.description), stack.protocol
     for role, name, types, pattern in _PATTERNS:
         if value := next(filter(types.fullmatch, protocol.image_type), None):

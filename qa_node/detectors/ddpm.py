@@ -12,7 +12,7 @@ from qa_node.detectors import diffusion
 from qa_node.detectors.base import Crops, Score, Workshop
 from qa_node.detectors.devices import mixed_precision
 from qa_node.detectors.tensors import load_network, save_network
-from qa_node.detectors.training import Lesson, Schedule, descend, teach
+from qa_node.detectors.training import Schedule, plain_lesson, teach
 from qa_node.detectors.vqgan import VqganOptions, vqgan
 
 _DECODED_VOXELS = 2**21  # at a time
@@ -67,15 +67,7 @@ class LatentDiffusion:
 
     def fit(self, train: Crops, validation: Crops) -> None:
         self.vqgan.fit(train, validation)
-        optimiser = torch.optim.Adam(self.network.parameters(), self.options.schedule.learning_rate)
-        lesson = Lesson(
-            "ddpm",
-            self.options,
-            self.network,
-            [optimiser],
-            lambda batch: descend(optimiser, self.loss(batch)),
-            self.loss,
-        )
+        lesson = plain_lesson("ddpm", self.options, self.network, self.loss, self.options.schedule.learning_rate)
         teach(lesson, self.vqgan.tokens(train), self.vqgan.tokens(validation), self.options.schedule, self.workshop)
         normals = validation if len(validation) > 1 else train
         if len(normals) > 1:

@@ -49,6 +49,14 @@ def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> torch.Tenso
     return loss.detach()
 
 
+def plain_lesson(
+    name: str, identity: object, network: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor], rate: float
+) -> Lesson:
+    """One loss, descended by Adam."""
+    optimiser = torch.optim.Adam(network.parameters(), rate)
+    return Lesson(name, identity, network, [optimiser], lambda batch: descend(optimiser, loss(batch)), loss)
+
+
 def teach(lesson: Lesson, data: torch.Tensor, validation: torch.Tensor, schedule: Schedule, workshop: Workshop) -> None:
     """Leaves the network at its best epoch, in evaluation mode. An interrupted run resumes to the same result."""
     network, device = lesson.network, workshop.device

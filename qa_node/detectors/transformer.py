@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from qa_node.detectors.base import Crops, Score, Workshop
 from qa_node.detectors.tensors import load_network, save_network
-from qa_node.detectors.training import Lesson, Schedule, descend, teach
+from qa_node.detectors.training import Schedule, plain_lesson, teach
 from qa_node.detectors.vqgan import VqganOptions, vqgan
 
 
@@ -54,15 +54,7 @@ class TokenTransformer:
     def fit(self, train: Crops, validation: Crops) -> None:
         self.vqgan.fit(train, validation)
         known, unseen = self.vqgan.tokens(train), self.vqgan.tokens(validation)
-        optimiser = torch.optim.Adam(self.network.parameters(), self.options.schedule.learning_rate)
-        lesson = Lesson(
-            "transformer",
-            self.options,
-            self.network,
-            [optimiser],
-            lambda batch: descend(optimiser, self.loss(batch)),
-            self.loss,
-        )
+        lesson = plain_lesson("transformer", self.options, self.network, self.loss, self.options.schedule.learning_rate)
         teach(lesson, known, unseen, self.options.schedule, self.workshop)
         with torch.no_grad():
             totals = [

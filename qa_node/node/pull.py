@@ -9,6 +9,7 @@ from pynetdicom.association import Association
 from qa_node.node.contexts import FIND, MOVE
 from qa_node.node.peers import PeerError
 
+_ACCESSION_LENGTH = 16
 _PENDING = (0xFF00, 0xFF01)
 _UNKNOWN_DESTINATION = 0xA801
 
@@ -40,8 +41,15 @@ def by_dates(association: Association, first: date, last: date, description: str
                 yield match.StudyInstanceUID
 
 
-def by_accession(association: Association, accession: str) -> list[str]:
-    """Exact matches only, whatever the archive makes of the number."""
+def by_accession(association: Association, accession: str) -> list[list[str]]:
+    """The studies under this number or else, since a spreadsheet drops leading zeros, under each padded form of it."""
+    if exact := _exactly(association, accession):
+        return [exact]
+    widths = range(len(accession) + 1, _ACCESSION_LENGTH + 1) if accession.isdigit() else ()
+    return list(filter(None, (_exactly(association, accession.zfill(width)) for width in widths)))
+
+
+def _exactly(association: Association, accession: str) -> list[str]:
     found = find(association, AccessionNumber=accession)
     return [
         match.StudyInstanceUID

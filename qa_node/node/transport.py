@@ -29,8 +29,7 @@ _IDLE_SECONDS = 0.005
 
 
 class Incoming(io.BytesIO):
-    """A data set as it arrives. Its start stays in memory and the rest goes to disk; past `limit` it is only
-    counted."""
+    """An arriving data set. Its start stays in memory, the rest goes to disk, and past `limit` it is only counted."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         super().__init__()

@@ -32,7 +32,7 @@ OPTIONS = {
     "patch": 3,
     "stride": 1,
 }
-OPTIONS |= {"coreset_ratio": RATIO, "max_bank": 10**6, "position_weight": 0, "top_share": 0}
+OPTIONS |= {"coreset_ratio": RATIO, "max_bank": 10**6, "position_weight": 0, "top_share": 0, "robust_scale": False}
 
 PEER = f"""
 import sys, numpy, torch
@@ -73,7 +73,7 @@ def main(bench, python):
         f"group-mean AUROC: qa-node {ours:.3f}, anomalib {theirs:.3f}; "
         f"score correlation {np.corrcoef(scores)[0, 1]:.3f}"
     )
-    return abs(ours - theirs) > 0.02
+    return int(abs(ours - theirs) > 0.02)
 
 
 if __name__ == "__main__":
