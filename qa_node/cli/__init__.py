@@ -1,6 +1,8 @@
 """The `qa-node` command. Each subcommand's module is imported only when it runs."""
 
+import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -13,12 +15,17 @@ from qa_node.logs import set_up_logging
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     set_up_logging(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     from qa_node.settings import Settings
 
     try:
         flags = {name: getattr(arguments, name, None) for name in SETTING_FLAGS}
         return import_module(f"qa_node.cli.{arguments.module}").run(arguments, Settings.load(arguments.config, **flags))
-    except UsageError as error:
+    except BrokenPipeError:  # piped into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UsageError, OSError) as error:
         print(f"qa-node: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
