@@ -14,7 +14,7 @@ from qa_node.taxonomy import Code
 
 # A millilitre of vessel that gains a quarter of the tissue signal beyond the noise; less is not judged.
 _FLOOR_ML = 0.04
-_REVERSED_BELOW = -0.75
+_REVERSED_BELOW, _CLEAR = -0.75, 0.9
 _NEIGHBOURS = [(0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)]
 
 _NOTHING = "No contrast agent is seen to arrive: {}. Check the injection record, and that the right series were paired."
@@ -76,11 +76,20 @@ def _pair_lopsidedness(view: View) -> float:
     )
     if min(pre.shape) < 3:
         return _lone_lopsidedness(view.subtraction)
+    voxel_mm3 = float(view.spacing_mm.prod())
+    value = _agreed_change(pre, post, slice(None), voxel_mm3)
+    if abs(value) >= _CLEAR:
+        return value
+    # Where the heart fills a narrow field of view, its uptake passes for a gain. The breasts alone then tell the gain.
+    return max(value, _agreed_change(pre, post, view.front, voxel_mm3), key=abs)
+
+
+def _agreed_change(pre: np.ndarray, post: np.ndarray, rows: slice, voxel_mm3: float) -> float:
     # Blur and poor fit leave the same sign whichever phase predicts the other. Real change is what both agree on.
-    forward, backward = _unexplained(pre, post, view.front), -_unexplained(post, pre, view.front)
+    forward, backward = _unexplained(pre, post, rows), -_unexplained(post, pre, rows)
     change = np.where(forward * backward > 0, np.copysign(np.minimum(np.abs(forward), np.abs(backward)), forward), 0)
     noise = max(3 * 1.4826 * float(np.median(np.abs(sample(change[change != 0])))) if change.any() else 0, 0.06)
-    floor = _FLOOR_ML * 1000 / float(view.spacing_mm.prod())
+    floor = _FLOOR_ML * 1000 / voxel_mm3
     scales = [(_excess(change, noise), floor), (_excess(_blocks(change), max(noise, 0.15)), floor / 8)]
     return max(((gain - loss) / (gain + loss + least) for (gain, loss), least in scales), key=abs)
 
@@ -89,7 +98,7 @@ def _unexplained(known: np.ndarray, other: np.ndarray, rows: slice) -> np.ndarra
     """What `other` shows beyond `known`, as a share of its tissue signal.
 
     A robust fit of each voxel to the known one and its six neighbours absorbs gain, offset, blur and a small shift.
-    It is made on the `rows` of the breasts: in a narrow field of view, the heart's uptake would pass for a gain.
+    It is made on these `rows`.
     """
     shifted = [
         known[tuple(slice(1 + d, n - 1 + d) for d, n in zip(offset, known.shape, strict=True))]
