@@ -1,6 +1,7 @@
 """The VQ-GAN that turns a crop into discrete latents. The transformer and the DDPM share one."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from qa_node.detectors.base import Crops, Workshop
 from qa_node.detectors.perceptual import Perceptual, PerceptualOptions
 from qa_node.detectors.tensors import as_input, as_inputs, load_network, save_network
 from qa_node.detectors.training import Lesson, Schedule, descend, teach
+
+log = logging.getLogger(__name__)
 
 PERCEPTUAL_WEIGHT, ADVERSARIAL_WEIGHT, DISCRIMINATOR_RATE = 0.001, 0.01, 5e-4
 
@@ -98,6 +101,10 @@ class Vqgan:
             self.workshop,
         )
         self._fitted = True
+        if len(self.tokens([train[0]]).unique()) < 3:
+            log.warning(
+                "the VQ-GAN has collapsed to one or two codes, and is of no use; try another seed or a larger size"
+            )
 
     @torch.no_grad()
     def _revive_codes(self, encoded: torch.Tensor) -> None:

@@ -26,7 +26,10 @@ def _converted(raw: RawDataElement, encodings: tuple[str, ...]) -> tuple[str, ..
     """Conversion costs more than parsing, and most values repeat from slice to slice."""
     if raw.value and raw.value[:1] in b"-0123456789" and raw.VR in ("DS", "IS", "TM", "UI"):
         return tuple(part.strip(" \0") for part in raw.value.decode("latin-1").split("\\"))
-    return _as_strings(convert_raw_data_element(raw, encoding=list(encodings)).value)
+    try:
+        return _as_strings(convert_raw_data_element(raw, encoding=list(encodings)).value)
+    except Exception:  # an unknown VR, or a length that does not fit it
+        return ()
 
 
 class Attributes:

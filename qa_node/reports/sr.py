@@ -79,6 +79,8 @@ def build_report(
         coding_schemes=[codes.SCHEME_ITEM],
         specific_character_set="ISO_IR 192",
     )
+    cited = report.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
+    cited.ReferencedSOPClassUID = evidence[0].sop_class
     report.SeriesDate = report.ContentDate = DA(now.date())
     report.SeriesTime = report.ContentTime = TM(now.strftime("%H%M%S"))
     return report

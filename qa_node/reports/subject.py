@@ -4,12 +4,13 @@ import re
 from datetime import datetime
 
 from pydicom.dataset import Dataset
+from pydicom.uid import MRImageStorage
 
 from qa_node.imaging import part10
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.headers import Instance
 
-# A PACS matches on these, so they are copied as they are, even where they break their length limit.
+# A PACS matches on these, so their first value is copied as it is, even where it breaks the length limit.
 _VERBATIM = ("PatientID", "PatientName", "AccessionNumber")
 _LONGEST = {"StudyID": 16, "ReferringPhysicianName": 64, "StudyDescription": 64}
 
@@ -26,8 +27,9 @@ def subject(instance: Instance) -> Dataset:
     with instance.source.open() as file:
         source = Attributes([part10.parse(file, pixels=False)])
     dataset = reference(instance)
+    dataset.SOPClassUID = MRImageStorage  # highdicom copies patient and study only from a class that it knows
     for keyword in _VERBATIM:
-        setattr(dataset, keyword, source.text(keyword))
+        setattr(dataset, keyword, source.text(keyword).split("\\")[0])
     for keyword, longest in _LONGEST.items():
         setattr(dataset, keyword, source.text(keyword).split("\\")[0].encode()[:longest].decode(errors="ignore"))
     if issuer := source.text("IssuerOfPatientID"):

@@ -6,6 +6,7 @@ import os
 import urllib.error
 import urllib.request
 
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -17,8 +18,10 @@ from tests.support.phantoms import phases, qa_node
 WATCH = """
 import os, sys
 def watch(event, arguments):
-    if event in ("socket.connect", "socket.sendto", "socket.bind", "socket.getaddrinfo", "socket.gethostbyname"):
+    if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname"):
         address = arguments[0] if "get" in event else arguments[1]
+        if address is None:  # the local end of an outgoing connection
+            return
         with open(os.environ["WATCHED"], "a") as file:
             print(event, address[0] if isinstance(address, tuple) else address, file=file)
 sys.addaudithook(watch)
@@ -74,6 +77,10 @@ def test_a_node_at_work_leaks_nothing_survives_a_kill_and_drains(tmp_path, capsy
             == 0
         )
         assert "answers C-ECHO" in capsys.readouterr().out
+
+        family = [psutil.Process(node.process.pid), *psutil.Process(node.process.pid).children()]
+        listening = [each.laddr.ip for member in family for each in member.net_connections() if each.status == "LISTEN"]
+        assert listening == ["127.0.0.1"] * 3
 
         association = associate(node.port)
         node.process.terminate()

@@ -67,6 +67,18 @@ def test_spoiled_attributes_are_mended_or_blanked(tmp_path, program):
     assert [report.get(keyword) for keyword in tags] == ["", "", "20200131", "081500"]
 
 
+def test_a_name_with_two_values(tmp_path, program):
+    report, _ = report_of(study_datasets(phases()[:2], "A", PatientName=["DOE^J", "ROE^J"]), tmp_path, program)
+    assert report.PatientName == "DOE^J"
+
+
+def test_a_study_of_one_private_object(tmp_path, program):
+    datasets = study_datasets(phases()[:1], "A", SOPClassUID="1.3.12.2.1107.5.9.1")[:1]
+    report, _ = report_of(datasets, tmp_path, program)
+    (cited,) = report.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
+    assert (report.PatientID, cited.ReferencedSOPClassUID) == ("PHANTOM-A", "1.3.12.2.1107.5.9.1")
+
+
 def test_enhanced_mr_as_the_source(tmp_path, program):
     report, _ = report_of(LAYOUTS["enhanced_one_file"](phases(), study_attributes("A")), tmp_path, program)
     assert groups(report)["Study"][VERDICT] == ["pass"]
