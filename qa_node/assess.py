@@ -8,13 +8,14 @@ from dataclasses import replace
 from qa_node.checks import run_checks
 from qa_node.checks.view import View
 from qa_node.dce import subtract
+from qa_node.dce.breasts import Breast, cut_breasts
 from qa_node.dce.pairing import Pairing
 from qa_node.dce.plan import Plan, plan_study
 from qa_node.dce.scan import Scan
+from qa_node.imaging.leads import Lead
 from qa_node.imaging.study import DicomStudy, Study
-from qa_node.reports.heat import Heat
 from qa_node.results import Assessment
-from qa_node.scoring import Model, score_scans
+from qa_node.scoring import Model, Outcome, score_scans
 from qa_node.settings import Rule
 from qa_node.taxonomy import GRADES, Code, Finding, NotAssessable, Note
 
@@ -33,7 +34,7 @@ class Examination:
         self.problem: Finding | None = None
         self.notes: list[Note] = []
         self.phases: dict | None = None
-        self.heat: Heat | None = None
+        self.outcome = Outcome()
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -112,13 +113,16 @@ class Examination:
             scan = subtract.subtract_phases(phases)
         return pairing, first
 
+    def breasts(self) -> list[tuple[Scan, Breast]]:
+        """The detectors' crops, in the order of the assessment's breasts."""
+        return [(scan, breast) for scan in self.scans for breast in cut_breasts(scan)]
+
     def score(self, model: Model) -> Assessment:
         study = self.study
         base = Assessment(study.id, study.source, study.uid, phases=self.phases, notes=tuple(self.notes))
         if not self.problem:
             with self.guarded():
-                outcome = score_scans(self.scans, model)
-                self.heat = outcome.heat
+                self.outcome = outcome = score_scans(self.scans, model)
                 return replace(
                     base,
                     score=max(breast.score for breast in outcome.breasts),
@@ -130,7 +134,7 @@ class Examination:
         return replace(base, score=1.0 if self.problem.code in GRADES else None, findings=(self.problem,))
 
 
-def lost(study: Study) -> Assessment:
+def lost(study: Lead) -> Assessment:
     """For a study whose worker processes all died."""
     message = "The process that assessed it ended, most likely for lack of memory. Check it alone, on a larger machine."
     return Assessment(study.id, study.source, study.uid, findings=(Finding(Code.UNREADABLE, message),))

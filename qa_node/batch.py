@@ -1,27 +1,48 @@
 """What `check` does with one study, in whichever process gets it."""
 
-import io
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
 
 from qa_node.assess import Examination
+from qa_node.cohort.details import Details, describe
+from qa_node.cohort.sketch import Sketch, sketch
+from qa_node.detectors.base import Workshop
 from qa_node.detectors.ensemble import MANIFEST
-from qa_node.imaging.study import DicomStudy, Study
-from qa_node.reports.heat import heat_map_png
-from qa_node.results import Assessment
-from qa_node.scoring import Model
+from qa_node.detectors.recipes import DEFAULT, load_recipes
+from qa_node.imaging.leads import Lead
+from qa_node.imaging.study import DicomStudy
+from qa_node.reports.pictures import picture
+from qa_node.results import Assessment, ModelIdentity, Verdict
+from qa_node.scoring import Model, Opinion, detector_input, heat_of, with_opinions
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
+
+if TYPE_CHECKING:
+    from qa_node.detectors.patchcore import PatchCore
 
 _loading = threading.Lock()
 
 
+class Portrait(NamedTuple):
+    """What a study needs for its place in the report, beside its assessment."""
+
+    details: Details
+    sketch: Sketch | None = None
+    picture: bytes | None = None
+
+
 class Checked(NamedTuple):
+    """`appearance` is each breast's, as the cohort's detector sees it."""
+
     assessment: Assessment
+    portrait: Portrait
     report: bytes | None = None
-    heat_map: bytes | None = None
+    appearance: np.ndarray | None = None
 
 
 @lru_cache(maxsize=1)
@@ -37,22 +58,58 @@ def model_for(settings: Settings) -> Model:
         return _model(settings.model_dump_json(), manifest.read_text() if manifest and manifest.is_file() else None)
 
 
-def check_study(study: Study, settings: Settings) -> Checked:
+@cache
+def cohort_detector(device: str) -> "PatchCore":
+    from qa_node.detectors.devices import choose_device
+
+    with _loading:
+        return cast("PatchCore", load_recipes([DEFAULT])[0].build(Workshop(choose_device(device))))
+
+
+def portray(examination: Examination, assessment: Assessment) -> Portrait:
+    """The study boundary: a verdict stands even if its pictures cannot be made."""
+    outcome = examination.outcome
+    try:
+        details = describe(examination, assessment)
+        return Portrait(details, sketch(outcome.views[0]), picture(outcome.heat)) if outcome.heat else Portrait(details)
+    except Exception:
+        return Portrait(Details.unknown(assessment))
+
+
+def check_study(lead: Lead, settings: Settings, *, learn: bool = False) -> Checked:
     model = model_for(settings)
-    examination = Examination(study, settings.rules).plan_phases().subtract()
-    checked = Checked(examination.score(model), None, examination.heat and heat_map_png(examination.heat))
+    examination = Examination(lead.read(), settings.rules).plan_phases().subtract()
+    checked = _reported(examination, examination.score(model), model.identity)
+    if not learn or checked.assessment.verdict is not Verdict.PASS:
+        return checked
+    detector = cohort_detector(settings.device)
+    appearance = [detector.appearance(detector_input(breast)).cpu().numpy() for _, breast in examination.breasts()]
+    return checked._replace(appearance=np.array(appearance, np.float16))
+
+
+def check_again(job: tuple[Lead, Sequence[Opinion]], settings: Settings, learned: ModelIdentity) -> Checked:
+    """For a report and a picture that show the cohort's opinion too, if there is one."""
+    (lead, opinions), model = job, model_for(settings)
+    examination = Examination(lead.read(), settings.rules).plan_phases().subtract()
+    assessment = examination.score(model)
+    if not opinions or assessment.verdict is not Verdict.PASS:
+        return _reported(examination, assessment, model.identity)
+    (scan, breast), opinion = max(zip(examination.breasts(), opinions, strict=True), key=lambda pair: pair[1].strength)
+    examination.outcome.heat = heat_of(scan, breast, opinion)
+    return _reported(examination, with_opinions(assessment, opinions), learned)
+
+
+def _reported(examination: Examination, assessment: Assessment, model: ModelIdentity) -> Checked:
+    study, checked = examination.study, Checked(assessment, portray(examination, assessment))
     if not isinstance(study, DicomStudy):
         return checked
-    from qa_node.reports.sr import build_report, can_report
+    from qa_node.reports.sr import build_report, can_report, encoded
 
     if not can_report(study):
         return checked
     try:
-        report = build_report(
-            study, examination.plan.used if examination.plan else [], checked.assessment, model.identity
-        )
-        report.save_as(content := io.BytesIO(), enforce_file_format=True)
+        used = examination.plan.used if examination.plan else []
+        return checked._replace(report=encoded(build_report(study, used, assessment, model)))
     except Exception as error:  # the study boundary
         note = Note("no_report", f"No Structured Report could be written for this study ({type(error).__name__}).")
-        return checked._replace(assessment=replace(checked.assessment, notes=(*checked.assessment.notes, note)))
-    return checked._replace(report=content.getvalue())
+        return checked._replace(assessment=replace(assessment, notes=(*assessment.notes, note)))

@@ -2,16 +2,25 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from qa_node.assess import Examination
+from qa_node.assess import Examination, lost
+from qa_node.cohort.details import fingerprint
 from qa_node.dce.breasts import crop_grids
 from qa_node.dce.scan import Scan, on_grid_of
 from qa_node.dce.subtract import load_phases
+from qa_node.errors import UsageError
+from qa_node.folders import make_folder
+from qa_node.imaging.leads import Lead
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
+from qa_node.scoring import Model
+from qa_node.settings import Rule
+from qa_node.spread import on_all_cores
 
 FORMAT = 1
 RECORD = "conversion.json"
@@ -42,7 +51,33 @@ def _folders(study_id: str, scan: Scan, *, whole_study: bool) -> tuple[str, list
     return f"data/{study_id if whole_study else sided[0]}", [f"data_unilateral/{each}" for each in sided]
 
 
-def convert_study(examination: Examination, out: Path, *, shift: bool) -> list[str]:
+def convert_all(
+    leads: Sequence[Lead], out: Path, rules: Sequence[Rule], *, shift: bool, expected: Mapping[str, str] | None = None
+) -> list[dict[str, Any]]:
+    """Each study's entry in the record. One whose fingerprint is not the `expected` one is not written."""
+    if (earlier := read_record(out)) and (earlier["subtraction"] == "shifted") != shift:
+        raise UsageError(f"{out} holds {earlier['subtraction']} subtractions; one data set must not mix both kinds")
+    _write_record(make_folder(out), [], shift=shift)
+    entries: list[dict[str, Any]] = []
+
+    def keep(job: tuple[Lead, str | None], entry: dict[str, Any] | None) -> None:
+        entries.append(entry or lost(job[0]).to_json() | {"folders": []})
+
+    jobs = [(lead, (expected or {}).get(lead.id)) for lead in leads]
+    try:
+        on_all_cores("Converting", partial(_convert, out=out, rules=rules, shift=shift), jobs, keep)
+    finally:
+        _write_record(out, entries, shift=shift)
+    return entries
+
+
+def _convert(job: tuple[Lead, str | None], out: Path, rules: Sequence[Rule], *, shift: bool) -> dict[str, Any]:
+    examination = Examination(job[0].read(), rules).plan_phases().subtract()
+    folders = [] if job[1] and job[1] != fingerprint(examination) else _write_study(examination, out, shift=shift)
+    return examination.score(Model()).to_json() | {"folders": folders}
+
+
+def _write_study(examination: Examination, out: Path, *, shift: bool) -> list[str]:
     """Returns the folders written under `out`: all of the study's, or none and a problem in `examination`."""
     written: list[str] = []
     with examination.guarded():
@@ -66,7 +101,7 @@ def read_record(out: Path) -> dict | None:
     return json.loads((out / RECORD).read_text()) if (out / RECORD).exists() else None
 
 
-def write_record(out: Path, studies: list[dict], *, shift: bool) -> None:
+def _write_record(out: Path, studies: list[dict], *, shift: bool) -> None:
     """Studies converted into the same folder earlier stay listed."""
     earlier = (read_record(out) or {}).get("studies", [])
     merged = {study["id"]: study for study in earlier + studies}

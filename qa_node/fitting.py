@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,14 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.assess import Examination, lost
-from qa_node.dce.breasts import cut_breasts
+from qa_node.cohort.decisions import ACCEPT, REJECT, Decision
+from qa_node.cohort.details import fingerprint
 from qa_node.detectors import screening
 from qa_node.detectors.base import LazyCrops
 from qa_node.detectors.calibration import Split, split_patients
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.patchcore import PatchCore
 from qa_node.errors import UsageError
-from qa_node.imaging.study import Study
+from qa_node.imaging.leads import Lead
 from qa_node.results import Assessment, Verdict
 from qa_node.scoring import Model, detector_input
 from qa_node.settings import Rule, Settings
@@ -30,6 +31,7 @@ from qa_node.taxonomy import Code, Finding
 class _Stored(NamedTuple):
     assessment: Assessment
     path: Path
+    accepted: bool
 
 
 @dataclass
@@ -38,12 +40,13 @@ class Gathered:
 
     kept: defaultdict[str, list[_Stored]] = field(default_factory=lambda: defaultdict(list))
     left_out: list[Assessment] = field(default_factory=list)
+    rejected: int = 0
 
     def crops(self, *patients: str) -> LazyCrops:
         return LazyCrops([partial(np.load, each.path) for patient in patients for each in self.kept[patient]])
 
     def screen(self, detector: PatchCore, seed: int) -> None:
-        """Leaves out the studies with a breast that is unlike the others."""
+        """Leaves out the studies with a breast that is unlike the others, unless the curator has accepted them."""
         if len(self.kept) < screening.MIN_PATIENTS:
             return
         finding = Finding(Code.UNEXPLAINED, "It looks unlike the other scans, and no check finds the cause.")
@@ -51,34 +54,51 @@ class Gathered:
             detector, {name: self.crops(name) for name in self.kept}, seed
         ).items():
             own = self.kept.pop(patient)
-            odd = {own[index].assessment.id: own[index].assessment for index in indices}
+            odd = {own[index].assessment.id: own[index].assessment for index in indices if not own[index].accepted}
             self.left_out += [replace(assessment, findings=(finding,)) for assessment in odd.values()]
             if rest := [each for each in own if each.assessment.id not in odd]:
                 self.kept[patient] = rest
 
 
-def crops_of(study: Study, rules: Sequence[Rule]) -> tuple[Assessment, list[np.ndarray]]:
-    """No crops, if the study does not pass the built-in checks."""
-    examination = Examination(study, rules).plan_phases().subtract()
+class _Prepared(NamedTuple):
+    assessment: Assessment
+    patient: str = ""
+    crops: Sequence[np.ndarray] = ()
+    accepted: bool = False
+
+
+def _prepare(job: tuple[Lead, Decision | None], rules: Sequence[Rule]) -> _Prepared:
+    """No crops, unless the study passes the built-in checks or the curator has accepted it as it is."""
+    lead, decision = job
+    examination = Examination(lead.read(), rules).plan_phases().subtract()
     assessment = examination.score(Model())
-    scans = examination.scans if assessment.verdict is Verdict.PASS else []
-    return assessment, [detector_input(breast) for scan in scans for breast in cut_breasts(scan)]
+    accepted = bool(decision and decision.decision == ACCEPT and decision.holds_for(fingerprint(examination)))
+    breasts = examination.breasts() if accepted or assessment.verdict is Verdict.PASS else []
+    return _Prepared(assessment, examination.study.patient, [detector_input(each) for _, each in breasts], accepted)
 
 
 @contextmanager
-def gathering(studies: Sequence[Study], settings: Settings, spread: Spread = one_by_one) -> Iterator[Gathered]:
+def gathering(
+    leads: Sequence[Lead],
+    settings: Settings,
+    spread: Spread = one_by_one,
+    decisions: Mapping[str, Decision] | None = None,
+) -> Iterator[Gathered]:
     gathered = Gathered()
+    jobs = [(lead, (decisions or {}).get(lead.id)) for lead in leads]
+    jobs = [(lead, decision) for lead, decision in jobs if not decision or decision.decision != REJECT]
+    gathered.rejected = len(leads) - len(jobs)
     with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
 
-        def keep(study: Study, result: tuple[Assessment, list[np.ndarray]] | None) -> None:
-            assessment, crops = result or (lost(study), [])
+        def keep(job: tuple[Lead, Decision | None], prepared: _Prepared | None) -> None:
+            assessment, patient, crops, accepted = prepared or _Prepared(lost(job[0]))
             if not crops:
                 gathered.left_out.append(assessment)
             for number, crop in enumerate(crops):
-                np.save(path := Path(scratch, f"{study.id}-{number}.npy"), crop)
-                gathered.kept[study.patient].append(_Stored(assessment, path))
+                np.save(path := Path(scratch, f"{assessment.id}-{number}.npy"), crop)
+                gathered.kept[patient].append(_Stored(assessment, path, accepted))
 
-        spread("Preparing", partial(crops_of, rules=settings.rules), studies, keep)
+        spread("Preparing", partial(_prepare, rules=settings.rules), jobs, keep)
         if not gathered.kept:
             codes = ", ".join(sorted({code for assessment in gathered.left_out for code in assessment.codes}))
             raise UsageError(f"no study passes the built-in checks ({codes}), so there is nothing to learn from")

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from qa_node.taxonomy import GRADES, Category, Code, Finding, Grades, Note, Side, grade, worst
 
@@ -77,3 +77,15 @@ class Assessment:
             "notes": [asdict(note) for note in self.notes],
             "breasts": [breast.to_json() for breast in self.breasts],
         }
+
+    @classmethod
+    def from_json(cls, study: dict[str, Any]) -> Self:
+        return cls(
+            **{name: study[name] for name in ("id", "source", "study_uid", "score", "phases")},
+            findings=tuple(Finding(Code(each["code"]), each["message"], each["side"]) for each in study["findings"]),
+            notes=tuple(Note(**each) for each in study["notes"]),
+            breasts=tuple(
+                BreastResult(each["side"], each["score"], Grades(**each["grades"]), each["p_value"], each["detectors"])
+                for each in study["breasts"]
+            ),
+        )

@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from qa_node import __version__
 from qa_node.checks import run_checks
-from qa_node.checks.evidence import THRESHOLD, Evidence, strength
+from qa_node.checks.evidence import THRESHOLD, strength
 from qa_node.checks.layout import weights_file
 from qa_node.checks.view import View
 from qa_node.dce.breasts import Breast, cut_breasts
@@ -17,12 +18,20 @@ from qa_node.dce.scan import Scan
 from qa_node.detectors import calibration
 from qa_node.detectors.ensemble import Ensemble, Judgement
 from qa_node.imaging.volume import Volume
-from qa_node.reports.heat import Heat
-from qa_node.results import BreastResult, ModelIdentity
+from qa_node.results import Assessment, BreastResult, ModelIdentity
 from qa_node.settings import Settings
-from qa_node.taxonomy import Code, Finding, Grades, Note, Side, grade
+from qa_node.taxonomy import NORMAL, Code, Finding, Grades, Note, grade
 
-_JUST_BELOW = THRESHOLD - 1e-3
+JUST_BELOW = THRESHOLD - 1e-3
+
+
+class Opinion(NamedTuple):
+    """What a learned model makes of one breast. `strength` is on the checks' scale, and `heat` covers the crop."""
+
+    strength: float
+    p_value: float | None
+    raw: dict[str, float]
+    heat: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -53,9 +62,14 @@ class Model:
     def learned_strength(self, fused: float) -> float:
         """On the checks' scale. It reaches THRESHOLD only if the model is calibrated and its p-value small enough."""
         if self.ensemble is None or (limit := self.threshold) is None:
-            return _JUST_BELOW * strength(fused, normal=0, limit=4)
+            return JUST_BELOW * strength(fused, normal=0, limit=4)
         value = strength(fused, normal=min(float(np.median(self.ensemble.normals)), limit - 1), limit=limit)
-        return value if fused > limit else min(value, _JUST_BELOW)
+        return value if fused > limit else min(value, JUST_BELOW)
+
+    def opinion(self, judgement: Judgement) -> Opinion:
+        calibrated = self.ensemble if self.threshold is not None else None
+        p_value = calibration.p_value(calibrated.normals, judgement.fused) if calibrated else None
+        return Opinion(self.learned_strength(judgement.fused), p_value, judgement.raw, judgement.heat)
 
     def combined(self, checks: float, fused: float) -> float:
         return max(checks, self.learned_strength(fused))
@@ -75,11 +89,25 @@ class Model:
         return [Note("uncalibrated_model", message)]
 
 
+class Heat(NamedTuple):
+    """Where in a scan some evidence lies. `where` is in LPS order, and may have any grid and scale."""
+
+    scan: Scan
+    where: Volume
+    strength: float
+
+
 @dataclass
 class Outcome:
+    """`heat` is that of the first finding, or else of the strongest evidence. `views` has one for each scan."""
+
     findings: list[Finding] = field(default_factory=list)
     breasts: list[BreastResult] = field(default_factory=list)
-    heat: Heat | None = None  # of the first finding
+    views: list[View] = field(default_factory=list)
+    heat: Heat | None = None
+
+    def would_show(self, evidence_strength: float) -> bool:
+        return self.heat is None or self.heat.strength < min(evidence_strength, THRESHOLD)
 
 
 def detector_input(breast: Breast) -> np.ndarray:
@@ -91,55 +119,64 @@ def score_scans(scans: Sequence[Scan], model: Model) -> Outcome:
     """Two scans are one of each breast."""
     outcome = Outcome()
     for scan in scans:
-        view = View(scan)
+        outcome.views.append(view := View(scan))
         evidence = run_checks(view)
-        for item in evidence:
-            if finding := item.finding:
-                outcome.findings.append(finding if len(scans) == 1 else replace(finding, side=scan.sides[0]))
-                where = np.log1p(view.activity / (view.activity.mean() or 1)) if item.heat is None else item.heat
-                outcome.heat = outcome.heat or Heat(scan.subtraction, Volume(where, view.grid.affine))
+        findings = [item.finding for item in evidence if item.finding]
+        outcome.findings += findings if len(scans) == 1 else [replace(each, side=scan.sides[0]) for each in findings]
+        shown = max(evidence, key=lambda item: min(item.strength, THRESHOLD))
+        if outcome.would_show(shown.strength):
+            where = np.log1p(view.activity / (view.activity.mean() or 1)) if shown.heat is None else shown.heat
+            outcome.heat = Heat(scan, Volume(where, view.grid.affine), shown.strength)
         crops = {breast.side: breast for breast in cut_breasts(scan)} if model.ensemble else {}
         for side in scan.sides:
-            judgement = model.ensemble.judge(detector_input(crops[side])) if model.ensemble else None
-            breast, unexplained = _score_breast(
-                side, [item for item in evidence if item.side in (None, side)], judgement, model
-            )
+            own = [item for item in evidence if item.side in (None, side)]
+            grades = grade(item.finding for item in own if item.finding)
+            breast = BreastResult(side, round(max(item.strength for item in own), 4), grades)
+            if model.ensemble:
+                opinion = model.opinion(model.ensemble.judge(detector_input(crops[side])))
+                breast, unexplained = _with_opinion(breast, opinion)
+                outcome.findings += unexplained
+                if outcome.would_show(opinion.strength):
+                    outcome.heat = heat_of(scan, crops[side], opinion)
             outcome.breasts.append(breast)
-            outcome.findings += unexplained
-            if unexplained and judgement and not outcome.heat:
-                outcome.heat = Heat(scan.subtraction, _over(crops[side], judgement.heat))
     return outcome
 
 
-def _score_breast(
-    side: Side | None, evidence: Sequence[Evidence], judgement: Judgement | None, model: Model
-) -> tuple[BreastResult, list[Finding]]:
-    findings = [item.finding for item in evidence if item.finding]
-    score, grades = max(item.strength for item in evidence), grade(findings)
-    if judgement is None or model.ensemble is None:
-        return BreastResult(side, round(score, 4), grades), []
-    unexplained = []
-    p_value = None if model.threshold is None else calibration.p_value(model.ensemble.normals, judgement.fused)
-    if model.learned_strength(judgement.fused) >= THRESHOLD and not findings:
-        message = (
-            "This breast looks unlike the normal scans that the model learned from, and no check finds the cause. "
-            "Look at the subtraction where the heat map points."
-        )
-        unexplained, grades = (
-            [Finding(Code.UNEXPLAINED, message, side)],
-            Grades(None, None, None, _extent(judgement.heat)),
-        )
-    return BreastResult(
-        side, round(model.combined(score, judgement.fused), 4), grades, p_value, judgement.raw
-    ), unexplained
+def with_opinions(assessment: Assessment, opinions: Sequence[Opinion]) -> Assessment:
+    """`opinions` has one for each breast."""
+    merged = [_with_opinion(*pair) for pair in zip(assessment.breasts, opinions, strict=True)]
+    return replace(
+        assessment,
+        score=max(breast.score for breast, _ in merged),
+        breasts=tuple(breast for breast, _ in merged),
+        findings=(*assessment.findings, *(finding for _, found in merged for finding in found)),
+    )
 
 
-def _over(breast: Breast, heat: np.ndarray) -> Volume:
+def _with_opinion(breast: BreastResult, opinion: Opinion) -> tuple[BreastResult, list[Finding]]:
+    """A learned model makes a finding only where nothing else has."""
+    merged = replace(
+        breast,
+        score=max(breast.score, round(opinion.strength, 4)),
+        p_value=opinion.p_value if breast.p_value is None else breast.p_value,
+        detectors=breast.detectors | opinion.raw,
+    )
+    if opinion.strength < THRESHOLD or breast.grades != NORMAL:
+        return merged, []
+    message = (
+        "This breast looks unlike the scans that the model learned from, and no check finds the cause. "
+        "Look at the subtraction where the heat map points."
+    )
+    grades = Grades(None, None, None, _extent(opinion.heat))
+    return replace(merged, grades=grades), [Finding(Code.UNEXPLAINED, message, breast.side)]
+
+
+def heat_of(scan: Scan, breast: Breast, opinion: Opinion) -> Heat:
     """A detector's map, back in the patient."""
-    heat = heat[..., ::-1] if breast.side == "right" else heat
+    heat = opinion.heat[..., ::-1] if breast.side == "right" else opinion.heat
     step = np.divide(breast.crop.grid.size, heat.shape[::-1])
     grid = breast.crop.grid.window((step - 1) / 2, heat.shape[::-1], step)
-    return Volume(np.maximum(heat - np.median(heat), 0).astype(np.float32), grid.affine)
+    return Heat(scan, Volume(np.maximum(heat - np.median(heat), 0).astype(np.float32), grid.affine), opinion.strength)
 
 
 def _extent(heat: np.ndarray) -> int:

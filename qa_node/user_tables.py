@@ -10,6 +10,7 @@ from qa_node.errors import UsageError
 
 MAX_BYTES = 64 * 2**20
 _TITLE_ROWS = 20
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
 
 
 def _name(cell: str) -> str:
@@ -30,8 +31,17 @@ def _text(path: Path) -> str:
         raise UsageError(f"cannot read the table {path}: {error.strerror}") from None
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()) -> list[dict[str, str]]:
+def _cell(text: str, path: Path) -> str:
+    if _ROUNDED.fullmatch(text.strip()):
+        raise UsageError(f"{path}: a spreadsheet has rounded a long number to {text}; format its column as text")
+    return text.strip()
+
+
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = (), one_of: Sequence[str] = ()
+) -> list[dict[str, str]]:
     """`columns` gives each wanted column's other accepted names. Separator, title rows and empty rows do not matter."""
+    needed = [column for column in columns if column not in (*optional, *one_of)]
     text = _text(path)
     try:
         readings = [list(csv.reader(io.StringIO(text), delimiter=separator)) for separator in ",;\t|"]
@@ -45,11 +55,13 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], optional: Seque
                 for column, others in columns.items()
                 if (found := [name for name in map(_name, (column, *others)) if name in header])
             }
-            if set(columns) - set(optional) <= set(places):
+            if set(needed) <= set(places) and (not one_of or set(one_of) & set(places)):
                 body = (row + [""] * len(header) for row in rows[number + 1 :] if any(map(str.strip, row)))
-                return [dict.fromkeys(columns, "") | {c: row[i].strip() for c, i in places.items()} for row in body]
-    needed = " and ".join(column for column in columns if column not in optional)
-    raise UsageError(f"the table {path} needs a header row with the columns {needed}, and must be saved as CSV UTF-8")
+                return [
+                    dict.fromkeys(columns, "") | {c: _cell(row[i], path) for c, i in places.items()} for row in body
+                ]
+    names = " and ".join(needed + [f"one of {', '.join(one_of)}"] * bool(one_of))
+    raise UsageError(f"the table {path} needs a header row with the columns {names}, and must be saved as CSV UTF-8")
 
 
 def read_list(path: Path, column: str, other_names: Sequence[str]) -> list[str]:
@@ -57,4 +69,4 @@ def read_list(path: Path, column: str, other_names: Sequence[str]) -> list[str]:
     lines = [line.strip(' \t,;"') for line in _text(path).splitlines() if line.strip(' \t,;"')]
     if not (lines and all(re.fullmatch(r"[^\s,;|]*\d[^\s,;|]*", line) for line in lines)):
         lines = [row[column] for row in read_table(path, {column: other_names})]
-    return [line.lstrip("'") for line in lines if line]
+    return [_cell(line, path).lstrip("'") for line in lines if line]

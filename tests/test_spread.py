@@ -1,7 +1,6 @@
 """The same results on one core, on all, and on a Dask cluster that loses a worker."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -14,7 +13,7 @@ from tests.support.phantoms import check, phases, write_case
 
 
 def test_an_item_that_kills_its_process_stops_no_other(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
     monkeypatch.setattr("qa_node.spread._BYTES_PER_PROCESS", 1)
     kept = []
     on_all_cores("", eval, ["1", "2", "__import__('os')._exit(1)", "4", "5"], lambda item, result: kept.append(result))
@@ -50,7 +49,7 @@ def test_check_on_dask_equals_one_machine_even_when_a_worker_is_killed(cluster, 
         write_case(tmp_path / f"in/{number}", *((post, pre) if number % 2 else (pre, post)))
     command = [sys.executable, "-m", "qa_node", "check", "in", "--out", "spread", "--dask-scheduler", address]
     with subprocess.Popen(command, cwd=tmp_path) as run:
-        eventually(lambda: list((tmp_path / "spread").glob("heat-maps/*")) or run.poll() is not None)
+        eventually(lambda: list((tmp_path / "spread").glob("pictures/*")) or run.poll() is not None)
         assert run.poll() is None and all(psutil.Process(worker.pid).cpu_times().user > 1 for worker in workers)
         workers[0].kill()
     assert run.returncode == 0

@@ -18,7 +18,7 @@ from qa_node.imaging.headers import Frame, Instance, Plane, Protocol, Scaling, S
 from qa_node.imaging.sources import File
 from qa_node.imaging.study import DicomStudy
 
-_SOURCE = File(Path("catalogue"))
+_SOURCE = File(Path(), "catalogue")
 _COLUMNS = [
     *("collection_id", "PatientID", "StudyInstanceUID", "StudyDate", "SeriesInstanceUID", "Modality", "Manufacturer"),
     *("BodyPartExamined", "SeriesDescription", "SeriesNumber", "instanceCount", "series_size_MB", "license_short_name"),

@@ -11,9 +11,10 @@ from qa_node.assess import Examination
 from qa_node.benchmark.groups import NORMAL
 from qa_node.dce.roles import Role, account_for_stack
 from qa_node.dce.scan import Scan, scan_of_subtraction
+from qa_node.imaging.leads import Lead
 from qa_node.imaging.pixels import load_phase
 from qa_node.imaging.series import Phase, Stack
-from qa_node.imaging.study import FileStudy, Study
+from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import SUFFIX, read_volume
 from qa_node.taxonomy import Code, NotAssessable, Side
@@ -64,7 +65,8 @@ def _axial(stacks: Sequence[Stack], min_slices: int) -> Stack | None:
     return max(whole, key=lambda stack: stack.slices, default=None)
 
 
-def _breast_study(study: Study) -> Material:
+def _breast_study(lead: Lead) -> Material:
+    study = lead.read()
     examination = Examination(study).plan_phases().subtract()
     if examination.problem:
         raise NotAssessable(examination.problem.code, examination.problem.message)
@@ -76,8 +78,9 @@ def _breast_study(study: Study) -> Material:
     return Material(examination.scans[0], load_phase(Phase(t2, 0)) if t2 else None)
 
 
-def _other_study(study: Study) -> Material:
+def _other_study(lead: Lead) -> Material:
     """The subtraction if there is one; else the largest regular axial volume, put in a subtraction's place."""
+    study = lead.read()
     examination = Examination(study).plan_phases().subtract()
     if examination.scans:
         return Material(examination.scans[0])
@@ -87,5 +90,5 @@ def _other_study(study: Study) -> Material:
     return Material(scan_of_subtraction(load_phase(Phase(stack, 0))))
 
 
-def loader(study: Study, *, breast: bool) -> Callable[[], Material]:
-    return partial(_breast_study if breast else _other_study, study)
+def loader(lead: Lead, *, breast: bool) -> Callable[[], Material]:
+    return partial(_breast_study if breast else _other_study, lead)

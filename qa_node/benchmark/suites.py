@@ -32,10 +32,10 @@ _SIDES: dict[str, tuple[Side, ...]] = {"l": ("left",), "r": ("right",), "b": ("l
 
 
 def _subjects(paths: Sequence[Path], group: str) -> Iterator[Subject]:
-    for study in find_studies([path for path in paths if path.exists()]):
+    for lead in find_studies([path for path in paths if path.exists()]):
         sides: tuple[Side, ...] = ("left", "right") if group in _BREAST_GROUPS else ("left",)
-        load = loader(study, breast=group in _BREAST_GROUPS)
-        yield Subject(study.id, study.patient, study.source, load, group, sides=sides)
+        load = loader(lead, breast=group in _BREAST_GROUPS)
+        yield Subject(lead.id, lead.read().patient, lead.source, load, group, sides=sides)
 
 
 def _normals(paths: Sequence[Path]) -> list[Subject]:

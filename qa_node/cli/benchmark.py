@@ -2,11 +2,12 @@
 
 from argparse import Namespace
 
-from qa_node.cli.common import make_folder, show, show_table
+from qa_node.cli.common import show, show_table
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError, needs_extra
 from qa_node.flows.launch import spreading
+from qa_node.folders import make_folder
 from qa_node.settings import Settings
 
 with needs_extra("research", "the benchmark"):

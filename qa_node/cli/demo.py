@@ -17,12 +17,13 @@ from pydicom.dataset import Dataset
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 from pynetdicom import evt
 
-from qa_node.cli.common import make_folder, show, show_table
+from qa_node.cli.common import show, show_table
 from qa_node.detectors.base import Workshop
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
 from qa_node.fitting import fit_ensemble, gathering
+from qa_node.folders import make_folder
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.node.folder import DataFolder

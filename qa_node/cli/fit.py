@@ -4,7 +4,8 @@ import shutil
 from argparse import Namespace
 from typing import cast
 
-from qa_node.cli.common import make_folder, show, studies_in
+from qa_node.cli.common import show
+from qa_node.cohort.decisions import Decision, read_decisions
 from qa_node.detectors import adaptation
 from qa_node.detectors.base import Workshop
 from qa_node.detectors.devices import choose_device
@@ -14,6 +15,9 @@ from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
 from qa_node.fitting import Gathered, fit_ensemble, gathering
 from qa_node.flows.launch import spreading
+from qa_node.folders import make_folder
+from qa_node.imaging.discover import studies_in
+from qa_node.imaging.leads import Lead
 from qa_node.reports.tables import write_csv
 from qa_node.scoring import Model
 from qa_node.settings import Settings
@@ -31,8 +35,11 @@ def run(arguments: Namespace, settings: Settings) -> int:
     for assessment in gathered.left_out:
         show(f"left out ({', '.join(assessment.codes)}): {assessment.source}")
     if gathered.left_out:  # beside the bundle and not in it: a bundle is passed on, and paths may hold names
-        write_csv(gathered.left_out, listing := out.absolute().with_name(f"{out.absolute().name}-left-out.csv"))
+        listing = out.absolute().with_name(f"{out.absolute().name}-left-out.csv")
+        write_csv([assessment.to_json() for assessment in gathered.left_out], listing)
         show(f"These are listed in {listing}")
+    if arguments.decisions:
+        show(f"Studies left out as rejected: {gathered.rejected}.")
     show(outcome)
     for note in Model(ensemble, settings.false_alarm_rate).notes():
         show(note.message)
@@ -40,13 +47,21 @@ def run(arguments: Namespace, settings: Settings) -> int:
     return 0
 
 
+def _inputs(arguments: Namespace) -> tuple[list[Lead], dict[str, Decision]]:
+    decisions = read_decisions(arguments.decisions) if arguments.decisions else {}
+    studies = studies_in(arguments.paths, arguments.out)
+    if decisions and not any(study.id in decisions for study in studies):
+        raise UsageError(f"no row of {arguments.decisions} names one of these studies, by its id or study UID")
+    return studies, decisions
+
+
 def _fit(arguments: Namespace, settings: Settings) -> tuple[Ensemble, Gathered, str]:
     recipes = load_recipes(arguments.detector or [DEFAULT], arguments.size or "small", arguments.backbone)
-    studies = studies_in(arguments.paths, arguments.out)
+    studies, decisions = _inputs(arguments)
     workshop = Workshop(choose_device(settings.device), arguments.seed, arguments.out / _CHECKPOINTS)
     ensemble = Ensemble.build(recipes, workshop)
     make_folder(arguments.out)
-    with spreading(settings) as spread, gathering(studies, settings, spread) as gathered:
+    with spreading(settings) as spread, gathering(studies, settings, spread, decisions) as gathered:
         if not arguments.keep_odd:
             (screener,) = load_recipes([DEFAULT], "small", arguments.backbone)
             gathered.screen(cast(PatchCore, screener.build(workshop)), arguments.seed)
@@ -61,10 +76,8 @@ def _calibrate(arguments: Namespace, settings: Settings) -> tuple[Ensemble, Gath
     ensemble = Model.load(settings.model, settings).ensemble
     if ensemble is None or not ensemble.reference:
         raise UsageError("name the model to adapt with --model; it must have been fitted on two patients or more")
-    with (
-        spreading(settings) as spread,
-        gathering(studies_in(arguments.paths, arguments.out), settings, spread) as gathered,
-    ):
+    studies, decisions = _inputs(arguments)
+    with spreading(settings) as spread, gathering(studies, settings, spread, decisions) as gathered:
         if (count := len(gathered.kept)) < adaptation.MIN_PATIENTS:
             raise UsageError(
                 f"{count} patients pass the checks; adapting needs {adaptation.MIN_PATIENTS}, and ten are better"

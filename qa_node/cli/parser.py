@@ -23,6 +23,7 @@ SETTING_FLAGS = {
     "model": ("DIR", "a model from `qa-node fit`, used beside the built-in checks"),
     "device": ("NAME", "auto (default), cpu, cuda or cuda:N"),
     "false_alarm_rate": ("RATE", "share of normal patients that a fitted model may flag (default 0.01)"),
+    "false_discovery_rate": ("RATE", "with --learn: rough share of its flags that may be false (default 0.1)"),
 }
 _MODEL = ("model", "device", "false_alarm_rate")
 
@@ -55,7 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     demo = command("demo", "start a node, send it phantom studies, and show the verdicts")
     demo.add_argument("--out", type=Path, default=Path("qa-node-demo"), metavar="DIR", help="default: qa-node-demo")
 
-    node = [name for name in SETTING_FLAGS if name != "dask_scheduler"]
+    node = [name for name in SETTING_FLAGS if name not in ("dask_scheduler", "false_discovery_rate")]
     command("serve", "run the DICOM node", *node)
     command("doctor", "check settings, ports, disk, GPU, model and destination", *node)
     status = command("status", "list the studies that a node has received", "data")
@@ -86,21 +87,38 @@ def build_parser() -> argparse.ArgumentParser:
 
     check = command(
         "check",
-        "assess studies on disk",
+        "assess studies on disk, compare them, and write a report; a rerun does only what changed",
         *_MODEL,
+        "false_discovery_rate",
         "dask_scheduler",
         paths=True,
         out="where to write results and reports",
     )
     check.add_argument("--strict", action="store_true", help="exit with status 1 if any study does not pass")
+    check.add_argument("--learn", action="store_true", help="also flag what is unlike the rest of the cohort")
+    check.add_argument("--site-level", type=int, metavar="N", help="sites are the folders N levels below PATH")
+    check.add_argument("--site-header", metavar="KEYWORD", help="sites come from this header, such as StationName")
+    check.add_argument("--sites", type=Path, metavar="CSV", help="a table with each study's or patient's `site`")
+    check.add_argument("--split", type=Path, metavar="CSV", help="a table with each one's `split`, to find leaks")
+
+    report = command("report", "write the report of all that a node has received", "data")
+    report.add_argument("--out", type=Path, metavar="DIR", help="default: `report` in the node's folder")
+
+    export = command("export", "write the studies that are accepted, or that pass", out="the data set's folder")
+    export.add_argument("results", type=Path, metavar="RESULTS", help="the folder that `check` or `report` wrote")
+    export.add_argument(
+        "--layout", choices=("manifest", "odelia"), help="manifest.csv alone (default), or with the images as NIfTI"
+    )
+    export.add_argument("--reviewed-only", action="store_true", help="keep no study that was not accepted")
 
     inspect = command("inspect", "show each series' role and why, from headers alone", paths=True)
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
     convert = command("convert", "write studies as NIfTI in ODELIA's layout", paths=True, out="the data set's folder")
-    convert.add_argument(
-        "--shift", action="store_true", help="shift Sub_1 by its minimum as ODELIA does (default: signed)"
-    )
+    for writer in (convert, export):
+        writer.add_argument(
+            "--shift", action="store_true", help="shift Sub_1 by its minimum as ODELIA does (default: signed)"
+        )
 
     fit = command(
         "fit",
@@ -120,6 +138,8 @@ def build_parser() -> argparse.ArgumentParser:
         out="the adapted model's folder",
     )
     calibrate.set_defaults(module="fit")
+    for reader in (check, report, export, fit, calibrate):
+        reader.add_argument("--decisions", type=Path, metavar="CSV", help="the decisions exported from report.html")
 
     benchmark = command(
         "benchmark",

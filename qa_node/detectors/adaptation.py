@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.detectors.base import Crops, Score
-from qa_node.detectors.calibration import Scale
+from qa_node.detectors.calibration import Scale, auroc
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.patchcore import PatchCore
 
@@ -21,10 +21,6 @@ class Adapted(NamedTuple):
     ensemble: Ensemble
     before: float
     after: float
-
-
-def _auroc(original: Sequence[float], new: Sequence[float]) -> float:
-    return float((np.sign(np.subtract.outer(new, original)).mean() + 1) / 2)
 
 
 def _extended(ensemble: Ensemble, patients: Sequence[Crops]) -> Ensemble:
@@ -60,4 +56,4 @@ def adapt(ensemble: Ensemble, patients: Sequence[Crops]) -> Adapted:
     before = [ensemble.judge(crop).fused for patient in patients for crop in patient]
     result = _recentred(_extended(ensemble, patients), [each for fold in scores for each in fold])
     result.adapted_patients += len(patients)
-    return Adapted(result, _auroc(ensemble.reference, before), _auroc(ensemble.reference, after))
+    return Adapted(result, auroc(ensemble.reference, before), auroc(ensemble.reference, after))

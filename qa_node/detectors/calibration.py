@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class Scale(NamedTuple):
@@ -22,6 +23,13 @@ class Scale(NamedTuple):
 
     def standardise(self, score: float) -> float:
         return (score - self.centre) / self.spread
+
+
+def auroc(normal: ArrayLike, other: ArrayLike) -> float:
+    """How often one of `other` scores above one of `normal`; a tie counts half."""
+    ordered = np.sort(normal)
+    below = np.searchsorted(ordered, other, "left") + np.searchsorted(ordered, other, "right")
+    return float(below.mean() / 2 / len(ordered))
 
 
 def patients_needed(false_alarm_rate: float) -> int:

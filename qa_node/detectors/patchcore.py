@@ -44,7 +44,7 @@ class PatchCore:
         self.position_scale = torch.zeros((), device=workshop.device)
 
     @torch.no_grad()
-    def _appearance(self, crop: np.ndarray) -> torch.Tensor:
+    def appearance(self, crop: np.ndarray) -> torch.Tensor:
         """(slab, row, column, feature)"""
         options = self.options
         volume = torch.from_numpy(crop if options.robust_scale else unit_range(crop)).to(self.workshop.device)
@@ -67,43 +67,46 @@ class PatchCore:
         position = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
         return torch.cat([appearance, self.position_scale * position], dim=-1).flatten(0, 2)
 
-    def fit(self, train: Crops, validation: Crops) -> None:
-        first, last = (self._appearance(train[i]).flatten(0, 2) for i in (0, -1))
-        known, fresh = (first, last) if len(train) > 1 else first.chunk(2)
+    def _weigh_position(self, one: torch.Tensor, another: torch.Tensor | None) -> None:
+        known, fresh = one.flatten(0, 2).chunk(2) if another is None else (one.flatten(0, 2), another.flatten(0, 2))
         self.position_scale = self.options.position_weight * nearest(known.contiguous(), fresh).mean()
-        self.bank = self._selected(train, len(first))
+
+    def fit(self, train: Crops, validation: Crops) -> None:
+        first = self.appearance(train[0])
+        self._weigh_position(first, self.appearance(train[-1]) if len(train) > 1 else None)
+        self.bank = self._selected(train, first.shape[:3].numel())
 
     def _selected(self, crops: Crops, patches_each: int) -> torch.Tensor:
         total, generator = patches_each * len(crops), torch.Generator().manual_seed(self.workshop.seed)
         ratio, kept = min(self.options.coreset_ratio, self.options.max_bank / total), []
         batches = np.array_split(np.arange(len(crops)), min(len(crops), math.ceil(total / _BATCH_PATCHES)))
         for batch in tqdm(batches, "PatchCore", unit="batch", disable=None, leave=False):
-            patches = torch.cat([self._with_position(self._appearance(crops[i])) for i in batch])
+            patches = torch.cat([self._with_position(self.appearance(crops[i])) for i in batch])
             kept.append(patches[coreset(patches, math.ceil(ratio * len(patches)), generator)])
         return torch.cat(kept)
 
     def extended(self, crops: Crops) -> Self:
         """A copy that also knows these crops."""
         other = copy.copy(self)
-        other.bank = torch.cat([self.bank, self._selected(crops, self._appearance(crops[0]).shape[:3].numel())])
+        other.bank = torch.cat([self.bank, self._selected(crops, self.appearance(crops[0]).shape[:3].numel())])
         return other
 
     def _pooled(self, distances: torch.Tensor) -> float:
         return float(distances.topk(max(1, round(self.options.top_share * len(distances)))).values.mean())
 
     def score(self, crop: np.ndarray) -> Score:
-        appearance = self._appearance(crop)
+        return self.score_appearance(self.appearance(crop))
+
+    def score_appearance(self, appearance: torch.Tensor) -> Score:
         distances = nearest(self.bank, self._with_position(appearance))
         return Score(self._pooled(distances), distances.view(appearance.shape[:3]).cpu().numpy())
 
-    def scores_against(self, panels: Sequence[Crops], crops: Crops) -> np.ndarray:
-        """(crop, panel): the score that each crop would get if only one panel's crops were normal."""
-        self.fit(panels[0], [])
-        banks = [torch.cat([self._with_position(self._appearance(crop)) for crop in panel]) for panel in panels]
-        patches = (
-            self._with_position(self._appearance(crop)) for crop in tqdm(crops, "Screening", disable=None, leave=False)
-        )
-        return np.array([[self._pooled(nearest(bank, each)) for bank in banks] for each in patches])
+    def knowing(self, appearances: Sequence[torch.Tensor]) -> Self:
+        """A copy whose bank is all the patches of these few crops."""
+        other = copy.copy(self)
+        other._weigh_position(appearances[0], appearances[-1] if len(appearances) > 1 else None)
+        other.bank = torch.cat([other._with_position(each) for each in appearances])
+        return other
 
     def save(self, bundle: Path, name: str) -> None:
         self.backbone.save(bundle)

@@ -1,35 +1,56 @@
 """Find the odd ones among scans that nobody has vouched for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import torch
+from tqdm import tqdm
 
-from qa_node.detectors.base import Crops, LazyCrops
+from qa_node.detectors.base import LazyCrops, Score
 from qa_node.detectors.calibration import Scale
 from qa_node.detectors.patchcore import PatchCore
 
 MIN_PATIENTS = 12
-_PANELS, _PANEL_PATIENTS = 6, 4
+_PANELS, _PANEL_PATIENTS = 5, 5
+JURORS = _PANELS * _PANEL_PATIENTS
 _ODD_ABOVE = 4.0  # robust standard deviations
 
 
-def odd_ones(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: int) -> dict[str, list[int]]:
-    """For each patient, the indices of her crops that stand out.
-
-    Faults of one kind vouch for each other in a large memory bank. So each crop is scored against several small
+class Jury:
+    """Faults of one kind vouch for each other in a large memory bank. So each crop is scored against several small
     panels of other patients, most of which are clean, and the median counts.
     """
+
+    def __init__(
+        self, detector: PatchCore, patients: Sequence[str], appearances: Callable[[str], Sequence[torch.Tensor]]
+    ) -> None:
+        """Takes the first JURORS patients; each panel gets a run of them."""
+        self._members = [each.tolist() for each in np.array_split(patients[:JURORS], _PANELS)]
+        self._panels = [
+            detector.knowing([each for name in panel for each in appearances(name)[:2]]) for panel in self._members
+        ]
+
+    def score(self, patient: str, appearance: torch.Tensor) -> Score:
+        """By the panels that the patient is not on."""
+        scores = [
+            panel.score_appearance(appearance)
+            for panel, members in zip(self._panels, self._members, strict=True)
+            if patient not in members
+        ]
+        return Score(float(np.median([each.value for each in scores])), np.median([each.heat for each in scores], 0))
+
+
+def odd_ones(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: int) -> dict[str, list[int]]:
+    """For each patient, the indices of her crops that stand out."""
     names = [str(name) for name in np.random.default_rng(seed).permutation(sorted(patients))]
-    members = [names[i : _PANELS * _PANEL_PATIENTS : _PANELS] for i in range(_PANELS)]
-    panels: list[Crops] = [
-        LazyCrops([load for name in panel for load in patients[name].loaders[:2]]) for panel in members
-    ]
+    jury = Jury(detector, names, lambda name: [detector.appearance(load()) for load in patients[name].loaders[:2]])
     owners = [(name, index) for name in names for index in range(len(patients[name]))]
-    scores = detector.scores_against(panels, LazyCrops([patients[name].loaders[index] for name, index in owners]))
-    scores[[[name in panel for panel in members] for name, _ in owners]] = np.nan
-    typical = np.nanmedian(scores / np.nanmedian(scores, axis=0), axis=1)
-    scale, odd = Scale.of(typical.tolist()), dict[str, list[int]]()
-    for (name, index), value in zip(owners, typical, strict=True):
+    scores = [
+        jury.score(name, detector.appearance(patients[name][index])).value
+        for name, index in tqdm(owners, "Screening", disable=None, leave=False)
+    ]
+    scale, odd = Scale.of(scores), dict[str, list[int]]()
+    for (name, index), value in zip(owners, scores, strict=True):
         if scale.standardise(value) > _ODD_ABOVE:
             odd.setdefault(name, []).append(index)
     return odd

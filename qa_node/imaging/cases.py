@@ -23,6 +23,11 @@ def _stem(path: Path) -> str:
     return SUFFIX.sub("", path.name)
 
 
+def names_a_role(path: Path) -> bool:
+    """As ODELIA's files do. Any other name may be a patient's."""
+    return any(pattern.fullmatch(_stem(path).lower()) for pattern in (_PHASE, _FIRST_SUBTRACTION))
+
+
 def cases_in(folder: Path, files: Sequence[Path]) -> Iterator[FileStudy]:
     """ODELIA's names make one case, as do `<name>_0000`, `<name>_0001`...; any other file stands alone."""
     odelia: _Roles = defaultdict(list)
@@ -55,11 +60,12 @@ def _case(name: Path, source: Path, roles: dict[int | None, list[Path]], others:
     name = name.resolve()
     sided = _SIDE.fullmatch(_stem(name))
     side: Side | None = None if not sided else "left" if sided[2].lower() == "left" else "right"
+    # ODELIA keeps a patient in both of these folders.
+    home = name.parent.parent if name.parent.name in ("data", "data_unilateral") else name.parent
     return FileStudy(
         id=opaque_id(str(name)) + (f"_{side}" if side else ""),
         source=str(source),
-        # ODELIA keeps a patient in both data/ and data_unilateral/, so the folder just above does not count.
-        patient=opaque_id(str(name.parent.parent / (sided[1] if sided else _stem(name)))),
+        patient=opaque_id(str(home / (sided[1] if sided else _stem(name)))),
         side=side,
         phases={number: paths[0] for number, paths in roles.items() if number is not None},
         subtraction=roles[None][0] if None in roles else None,

@@ -1,118 +1,123 @@
 """Find every study under the paths that a user names."""
 
 import os
-import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
-from qa_node.identifiers import opaque_id
-from qa_node.imaging import limits, part10
+from qa_node.errors import UsageError
+from qa_node.folders import check_inputs
+from qa_node.identifiers import file_stamp, opaque_id
 from qa_node.imaging.cases import cases_in
-from qa_node.imaging.headers import Instance, read_instance
-from qa_node.imaging.sources import File, ZipMember
-from qa_node.imaging.study import DicomStudy, Study
+from qa_node.imaging.leads import DicomLead, Lead, Part, pack, unpack
+from qa_node.imaging.survey import Batch, refused, survey
 from qa_node.imaging.volume_files import SUFFIX
+from qa_node.spread import on_all_cores, one_by_one
+
+_BATCH_FILES = 2000
+_FILES_FOR_ALL_CORES = 40_000  # fewer are done before new processes have started
 
 
-def find_studies(
-    paths: Iterable[Path], *, skip: Path | None = None, on_file: Callable[[], object] = lambda: None
-) -> list[Study]:
+class Memory(Protocol):
+    """What earlier runs found in each batch of files."""
+
+    def parts(self, stamp: str) -> list[Part] | None: ...
+
+    def keep_parts(self, stamp: str, parts: list[Part]) -> None: ...
+
+
+def studies_in(paths: Sequence[Path], out: Path | None = None, memory: Memory | None = None) -> list[Lead]:
+    """For a command: there must be at least one, and an output folder inside the input is not read."""
+    check_inputs(paths, out)
+    if not (leads := find_studies(paths, skip=out, memory=memory)):
+        raise UsageError(f"no DICOM, NIfTI, NRRD or MHA study found in {', '.join(map(str, paths))}")
+    return leads
+
+
+def find_studies(paths: Iterable[Path], *, skip: Path | None = None, memory: Memory | None = None) -> list[Lead]:
     """DICOM is recognised by content and grouped by study UID, wherever it lies. The folder `skip` is not entered."""
-    volume_files: defaultdict[Path, list[Path]] = defaultdict(list)
-    instances: list[Instance] = []
-    for path in _files(map(Path.absolute, paths), skip, instances):
-        on_file()
-        if SUFFIX.search(path.name):
-            volume_files[path.parent].append(path)
-        elif instance := read_instance(File(path)):
-            instances.append(instance)
-        elif _is_zip(path):
-            instances.extend(_archive(path))
-    studies: list[Study] = [*_dicom_studies(instances)]
-    studies += [case for folder, files in volume_files.items() for case in cases_in(folder, files)]
-    return sorted(studies, key=lambda study: (study.source, study.id))
+    leads: list[Lead] = []
+    parts: list[Part] = []
+    batches = []
+    for folder, names in _folders(map(Path.absolute, paths), skip, parts):
+        if volumes := [folder / name for name in names if SUFFIX.search(name)]:
+            leads += cases_in(folder, volumes)
+        for batch in _batches(str(folder), [name for name in names if not SUFFIX.search(name)]):
+            if memory and (known := memory.parts(batch.stamp)) is not None:
+                parts += known
+            else:
+                batches.append(batch)
+
+    def keep(batch: Batch, found: list[Part] | None) -> None:
+        if found is None:
+            found = refused(batch.folder, (name for name, _ in unpack(batch.files)), "reading it exhausted the memory")
+        if memory and all(part.uid for part in found):  # what could not be read may be readable next time
+            memory.keep_parts(batch.stamp, found)
+        parts.extend(found)
+
+    many = sum(batch.size for batch in batches) >= _FILES_FOR_ALL_CORES
+    (on_all_cores if many else one_by_one)("Finding studies", survey, batches, keep)
+    return sorted([*leads, *_dicom_leads(sorted(parts))], key=lambda lead: (lead.source, lead.id))
 
 
-def _files(paths: Iterable[Path], skip: Path | None, failures: list[Instance]) -> Iterator[Path]:
-    """Each regular file once. Links are followed, since curators assemble cohorts from them."""
-
-    def failed(error: OSError) -> None:
-        failures.append(Instance(File(Path(error.filename)), damage=error.strerror))
-
+def _folders(paths: Iterable[Path], skip: Path | None, failures: list[Part]) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder once, with its files' names. Links are followed, since curators assemble cohorts from them."""
     entered = {skip.resolve()} if skip else set()
-    named: dict[Path, None] = {}
+    named: defaultdict[Path, set[str]] = defaultdict(set)
+    waiting = []
     for root in (path.parent if path.name.upper() == "DICOMDIR" else path for path in paths):
-        if not root.is_dir():
-            named[root] = None
+        if root.is_dir():
+            waiting.append(root)
+        elif root.is_file():
+            named[root.parent].add(root.name)
+    waiting.reverse()
+    while waiting:
+        folder = waiting.pop()
+        if (real := folder.resolve()) in entered:
             continue
-        for name, folders, files in os.walk(root, onerror=failed, followlinks=True):
-            folder = Path(name)
-            if folder.resolve() in entered:
-                folders.clear()
-                continue
-            entered.add(folder.resolve())
-            folders.sort()
-            # macOS leaves a "._" companion beside each file that it copies to another system's disk.
-            found = (folder / file for file in sorted(files) if not file.startswith("._"))
-            yield from (path for path in found if path.is_file() or not path.exists())
-    yield from (path for path in named if path.parent.resolve() not in entered and path.is_file())
+        entered.add(real)
+        try:
+            with os.scandir(folder) as listing:
+                # macOS leaves a "._" companion beside each file that it copies to another system's disk.
+                entries = [entry for entry in listing if not entry.name.startswith("._")]
+        except OSError as error:
+            failures += refused(str(folder.parent), [folder.name], str(error.strerror))
+            continue
+        kinds = {entry.name: _kind(entry) for entry in entries}
+        waiting += [folder / name for name in sorted(kinds, reverse=True) if kinds[name] == "folder"]
+        yield folder, sorted(name for name in kinds if kinds[name] == "file")
+    yield from ((folder, sorted(names)) for folder, names in named.items() if folder.resolve() not in entered)
 
 
-def _is_zip(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PK\3\4"
-
-
-def _archive(path: Path) -> list[Instance]:
-    def refused(cause: str) -> list[Instance]:
-        return [Instance(ZipMember(path, path.name), damage=cause)]
-
+def _kind(entry: os.DirEntry) -> str | None:
+    """A broken link counts as a file, so that it is reported. A pipe or a device counts as nothing."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX/" not in m.filename]
-            if len(members) > limits.MAX_ARCHIVE_MEMBERS:
-                return refused(f"the archive holds more than the limit of {limits.MAX_ARCHIVE_MEMBERS:,} files")
-            sizes = [member.file_size for member in members]
-            if limits.is_bomb(path.stat().st_size, sum(sizes)) or max(sizes, default=0) > limits.MAX_FILE_BYTES:
-                return refused(
-                    f"the archive unpacks to over {limits.MAX_INFLATION} times its size, or past the file size limit"
-                )
-            instances = []
-            for member in members:
-                source = ZipMember(path, member.filename)
-                with archive.open(member) as file:
-                    start = file.read(part10.SIGNATURE_BYTES)
-                if SUFFIX.search(member.filename) or member.filename.lower().endswith(".zip"):
-                    instances.append(Instance(source, damage="only DICOM is read from an archive; unpack it first"))
-                elif part10.is_dicom(start) and (instance := read_instance(source)):
-                    instances.append(instance)
-            return instances
-    except Exception as error:  # zipfile, zlib, bz2 and lzma each raise their own
-        return refused(f"the archive is damaged or encrypted ({type(error).__name__})")
+        return "folder" if entry.is_dir() else "file" if entry.is_file() or not entry.stat() else None
+    except OSError:
+        return "file"
 
 
-def _place(instance: Instance) -> Path:
-    source = instance.source
-    return source.path if isinstance(source, ZipMember) else source.path.parent
+def _batches(folder: str, names: Sequence[str]) -> Iterator[Batch]:
+    for start in range(0, len(names), _BATCH_FILES):
+        files = [(name, file_stamp(f"{folder}/{name}")) for name in names[start : start + _BATCH_FILES]]
+        yield Batch(folder, pack(files), len(files))
 
 
-def _dicom_studies(instances: list[Instance]) -> Iterator[DicomStudy]:
-    by_uid: defaultdict[str, list[Instance]] = defaultdict(list)
-    uids_at: defaultdict[Path, set[str]] = defaultdict(set)
-    for instance in instances:
-        if instance.study_uid:
-            by_uid[instance.study_uid].append(instance)
-            uids_at[_place(instance)].add(instance.study_uid)
+def _dicom_leads(parts: Sequence[Part]) -> Iterator[DicomLead]:
+    by_uid: defaultdict[str, list[Part]] = defaultdict(list)
+    uids_at: defaultdict[str, set[str]] = defaultdict(set)
+    for part in parts:
+        if part.uid:
+            by_uid[part.uid].append(part)
+            uids_at[part.place].add(part.uid)
     # A file too damaged to name its study counts against the one that it lies with, if there is just one.
-    orphans: defaultdict[Path, list[Instance]] = defaultdict(list)
-    for instance in instances:
-        if not instance.study_uid:
-            uids = uids_at[_place(instance)]
-            (by_uid[min(uids)] if len(uids) == 1 else orphans[_place(instance)]).append(instance)
-    for uid, members in by_uid.items():
-        places = {_place(instance) for instance in members}
-        source = places.pop() if len(places) == 1 else os.path.commonpath(list(places))
-        yield DicomStudy(opaque_id(uid), str(source), uid, members)
-    for place, members in orphans.items():
-        yield DicomStudy(opaque_id(str(place.resolve())), str(place), None, members)
+    orphans: defaultdict[str, list[Part]] = defaultdict(list)
+    for part in parts:
+        if not part.uid:
+            uids = uids_at[part.place]
+            (by_uid[min(uids)] if len(uids) == 1 else orphans[part.place]).append(part)
+    for uid, own in by_uid.items():
+        yield DicomLead(opaque_id(uid), os.path.commonpath([part.place for part in own]), uid, tuple(own))
+    for place, own in orphans.items():
+        yield DicomLead(opaque_id(str(Path(place).resolve())), place, None, tuple(own))

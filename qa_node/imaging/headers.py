@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from pydicom.dataset import Dataset, FileDataset
-from pydicom.uid import UID, MediaStorageDirectoryStorage
+from pydicom import uid
+from pydicom.datadict import keyword_dict
 
 from qa_node.imaging import limits, part10
-from qa_node.imaging.attributes import Attributes, private_number
+from qa_node.imaging.attributes import Attributes
+from qa_node.imaging.elements import PIXEL_DATA, Elements
 from qa_node.imaging.sources import Source
 
 T = TypeVar("T")
@@ -23,10 +24,14 @@ _FUNCTIONAL_GROUPS = (
     "FrameContentSequence",
     "MRImageFrameTypeSequence",
     "MREchoSequence",
+    "MRModifierSequence",
     "MRTimingAndRelatedParametersSequence",
     "UnassignedSharedConvertedAttributesSequence",
     "UnassignedPerFrameConvertedAttributesSequence",
 )
+_SHARED_GROUPS, _PER_FRAME_GROUPS = 0x52009229, 0x52009230
+_PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+_NATIVE = (*_PLAIN, uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
 _PHILIPS_FRAME_GROUP = 0x2005140F
 _PHILIPS_LABEL_TYPE = 0x20051429
 _GE_COMPONENTS = {1: "PHASE", 2: "REAL", 3: "IMAGINARY"}
@@ -80,6 +85,14 @@ class Scaling(NamedTuple):
     philips_slope: float | None = None
 
 
+class Stored(NamedTuple):
+    """Where a file's first frame lies, if its pixels are plain little-endian 16-bit words."""
+
+    offset: int
+    signed: bool
+    unused_bits: int
+
+
 @dataclass(frozen=True, slots=True)
 class Frame:
     source: Source = field(compare=False)
@@ -91,6 +104,7 @@ class Frame:
     scaling: Scaling
     has_agent: bool = False
     injection_time: float | None = None
+    stored: Stored | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,36 +122,37 @@ class Instance:
     damage: str | None = None
 
 
+def study_uid_of(source: Source) -> str | None:
+    """None for a file that is no DICOM object, and empty for one too damaged to tell."""
+    try:
+        header = part10.read_header(source)
+    except Exception:  # `read_instance` names the cause
+        return ""
+    return header and Attributes([header.elements]).uid("StudyInstanceUID")
+
+
 def read_instance(source: Source) -> Instance | None:
     """None for a file that is no DICOM object. Never raises: a bad file comes back with its `damage`."""
     instance = Instance(source)
     try:
-        with source.open() as file:
-            if not part10.is_dicom(file.read(part10.SIGNATURE_BYTES)):
-                return None
-            dataset = part10.parse(file, pixels=False)
-            if dataset.file_meta.get("MediaStorageSOPClassUID") == MediaStorageDirectoryStorage:
-                return None
-            remaining = part10.bytes_after_header(file, dataset)
-        if remaining < 0:
-            raise part10.Damaged("it is cut short inside its header")
-        top = Attributes([dataset])
+        if (header := part10.read_header(source)) is None:
+            return None
+        top = Attributes([header.elements])
         instance = _identify(source, top)
         if not instance.study_uid:
             raise part10.Damaged("it has no StudyInstanceUID")
-        frames = _frames(source, dataset, top, remaining)
-        return replace(instance, has_pixels=remaining > 0, frames=frames)
+        return replace(instance, has_pixels=header.pixel_bytes is not None, frames=_frames(source, header, top))
     except part10.Damaged as error:
         return replace(instance, damage=str(error))
     except OSError as error:
-        return replace(instance, damage=error.strerror or "its header is cut short or malformed")
-    except Exception as error:  # pydicom raises a dozen kinds on malformed bytes
+        return replace(instance, damage=error.strerror or "it cannot be read")
+    except Exception as error:  # malformed bytes, or a damaged archive
         return replace(instance, damage=f"its header cannot be parsed ({type(error).__name__})")
 
 
 @lru_cache(maxsize=1024, typed=True)
 def _shared(value: T) -> T:
-    """One object for equal values: a cohort has millions of slices, and few distinct headers."""
+    """One object for equal values: a study has thousands of slices, and few distinct headers."""
     return value
 
 
@@ -147,7 +162,7 @@ def _identify(source: Source, top: Attributes) -> Instance:
         uid=top.uid("SeriesInstanceUID"),
         number=None if number is None else int(number),
         description=top.text("SeriesDescription")[:128],
-        modality=top.text("Modality").upper()[:16] or ("MR" if "MR Image" in UID(sop_class).name else ""),
+        modality=top.text("Modality").upper()[:16] or ("MR" if "MR Image" in uid.UID(sop_class).name else ""),
         body_part=top.text("BodyPartExamined").upper()[:64],
         laterality=(top.text("Laterality") or top.text("ImageLaterality")).upper(),
         context=" ".join(map(top.text, ("StudyDescription", "ProtocolName", "ReceiveCoilName")))[:256],
@@ -159,10 +174,10 @@ def _identify(source: Source, top: Attributes) -> Instance:
     )
 
 
-def _frames(source: Source, dataset: FileDataset, top: Attributes, remaining: int) -> tuple[Frame, ...]:
+def _frames(source: Source, header: part10.Header, top: Attributes) -> tuple[Frame, ...]:
     rows, columns = int(top.number("Rows") or 0), int(top.number("Columns") or 0)
     count = int(top.number("NumberOfFrames") or 1)
-    if not remaining:
+    if header.pixel_bytes is None:
         if top.text("ImagePositionPatient") or (rows and top.text("BitsAllocated")):
             raise part10.Damaged("it ends before its pixel data")
         return ()
@@ -170,40 +185,56 @@ def _frames(source: Source, dataset: FileDataset, top: Attributes, remaining: in
         raise part10.Damaged(
             f"it claims {count} frames of {rows} x {columns} pixels; the limit is {limits.MAX_FRAMES_PER_FILE:,} frames"
         )
-    syntax = dataset.file_meta.TransferSyntaxUID
     needed = rows * columns * count * int(top.number("BitsAllocated") or 0) // 8
-    if (
-        syntax.is_transfer_syntax
-        and not syntax.is_encapsulated
-        and remaining < needed + (8 if syntax.is_implicit_VR else 12)
-    ):
+    if header.syntax in _NATIVE and header.pixel_bytes < needed:
         raise part10.Damaged(f"its pixel data is cut short: {count} x {rows} x {columns} pixels need {needed:,} bytes")
     if top.number("SamplesPerPixel") not in (1, None):
         return ()
-    if "PerFrameFunctionalGroupsSequence" not in dataset:
-        frame = _frame(source, 0, top, dataset, dataset) if count == 1 else None
+    elements, stored = header.elements, _stored(header, top, needed)
+    if _PER_FRAME_GROUPS not in elements:
+        frame = _frame(source, 0, top, elements, elements, stored) if count == 1 else None
         return (frame,) if frame else ()
-    items = dataset.PerFrameFunctionalGroupsSequence
+    items = elements.items(_PER_FRAME_GROUPS)
     if len(items) != count:
         raise part10.Damaged(f"it claims {count} frames and describes {len(items)}")
-    shared = [layer for item in dataset.get("SharedFunctionalGroupsSequence") or () for layer in _groups(item)]
+    shared = _shared_layers(elements)
     frames = (
-        _frame(source, index, Attributes([*_groups(item), *shared, dataset]), dataset, _philips_group(item, dataset))
+        _frame(source, index, Attributes([*_groups(item), *shared]), elements, _philips_group(item, elements), stored)
         for index, item in enumerate(items)
     )
     return tuple(frame for frame in frames if frame)
 
 
-def _groups(item: Dataset) -> list[Dataset]:
-    return [group[0] for keyword in _FUNCTIONAL_GROUPS if (group := item.get(keyword))]
+def _stored(header: part10.Header, top: Attributes, needed: int) -> Stored | None:
+    elements, bits, sign = header.elements, top.number("BitsStored") or 0, top.number("PixelRepresentation")
+    plain = header.syntax in _PLAIN and elements.stopped_at == PIXEL_DATA and top.number("BitsAllocated") == 16
+    if plain and 1 <= bits <= 16 and sign in (0, 1) and needed <= elements.length_at_end <= (header.pixel_bytes or 0):
+        return Stored(elements.end, bool(sign), 16 - int(bits))
+    return None
 
 
-def _philips_group(item: Dataset, dataset: Dataset) -> Dataset:
-    element = item.get(_PHILIPS_FRAME_GROUP)
-    return element.value[0] if element is not None and element.VR == "SQ" and element.value else dataset
+def _groups(item: Elements) -> list[Elements]:
+    return [group[0] for keyword in _FUNCTIONAL_GROUPS if (group := item.items(keyword_dict[keyword]))]
 
 
-def _frame(source: Source, index: int, values: Attributes, dataset: Dataset, philips: Dataset) -> Frame | None:
+def _shared_layers(elements: Elements) -> list[Elements]:
+    return [*(layer for item in elements.items(_SHARED_GROUPS) for layer in _groups(item)), elements]
+
+
+def attributes_of(source: Source) -> Attributes:
+    """What holds for all of an object's frames."""
+    if (header := part10.read_header(source)) is None:
+        raise part10.Damaged("it is no DICOM object")
+    return Attributes(_shared_layers(header.elements))
+
+
+def _philips_group(item: Elements, elements: Elements) -> Elements:
+    return next(iter(item.items(_PHILIPS_FRAME_GROUP)), elements)
+
+
+def _frame(
+    source: Source, index: int, values: Attributes, top: Elements, philips: Elements, stored: Stored | None
+) -> Frame | None:
     position = values.numbers("ImagePositionPatient", 3)
     orientation = values.numbers("ImageOrientationPatient", 6)
     spacing = values.numbers("PixelSpacing", 2)
@@ -215,10 +246,10 @@ def _frame(source: Source, index: int, values: Attributes, dataset: Dataset, phi
         return None
     plane = Plane(int(values.number("Rows") or 0), int(values.number("Columns") or 0), spacing, orientation)
     image_type = (values.strings("FrameType") or values.strings("ImageType")) + values.strings("ComplexImageComponent")
-    if component := _GE_COMPONENTS.get(int(private_number(dataset, 0x0043, "GEMS_PARM_01", 0x2F, "<h") or 0)):
+    if component := _GE_COMPONENTS.get(int(top.private_number(0x0043, "GEMS_PARM_01", 0x2F, "<h") or 0)):
         image_type += (component,)
-    if philips.get_item(_PHILIPS_LABEL_TYPE) is not None:  # spin labelling: two kinds of image at each time
-        image_type += tuple(kind for kind in ("CONTROL", "LABEL") if kind in str(philips[_PHILIPS_LABEL_TYPE].value))
+    if label := philips.raw(_PHILIPS_LABEL_TYPE):  # spin labelling: two kinds of image at each time
+        image_type += tuple(kind for kind in ("CONTROL", "LABEL") if kind.encode() in label)
     protocol = Protocol(
         image_type=tuple(map(str.upper, image_type)),
         sequence=values.strings("ScanningSequence") or values.strings("EchoPulseSequence"),
@@ -239,10 +270,9 @@ def _frame(source: Source, index: int, values: Attributes, dataset: Dataset, phi
     scaling = Scaling(
         slope=values.number("RescaleSlope") or 1.0,
         intercept=values.number("RescaleIntercept") or 0.0,
-        philips_slope=private_number(philips, 0x2005, "Philips MR Imaging DD 001", 0x0E, "<f") or None,
+        philips_slope=philips.private_number(0x2005, "Philips MR Imaging DD 001", 0x0E, "<f") or None,
     )
     has_agent = values.text("ContrastBolusAgent").upper() not in _NO_AGENT
     injection = values.seconds_of_day("ContrastBolusStartTime") or None
-    return Frame(
-        source, index, _shared(plane), position, _shared(protocol), timing, _shared(scaling), has_agent, injection
-    )
+    plane, protocol, scaling = _shared(plane), _shared(protocol), _shared(scaling)
+    return Frame(source, index, plane, position, protocol, timing, scaling, has_agent, injection, stored)

@@ -1,73 +1,93 @@
-"""Recognise and parse a DICOM file, with or without its preamble."""
+"""Recognise and open a DICOM file, with or without its preamble."""
 
 import io
 import zlib
-from typing import BinaryIO
+from typing import NamedTuple
 
 import pydicom
-from pydicom.dataelem import RawDataElement
+from pydicom import uid
 from pydicom.dataset import FileDataset
-from pydicom.uid import (
-    DeflatedExplicitVRLittleEndian,
-    ExplicitVRBigEndian,
-    ExplicitVRLittleEndian,
-    ImplicitVRLittleEndian,
-)
 
 from qa_node.imaging import limits
+from qa_node.imaging.elements import CutShort, Elements
+from qa_node.imaging.sources import Source
 
-SIGNATURE_BYTES = 132
-_UNDEFINED_LENGTH = 0xFFFFFFFF
+_SIGNATURE_BYTES = 132
+_FIRST_READ_BYTES = 2**14
+_SOP_CLASS, _TRANSFER_SYNTAX, _LAST_META = 0x00020002, 0x00020010, 0x0002FFFF
 
 
 class Damaged(Exception):
     """A cause in our own words, safe to show: a library's message may quote header values."""
 
 
-def is_dicom(start: bytes) -> bool:
-    """Judged by a file's first bytes. Without a preamble, a data set opens with a short element of group 2 or 8."""
-    if start[128:SIGNATURE_BYTES] == b"DICM":
+class Header(NamedTuple):
+    """`pixel_bytes` counts from the pixel data's value to the file's end, and is None without pixel data."""
+
+    elements: Elements
+    syntax: str
+    pixel_bytes: int | None
+
+
+def _is_dicom(start: bytes) -> bool:
+    """Without a preamble, a data set opens with a short element of group 2 or 8."""
+    if start[128:_SIGNATURE_BYTES] == b"DICM":
         return True
-    bare = len(start) == SIGNATURE_BYTES and start[:2] in (b"\x02\0", b"\x08\0") and start[2] <= 0x18
+    bare = len(start) >= _SIGNATURE_BYTES and start[:2] in (b"\x02\0", b"\x08\0") and start[2] <= 0x18
     return bare and start[3] == 0 and start[7] == 0 and (start[4:6].isupper() or (start[4] > 0 and start[5] == 0))
 
 
-def parse(file: BinaryIO, *, pixels: bool) -> FileDataset:
-    """Without `pixels`, the file is left at the pixel data."""
-    size = file.seek(0, io.SEEK_END)
+def read_header(source: Source) -> Header | None:
+    """None for a DICOMDIR, and for a file that is no DICOM. Reads little more than the header."""
+    data, size = source.start(_FIRST_READ_BYTES)
+    if not _is_dicom(data):
+        return None
     if size > limits.MAX_FILE_BYTES:
         raise Damaged(f"it is larger than the limit of {limits.MAX_FILE_BYTES // 2**30} GiB")
-    file.seek(0)
-    if DeflatedExplicitVRLittleEndian.encode() in file.read(1024):
-        _refuse_bomb(file, size)
-    file.seek(0)
-    dataset = pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)
-    if not dataset.file_meta.get("TransferSyntaxUID"):
-        implicit, little = dataset.original_encoding
-        explicit = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
-        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else explicit
-    return dataset
+    while True:
+        try:
+            return _parse(data, size)
+        except CutShort:
+            more = source.start(16 * len(data))[0] if len(data) < size else data
+            if len(more) <= len(data):
+                raise Damaged("it is cut short inside its header") from None
+            data = more
 
 
-def _refuse_bomb(file: BinaryIO, size: int) -> None:
-    """pydicom inflates a deflated data set in one piece, so measure it first."""
-    file.seek(0)
-    pydicom.filereader.read_preamble(file, force=True)
-    pydicom.filereader.read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag.group != 2)
-    inflater, total = zlib.decompressobj(-zlib.MAX_WBITS), 0
-    while chunk := file.read(2**14):
-        total += len(inflater.decompress(chunk))
-        if limits.is_bomb(size, total) or total > limits.MAX_FILE_BYTES:
+def _parse(data: bytes, size: int) -> Header | None:
+    meta = Elements(data, _SIGNATURE_BYTES if data[128:_SIGNATURE_BYTES] == b"DICM" else 0, last=_LAST_META)
+    if meta.strings(_SOP_CLASS) == (uid.MediaStorageDirectoryStorage,):
+        return None
+    start, syntax = meta.end, "".join(meta.strings(_TRANSFER_SYNTAX))
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        if len(data) < size:
+            raise CutShort
+        data = _inflated(data[start:])
+        start, size = 0, len(data)
+    little = syntax != uid.ExplicitVRBigEndian if syntax else data[start : start + 2] != b"\0\x08"
+    elements = Elements(data, start, little=little)
+    if elements.end == start or (elements.stopped_at is None and len(data) < size):
+        raise CutShort
+    if not syntax:
+        explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+        syntax = uid.ImplicitVRLittleEndian if elements.implicit else explicit
+    return Header(elements, syntax, None if elements.stopped_at is None else size - elements.end)
+
+
+def _inflated(packed: bytes) -> bytes:
+    inflater, parts, total = zlib.decompressobj(-zlib.MAX_WBITS), [], 0
+    for start in range(0, len(packed), 2**14):
+        parts.append(inflater.decompress(packed[start : start + 2**14]))
+        total += len(parts[-1])
+        if limits.is_bomb(len(packed), total) or total > limits.MAX_FILE_BYTES:
             raise Damaged(f"it inflates to over {limits.MAX_INFLATION} times its size, or past the file size limit")
+    return b"".join(parts)
 
 
-def bytes_after_header(file: BinaryIO, dataset: FileDataset) -> int:
-    """How much follows a header that `parse` has just read. Negative if the file ends inside an element."""
-    stream = dataset.buffer if dataset.file_meta.TransferSyntaxUID == DeflatedExplicitVRLittleEndian else file
-    position, size = stream.tell(), stream.seek(0, io.SEEK_END)  # type: ignore[union-attr]
-    if position < size:
-        return size - position
-    last = dataset.get_item(max(dataset.keys()), keep_deferred=True) if len(dataset) else None
-    if isinstance(last, RawDataElement) and last.length != _UNDEFINED_LENGTH:
-        return -abs(size - last.value_tell - last.length)
-    return 0 if last is not None else -1
+def read_dataset(source: Source) -> FileDataset:
+    """The whole file, for pydicom's codecs."""
+    header = read_header(source)
+    assert header
+    dataset = pydicom.dcmread(io.BytesIO(source.read()), force=True)
+    dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax)
+    return dataset

@@ -6,7 +6,7 @@ import numpy as np
 from pydicom.pixels import pixel_array
 
 from qa_node.imaging import part10
-from qa_node.imaging.headers import Frame
+from qa_node.imaging.headers import Frame, Stored
 from qa_node.imaging.series import Phase
 from qa_node.imaging.sources import Source
 from qa_node.imaging.volume import Volume
@@ -32,7 +32,7 @@ def load_phase(phase: Phase, *, philips_scale: bool = False) -> Volume:
                 slope, intercept = 1 / philips_slope, intercept / (slope * philips_slope)
             if (slope, intercept) != (1, 0):
                 target[:] = target * np.float64(slope) + intercept
-            if not np.isfinite(target).all():
+            if (frame.stored is None or (slope, intercept) != (1, 0)) and not np.isfinite(target).all():
                 raise NotAssessable(
                     Code.UNREADABLE, f"File {source.name} holds NaN or infinite values. Export it again."
                 )
@@ -42,8 +42,9 @@ def load_phase(phase: Phase, *, philips_scale: bool = False) -> Volume:
 def _decode(source: Source, frames: list[tuple[Frame, np.ndarray]]) -> None:
     encoding = "unknown encoding"
     try:
-        with source.open() as file:
-            dataset = part10.parse(file, pixels=True)
+        if stored := frames[0][0].stored:
+            return _copy(source, stored, frames)
+        dataset = part10.read_dataset(source)
         encoding = dataset.file_meta.TransferSyntaxUID.name[:64]
         for frame, target in frames:
             target[:] = pixel_array(dataset, index=frame.index)
@@ -53,3 +54,14 @@ def _decode(source: Source, frames: list[tuple[Frame, np.ndarray]]) -> None:
             f"The pixels of file {source.name} cannot be decoded ({encoding}; {type(error).__name__}). "
             "Export it again, uncompressed if the fault recurs.",
         ) from None
+
+
+def _copy(source: Source, stored: Stored, frames: list[tuple[Frame, np.ndarray]]) -> None:
+    """Reads only the stretch of the file that holds these frames."""
+    shape, indices = frames[0][1].shape, [frame.index for frame, _ in frames]
+    first, size = min(indices), 2 * shape[0] * shape[1]
+    content = source.read(stored.offset + first * size, (max(indices) + 1 - first) * size)
+    words = np.frombuffer(content, "<i2" if stored.signed else "<u2").reshape(-1, *shape)
+    for frame, target in frames:
+        pixels = words[frame.index - first]
+        target[:] = pixels << stored.unused_bits >> stored.unused_bits if stored.unused_bits else pixels

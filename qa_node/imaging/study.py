@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from pydicom.pixels import pixel_array
 
-from qa_node.identifiers import opaque_id
+from qa_node.identifiers import file_stamp, opaque_id
 from qa_node.imaging import part10
 from qa_node.imaging.headers import Instance
 from qa_node.imaging.series import Series, build_series
@@ -71,12 +71,9 @@ def _same_content(a: Instance, b: Instance) -> bool:
         return False
     if not a.frames:
         return True
-    with a.source.open() as first, b.source.open() as second:
-        if first.read() == second.read():
-            return True
-        return np.array_equal(
-            pixel_array(part10.parse(first, pixels=True)), pixel_array(part10.parse(second, pixels=True))
-        )
+    return a.source.read() == b.source.read() or np.array_equal(
+        pixel_array(part10.read_dataset(a.source)), pixel_array(part10.read_dataset(b.source))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +89,18 @@ class FileStudy:
     others: tuple[Path, ...] = ()
     clash: tuple[Path, ...] = ()  # files that claim the same role
     uid: None = None
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.phases.values(), *filter(None, [self.subtraction]), *self.others, *self.clash]
+
+    @property
+    def stamp(self) -> str:
+        return opaque_id(str([(self.source, str(path), file_stamp(path)) for path in self.files]))
+
+    def read(self) -> "FileStudy":
+        """As a lead, it is its own study: its files are opened only when they are subtracted."""
+        return self
 
 
 Study = DicomStudy | FileStudy

@@ -19,15 +19,24 @@ LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 def read_volume(path: Path) -> Volume:
     try:
         # ITK's NIfTI reader turns NaN into 0 without a word, and refuses slightly sheared grids.
-        volume = _read_nifti(path) if _is_nifti(path) else _read_with_itk(path)
-        if not np.isfinite(volume.voxels).all():
-            raise Damaged("it holds NaN or infinite values")
+        return _finite(_read_nifti(path) if _is_nifti(path) else _read_with_itk(path))
     except Damaged as error:
         raise NotAssessable(Code.UNREADABLE, f"File {path.name} cannot be used: {error}.") from None
     except Exception as error:  # the libraries' messages hold the whole path
         raise NotAssessable(
             Code.UNREADABLE, f"File {path.name} is cut short or malformed ({type(error).__name__}). Copy it again."
         ) from None
+
+
+def volume_of(array: np.ndarray, affine_ras: np.ndarray) -> Volume:
+    """From an array and its affine, as nibabel holds them."""
+    grid = _checked(array.shape, LPS_RAS @ affine_ras, 1)
+    return _finite(Volume(array.reshape(grid.size).T, grid.affine))
+
+
+def _finite(volume: Volume) -> Volume:
+    if not np.isfinite(volume.voxels).all():
+        raise Damaged("it holds NaN or infinite values")
     return volume
 
 

@@ -40,8 +40,8 @@ class DataFolder:
     def capture(self, study_id: str, version: int) -> Path:
         return self.reports / f"{study_id}-{version}-text.dcm"
 
-    def heat_map(self, study_id: str, version: int) -> Path:
-        return self.root / "heat-maps" / f"{study_id}-{version}.png"
+    def picture(self, study_id: str) -> Path:
+        return self.root / "pictures" / f"{study_id}.jpg"
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
@@ -58,7 +58,7 @@ class DataFolder:
     def owned(self) -> Iterator[None]:
         """Creates the folder, private to its owner, and holds it against a second node."""
         try:
-            for folder in (self.root, self.spools, self.reports, self.prefect, self.root / "heat-maps"):
+            for folder in (self.root, self.spools, self.reports, self.prefect, self.root / "pictures"):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.root.chmod(0o700)
             lock = (self.root / "lock").open("w")

@@ -1,24 +1,23 @@
 """What the worker does with one claimed study. The flow only wires these steps together."""
 
-import io
 import logging
+from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
 import pydicom
-from pydicom.dataset import Dataset
 
 from qa_node.assess import Examination
+from qa_node.batch import portray
+from qa_node.cohort.store import Record, Store
 from qa_node.identifiers import opaque_id
-from qa_node.imaging.headers import Instance, read_instance
-from qa_node.imaging.sources import Stretch
-from qa_node.imaging.study import DicomStudy
 from qa_node.node.folder import DataFolder, write_durably
 from qa_node.node.ledger import Claim, Ledger, Report
 from qa_node.node.outbox import deliver_due
+from qa_node.node.received import received
 from qa_node.reports.capture import build_capture
-from qa_node.reports.heat import heat_map_png
-from qa_node.reports.sr import build_report, can_report
+from qa_node.reports.output import shown_settings
+from qa_node.reports.sr import build_report, can_report, encoded
 from qa_node.results import FORMAT, Assessment
 from qa_node.scoring import Model
 from qa_node.settings import Settings
@@ -31,17 +30,10 @@ class Job:
     def __init__(self, claim: Claim, settings: Settings, ledger: Ledger, model: Model) -> None:
         self.claim, self._settings, self._ledger, self._model = claim, settings, ledger, model
         self._folder, self._rows = DataFolder(settings.data_folder()), ledger.instances(claim)
-        instances = [
-            self._instance(row["sop_uid"], row["offset"], row["length"]) for row in self._rows if row["offset"]
-        ]
-        self._study = DicomStudy(claim.id, f"spool/{claim.id}.spool", claim.study_uid, instances, claim.sender)
+        self._study = received(self._folder, ledger, claim).read()
         self._examination = Examination(self._study, settings.rules)
         self._latest = ledger.latest_report(claim.id)
         self.assessment: Assessment | None = None
-
-    def _instance(self, sop_uid: str, offset: int, length: int) -> Instance:
-        source = Stretch(self._folder.spool(self.claim.id), offset, length, sop_uid)
-        return read_instance(source) or Instance(source, damage="it is not an object of a study")
 
     def is_due(self) -> bool:
         """If not, the study has been set aside: it is a remnant, holds nothing new, or may yet get its pair."""
@@ -88,6 +80,8 @@ class Job:
             return
         about = {"format": FORMAT, "model": asdict(self._model.identity), "objects": self._objects()}
         result = assessment.to_json() | about | {"site": self._settings.site_of(self.claim.sender).label}
+        result["settings"] = shown_settings(self._settings, self._model)
+        self._keep_portrait(assessment)
         if latest and _essence(latest.result) == _essence(result):
             self._ledger.settle(self.claim, _end_state(result))
             return
@@ -95,11 +89,9 @@ class Job:
         previous = pydicom.dcmread(folder.report(study_id, latest.version)) if latest else None
         document = build_report(self._study, plan.used if plan else [], assessment, self._model.identity, previous)
         capture = build_capture(document, assessment) if self._settings.secondary_capture else None
-        files = {folder.report(study_id, version): _encoded(document)}
+        files = {folder.report(study_id, version): encoded(document)}
         if capture:
-            files[folder.capture(study_id, version)] = _encoded(capture)
-        if self._examination.heat:
-            files[folder.heat_map(study_id, version)] = heat_map_png(self._examination.heat)
+            files[folder.capture(study_id, version)] = encoded(capture)
         for path, content in files.items():
             write_durably(path, content)
         uids = document.SOPInstanceUID, capture.SOPInstanceUID if capture else None
@@ -108,6 +100,14 @@ class Job:
         ):
             for path in files:
                 path.unlink()
+
+    def _keep_portrait(self, assessment: Assessment) -> None:
+        """For `qa-node report`, which may be run when the images have long been purged."""
+        details, sketch, picture = portray(self._examination, assessment)
+        if picture:
+            self._folder.picture(assessment.id).write_bytes(picture)
+        with closing(Store(self._folder.root)) as store:
+            store.keep(Record(assessment, details), sketch)
 
     def _is_to_be_sent(self) -> bool:
         """Never with two identities in one study: the report could land in the wrong patient's chart."""
@@ -125,11 +125,6 @@ class Job:
 
     def deliver(self) -> None:
         deliver_due(self._settings, self._ledger, self.claim.id)
-
-
-def _encoded(document: Dataset) -> bytes:
-    document.save_as(content := io.BytesIO(), enforce_file_format=True)
-    return content.getvalue()
 
 
 def _end_state(result: dict[str, Any]) -> str:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qa_node.node.database import Database
+from qa_node.database import Database
+from qa_node.node.schema import FORMAT, SCHEMA
 from qa_node.node.spool import Label, Record
 
 MAX_ATTEMPTS = 3
@@ -37,7 +38,7 @@ class Report(NamedTuple):
 
 class Ledger(Database):
     def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
-        super().__init__(path)
+        super().__init__(path, SCHEMA, FORMAT)
         self.clock = clock
 
     # Receiving
@@ -100,6 +101,11 @@ class Ledger(Database):
             f"RETURNING {', '.join(Claim._fields)}",
             self.clock(),
         )
+        return Claim(*rows[0]) if rows else None
+
+    def look_at(self, study_id: str) -> Claim | None:
+        """A study that still has its images, without claiming it."""
+        rows = self._run(f"SELECT {', '.join(Claim._fields)} FROM studies WHERE id = ? AND spooled_bytes > 0", study_id)
         return Claim(*rows[0]) if rows else None
 
     def instances(self, claim: Claim) -> list[sqlite3.Row]:

@@ -1,6 +1,5 @@
 """The storage SCP. It answers Success only once an instance is on disk."""
 
-import io
 import logging
 import sqlite3
 import threading
@@ -10,7 +9,6 @@ from collections import Counter
 from itertools import chain
 from typing import cast
 
-from pydicom.filereader import read_dataset
 from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
@@ -18,6 +16,7 @@ from pynetdicom.dimse_primitives import C_STORE
 
 from qa_node.errors import UsageError
 from qa_node.identifiers import opaque_id
+from qa_node.imaging.elements import Elements
 from qa_node.node import admission, contexts, spool, transport
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
@@ -165,12 +164,6 @@ class Receiver:
 def _study_uid(start: bytes, syntax: UID) -> str:
     if syntax.is_deflated:
         start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(start, transport.IN_MEMORY_BYTES)
-    dataset = read_dataset(
-        io.BytesIO(start),
-        syntax.is_implicit_VR,
-        syntax.is_little_endian,
-        stop_when=lambda tag, *_: int.__gt__(tag, _STUDY_UID),  # a Tag's own comparison is slow
-        specific_tags=[_STUDY_UID],
+    return (
+        Elements(start, little=syntax.is_little_endian, last=_STUDY_UID).raw(_STUDY_UID).decode("latin-1").strip(" \0")
     )
-    element = dataset.get_item(_STUDY_UID, keep_deferred=True)
-    return (element.value or b"").decode("latin-1").strip(" \0") if element else ""

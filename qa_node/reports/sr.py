@@ -1,5 +1,6 @@
 """One TID 1500 Structured Report for a study: a measurement group for the study, and one for each breast."""
 
+import io
 import unicodedata
 from collections.abc import Sequence
 from datetime import datetime
@@ -84,6 +85,11 @@ def build_report(
     report.SeriesDate = report.ContentDate = DA(now.date())
     report.SeriesTime = report.ContentTime = TM(now.strftime("%H%M%S"))
     return report
+
+
+def encoded(document: Dataset) -> bytes:
+    document.save_as(content := io.BytesIO(), enforce_file_format=True)
+    return content.getvalue()
 
 
 def _text(name: Concept, text: str) -> sr.TextContentItem:

@@ -6,9 +6,7 @@ from datetime import datetime
 from pydicom.dataset import Dataset
 from pydicom.uid import MRImageStorage
 
-from qa_node.imaging import part10
-from qa_node.imaging.attributes import Attributes
-from qa_node.imaging.headers import Instance
+from qa_node.imaging.headers import Instance, attributes_of
 
 # A PACS matches on these, so their first value is copied as it is, even where it breaks the length limit.
 _VERBATIM = ("PatientID", "PatientName", "AccessionNumber")
@@ -24,8 +22,7 @@ def reference(instance: Instance) -> Dataset:
 
 def subject(instance: Instance) -> Dataset:
     """Type 2 attributes that an anonymiser removed or spoiled come back empty. Text is decoded to Unicode."""
-    with instance.source.open() as file:
-        source = Attributes([part10.parse(file, pixels=False)])
+    source = attributes_of(instance.source)
     dataset = reference(instance)
     dataset.SOPClassUID = MRImageStorage  # highdicom copies patient and study only from a class that it knows
     for keyword in _VERBATIM:

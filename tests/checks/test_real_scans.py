@@ -24,9 +24,7 @@ def test_the_samples_get_their_expected_findings(samples, tmp_path):
             "other-anatomy": [real_cases.OTHER.get(name, "wrong_modality")],
         }
         assert codes(study) == expected.get(folder, []) + ["wrong_anatomy"] * (name == "liver-ct.nii"), name
-        assert (tmp_path / f"in-out/heat-maps/{study['id']}.png").exists() == (
-            study["verdict"] == "flag" and name != "pet"
-        )
+        assert (tmp_path / f"in-out/pictures/{study['id']}.jpg").exists() == (name != "pet")
 
 
 @pytest.mark.parametrize("patient", ["nact-06", "hff-16"])

@@ -5,16 +5,15 @@ from scipy import ndimage
 from qa_node.assess import Examination
 from qa_node.dce.breasts import crop_grids, cut_breasts
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
-from qa_node.imaging.discover import find_studies
 from qa_node.imaging.pixels import load_phase
 from qa_node.imaging.series import Phase
 from qa_node.imaging.volume import Volume
 from tests.support.layouts import part
-from tests.support.phantoms import phases
+from tests.support.phantoms import phases, read_studies
 
 
 def examined(path):
-    return Examination(*find_studies([path])).plan_phases().subtract()
+    return Examination(*read_studies([path])).plan_phases().subtract()
 
 
 @pytest.mark.parametrize(("front_row", "start"), [(400, 154), (200, 0), (510, 256)])

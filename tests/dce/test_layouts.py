@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from qa_node.assess import Examination
-from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume import Volume
 from qa_node.simulate.dicom import study_attributes
 from qa_node.simulate.phantom import Site, make_phantom
 from tests.support import encodings
 from tests.support.layouts import LAYOUTS
+from tests.support.phantoms import read_studies
 
 SITE = Site(spacing_mm=(9.0, 9.0, 4.0), field_mm=(324.0, 306.0, 132.0), noise=0.01)
 
@@ -37,7 +37,7 @@ def phantom_phases():
 @pytest.fixture(scope="module")
 def duke_phases(samples):
     """Every fifth real pixel in each direction; a later phase is the first with more enhancement."""
-    (scan,) = Examination(*find_studies([samples / "dce/duke-001"])).plan_phases().subtract().scans
+    (scan,) = Examination(*read_studies([samples / "dce/duke-001"])).plan_phases().subtract().scans
     pre, post = (
         Volume(each.voxels[::5, ::5, ::5], each.grid.window(np.zeros(3), (90, 90, 32), 5).affine)
         for each in (scan.pre, scan.post)
@@ -52,7 +52,7 @@ def assert_same_subtraction(phases, layout, encoding, direction, tilt=(0, 0, 0),
     expected = phases[0].with_voxels(phases[1].voxels - phases[0].voxels)
     datasets = LAYOUTS[layout]([phase.reoriented(direction) for phase in phases], study_attributes("P"))
     with tempfile.TemporaryDirectory() as folder:
-        (study,) = find_studies([encodings.write(datasets, Path(folder), encoding, seed)])
+        (study,) = read_studies([encodings.write(datasets, Path(folder), encoding, seed)])
         examination = Examination(study).plan_phases().subtract()
     assert examination.problem is None
     scans = examination.scans

@@ -15,7 +15,7 @@ AXIAL, SAGITTAL = (1, 0, 0, 0, 1, 0), (0, 1, 0, 0, 0, -1)
 
 def series(number, description="", volumes=1, *, slices=20, start=None, every=90, pixel=1.0, z=0, x=None, **more):
     """`x` lists the slice positions of a sagittal series."""
-    source = File(Path(f"{number}.dcm"))
+    source = File(Path(), f"{number}.dcm")
     header = SeriesHeader(str(number), number, description, more.get("modality", "MR"), scanner=more.get("scanner", ""))
     plane = Plane(int(340 / pixel), int(340 / pixel), (pixel, pixel), AXIAL if x is None else SAGITTAL)
     places = [(-170, -170, z + 160 * i / slices) for i in range(slices)] if x is None else [(at, -170, 170) for at in x]

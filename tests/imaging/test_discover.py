@@ -10,11 +10,10 @@ import SimpleITK as sitk
 from pydicom.fileset import FileSet
 
 from qa_node.assess import Examination
-from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support import encodings
-from tests.support.phantoms import check, codes, phases
+from tests.support.phantoms import check, codes, phases, read_studies
 
 
 def pair(name="A"):
@@ -35,7 +34,7 @@ def test_many_patients_in_one_folder_among_stray_files(tmp_path):
     (folder / "loop").symlink_to(tmp_path)
     with zipfile.ZipFile(folder / "table.xlsx", "w") as archive:
         archive.writestr("sheet.xml", "<xml/>")
-    first, second = find_studies([tmp_path, folder])
+    first, second = read_studies([tmp_path, folder])
     assert first.id != second.id and first.patient != second.patient
     assert len(first.instances) == len(pair())
     assert_is_the_phantom(first)
@@ -48,7 +47,7 @@ def test_dicomdir(tmp_path):
         file_set.add(path)
     file_set.write(tmp_path / "disc")
     for path in (tmp_path / "disc", tmp_path / "disc/DICOMDIR"):
-        (study,) = find_studies([path])
+        (study,) = read_studies([path])
         assert_is_the_phantom(study)
 
 
@@ -60,14 +59,14 @@ def test_one_archive_for_each_series_with_a_licence(tmp_path):
             archive.writestr("LICENSE", "CC BY")
             for number, member in enumerate(members):
                 archive.write(member, f"1-{number:03d}.dcm")
-    (study,) = find_studies([tmp_path / "in"])
+    (study,) = read_studies([tmp_path / "in"])
     assert_is_the_phantom(study)
 
 
 def test_the_same_instance_twice_even_in_another_encoding(tmp_path):
     shutil.copytree(encodings.write(pair(), tmp_path / "a"), tmp_path / "b")
     encodings.write(pair(), tmp_path / "c", "rle")
-    (study,) = find_studies([tmp_path])
+    (study,) = read_studies([tmp_path])
     assert_is_the_phantom(study)
 
 
@@ -76,13 +75,13 @@ def test_files_without_preamble_or_meta_header(tmp_path, implicit):
     for index, dataset in enumerate(pair()):
         del dataset.file_meta
         pydicom.dcmwrite(tmp_path / str(index), dataset, implicit_vr=implicit, little_endian=True)
-    assert_is_the_phantom(*find_studies([tmp_path]))
+    assert_is_the_phantom(*read_studies([tmp_path]))
 
 
 def test_decimal_commas(tmp_path):
     for path in write_files(pair(), tmp_path).iterdir():
         path.write_bytes(path.read_bytes().replace(b"DS\x04\x004.5", b"DS\x04\x004,5"))
-    (study,) = find_studies([tmp_path])
+    (study,) = read_studies([tmp_path])
     assert study.series[0].stacks[0].protocol.repetition_ms == 4.5
 
 
@@ -100,7 +99,7 @@ def test_volume_files(tmp_path, names):
         turned = phase.reoriented(np.eye(3)[:, [1, 2, 0]] * [1, -1, -1])
         sitk.WriteImage(turned.to_image(), tmp_path / name.lower())
         (tmp_path / name.lower()).rename(tmp_path / name)
-    assert_is_the_phantom(*find_studies([tmp_path]))
+    assert_is_the_phantom(*read_studies([tmp_path]))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +109,7 @@ def test_volume_files(tmp_path, names):
 def test_no_volume_file_is_swallowed_by_its_neighbours(tmp_path, names, count):
     for name in names.split():
         (tmp_path / f"{name}.nii").touch()
-    assert len(find_studies([tmp_path])) == count
+    assert len(read_studies([tmp_path])) == count
 
 
 def test_each_case_is_a_study_named_without_its_path(tmp_path):

@@ -7,7 +7,6 @@ import pytest
 from pydicom.uid import JPEGBaseline8Bit, JPEGLosslessSV1, MRImageStorage
 
 from qa_node.dce.plan import plan_study
-from qa_node.imaging.discover import find_studies
 from qa_node.imaging.pixels import load_phase
 from qa_node.imaging.series import Phase
 from qa_node.imaging.volume import Volume
@@ -15,7 +14,7 @@ from qa_node.node.contexts import transfer_syntaxes
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets
 from tests.support import encodings
 from tests.support.layouts import enhanced, tagged
-from tests.support.phantoms import check, codes, phases
+from tests.support.phantoms import check, codes, phases, read_studies
 
 
 def numbered(volumes, slices):
@@ -26,7 +25,7 @@ def numbered(volumes, slices):
 
 
 def read(datasets, folder):
-    (study,) = find_studies([encodings.write(datasets, folder)])
+    (study,) = read_studies([encodings.write(datasets, folder)])
     return study
 
 

@@ -4,10 +4,10 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from qa_node.imaging.discover import find_studies
 from qa_node.imaging.pixels import has_philips_scale, load_phase
 from qa_node.imaging.series import Phase
 from qa_node.imaging.volume import Volume
+from tests.support.phantoms import read_studies
 
 SETS = [
     "d2n-hitachi-3d",
@@ -26,7 +26,7 @@ SETS = [
 
 @pytest.mark.parametrize("name", SETS)
 def test_series_equals_its_reference(samples, name):
-    (study,) = find_studies([samples / "vendor" / name / "dicom"])
+    (study,) = read_studies([samples / "vendor" / name / "dicom"])
     (series,) = study.series
     phases = [Phase(stack, index) for stack in series.stacks for index in range(len(stack.volumes))]
     assert study.problem() is None and not any(stack.problem for stack in series.stacks)

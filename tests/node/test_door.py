@@ -1,5 +1,6 @@
 """Who gets in, and what a bad sender cannot do to the others."""
 
+import io
 import logging
 import socket
 import ssl
@@ -90,9 +91,9 @@ def test_the_stored_bytes_are_the_sent_ones_and_large_objects_go_through_the_dis
     assert node.send([image]) == {0}
     path = node.folder.spool(node.study["id"])
     (record,) = spool.recover(path, 0)
-    stored = Stretch(path, record.offset, record.length, "").open()
-    assert stored.getvalue().endswith(encode(image, False, True))
-    assert pydicom.dcmread(stored).file_meta.MediaStorageSOPInstanceUID == image.SOPInstanceUID
+    stored = Stretch(path, record.offset, record.length, "").read()
+    assert stored.endswith(encode(image, False, True))
+    assert pydicom.dcmread(io.BytesIO(stored)).file_meta.MediaStorageSOPInstanceUID == image.SOPInstanceUID
     assert held[0] <= transport.IN_MEMORY_BYTES
 
 

@@ -10,12 +10,11 @@ import pytest
 from pydicom.uid import generate_uid
 
 from qa_node.dce.plan import plan_study
-from qa_node.imaging.discover import find_studies
 from qa_node.imaging.pixels import load_phase
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.faults import failed_injection
 from tests.support.peers import Node, eventually, free_port, http, orthanc
-from tests.support.phantoms import phases, qa_node
+from tests.support.phantoms import phases, qa_node, read_studies
 from tests.support.reports import assert_valid
 
 pytestmark = pytest.mark.xdist_group("peers")
@@ -75,7 +74,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", STUDIES)
 def test_storescu_sends_real_headers_with_faulty_pixels(site, samples, program, tmp_path, name, fault):
-    (study,) = find_studies([samples / "dce" / name])
+    (study,) = read_studies([samples / "dce" / name])
     pair, study_uid, datasets = plan_study(study).used, generate_uid(), []
     for phase, volume in zip(pair, FAULTS[fault][0](*map(load_phase, pair)), strict=True):
         for frame, pixels in zip(phase.frames, volume.voxels, strict=True):
@@ -89,7 +88,7 @@ def test_storescu_sends_real_headers_with_faulty_pixels(site, samples, program, 
 def test_pet_is_flagged_and_its_report_kept_but_not_sent(site, samples, program, capsys):
     node, pacs = site
     storescu(program, node, samples / "other-anatomy/pet")
-    (study,) = find_studies([samples / "other-anatomy/pet"])
+    (study,) = read_studies([samples / "other-anatomy/pet"])
     node.finished(study.uid)
     assert qa_node("status", "--data", node.data, "--json") == 0
     (row,) = (row for row in json.loads(capsys.readouterr().out)["studies"] if row["study_uid"] == study.uid)

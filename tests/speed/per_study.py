@@ -8,9 +8,9 @@ import pandas as pd
 
 from qa_node.assess import Examination
 from qa_node.detectors.base import Workshop
-from qa_node.imaging.discover import find_studies
 from qa_node.scoring import Model
 from tests.checks.evaluate import fitted_on
+from tests.support.phantoms import read_studies
 
 RUNS = 5
 
@@ -22,7 +22,7 @@ def timed(folder, fitted):
         marks.append(time.perf_counter())
         return result
 
-    examination = mark(Examination(*find_studies([folder])).plan_phases())
+    examination = mark(Examination(*read_studies([folder])).plan_phases())
     mark(examination.subtract())
     mark(examination.score(Model()))
     mark(examination.score(fitted))

@@ -4,6 +4,7 @@ import json
 from functools import cache
 
 from qa_node.cli import main
+from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.simulate.phantom import Site, make_phantom
 
@@ -20,6 +21,10 @@ def write_case(folder, pre, post):
     write_nifti(pre, folder / "Pre.nii")
     write_nifti(post, folder / "Post_1.nii")
     return folder
+
+
+def read_studies(paths):
+    return [lead.read() for lead in find_studies(paths)]
 
 
 def qa_node(*arguments):

@@ -1,0 +1,1 @@
+"""Across studies: duplicates, leaks, protocol deviations, site shift, the cohort's own normal, and decisions."""

@@ -1,0 +1,21 @@
+"""Folders that a user names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from qa_node.errors import UsageError
+
+
+def make_folder(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot create the folder {folder}: {error.strerror}") from None
+    return folder
+
+
+def check_inputs(paths: Sequence[Path], out: Path | None) -> None:
+    if absent := [str(path) for path in paths if not path.exists()]:
+        raise UsageError(f"no such file or folder: {', '.join(absent)}")
+    if out and out.resolve() in {path.resolve() for path in paths}:
+        raise UsageError(f"--out {out} is also an input; choose another folder")

@@ -1,0 +1,38 @@
+"""A study as it lies in the node's spool."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from qa_node.identifiers import opaque_id
+from qa_node.imaging.headers import Instance, read_instance
+from qa_node.imaging.sources import Stretch
+from qa_node.imaging.study import DicomStudy
+from qa_node.node.folder import DataFolder
+from qa_node.node.ledger import Claim, Ledger
+
+
+@dataclass(frozen=True)
+class Received:
+    """`objects` holds the instance UID, offset and length of each object that has not been purged."""
+
+    id: str
+    source: str
+    uid: str
+    sender: str
+    spool: Path
+    objects: list[tuple[str, int, int]]
+
+    @property
+    def stamp(self) -> str:
+        return opaque_id(str(self.objects))
+
+    def read(self) -> DicomStudy:
+        sources = (Stretch(self.spool, offset, length, sop_uid) for sop_uid, offset, length in self.objects)
+        instances = [read_instance(each) or Instance(each, damage="it is not an object of a study") for each in sources]
+        return DicomStudy(self.id, self.source, self.uid, instances, self.sender)
+
+
+def received(folder: DataFolder, ledger: Ledger, claim: Claim) -> Received:
+    objects = [(row["sop_uid"], row["offset"], row["length"]) for row in ledger.instances(claim) if row["offset"]]
+    spool = folder.spool(claim.id)
+    return Received(claim.id, str(spool.relative_to(folder.root)), claim.study_uid, claim.sender, spool, objects)
