@@ -4,6 +4,7 @@ import logging
 import pickle
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from distributed import Client, KilledWorker
@@ -42,6 +43,41 @@ def _result(future: Any) -> Any:
     return result
 
 
+@dataclass
+class _Batch:
+    work: Callable[[Any], Any]
+    items: Sequence[Any]
+    keep: Callable[[Any, Any], None]
+    in_flight: int
+    error: Exception | None = None
+
+    def run(self, label: str) -> None:
+        running: deque[Any] = deque()
+        with progress(label, len(self.items)) as bar:
+            for index, item in enumerate(self.items):
+                ahead = self.items[index + len(running) : index + self.in_flight]
+                running.extend(_run.submit(pickle.dumps((self.work, each))) for each in ahead)
+                try:
+                    self.keep(item, _result(running.popleft()))
+                except Exception as error:
+                    self.error = error
+                    return
+                bar.update()
+
+
+_batches: dict[str, _Batch] = {}
+
+
+def _batch(label: str) -> _Batch:
+    return _batches[label]
+
+
+@flow
+def _run_all(label: str) -> None:
+    """Each task is sent with its flow and all that this names directly, so the batch is reached through a function."""
+    _batch(label).run(label)
+
+
 def on_dask(address: str) -> Spread:
     """The workers need qa-node, and the same paths to the scans and the model."""
     try:
@@ -54,23 +90,14 @@ def on_dask(address: str) -> Spread:
         raise UsageError(f"the Dask scheduler at {address} has no workers")
 
     def spread(label: str, work: Callable[[Any], Any], items: Sequence[Any], keep: Callable[[Any, Any], None]) -> None:
-        errors: list[Exception] = []
-
-        @flow(name=f"{label.lower()}-on-dask", task_runner=DaskTaskRunner(address=address))
-        def run_all() -> None:
-            running: deque[Any] = deque()
-            with progress(label, len(items)) as bar:
-                for index, item in enumerate(items):
-                    ahead = items[index + len(running) : index + in_flight]
-                    running.extend(_run.submit(pickle.dumps((work, each))) for each in ahead)
-                    try:
-                        keep(item, _result(running.popleft()))
-                    except Exception as error:
-                        return errors.append(error)
-                    bar.update()
-
-        run_all()
-        if errors:
-            raise errors[0]
+        if not items:
+            return
+        _batches[label] = batch = _Batch(work, items, keep, in_flight)
+        try:
+            _run_all.with_options(name=f"{label.lower()}-on-dask", task_runner=DaskTaskRunner(address=address))(label)
+        finally:
+            del _batches[label]
+        if batch.error:
+            raise batch.error
 
     return spread

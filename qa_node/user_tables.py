@@ -48,7 +48,7 @@ def read_table(
     except csv.Error as error:
         raise UsageError(f"cannot read the table {path}; save it as CSV UTF-8 ({error})") from None
     for number in range(_TITLE_ROWS):
-        for rows in readings:
+        for rows in sorted(readings, key=lambda rows: -len(rows[number]) if number < len(rows) else 0):
             header = [_name(cell) for cell in rows[number]] if number < len(rows) else []
             places = {
                 column: header.index(found[0])

@@ -97,8 +97,9 @@ def _agreed_change(pre: np.ndarray, post: np.ndarray, rows: slice, voxel_mm3: fl
 def _unexplained(known: np.ndarray, other: np.ndarray, rows: slice) -> np.ndarray:
     """What `other` shows beyond `known`, as a share of its tissue signal.
 
-    A robust fit of each voxel to the known one and its six neighbours absorbs gain, offset, blur and a small shift.
-    It is made on these `rows`.
+    A robust fit of each voxel to the known one and its six neighbours absorbs gain, blur and a small shift.
+    It is made on these `rows`. Air sets the offset: without fat suppression, the darker tissues take up the most agent,
+    and a free offset would absorb that too.
     """
     shifted = [
         known[tuple(slice(1 + d, n - 1 + d) for d, n in zip(offset, known.shape, strict=True))]
@@ -108,11 +109,14 @@ def _unexplained(known: np.ndarray, other: np.ndarray, rows: slice) -> np.ndarra
     both = shifted[0][:, rows] / np.abs(known).mean() + other[:, rows] / (np.abs(other).mean() or 1)
     tissue = np.flatnonzero(both >= min(0.25 * np.percentile(sample(both), 99), both.max()))
     places = np.unravel_index(tissue[:: tissue.size // 20_000 | 1], both.shape)
-    design = np.stack([*(image[places] for image in shifted), np.ones(places[0].size)], axis=1)
-    target, weights = other[places], np.ones(places[0].size)
-    level = float(np.percentile(np.abs(target), 90)) or 1.0
+    dark = sample(both) <= np.percentile(sample(both), 10)
+    known_air, other_air = (np.median(sample(image[:, rows])[dark]) for image in (shifted[0], other))
+    design = np.stack([image[places] - known_air for image in shifted], axis=1).astype(float)
+    target, weights = other[places] - other_air, np.ones(places[0].size)
+    level = float(np.percentile(np.abs(other[places]), 90)) or 1.0
     for _ in range(4):
         fit = np.linalg.lstsq(design * weights[:, None], target * weights)[0].astype(np.float32)
         errors = target - design @ fit
         weights = 1 / np.hypot(1, errors / (1.4826 * np.median(np.abs(errors)) + 1e-6 * level))
-    return (other - fit[-1] - sum(weight * image for weight, image in zip(fit, shifted, strict=False))) / level
+    offset = other_air - fit.sum() * known_air
+    return (other - offset - sum(weight * image for weight, image in zip(fit, shifted, strict=True))) / level

@@ -159,7 +159,7 @@ def _python_encodings(character_sets: tuple[str, ...]) -> tuple[str, ...]:
 
 @cache
 def _standard_vr(tag: int) -> str:
-    return dictionary_VR(tag) if dictionary_has_tag(tag) else "UN"
+    return dictionary_VR(tag)[:2] if dictionary_has_tag(tag) else "UN"
 
 
 @lru_cache(maxsize=4096)

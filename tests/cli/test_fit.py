@@ -11,7 +11,7 @@ import pytest
 from qa_node.simulate.dicom import study_datasets
 from qa_node.simulate.phantom import make_phantom
 from tests.support.peers import Node, send
-from tests.support.phantoms import COARSE, check, codes, phases, qa_node, write_case
+from tests.support.phantoms import COARSE, check, codes, phases, qa_node, rows_of, write_case
 from tests.support.reports import assert_valid, groups
 
 pytestmark = pytest.mark.xdist_group("fit")
@@ -96,3 +96,15 @@ def test_calibrate_brings_another_site_towards_one_half(model, tmp_path, capsys)
     assert before > 0.85 and abs(after - 0.5) < 0.15
     (study,) = check(tmp_path / "site/30", "--model", tmp_path / "adapted", "--false-alarm-rate", 0.125)
     assert (study["verdict"], codes(study, "notes")) == ("pass", ["adapted_model"])
+
+
+def test_fit_follows_the_curators_decisions(tmp_path, capsys):
+    for seed in range(3):
+        write_case(tmp_path / f"scans/{seed}", *phases(seed, 2)[:: -1 if seed else 1])
+    normal, accepted, _ = (study["id"] for study in check(tmp_path / "scans"))
+    (tmp_path / "d.csv").write_text(f"id,decision\n{normal},reject\n{accepted},accept")
+    flags = ["--detector", "histogram", "--keep-odd", "--decisions", tmp_path / "d.csv"]
+    assert qa_node("fit", tmp_path / "scans", "--out", tmp_path / "model", *flags) == 0
+    printed = capsys.readouterr().out
+    assert "as rejected: 1" in printed and "1 to learn from" in printed
+    assert [row["source"][-1] for row in rows_of(tmp_path / "model-left-out.csv")] == ["2", "2"]

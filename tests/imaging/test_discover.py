@@ -130,4 +130,4 @@ def test_each_case_is_a_study_named_without_its_path(tmp_path):
     assert len({study["id"] for study in studies}) == 5 and not any("Doe" in study["id"] for study in studies)
     assert left["id"].endswith("_left") and right["id"].endswith("_right")
     assert [study["verdict"] for study in (left, right, late, lone)] == ["pass"] * 4
-    assert codes(late, "notes") == ["late_first_post"] and codes(unpaired) == ["no_dce"]
+    assert codes(late, "notes") == ["late_first_post", "duplicate"] and codes(unpaired) == ["no_dce"]

@@ -1,5 +1,6 @@
 """Small phantoms, and a way to run commands in this process."""
 
+import csv
 import json
 from functools import cache
 
@@ -31,11 +32,27 @@ def qa_node(*arguments):
     return main([str(argument) for argument in arguments])
 
 
+def out_of(folder):
+    return folder.with_name(folder.name + "-out")
+
+
+def audit(folder, *flags):
+    """results.json, after `qa-node check` on a folder."""
+    assert qa_node("check", folder, "--out", out_of(folder), *flags) == 0
+    return json.loads((out_of(folder) / "results.json").read_text())
+
+
 def check(folder, *flags):
-    """The studies in results.json, after `qa-node check` on a folder."""
-    out = folder.with_name(folder.name + "-out")
-    assert qa_node("check", folder, "--out", out, *flags) == 0
-    return json.loads((out / "results.json").read_text())["studies"]
+    return audit(folder, *flags)["studies"]
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def page_data(out):
+    return json.loads((out / "report.html").read_text().split('id="data">')[1].split("</script>")[0])
 
 
 def codes(study, key="findings"):

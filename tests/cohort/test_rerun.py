@@ -1,0 +1,116 @@
+"""A rerun does only what changed; and what `export` keeps."""
+
+import os
+import shutil
+
+import pytest
+
+from qa_node.batch import check_study
+from qa_node.imaging.volume_files import read_volume
+from qa_node.simulate.dicom import study_datasets, write_files
+from tests.support.phantoms import check, out_of, page_data, phases, qa_node, rows_of, write_case
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_files(study_datasets(phases(0, 2), "A"), tmp_path / "in/a")
+    write_case(tmp_path / "in/b", *phases(1, 2))
+    write_case(tmp_path / "in/c", *phases(2, 2)[::-1])
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def assessed(monkeypatch):
+    """The names of the studies that get assessed. A "stop" among them interrupts the next one."""
+    names = []
+
+    def spy(lead, **options):
+        if "stop" in names and len(names) > 1:
+            raise KeyboardInterrupt
+        names.append(lead.source[-1])
+        return check_study(lead, **options)
+
+    monkeypatch.setattr("qa_node.cohort.checking.check_study", spy)
+    return names
+
+
+def test_an_interrupted_run_goes_on(folder, assessed):
+    assessed.append("stop")
+    assert qa_node("check", folder, "--out", out_of(folder)) == 130
+    assessed.clear()
+    studies = check(folder)
+    assert assessed == ["b", "c"]
+    shutil.rmtree(out_of(folder))
+    assert check(folder) == studies
+
+
+def test_only_changes_are_assessed_again(folder, assessed, tmp_path):
+    def again(*flags):
+        assessed.clear()
+        return [study["verdict"] for study in check(folder, *flags)], "".join(assessed)
+
+    assert again() == (["pass", "pass", "flag"], "abc")
+    assert again() == (["pass", "pass", "flag"], "")
+    before = {path: path.stat() for path in (folder / "a").iterdir()}
+    write_files(study_datasets(phases(0, 2)[::-1], "A"), folder / "a")
+    for path, status in before.items():  # as `cp -p` would leave them
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert again() == (["flag", "pass", "flag"], "a")
+    shutil.rmtree(folder / "c")
+    shutil.rmtree(out_of(folder) / "sr")
+    assert again() == (["flag", "pass"], "a")
+    (tmp_path / "s.toml").write_text("[[rules]]\npre = {series_number = 6}\npost = {series_number = 5}")
+    assert again("--config", tmp_path / "s.toml") == (["pass", "pass"], "ab")
+
+
+def export(folder, *flags, name="set"):
+    out = folder.with_name(name)
+    assert qa_node("export", out_of(folder), "--out", out, *flags) == 0
+    rows = rows_of(out / "manifest.csv"), rows_of(out / "excluded.csv")
+    return [{row["source"][-1]: row["reason"].split()[0] for row in each} for each in rows]
+
+
+def decide(folder, **words):
+    studies = {study["source"][-1]: study for study in check(folder)}
+    rows = (f"{studies[name]['id']},{word},{studies[name]['fingerprint']}\n" for name, word in words.items())
+    (path := folder.with_name("d.csv")).write_text("id,decision,fingerprint\n" + "".join(rows))
+    return path
+
+
+def test_export_follows_decisions_then_verdicts_and_keeps_one_duplicate(folder):
+    shutil.copytree(folder / "b", folder / "d")
+    check(folder)
+    assert export(folder) == [{"a": "pass", "b": "pass"}, {"c": "flag", "d": "duplicate"}]
+    assert export(folder, "--decisions", decide(folder, a="reject", c="accept", d="accept")) == [
+        {"c": "accepted", "d": "accepted"},
+        {"a": "rejected", "b": "duplicate"},
+    ]
+    assert export(folder, "--decisions", decide(folder, d="reject"), "--reviewed-only")[0] == {"c": "accepted"}
+    assert export(folder)[0] == {"b": "pass", "c": "accepted"}
+
+
+def test_a_decision_survives_a_rerun_but_not_other_images(folder, capsys):
+    check(folder, "--decisions", decide(folder, b="accept", c="accept"))
+    write_case(folder / "c", *phases(3, 2)[::-1])
+    check(folder)
+    assert "need a new one: 1" in capsys.readouterr().out and len(page_data(out_of(folder))["decisions"]) == 2
+    assert export(folder) == [{"a": "pass", "b": "accepted"}, {"c": "changed"}]
+
+
+def test_an_edited_export_beats_the_original_for_good(folder):
+    study = check(folder)[0]["id"]
+    for path, word in ((out_of(folder) / "decisions.csv", "accept"), (folder.with_name("edited.csv"), "reject")):
+        path.write_text(f"id,decision,decided_at\n{study},{word},2020-01-01T00:00:00.000Z")
+    assert export(folder, "--decisions", path)[1]["a"] == export(folder)[1]["a"] == "rejected"
+
+
+def test_export_in_odelias_layout(folder, capsys):
+    first = check(folder)[0]["id"]
+    write_case(folder / "b", *phases(1, 2)[::-1])
+    assert export(folder, "--layout", "odelia") == [{"a": "pass"}, {"b": "unreadable,", "c": "flag"}]
+    (written,) = folder.with_name("set").glob("data/*")
+    assert written.name == first
+    assert (read_volume(written / "Sub_1.nii.gz").voxels == phases()[1].voxels - phases()[0].voxels).all()
+    flags = ["--layout", "odelia", "--decisions", decide(folder, a="reject")]
+    assert qa_node("export", out_of(folder), "--out", folder.with_name("set"), *flags) == 2
+    assert "no longer to be kept" in capsys.readouterr().err

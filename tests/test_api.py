@@ -1,0 +1,55 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+from monai.data import Dataset
+from monai.transforms import LoadImage, LoadImaged
+
+import qa_node
+from qa_node.simulate.dicom import study_datasets, write_files
+from tests.support.phantoms import phases, write_case
+
+
+@pytest.fixture
+def scans(tmp_path):
+    for seed in range(3):
+        write_case(tmp_path / f"scans/{seed}", *phases(seed, 2)[:: -1 if seed == 1 else 1])
+    write_files(study_datasets(phases(3, 2), "A"), tmp_path / "scans/dicom")
+    return tmp_path / "scans"
+
+
+def test_the_manuals_examples_run_as_a_script_without_a_main_guard(scans):
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs/python.md").read_text())
+    (scans.parent / "script.py").write_text("".join(blocks).replace("case-1", "0").replace("case-2", "1"))
+    printed = subprocess.check_output([sys.executable, "script.py"], cwd=scans.parent, text=True)
+    assert printed.count("reversed_subtraction") == 1 and printed.endswith("pass []\n1\n")
+
+
+def test_paths_to_a_data_frame_and_a_filtered_dataset(scans):
+    results = qa_node.check(str(scans))
+    assert list(results.to_dataframe().verdict) == ["pass", "flag", "pass", "pass"]
+    assert list(results.to_dataframe(by_breast=True).side) == ["left", "right"] * 4
+    items = [{"image": [scans / f"{n}/Pre.nii", f"{scans}/{n}/Post_1.nii"], "label": n} for n in range(3)]
+    clean = qa_node.filter_dataset(Dataset(items, LoadImaged("image")), results)
+    assert [(item["label"], len(item["image"])) for item in clean] == [(0, 2), (2, 2)]
+    assert qa_node.filter_dataset([scans / "dicom", scans / "1"], results, verdicts=["flag"]) == [scans / "1"]
+    (scans / "0/later.nii").touch()
+    with pytest.raises(qa_node.UsageError, match="not among the studies"):
+        qa_node.filter_dataset([scans / "0/later.nii"], results)
+
+
+def test_arrays_give_what_their_files_give(scans):
+    pre, post = (LoadImage(ensure_channel_first=True)(scans / "0" / name) for name in ("Pre.nii", "Post_1.nii"))
+    assert (
+        qa_node.check_arrays(pre=pre, post=post, affine=pre.affine).breasts
+        == qa_node.check(scans / "0").studies[0].breasts
+    )
+    image = nib.load(scans / "0/Pre.nii")
+    for array, code in (((pre - post).numpy(), "reversed_subtraction"), (image.get_fdata() * np.nan, "unreadable")):
+        assert qa_node.check_arrays(subtraction=array, affine=image.affine).codes == [code]
+    with pytest.raises(qa_node.UsageError, match="pre and post"):
+        qa_node.check_arrays(pre=pre, affine=image.affine)
