@@ -7,6 +7,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.context import TagsContext
 from prefect.states import Crashed, State
 
 from qa_node.node.job import Job
@@ -44,7 +45,8 @@ def assess_study(study_id: str) -> None:
     }
     earlier = None
     for name, action in steps.items():
-        earlier = _step.with_options(name=name, task_run_name=name)(action, wait_for=[earlier], return_state=True)
+        with TagsContext(current_tags=set()):  # a tagged task first asks the server for leave to run
+            earlier = _step.with_options(name=name, task_run_name=name)(action, wait_for=[earlier], return_state=True)
         earlier.result()
     assert job.assessment
     findings = ", ".join(f"`{code}`" for code in job.assessment.codes) or "none"
@@ -69,10 +71,13 @@ def run_flow(job: Job, node: str) -> None:
 
 def close_abandoned_runs(node: str) -> None:
     """A run whose worker was killed would stay "Running" for ever. The ledger has already requeued its study."""
-    unfinished = {"tags": {"all_": [f"qa-node-{node}"]}, "state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
+    unfinished = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
+    own = {"tags": {"all_": [f"qa-node-{node}"]}}
     crashed: State = Crashed(message="The worker ended during this run.")
     with get_client(sync_client=True) as client:
-        for task_run in client.read_task_runs(task_run_filter=TaskRunFilter.model_validate(unfinished)):
+        for task_run in client.read_task_runs(
+            flow_run_filter=FlowRunFilter.model_validate(own), task_run_filter=TaskRunFilter.model_validate(unfinished)
+        ):
             client.set_task_run_state(task_run.id, crashed, force=True)
-        for flow_run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(unfinished)):
+        for flow_run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(own | unfinished)):
             client.set_flow_run_state(flow_run.id, crashed, force=True)

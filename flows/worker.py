@@ -1,5 +1,6 @@
 """The long-lived worker: loads the models once, then runs a flow for each study that the ledger has queued."""
 
+import gc
 import logging
 import os
 import signal
@@ -39,6 +40,7 @@ def work(settings: Settings, stopping: threading.Event) -> None:
     ledger = Ledger(DataFolder(settings.data_folder()).ledger)
     models = {path: Model.load(path, settings) for path in settings.model_paths()}
     node = opaque_id(f"{settings.ae_title} {settings.data_folder().resolve()}")
+    gc.freeze()  # else each full collection walks through the libraries, and holds up a study
     failure: Exception | None = None
     in_order = False
     while not stopping.is_set():

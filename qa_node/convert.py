@@ -11,7 +11,7 @@ from qa_node.assess import Examination, lost
 from qa_node.cohort.details import fingerprint
 from qa_node.dce.breasts import crop_grids
 from qa_node.dce.scan import Scan, on_grid_of
-from qa_node.dce.subtract import load_phases
+from qa_node.dce.subtract import load_later_posts
 from qa_node.errors import UsageError
 from qa_node.folders import make_folder
 from qa_node.imaging.leads import Lead
@@ -31,7 +31,7 @@ def _later_posts(examination: Examination, part: int) -> Iterator[Volume]:
     if isinstance(study, FileStudy):
         return (read_volume(study.phases[number]) for number in sorted(study.phases)[2:])
     assert examination.plan
-    return load_phases(examination.plan.pairings[part].phases, skip=2)
+    return load_later_posts(examination.plan.pairings[part].phases)
 
 
 def _images(examination: Examination, part: int, *, shift: bool) -> Iterator[tuple[str, Volume]]:

@@ -1,5 +1,7 @@
 """The `qa-node` command. Each subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -15,6 +17,8 @@ from qa_node.logs import set_up_logging
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     set_up_logging(logging.INFO)
+    gc.set_threshold(100_000)  # the libraries make a million lasting objects as they load
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     from qa_node.settings import Settings

@@ -12,6 +12,7 @@ from qa_node.taxonomy import Side
 SPACING_MM = np.array([0.7, 0.7, 3.0])
 SIZE = (256, 256, 32)
 _FRONT_MARGIN = 10
+_SPARSE = 4
 
 
 class Breast(NamedTuple):
@@ -38,17 +39,23 @@ def crop_grids(scan: Scan) -> dict[Side | None, Grid]:
 
 def _front_row(scan: Scan, field: Grid) -> int:
     """The most anterior row with a voxel above the 90th percentile of the pre-contrast image."""
-    if scan.pre is not None:
-        voxels = scan.pre.resampled(field, outside=scan.pre.voxels.min()).voxels
-    else:  # noise reaches any percentile in a subtraction, so smooth it first
+    if (image := scan.pre) is None:  # noise reaches any percentile in a subtraction, so smooth it first
         coarse = scan.subtraction.with_voxels(np.abs(scan.subtraction.voxels)).coarsened(4)
-        voxels = coarse.with_voxels(ndimage.median_filter(coarse.voxels, 3)).resampled(field).voxels
-    inside = voxels
+        image = coarse.with_voxels(ndimage.median_filter(coarse.voxels, 3))
+    outside = float(image.voxels[::4].min()) if scan.pre else 0.0
+    columns, rows, slices = field.size
+    sparse = field.window(np.zeros(3), (columns // _SPARSE, rows // _SPARSE, slices), np.array([_SPARSE, _SPARSE, 1]))
+    inside = voxels = image.resampled(sparse, outside).voxels
     if len(scan.sides) == 1:  # a small field of view is mostly padding, which would put the percentile in the noise
         inside = voxels[voxels > voxels.min()]
     threshold = np.percentile(inside, 90) if inside.size else np.inf
-    rows = np.flatnonzero(voxels.max(axis=(0, 2)) > (np.floor(threshold) if threshold >= 10 else threshold))
-    return int(rows[-1]) if rows.size else 3 * SIZE[1] // 2 - _FRONT_MARGIN
+    threshold = np.floor(threshold) if threshold >= 10 else threshold
+    bright = np.flatnonzero(voxels.max(axis=(0, 2)) > threshold)
+    if not bright.size:
+        return 3 * SIZE[1] // 2 - _FRONT_MARGIN
+    start = int(bright[-1]) * _SPARSE  # only the rows before this one need every voxel
+    voxels = image.resampled(field.window(np.array([0, start, 0]), (columns, rows - start, slices)), outside).voxels
+    return start + int(np.flatnonzero(voxels.max(axis=(0, 2)) > threshold).max(initial=0))
 
 
 def cut_breasts(scan: Scan) -> list[Breast]:

@@ -35,6 +35,8 @@ def _sides(volume: Volume, stated: Side | None) -> tuple[Side | None, ...]:
 
 def on_grid_of(pre: Volume, post: Volume) -> Volume:
     """Where `post` does not reach, it takes the value of `pre`, so that nothing is left after subtracting."""
+    if (turned := post.reoriented(pre.grid.direction)).grid.matches(pre.grid):
+        return pre.with_voxels(turned.voxels)
     moved = post.resampled(pre.grid, outside=np.nan).voxels
     outside = np.isnan(moved)
     if (shared := 1 - float(outside.mean())) < MIN_SHARED_FIELD:

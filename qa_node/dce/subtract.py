@@ -1,6 +1,9 @@
 """Read the planned phases, or a case's files, and subtract them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 from qa_node.dce.coverage import side_of
 from qa_node.dce.scan import Scan, scan_of_pair, scan_of_subtraction
@@ -14,10 +17,19 @@ from qa_node.taxonomy import Code, NotAssessable, Note, Side
 _LATERALITY: dict[str, Side] = {"L": "left", "R": "right"}
 
 
-def load_phases(phases: Sequence[Phase], skip: int = 0) -> Iterator[Volume]:
-    """On one intensity scale: the Philips factor applies only if the pre and first post both have it."""
-    philips_scale = all(map(has_philips_scale, phases[:2]))
-    return (load_phase(phase, philips_scale=philips_scale) for phase in phases[skip:])
+def _philips_scale(phases: Sequence[Phase]) -> bool:
+    """All phases need one intensity scale, so the Philips factor applies only if the pre and first post have it."""
+    return all(map(has_philips_scale, phases[:2]))
+
+
+def _both(load: Callable[[Any], Volume], phases: Sequence[Any]) -> list[Volume]:
+    """Side by side: reading, inflating and filling fresh memory all run outside Python's lock."""
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(load, phases))
+
+
+def load_later_posts(phases: Sequence[Phase]) -> Iterator[Volume]:
+    return (load_phase(phase, philips_scale=_philips_scale(phases)) for phase in phases[2:])
 
 
 def scale_notes(phases: Sequence[Phase]) -> list[Note]:
@@ -32,7 +44,7 @@ def _stated_side(phase: Phase) -> Side | None:
 
 
 def subtract_phases(phases: Sequence[Phase]) -> Scan:
-    pre, post = load_phases(phases[:2])
+    pre, post = _both(partial(load_phase, philips_scale=_philips_scale(phases)), phases[:2])
     return scan_of_pair(pre, post, _stated_side(phases[0]))
 
 
@@ -59,7 +71,7 @@ def plan_case(case: FileStudy) -> tuple[int, int] | None:
 
 def subtract_case(case: FileStudy) -> Scan:
     if numbers := plan_case(case):
-        pre, post = (read_volume(case.phases[number]) for number in numbers)
+        pre, post = _both(read_volume, [case.phases[number] for number in numbers])
         return scan_of_pair(pre, post, case.side)
     assert case.subtraction
     return scan_of_subtraction(read_volume(case.subtraction), case.side)

@@ -128,13 +128,16 @@ class Volume:
         """Block means of about `spacing_mm` a side. Voxels that fill no whole block are dropped."""
         grid = self.grid
         factors = np.clip(np.round(spacing_mm / grid.spacing_mm), 1, grid.size).astype(int)
-        voxels = self.voxels
-        for axis, factor in enumerate(factors[::-1]):
-            end = voxels.shape[axis] // factor * factor
-            parts = [voxels[(slice(None),) * axis + (slice(start, end, factor),)] for start in range(factor)]
-            voxels = sum(parts[1:], parts[0])
-        coarse = grid.window((factors - 1) / 2, voxels.shape[::-1], factors)
-        return Volume(voxels / np.float32(factors.prod()), coarse.affine)
+        coarse = grid.window((factors - 1) / 2, tuple(map(int, grid.size // factors)), factors)
+        means = np.empty(coarse.size[::-1], np.float32)
+        for index, target in enumerate(means):  # slab by slab, which stays in the processor's cache
+            voxels = self.voxels[index * factors[2] : (index + 1) * factors[2]]
+            for axis, factor in enumerate(factors[::-1].tolist()):
+                end = voxels.shape[axis] // factor * factor
+                parts = [voxels[(slice(None),) * axis + (slice(start, end, factor),)] for start in range(factor)]
+                voxels = sum(parts[1:], parts[0])
+            target[:] = voxels[0] / np.float32(factors.prod())
+        return Volume(means, coarse.affine)
 
     def to_image(self) -> sitk.Image:
         image = sitk.GetImageFromArray(self.voxels)

@@ -41,23 +41,36 @@ class Record(NamedTuple):
 def append(path: Path, label: Label, length: int, parts: Iterable[bytes]) -> Record:
     """Returns once the record is on disk. On failure the spool is as it was. One writer at a time."""
     text = json.dumps(label._asdict()).encode()
-    start, crc = path.stat().st_size if path.exists() else 0, zlib.crc32(text)
+    pending, crc = [_HEAD.pack(_MAGIC, len(text), length), text], zlib.crc32(text)
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    start = os.lseek(descriptor, 0, os.SEEK_END)
     try:
-        with path.open("ab") as file:
-            file.write(_HEAD.pack(_MAGIC, len(text), length) + text)
-            for part in parts:
-                file.write(part)
-                crc = zlib.crc32(part, crc)
-            file.write(_TAIL.pack(crc))
-            file.flush()
-            os.fsync(file.fileno())
+        for part in parts:
+            if sum(map(len, pending)) >= _CHUNK:
+                _write(descriptor, pending)
+            pending.append(part)
+            crc = zlib.crc32(part, crc)
+        pending.append(_TAIL.pack(crc))
+        _write(descriptor, pending)
+        os.fsync(descriptor)
         if start == 0:
             sync_folder(path.parent)
+        if hasattr(os, "posix_fadvise"):  # most series are never read again, and would push all else out of the cache
+            os.posix_fadvise(descriptor, max(start - _CHUNK, 0), 0, os.POSIX_FADV_DONTNEED)
     except OSError:
-        if path.exists():
-            os.truncate(path, start)
+        os.ftruncate(descriptor, start)
         raise
+    finally:
+        os.close(descriptor)
     return Record(label, start + _HEAD.size + len(text), length)
+
+
+def _write(descriptor: int, parts: list[bytes]) -> None:
+    """Empties `parts`, in one system call if the disk allows."""
+    written = os.writev(descriptor, parts)
+    while written < sum(map(len, parts)):
+        written += os.write(descriptor, b"".join(parts)[written:])
+    parts.clear()
 
 
 def recover(path: Path, start: int) -> Iterator[Record]:

@@ -10,6 +10,7 @@ import queue
 import select
 import socket
 import ssl
+import struct
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from typing import IO, Any
 from pynetdicom import evt
 from pynetdicom.dimse_messages import DIMSEMessage
 from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.pdu_primitives import P_DATA
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,7 @@ MAX_PDU_BYTES = 2**20
 IN_MEMORY_BYTES = 2**24
 _MAX_COMMAND_BYTES = 2**16
 _IDLE_SECONDS = 0.005
+_ESTABLISHED, _LAST_OF_COMMAND = "Sta6", b"\3"
 
 
 class Incoming(io.BytesIO):
@@ -68,12 +71,7 @@ def send_at_once(event: evt.Event) -> None:
 def adopt(event: evt.Event, tls: ssl.SSLContext | None, timeout_seconds: float, folder: Path, limit: int) -> None:
     """Prepares an accepted connection, in its own thread: a stalled TLS handshake then holds up no one else."""
     association: Any = event.assoc
-    dul, dimse, link, address = (
-        association.dul,
-        association.dimse,
-        association.dul.socket,
-        association.requestor.address,
-    )
+    link, address = association.dul.socket, association.requestor.address
     send_at_once(event)
     link.socket.settimeout(timeout_seconds)
     if tls:
@@ -87,50 +85,96 @@ def adopt(event: evt.Event, tls: ssl.SSLContext | None, timeout_seconds: float, 
                 getattr(error, "reason", error),
             )
             link.socket.close()
-    has_event, receive = dul._is_transport_event, dimse.receive_primitive
+    _Connection(association, folder, limit)
 
-    def recv(count: int) -> bytearray:
+
+class _Connection:
+    """Takes over an association's reads, waits and C-STORE responses. Its state machine stays pynetdicom's."""
+
+    def __init__(self, association: Any, folder: Path, limit: int) -> None:
+        self._folder, self._limit, self._address = folder, limit, association.requestor.address
+        self._dul, self._dimse, self._link = dul, dimse, link = (
+            association.dul,
+            association.dimse,
+            association.dul.socket,
+        )
+        self._has_event, self._receive, self._send = dul._is_transport_event, dimse.receive_primitive, dimse.send_msg
+        link.recv, dul._is_transport_event, dul._run_loop_delay = self._recv, self._wait_for_event, 0
+        dimse.receive_primitive, dimse.send_msg, dimse.msg_queue = self._take, self._respond, _Messages(association)
+
+    def _recv(self, count: int) -> bytearray:
         if count > MAX_PDU_BYTES:
-            log.warning("dropped %s: it announced a PDU of %d bytes; the limit is %d", address, count, MAX_PDU_BYTES)
+            log.warning(
+                "dropped %s: it announced a PDU of %d bytes; the limit is %d", self._address, count, MAX_PDU_BYTES
+            )
             raise OSError
         buffer, filled = bytearray(count), 0
-        while filled < count and (more := link.socket.recv_into(memoryview(buffer)[filled:])):
+        while filled < count and (more := self._link.socket.recv_into(memoryview(buffer)[filled:])):
             filled += more
         return buffer if filled == count else buffer[:filled]
 
-    def wait_for_event() -> bool:
-        if has_event():
-            return True
-        if dul.event_queue.empty():
-            try:
-                select.select([link.socket], [], [], _IDLE_SECONDS)
-            except (OSError, TypeError, ValueError):  # it has been closed
-                select.select([], [], [], _IDLE_SECONDS)
-        return False
+    def _wait_for_event(self) -> bool:
+        dul = self._dul
+        if not dul.event_queue.empty():
+            return bool(self._has_event())
+        try:
+            connection = self._link.socket
+            pending = isinstance(connection, ssl.SSLSocket) and connection.pending()
+            ready = pending or select.select([connection], [], [], _IDLE_SECONDS)[0]
+        except (OSError, TypeError, ValueError):  # it has been closed
+            ready = select.select([], [], [], _IDLE_SECONDS)[0]
+        if not (ready and dul.state_machine.current_state == _ESTABLISHED):
+            return bool(self._has_event())
+        dul._read_pdu_data()
+        return True
 
-    def receive_and_store(primitive: Any) -> None:
+    def _take(self, primitive: Any) -> None:
+        dimse = self._dimse
         if dimse.message is None:
             dimse.message = DIMSEMessage()
-            dimse.message.data_set = Incoming(folder, limit)
+            dimse.message.data_set = Incoming(self._folder, self._limit)
         try:
             if dimse.message.encoded_command_set.tell() > _MAX_COMMAND_BYTES:
                 raise ValueError
-            receive(primitive)
+            self._receive(primitive)
         except Exception:  # the association boundary
-            log.warning("dropped %s: it sent a malformed message", address)
-            dul.event_queue.put("Evt19")
+            log.warning("dropped %s: it sent a malformed message", self._address)
+            self._dul.event_queue.put("Evt19")
 
-    class Messages(queue.Queue):
-        """A C-STORE is served by the thread that read it; the association's own thread waits for the rest."""
+    def _respond(self, primitive: Any, context_id: int) -> None:
+        command = store_response(primitive) if isinstance(primitive, C_STORE) else None
+        if command is None or 0 < self._dimse.maximum_pdu_size < len(command) + 6:
+            return self._send(primitive, context_id)
+        data = P_DATA()
+        data.presentation_data_value_list.append((context_id, _LAST_OF_COMMAND + command))
+        self._dul.send_pdu(data)
 
-        def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-            if isinstance(item[1], C_STORE):
-                association._serve_request(item[1], item[0])
-            else:
-                super().put(item)
 
-        def get(self, block: bool = True, timeout: float | None = None) -> Any:
-            return super().get(True, timeout if block else 4 * _IDLE_SECONDS)
+class _Messages(queue.Queue):
+    """A C-STORE is served by the thread that read it; the association's own thread waits for the rest."""
 
-    link.recv, dul._is_transport_event, dul._run_loop_delay = recv, wait_for_event, 0
-    dimse.receive_primitive, dimse.msg_queue = receive_and_store, Messages()
+    def __init__(self, association: Any) -> None:
+        super().__init__()
+        self._association = association
+
+    def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        if isinstance(item[1], C_STORE):
+            self._association._serve_request(item[1], item[0])
+        else:
+            super().put(item)
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        return super().get(True, timeout if block else 4 * _IDLE_SECONDS)
+
+
+def store_response(response: Any) -> bytes:
+    """The command set of a C-STORE-RSP. pynetdicom takes longer over it than over the request and its image."""
+    uids = (
+        str(each).encode("latin-1", "replace")
+        for each in (response.AffectedSOPClassUID, response.AffectedSOPInstanceUID)
+    )
+    sop_class, sop_uid = (each + b"\0" * (len(each) % 2) for each in uids)
+    words = {0x0100: 0x8001, 0x0120: response.MessageIDBeingRespondedTo, 0x0800: 0x0101, 0x0900: response.Status}
+    values = {0x0002: sop_class, **{number: struct.pack("<H", word) for number, word in words.items()}, 0x1000: sop_uid}
+    body = b"".join(struct.pack("<HHI", 0, number, len(value)) + value for number, value in values.items())
+    return struct.pack("<HHII", 0, 0, 4, len(body)) + body

@@ -124,7 +124,9 @@ def test_markup_and_formulas_stay_text(page, folder):
 def test_the_page_names_no_patient_and_no_path(page, folder):
     assert "MuellerE.dcm" in (out_of(folder) / "results.json").read_text()
     source = re.sub(r"base64,[^\"]+", "", (out_of(folder) / "report.html").read_text()).casefold()
-    assert [word for word in ("cller", "eller", "erika", "4711", "1964", "phantom^", folder.parent.name) if word in source] == []
+    assert [
+        word for word in ("cller", "eller", "erika", "4711", "1964", "phantom^", folder.parent.name) if word in source
+    ] == []
     expect(page.locator("#cards")).to_contain_text("lacks 1 of 18 slices, first next to file [withheld]")
 
 

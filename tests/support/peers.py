@@ -142,7 +142,7 @@ def _docker_answers():
 
 
 @contextmanager
-def orthanc(folder, dicom_port, node_port, program):
+def orthanc(folder, dicom_port, node_port, program, changes=None):
     """Yields the URL of its REST API. A container where Docker answers, else the Orthanc program."""
     http_port, in_container = free_port(), _docker_answers()
     storage = "/tmp/orthanc" if in_container else str(folder / "orthanc")
@@ -156,7 +156,7 @@ def orthanc(folder, dicom_port, node_port, program):
         "DicomModalities": {"qa": ["QA_NODE", "127.0.0.1", node_port]},
     }
     config = folder / "orthanc.json"
-    config.write_text(json.dumps(settings))
+    config.write_text(json.dumps(settings | (changes or {})))
     if in_container:
         command = [
             "docker",

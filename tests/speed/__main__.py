@@ -1,0 +1,19 @@
+"""The comparisons of docs/performance.md: `QA_NODE_SAMPLES=DIR python -m tests.speed [ROW...]`"""
+
+import argparse
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+ROWS = ("ingest", "verdict", "fitting", "reading", "growth", "commands")
+
+parser = argparse.ArgumentParser(prog="python -m tests.speed")
+parser.add_argument("rows", nargs="*", default=ROWS, help=f"of {', '.join(ROWS)} (the default), and gpu")
+parser.add_argument("--runs", type=int, default=5)
+parser.add_argument("--peer", type=Path, default=Path(".venv-anomalib"), help="anomalib's environment; made if absent")
+parser.add_argument("--device", default="cuda", help="for the row gpu")
+parser.add_argument("--breasts", type=int, default=854, help="for the rows gpu and growth")
+arguments = parser.parse_args()
+for row in arguments.rows:
+    with tempfile.TemporaryDirectory(prefix="qa-node-speed-") as scratch:
+        import_module(f"tests.speed.{row}").run(Path(scratch), arguments)

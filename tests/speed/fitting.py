@@ -1,0 +1,44 @@
+"""Fitting on four real breasts beside anomalib, and both models' AUROC on the two other patients."""
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from qa_node.dce.breasts import cut_breasts
+from qa_node.detectors.base import Workshop
+from qa_node.detectors.ensemble import Ensemble
+from qa_node.detectors.recipes import DEFAULT, load_recipes
+from qa_node.scoring import detector_input
+from tests.checks import real_cases
+from tests.speed.peers import anomalib, saved
+from tests.speed.study import samples
+from tests.speed.timing import alternate, seconds, show
+
+
+def crops_of(*patients):
+    scans = (real_cases.load(samples() / real_cases.PATIENTS[patient]) for patient in patients)
+    return [detector_input(breast) for scan in scans for breast in cut_breasts(scan)]
+
+
+def run(scratch, arguments):
+    train, ensemble = crops_of("hff-13", "hff-16"), Ensemble.build(load_recipes([DEFAULT]), Workshop())
+    paths, groups, crops = saved(train, scratch / "train"), [], []
+    for patient in ("duke-001", "nact-06"):
+        for kind, make in (("normal", real_cases.harmless), (None, real_cases.faulty)):
+            for case in make(samples(), patient):
+                if case.form == "crop":
+                    groups.append(kind or case.group)
+                    crops.append(detector_input(cut_breasts(case.scan)[0]))
+    with anomalib(arguments.peer, scratch) as peer:
+        ensemble.fit(train, [], [])
+        contestants = {
+            "qa-node": lambda: seconds(ensemble.fit, train, [], []),
+            "anomalib": lambda: seconds(peer, "fit", paths),
+        }
+        show("Fitting four breasts", alternate(min(arguments.runs, 3), contestants, warm_up=0))
+        scores = {"qa-node": [ensemble.judge(crop).fused for crop in crops]}
+        scores["anomalib"] = peer("score", saved(crops, scratch / "test"))
+    groups = np.array(groups)
+    pairs = [np.isin(groups, ["normal", group]) for group in set(groups) - {"normal"}]
+    for name, each in scores.items():
+        value = np.mean([roc_auc_score(groups[pair] != "normal", np.array(each)[pair]) for pair in pairs])
+        print(f"  {name}: AUROC {value:.3f}, the mean of {len(pairs)} groups; {len(crops)} crops")

@@ -1,0 +1,62 @@
+"""A real study of 840 files: duke-001, three more post-contrast phases, and a T2 series of 40 slices."""
+
+import os
+import shutil
+import subprocess
+from itertools import count
+from pathlib import Path
+
+import pydicom
+from pydicom.uid import generate_uid
+
+_ROOT = "2.25.7777777777"
+_numbers = count(1001)
+
+
+def samples():
+    return Path(os.environ["QA_NODE_SAMPLES"])
+
+
+def write_study(folder):
+    pre, post = (sorted((samples() / "dce/duke-001" / name).iterdir()) for name in "35")
+    series = {3: (pre, {}), 5: (post, {})}
+    for number, name in enumerate(("2nd", "3rd", "4th"), 6):
+        series[number] = post, {"SeriesDescription": f"ax dyn {name} pass", "AcquisitionTime": f"08{17 + 2 * number}16"}
+    slices = sorted(pre, key=lambda path: pydicom.dcmread(path).InstanceNumber)[::4]
+    series[2] = (
+        slices,
+        {"SeriesDescription": "ax t2", "RepetitionTime": 4000, "EchoTime": 80, "AcquisitionTime": "0810"},
+    )
+    for number, (paths, changes) in series.items():
+        (folder / str(number)).mkdir(parents=True)
+        for index, path in enumerate(paths):
+            dataset = pydicom.dcmread(path)
+            dataset.update(changes | {"SeriesNumber": number, "StudyInstanceUID": f"{_ROOT}1000"})
+            dataset.SeriesInstanceUID = generate_uid(entropy_srcs=[str(number)])
+            dataset.SOPInstanceUID = f"{_ROOT}1000.{number}.{index}"
+            dataset.save_as(folder / f"{number}/{index:03d}.dcm", enforce_file_format=True)
+    return folder
+
+
+def fresh_copy(study, folder, studies=1):
+    """The same files under new study and instance UIDs, cut into so many studies."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    roots = [f"{_ROOT}{next(_numbers)}".encode() for _ in range(studies)]
+    for index, path in enumerate(sorted(study.rglob("*.dcm"))):
+        content = path.read_bytes().replace(f"{_ROOT}1000".encode(), roots[index * studies // 840])
+        (folder / f"{index:03d}.dcm").write_bytes(content)
+    os.sync()
+    return sorted(folder.iterdir())
+
+
+def dcmtk(name):
+    """pynetdicom installs scripts with DCMTK's names beside the interpreter."""
+    return shutil.which(name, path=os.defpath + ":/usr/sbin:/usr/local/bin")
+
+
+def store(files, title, port, senders=1):
+    command = [dcmtk("storescu"), "-R", "--max-pdu", "131072", "-aec", title, "127.0.0.1", str(port)]
+    environment, share = os.environ | {"TCP_NODELAY": "1"}, len(files) // senders
+    running = [subprocess.Popen(command + files[i * share : (i + 1) * share], env=environment) for i in range(senders)]
+    assert not any([process.wait() for process in running])  # noqa: C419

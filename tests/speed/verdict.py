@@ -1,0 +1,49 @@
+"""From a study's last instance to its report at the PACS, beside dcm2niix and anomalib."""
+
+import time
+
+import numpy as np
+
+from qa_node.detectors.base import Workshop
+from qa_node.detectors.ensemble import Ensemble
+from qa_node.detectors.recipes import DEFAULT, load_recipes
+from tests.speed.fitting import crops_of
+from tests.speed.peers import anomalib, dcm2niix, saved
+from tests.speed.study import fresh_copy, store, write_study
+from tests.speed.timing import seconds, show
+from tests.support.peers import Node, Pacs, eventually
+
+OURS_FOR_EACH = 4  # a 95th percentile needs more runs than a median
+
+
+def run(scratch, arguments):
+    study, train = write_study(scratch / "study"), crops_of("hff-13", "hff-16")
+    ensemble = Ensemble.build(load_recipes([DEFAULT]), Workshop())
+    ensemble.fit(train, [], [])
+    ensemble.save(scratch / "model")
+    (scratch / "s.toml").write_text("retention_days = 0")
+    flags = ["--model", scratch / "model", "--idle-seconds", 0.001, "--config", scratch / "s.toml"]
+    with Pacs() as pacs, Node(scratch, *flags, "--forward", pacs) as node, anomalib(arguments.peer, scratch) as peer:
+
+        def ours():
+            pacs.received.clear()
+            store(fresh_copy(study, scratch / "sent"), "QA_NODE", node.port)
+            start = time.perf_counter()
+            while not pacs.received:
+                assert time.perf_counter() < start + 60
+                time.sleep(0.005)
+            taken, (report,) = time.perf_counter() - start, pacs.received.values()
+            assert report.SeriesDescription.startswith("qa-node pass")
+            time.sleep(1)
+            return taken
+
+        def theirs():
+            return dcm2niix(study, scratch / "nifti") + seconds(peer, "study", scratch / "nifti")
+
+        peer("fit", saved(train, scratch / "train"))
+        eventually(lambda: "ready to assess" in node.log.read_text())
+        first, _ = ours(), theirs()
+        rounds = [([ours() for _ in range(OURS_FOR_EACH)], theirs()) for _ in range(arguments.runs)]
+    own = [each for times, _ in rounds for each in times]
+    show("A study of 840 files to its verdict", {"qa-node": own, "dcm2niix + anomalib": [each for _, each in rounds]})
+    print(f"  95th percentile: {np.percentile(own, 95) / np.median(own):.2f}x the median; first study: {first:.2f} s")
