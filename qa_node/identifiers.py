@@ -3,6 +3,8 @@
 import hashlib
 import os
 
+IMPLEMENTATION_CLASS_UID = "2.25.201743816593807364155213849920712467301"
+
 
 def opaque_id(text: str) -> str:
     """Stable, safe as a file name, and fit to leave the site. The letter stops spreadsheets reading it as a number."""

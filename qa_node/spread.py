@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 from tqdm import tqdm
 
 from qa_node.logs import set_up_logging
+from qa_node.threads import one_ahead
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -47,6 +48,21 @@ def one_by_one(label: str, work: Callable[[Any], Any], items: Sequence[Any], kee
             bar.update()
 
 
+def _workers(items: int) -> int:
+    import loky
+    import psutil
+
+    return min(loky.cpu_count(), items // 2, int(psutil.virtual_memory().available / _BYTES_PER_PROCESS))
+
+
+def on_threads(label: str, work: Callable[[Any], Any], items: Sequence[Any], keep: Callable[[Any, Any], None]) -> None:
+    """For a GPU: one copy of the model serves all threads, which decode and check the next studies meanwhile."""
+    with progress(label, len(items)) as bar:
+        for item, result in zip(items, one_ahead(work, items, max(_workers(len(items)), 1)), strict=True):
+            keep(item, result)
+            bar.update()
+
+
 def _start_worker(parent: int) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
@@ -65,10 +81,8 @@ def on_all_cores(
     if len(items) < _MIN_ITEMS:
         return one_by_one(label, work, items, keep)
     import loky
-    import psutil
 
-    cores = loky.cpu_count()
-    processes = min(cores, len(items) // 2, int(psutil.virtual_memory().available / _BYTES_PER_PROCESS))
+    cores, processes = loky.cpu_count(), _workers(len(items))
     if processes < 2:
         return one_by_one(label, work, items, keep)
     threads = {name: os.environ.get(name, str(cores // processes)) for name in _THREAD_VARIABLES}

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from qa_node.spread import on_all_cores
+from qa_node.spread import on_all_cores, on_threads
 from tests.support.peers import eventually, free_port
 from tests.support.phantoms import check, phases, write_case
 
@@ -18,6 +18,15 @@ def test_an_item_that_kills_its_process_stops_no_other(monkeypatch):
     kept = []
     on_all_cores("", eval, ["1", "2", "__import__('os')._exit(1)", "4", "5"], lambda item, result: kept.append(result))
     assert kept == [1, 2, None, 4, 5]
+
+
+def test_threads_as_for_a_gpu_give_what_processes_give(tmp_path, monkeypatch):
+    for name in ("threads", "processes"):
+        for seed in range(6):
+            write_case(tmp_path / f"{name}/{seed}", *phases(seed, 2)[:: -1 if seed % 2 else 1])
+    expected = [study["breasts"] for study in check(tmp_path / "processes")]
+    monkeypatch.setattr("qa_node.flows.launch.on_all_cores", on_threads)
+    assert [study["breasts"] for study in check(tmp_path / "threads")] == expected
 
 
 @pytest.fixture

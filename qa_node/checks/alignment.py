@@ -1,5 +1,7 @@
 """Do the two phases show the same breast in the same place?"""
 
+from functools import partial
+
 import numpy as np
 from scipy import ndimage
 
@@ -9,6 +11,7 @@ from qa_node.checks.evidence import Evidence, strength
 from qa_node.checks.view import View
 from qa_node.dce.scan import sample
 from qa_node.taxonomy import Code, Side
+from qa_node.threads import side_by_side
 
 # Between the 2 mm that ordinary studies show and the 5 mm that the taxonomy calls a fault.
 _LIMIT_MM = 3.9
@@ -26,7 +29,7 @@ def check_alignment(view: View) -> list[Evidence]:
     if not view.pair and is_reversed(view):
         return []
     judge = _judge_pair if view.pair else _judge_subtraction
-    return [evidence for side in view.scan.sides for evidence in judge(view, side)]
+    return [item for found in side_by_side(partial(judge, view), view.scan.sides) for item in found]
 
 
 def _judge_pair(view: View, side: Side | None) -> list[Evidence]:

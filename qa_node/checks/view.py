@@ -9,6 +9,7 @@ from qa_node.checks import registration
 from qa_node.checks.layout import Layout, read_layout
 from qa_node.dce.scan import Scan, field_of_view, sample
 from qa_node.taxonomy import Side
+from qa_node.threads import side_by_side
 
 VOXEL_MM = 2.5
 
@@ -21,13 +22,12 @@ class View:
         box = field_of_view((scan.pre or scan.subtraction).voxels)
         box = box if all(side.stop > side.start for side in box) else (slice(0, None),) * 3
         self.native = scan.subtraction.cropped(box)
-        coarse = self.native.coarsened(VOXEL_MM)
+        volumes = [self.native, *([scan.pre.cropped(box)] if scan.pre else [])]
+        coarse, *pre = side_by_side(lambda volume: volume.coarsened(VOXEL_MM), volumes)
         self.grid, self.spacing_mm, self.subtraction = coarse.grid, coarse.grid.spacing_mm[::-1], coarse.voxels
         self._masks: dict[float, np.ndarray] = {}
-        self.pre = None
-        if scan.pre is not None:  # a magnitude image starts at zero, whatever offset it was stored with
-            pre = scan.pre.cropped(box)
-            self.pre = pre.coarsened(VOXEL_MM).voxels - pre.voxels[::4].min()
+        # A magnitude image starts at zero, whatever offset it was stored with.
+        self.pre = pre[0].voxels - volumes[1].voxels[::4].min() if pre else None
 
     def averaged(self, native: np.ndarray) -> np.ndarray:
         """Something measured on each of the scan's own voxels, on the view's grid."""
@@ -46,7 +46,8 @@ class View:
     @cached_property
     def details(self) -> tuple[np.ndarray, np.ndarray]:
         assert self.pair
-        return registration.detail(self.pair[0]), registration.detail(self.pair[1])
+        pre, post = side_by_side(registration.detail, self.pair)
+        return pre, post
 
     @cached_property
     def match(self) -> registration.Match:

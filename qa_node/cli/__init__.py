@@ -17,6 +17,7 @@ from qa_node.logs import set_up_logging
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     set_up_logging(logging.INFO)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and NumPy's matrices here are small
     gc.set_threshold(100_000)  # the libraries make a million lasting objects as they load
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

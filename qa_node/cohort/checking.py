@@ -26,7 +26,7 @@ from qa_node.reports.output import picture_path, shown_settings, write_audit
 from qa_node.results import ModelIdentity, Verdict
 from qa_node.scoring import Opinion, with_opinions
 from qa_node.settings import Settings
-from qa_node.spread import Spread, one_by_one
+from qa_node.spread import Spread, on_threads
 from qa_node.taxonomy import Code
 
 MIN_PATIENTS_TO_LEARN = 20
@@ -54,7 +54,7 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
     with closing(Store(make_folder(request.out))) as store, spreading(settings) as spread:
         decisions = take_decisions(store, request.out, request.decisions)
         one_gpu = device != "cpu" and not settings.dask_scheduler
-        run = _Run(request, settings, store, one_by_one if one_gpu else spread)
+        run = _Run(request, settings, store, on_threads if one_gpu else spread)
         reused = run.assess()
         site_of = sites.of(list(run.records.values()))
         patients = patients_of(list(run.records.values()), site_of if sites.are_named else None)

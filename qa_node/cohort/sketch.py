@@ -9,6 +9,7 @@ from scipy import ndimage
 from qa_node.checks.view import View
 from qa_node.dce.scan import sample
 from qa_node.imaging.volume import Grid, Volume
+from qa_node.threads import side_by_side
 
 PRINT_MM = 6.0
 _PRINT_SIZE = (64, 56, 24)
@@ -31,7 +32,7 @@ class Sketch(NamedTuple):
 def sketch(view: View) -> Sketch:
     """Phases that were rescaled one by one change the subtraction, and leave the post-contrast texture as it was."""
     images = [view.subtraction, *([view.pair[1]] if view.pair else [])]
-    found = [each for image in images if (each := _print(Volume(image, view.grid.affine))).any()]
+    found = [each for each in side_by_side(_print, [Volume(image, view.grid.affine) for image in images]) if each.any()]
     prints = np.array(found, np.int8).reshape(-1, *_PRINT_SIZE[::-1])
     return Sketch(prints, np.array([_embedding(each) for each in prints]).reshape(-1, _EMBEDDING), _looks(view))
 

@@ -1,9 +1,7 @@
 """Read the planned phases, or a case's files, and subtract them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 from qa_node.dce.coverage import side_of
 from qa_node.dce.scan import Scan, scan_of_pair, scan_of_subtraction
@@ -13,6 +11,7 @@ from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import read_volume
 from qa_node.taxonomy import Code, NotAssessable, Note, Side
+from qa_node.threads import side_by_side
 
 _LATERALITY: dict[str, Side] = {"L": "left", "R": "right"}
 
@@ -20,12 +19,6 @@ _LATERALITY: dict[str, Side] = {"L": "left", "R": "right"}
 def _philips_scale(phases: Sequence[Phase]) -> bool:
     """All phases need one intensity scale, so the Philips factor applies only if the pre and first post have it."""
     return all(map(has_philips_scale, phases[:2]))
-
-
-def _both(load: Callable[[Any], Volume], phases: Sequence[Any]) -> list[Volume]:
-    """Side by side: reading, inflating and filling fresh memory all run outside Python's lock."""
-    with ThreadPoolExecutor(2) as threads:
-        return list(threads.map(load, phases))
 
 
 def load_later_posts(phases: Sequence[Phase]) -> Iterator[Volume]:
@@ -44,7 +37,7 @@ def _stated_side(phase: Phase) -> Side | None:
 
 
 def subtract_phases(phases: Sequence[Phase]) -> Scan:
-    pre, post = _both(partial(load_phase, philips_scale=_philips_scale(phases)), phases[:2])
+    pre, post = side_by_side(partial(load_phase, philips_scale=_philips_scale(phases)), phases[:2])
     return scan_of_pair(pre, post, _stated_side(phases[0]))
 
 
@@ -71,7 +64,7 @@ def plan_case(case: FileStudy) -> tuple[int, int] | None:
 
 def subtract_case(case: FileStudy) -> Scan:
     if numbers := plan_case(case):
-        pre, post = _both(read_volume, [case.phases[number] for number in numbers])
+        pre, post = side_by_side(read_volume, [case.phases[number] for number in numbers])
         return scan_of_pair(pre, post, case.side)
     assert case.subtraction
     return scan_of_subtraction(read_volume(case.subtraction), case.side)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,9 +16,11 @@ from tqdm import tqdm
 from qa_node.detectors.backbones import backbone
 from qa_node.detectors.bank import coreset, nearest
 from qa_node.detectors.base import Crops, Score, Workshop, unit_range
+from qa_node.threads import one_ahead
 
 # The coreset is chosen within batches of this many patches, so that fitting takes linear time and flat memory.
 _BATCH_PATCHES = 32_768
+_BATCH_PIXELS = 320_000  # in one call of the backbone, on a CPU
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,30 @@ class PatchCore:
         self.bank = torch.empty(0)
         self.position_scale = torch.zeros((), device=workshop.device)
 
-    @torch.no_grad()
-    def appearance(self, crop: np.ndarray) -> torch.Tensor:
-        """(slab, row, column, feature)"""
+    def _images(self, crop: np.ndarray) -> torch.Tensor:
         options = self.options
         volume = torch.from_numpy(crop if options.robust_scale else unit_range(crop)).to(self.workshop.device)
         slabs = torch.stack([part.mean(dim=0) for part in volume.tensor_split(options.slabs)])
         if options.robust_scale:
             typical = float(slabs.abs().flatten()[::7].quantile(0.9)) or float(slabs.abs().max()) or 1
             slabs = (0.3 + 0.25 * torch.asinh(1.5 * slabs / typical)).clamp(0, 1)
-        images = functional.interpolate(slabs[:, None], size=options.pixels, mode="bilinear", antialias=True)
+        return functional.interpolate(slabs[:, None], size=options.pixels, mode="bilinear", antialias=True)
+
+    def appearance(self, crop: np.ndarray) -> torch.Tensor:
+        """(slab, row, column, feature)"""
+        return self._features(self._images(crop))
+
+    def appearances(self, crops: Crops, indices: Sequence[int]) -> Iterator[torch.Tensor]:
+        """In batches, each read while the backbone works on the one before."""
+        pixels = _BATCH_PIXELS * (1 if self.workshop.device == "cpu" else 32)
+        size = max(pixels // (self.options.slabs * self.options.pixels**2), 1)
+        batches = [indices[start : start + size] for start in range(0, len(indices), size)]
+        for batch in one_ahead(lambda batch: [crops[index] for index in batch], batches):
+            yield from self._features(torch.cat([self._images(crop) for crop in batch])).chunk(len(batch))
+
+    @torch.no_grad()
+    def _features(self, images: torch.Tensor) -> torch.Tensor:
+        options = self.options
         pooled = [
             functional.avg_pool2d(features, options.patch, 1, options.patch // 2)
             for features in self.backbone.feature_maps(images, options.layers)
@@ -81,7 +97,7 @@ class PatchCore:
         ratio, kept = min(self.options.coreset_ratio, self.options.max_bank / total), []
         batches = np.array_split(np.arange(len(crops)), min(len(crops), math.ceil(total / _BATCH_PATCHES)))
         for batch in tqdm(batches, "PatchCore", unit="batch", disable=None, leave=False):
-            patches = torch.cat([self._with_position(self.appearance(crops[i])) for i in batch])
+            patches = torch.cat([self._with_position(each) for each in self.appearances(crops, batch.tolist())])
             kept.append(patches[coreset(patches, math.ceil(ratio * len(patches)), generator)])
         return torch.cat(kept)
 

@@ -45,10 +45,9 @@ def odd_ones(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: int) 
     names = [str(name) for name in np.random.default_rng(seed).permutation(sorted(patients))]
     jury = Jury(detector, names, lambda name: [detector.appearance(load()) for load in patients[name].loaders[:2]])
     owners = [(name, index) for name in names for index in range(len(patients[name]))]
-    scores = [
-        jury.score(name, detector.appearance(patients[name][index])).value
-        for name, index in tqdm(owners, "Screening", disable=None, leave=False)
-    ]
+    crops = LazyCrops([patients[name].loaders[index] for name, index in owners])
+    looks = tqdm(detector.appearances(crops, range(len(crops))), "Screening", len(crops), disable=None, leave=False)
+    scores = [jury.score(name, each).value for (name, _), each in zip(owners, looks, strict=True)]
     scale, odd = Scale.of(scores), dict[str, list[int]]()
     for (name, index), value in zip(owners, scores, strict=True):
         if scale.standardise(value) > _ODD_ABOVE:

@@ -2,8 +2,8 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
 
@@ -11,6 +11,9 @@ from qa_node.imaging import limits
 from qa_node.imaging.part10 import Damaged
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.taxonomy import Code, NotAssessable
+
+if TYPE_CHECKING:
+    import nibabel as nib
 
 SUFFIX = re.compile(r"\.(nii(\.gz)?|nrrd|mha)$", re.IGNORECASE)
 LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -52,7 +55,9 @@ def _is_nifti(path: Path) -> bool:
     return path.name.lower().endswith((".nii", ".nii.gz"))
 
 
-def _nifti(path: Path) -> nib.Nifti1Image:
+def _nifti(path: Path) -> "nib.Nifti1Image":
+    import nibabel as nib
+
     image = nib.load(path, mmap=False)
     assert isinstance(image, nib.Nifti1Image)
     return image
@@ -96,6 +101,8 @@ def _read_with_itk(path: Path) -> Volume:
 
 def write_nifti(volume: Volume, path: Path) -> None:
     """Whole numbers are stored in 16 bits where they fit, as ODELIA's are, and all else as float32. Nothing is lost."""
+    import nibabel as nib
+
     voxels = volume.voxels.T
     low, high = voxels.min(), voxels.max()
     whole = next(

@@ -5,7 +5,8 @@ import struct
 from pydicom import uid
 from pydicom.pixels import get_decoder
 
-IMPLEMENTATION_CLASS_UID = "2.25.201743816593807364155213849920712467301"
+from qa_node.identifiers import IMPLEMENTATION_CLASS_UID
+
 VERIFICATION = "1.2.840.10008.1.1"
 FIND, MOVE = "1.2.840.10008.5.1.4.1.2.2.1", "1.2.840.10008.5.1.4.1.2.2.2"  # study root
 

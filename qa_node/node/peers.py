@@ -11,7 +11,7 @@ from pynetdicom.association import Association
 from qa_node import __version__
 from qa_node.addresses import Peer
 from qa_node.errors import UsageError
-from qa_node.node import contexts
+from qa_node.identifiers import IMPLEMENTATION_CLASS_UID
 from qa_node.node.transport import send_at_once
 from qa_node.settings import Settings
 
@@ -26,7 +26,7 @@ def new_ae(title: str) -> AE:
     _config.LOG_HANDLER_LEVEL = "none"
     _config.LOG_RESPONSE_IDENTIFIERS = _config.LOG_REQUEST_IDENTIFIERS = False
     ae = AE(title)
-    ae.implementation_class_uid = contexts.IMPLEMENTATION_CLASS_UID
+    ae.implementation_class_uid = IMPLEMENTATION_CLASS_UID
     ae.implementation_version_name = f"QA_NODE_{__version__}"
     return ae
 

@@ -3,19 +3,17 @@
 import io
 import unicodedata
 from collections.abc import Sequence
-from datetime import datetime
 
 from highdicom import sr
 from pydicom.dataset import Dataset
 from pydicom.sr.coding import Code as Concept
 from pydicom.uid import generate_uid
-from pydicom.valuerep import DA, TM
 
 from qa_node import __version__
 from qa_node.imaging.series import Phase
 from qa_node.imaging.study import DicomStudy
 from qa_node.reports import codes
-from qa_node.reports.subject import reference, subject
+from qa_node.reports.document import new_document
 from qa_node.results import Assessment, BreastResult, ModelIdentity
 from qa_node.taxonomy import Category, Finding
 
@@ -64,26 +62,10 @@ def build_report(
             *(_breast_group(breast, assessment.findings, algorithm) for breast in assessment.breasts),
         ],
     )
-    now = datetime.now().astimezone()
-    report = sr.ComprehensiveSR(
-        evidence=[subject(evidence[0]), *map(reference, evidence[1:])],
-        content=content[0],
-        series_instance_uid=generate_uid(prefix=None),
-        series_number=SERIES_NUMBER,
-        sop_instance_uid=generate_uid(prefix=None),
-        instance_number=1 if previous is None else previous.InstanceNumber + 1,
-        manufacturer="qa-node",
-        software_versions=__version__,
-        series_description=f"qa-node {assessment.verdict}: {DISCLAIMER}",
-        is_complete=True,
-        previous_versions=None if previous is None else [previous],
-        coding_schemes=[codes.SCHEME_ITEM],
-        specific_character_set="ISO_IR 192",
-    )
-    cited = report.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
-    cited.ReferencedSOPClassUID = evidence[0].sop_class
-    report.SeriesDate = report.ContentDate = DA(now.date())
-    report.SeriesTime = report.ContentTime = TM(now.strftime("%H%M%S"))
+    report = new_document(evidence, previous)
+    report.update(content[0])
+    report.SeriesNumber, report.SeriesDescription = SERIES_NUMBER, f"qa-node {assessment.verdict}: {DISCLAIMER}"
+    report.CodingSchemeIdentificationSequence = [codes.SCHEME_ITEM]
     return report
 
 

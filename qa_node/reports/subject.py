@@ -4,7 +4,6 @@ import re
 from datetime import datetime
 
 from pydicom.dataset import Dataset
-from pydicom.uid import MRImageStorage
 
 from qa_node.imaging.headers import Instance, attributes_of
 
@@ -13,18 +12,11 @@ _VERBATIM = ("PatientID", "PatientName", "AccessionNumber")
 _LONGEST = {"StudyID": 16, "ReferringPhysicianName": 64, "StudyDescription": 64}
 
 
-def reference(instance: Instance) -> Dataset:
-    dataset = Dataset()
-    dataset.StudyInstanceUID, dataset.SeriesInstanceUID = instance.study_uid, instance.series.uid
-    dataset.SOPClassUID, dataset.SOPInstanceUID = instance.sop_class, instance.sop_uid
-    return dataset
-
-
 def subject(instance: Instance) -> Dataset:
     """Type 2 attributes that an anonymiser removed or spoiled come back empty. Text is decoded to Unicode."""
     source = attributes_of(instance.source)
-    dataset = reference(instance)
-    dataset.SOPClassUID = MRImageStorage  # highdicom copies patient and study only from a class that it knows
+    dataset = Dataset()
+    dataset.StudyInstanceUID = instance.study_uid
     for keyword in _VERBATIM:
         setattr(dataset, keyword, source.text(keyword).split("\\")[0])
     for keyword, longest in _LONGEST.items():

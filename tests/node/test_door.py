@@ -11,6 +11,8 @@ import pydicom
 import pytest
 from pydicom.uid import JPEGBaseline8Bit, MRImageStorage
 from pynetdicom import AE
+from pynetdicom.dimse_messages import C_STORE_RSP
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode
 
 from qa_node.imaging.sources import Stretch
@@ -195,3 +197,12 @@ def test_dcmtk_sends_over_tls(bench, images, certificates, program, tmp_path):
     tls = ["+tls", files["key"], files["certificate"], "+cf", files["authority"]]
     subprocess.run([program("storescu"), *tls, "127.0.0.1", str(node.settings.port), tmp_path / "1.dcm"], check=True)
     assert node.study["instances"] == 1
+
+
+@pytest.mark.parametrize(("uid", "status"), [("1.2.3", 0), ("1.2.34", 0xA700)])
+def test_our_store_response_is_pynetdicoms(uid, status):
+    response, message = C_STORE(), C_STORE_RSP()
+    response.AffectedSOPClassUID, response.AffectedSOPInstanceUID = MRImageStorage, uid
+    response.MessageIDBeingRespondedTo, response.Status = 65535, status
+    message.primitive_to_message(response)
+    assert transport.store_response(response) == encode(message.command_set, True, True)

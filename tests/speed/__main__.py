@@ -5,6 +5,8 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
+from qa_node.folders import make_folder
+
 ROWS = ("ingest", "verdict", "fitting", "reading", "growth", "commands")
 
 parser = argparse.ArgumentParser(prog="python -m tests.speed")
@@ -13,7 +15,9 @@ parser.add_argument("--runs", type=int, default=5)
 parser.add_argument("--peer", type=Path, default=Path(".venv-anomalib"), help="anomalib's environment; made if absent")
 parser.add_argument("--device", default="cuda", help="for the row gpu")
 parser.add_argument("--breasts", type=int, default=854, help="for the rows gpu and growth")
+parser.add_argument("--scratch", type=Path, help="keep the files in this new folder")
 arguments = parser.parse_args()
 for row in arguments.rows:
     with tempfile.TemporaryDirectory(prefix="qa-node-speed-") as scratch:
-        import_module(f"tests.speed.{row}").run(Path(scratch), arguments)
+        folder = make_folder(arguments.scratch / row) if arguments.scratch else Path(scratch)
+        import_module(f"tests.speed.{row}").run(folder, arguments)

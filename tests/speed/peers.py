@@ -33,7 +33,8 @@ def anomalib(environment, scratch, device="cpu", weights="pretrained"):
 
         def call(*request):
             print(json.dumps(request, default=str), file=process.stdin, flush=True)
-            assert (answer := process.stdout.readline()), (scratch / "anomalib.log").read_text()[-3000:]
+            answer = process.stdout.readline()
+            assert answer, (scratch / "anomalib.log").read_text()[-3000:]
             return json.loads(answer)
 
         call("score", [])

@@ -1,0 +1,49 @@
+"""Every command on files, and the Python API, on inputs that nothing was tuned on."""
+
+import shutil
+import sys
+
+import numpy as np
+
+import qa_node
+from qa_node.assess import Examination
+from qa_node.imaging.discover import find_studies
+from qa_node.imaging.volume_files import LPS_RAS, write_nifti
+from qa_node.simulate.dicom import study_attributes, study_datasets
+from tests.speed.study import samples
+from tests.speed.timing import QA_NODE, seconds, watched
+from tests.support import encodings
+from tests.support.layouts import LAYOUTS
+
+
+def inputs(scratch):
+    yield "nact-06, sagittal", samples() / "dce/nact-06"
+    yield "hff-13, 650 files", (folder := samples() / "dce/hff-13")
+    yield "hff-13, zip", shutil.make_archive(scratch / "hff", "zip", folder)
+    (scan,) = Examination(find_studies([folder])[0].read()).plan_phases().subtract().scans
+    pair = [scan.pre, scan.post]
+    for encoding in ("jpeg_lossless", "jpeg_2000", "rle"):
+        yield f"hff-13's pair, {encoding}", encodings.write(study_datasets(pair, "A"), scratch / encoding, encoding)
+    enhanced = LAYOUTS["enhanced_one_file"](pair + pair[1:] * 3, study_attributes("A"))
+    yield "hff-13, five phases in one file", encodings.write(enhanced, scratch / "enhanced")
+    for name, phase in zip(("Pre", "Post_1"), pair, strict=True):
+        write_nifti(phase, scratch / f"nifti/{name}.nii.gz")
+    yield "hff-13's pair, .nii.gz", scratch / "nifti"
+    arrays = {"pre": scan.pre.voxels.T, "post": scan.post.voxels.T, "affine": LPS_RAS @ scan.pre.affine}
+    qa_node.check_arrays(**arrays)
+    print(f"check_arrays, warm: {np.median([seconds(lambda: qa_node.check_arrays(**arrays)) for _ in range(3)]):.2f} s")
+
+
+def run(scratch, arguments):
+    for number, (name, path) in enumerate(inputs(scratch)):
+        out, script = scratch / f"out-{number}", "import sys, qa_node; qa_node.check(sys.argv[1]).to_dataframe()"
+        commands = {
+            "inspect": [QA_NODE, "inspect", path],
+            "check": [QA_NODE, "check", path, "--out", out, "--strict"],
+            "again": [QA_NODE, "check", path, "--out", out],
+            "export": [QA_NODE, "export", out, "--out", out / "set"],
+            "convert": [QA_NODE, "convert", path, "--out", out / "converted"],
+            "Python": [sys.executable, "-c", script, path],
+        }
+        cells = (f"{title} {each[0]:.1f} s {each[1]:.1f} GB" for title, c in commands.items() for each in [watched(*c)])
+        print(f"{name}: {', '.join(cells)}", flush=True)
