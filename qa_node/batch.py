@@ -1,5 +1,6 @@
 """What `check` does with one study, in whichever process gets it."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,6 +25,8 @@ from qa_node.taxonomy import Note
 
 if TYPE_CHECKING:
     from qa_node.detectors.patchcore import PatchCore
+
+log = logging.getLogger(__name__)
 
 _loading = threading.Lock()
 
@@ -72,8 +75,9 @@ def portray(examination: Examination, assessment: Assessment) -> Portrait:
     try:
         details = describe(examination, assessment)
         return Portrait(details, sketch(outcome.views[0]), picture(outcome.heat)) if outcome.heat else Portrait(details)
-    except Exception:
-        return Portrait(Details.unknown(assessment))
+    except Exception as error:
+        log.error("study %s: no pictures or details (%s)", assessment.id, type(error).__name__)
+        return Portrait(Details.unknown(assessment, may_quote=True))
 
 
 def check_study(lead: Lead, settings: Settings, *, learn: bool = False) -> Checked:

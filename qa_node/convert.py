@@ -16,11 +16,12 @@ from qa_node.errors import UsageError
 from qa_node.folders import make_folder
 from qa_node.imaging.leads import Lead
 from qa_node.imaging.study import FileStudy
-from qa_node.imaging.volume import Volume
+from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
 from qa_node.scoring import Model
 from qa_node.settings import Rule
 from qa_node.spread import on_all_cores
+from qa_node.threads import one_ahead
 
 FORMAT = 1
 RECORD = "conversion.json"
@@ -77,6 +78,16 @@ def _convert(job: tuple[Lead, str | None], out: Path, rules: Sequence[Rule], *, 
     return examination.score(Model()).to_json() | {"folders": folders}
 
 
+def _write_image(
+    scan: Scan, native: Path, unilateral: Sequence[Path], grids: Mapping[Any, Grid], image: tuple[str, Volume]
+) -> None:
+    name, volume = image
+    write_nifti(volume.reoriented(scan.native_direction), native / f"{name}.nii.gz")
+    padding = 0 if name == "Sub_1" else volume.voxels.min()
+    for folder, grid in zip(unilateral, grids.values(), strict=True):
+        write_nifti(volume.resampled(grid, padding), folder / f"{name}.nii.gz")
+
+
 def _write_study(examination: Examination, out: Path, *, shift: bool) -> list[str]:
     """Returns the folders written under `out`: all of the study's, or none and a problem in `examination`."""
     written: list[str] = []
@@ -84,12 +95,8 @@ def _write_study(examination: Examination, out: Path, *, shift: bool) -> list[st
         for part, scan in enumerate(examination.scans):
             native, unilateral = _folders(examination.study.id, scan, whole_study=len(examination.scans) == 1)
             written += [native, *unilateral]
-            grids = crop_grids(scan).values()
-            for name, volume in _images(examination, part, shift=shift):
-                write_nifti(volume.reoriented(scan.native_direction), out / native / f"{name}.nii.gz")
-                padding = 0 if name == "Sub_1" else volume.voxels.min()
-                for folder, grid in zip(unilateral, grids, strict=True):
-                    write_nifti(volume.resampled(grid, padding), out / folder / f"{name}.nii.gz")
+            write = partial(_write_image, scan, out / native, [out / each for each in unilateral], crop_grids(scan))
+            list(one_ahead(write, _images(examination, part, shift=shift), threads=2))
     if examination.problem:
         for folder in written:
             shutil.rmtree(out / folder, ignore_errors=True)

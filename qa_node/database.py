@@ -16,7 +16,12 @@ class Database:
         self._lock = threading.RLock()
         self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
         self._db.row_factory = sqlite3.Row
-        found = self._db.execute("PRAGMA user_version").fetchone()[0]
+        try:
+            found = self._db.execute("PRAGMA user_version").fetchone()[0]
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise UsageError(f"{path} is damaged: {error}") from None
         if found > version:
             raise UsageError(f"{path} has format {found}; this qa-node reads up to {version}")
         if not found:

@@ -5,6 +5,7 @@ import gc
 import io
 import logging
 import os
+import sqlite3
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UsageError, OSError) as error:
+    except (UsageError, OSError, sqlite3.OperationalError) as error:
         print(f"qa-node: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

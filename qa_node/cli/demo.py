@@ -29,7 +29,7 @@ from qa_node.imaging.volume_files import write_nifti
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
 from qa_node.node.peers import new_ae
-from qa_node.node.transport import send_at_once
+from qa_node.node.transport import prepare_call
 from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets
 from qa_node.simulate.faults import failed_injection
@@ -143,7 +143,7 @@ def _node(folder: DataFolder, model: Path, log: Path) -> Iterator[tuple[int, Cal
 def _send(datasets: list[Dataset], port: int) -> None:
     ae = new_ae("DEMO_SCANNER")
     ae.add_requested_context(MRImageStorage, ExplicitVRLittleEndian)
-    association = ae.associate("127.0.0.1", port, evt_handlers=[(evt.EVT_CONN_OPEN, send_at_once)])
+    association = ae.associate("127.0.0.1", port, evt_handlers=[(evt.EVT_CONN_OPEN, prepare_call)])
     try:
         if not (
             association.is_established and all(association.send_c_store(each).get("Status") == 0 for each in datasets)

@@ -37,7 +37,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
                 records.append(Record(assessment, Details.unknown(assessment)))
             elif report and study["verdict"]:
                 assessment, known = Assessment.from_json(report.result), store.record(study_id)
-                details = known.details if known else Details.unknown(assessment)
+                details = known.details if known else Details.unknown(assessment, may_quote=True)
                 if has_picture := details.has_picture and folder.picture(study_id).exists():
                     make_folder(picture_path(out, study_id).parent)
                     shutil.copyfile(folder.picture(study_id), picture_path(out, study_id))

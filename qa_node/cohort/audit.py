@@ -86,7 +86,7 @@ def compare(
     ]
     audit = Audit(model, entries, duplicates, leaks, summaries)
     if split and len(rows) < len(records):
-        audit.remarks.append(f"{len(records) - len(rows)} studies are not in the table of splits.")
+        audit.remarks.append(f"Studies that are not in the table of splits: {len(records) - len(rows)}.")
     return audit
 
 

@@ -24,7 +24,7 @@ from qa_node.imaging.discover import studies_in
 from qa_node.imaging.leads import Lead
 from qa_node.reports.output import picture_path, shown_settings, write_audit
 from qa_node.results import ModelIdentity, Verdict
-from qa_node.scoring import Opinion, with_opinions
+from qa_node.scoring import Model, Opinion, with_opinions
 from qa_node.settings import Settings
 from qa_node.spread import Spread, on_threads
 from qa_node.taxonomy import Code
@@ -76,13 +76,12 @@ class _Run:
         self._request, self._settings, self._store, self._spread = request, settings, store, spread
         self._leads = {lead.id: lead for lead in studies_in(request.paths, request.out, store)}
         self.identity = model_for(settings).identity
-        self._basis = self.identity.digest + settings.model_dump_json(include={"false_alarm_rate", "rules"})
+        assessor = [Model().identity.digest, self.identity.digest]
+        basis = f"{assessor} {settings.model_dump_json(include={'false_alarm_rate', 'rules'})}"
+        self._stamps = {study: opaque_id(basis + lead.stamp) for study, lead in self._leads.items()}
         self.records: dict[str, Record] = {}
         self.thresholds: dict[str, float] = {}
         self.remarks: list[str] = []
-
-    def _stamp(self, lead: Lead) -> str:
-        return opaque_id(self._basis + lead.stamp)
 
     def _files(self, study_id: str) -> tuple[Path, Path]:
         return self._request.out / "sr" / f"{study_id}.dcm", picture_path(self._request.out, study_id)
@@ -92,7 +91,7 @@ class _Run:
         (report, picture), assessment = self._files(lead.id), record.assessment
         to_learn = self._request.learn and assessment.verdict is Verdict.PASS
         return (
-            record.stamp == self._stamp(lead)
+            record.stamp == self._stamps[lead.id]
             and Code.UNREADABLE not in assessment.codes
             and (not lead.uid or report.exists())
             and (not record.details.has_picture or picture.exists())
@@ -116,7 +115,7 @@ class _Run:
         def keep(lead: Lead, checked: Checked | None) -> None:
             checked = checked or Checked(lost(lead), Portrait(Details.unknown(lost(lead))))
             self._write(lead.id, checked)
-            known[lead.id] = record = Record(checked.assessment, checked.portrait.details, self._stamp(lead))
+            known[lead.id] = record = Record(checked.assessment, checked.portrait.details, self._stamps[lead.id])
             self._store.keep(record, checked.portrait.sketch, checked.appearance)
 
         self._spread("Assessing", partial(check_study, settings=self._settings, learn=self._request.learn), due, keep)
@@ -136,7 +135,9 @@ class _Run:
             self.identity = ModelIdentity(f"{self.identity.name}+{DETECTOR}", digest, detector.workshop.device)
             self.thresholds = {"false_discovery_rate": rate, "cohort_p_value_limit": float(f"{limit:.3g}")}
         elif self._request.learn:
-            self.remarks.append(f"Nothing was learned: {count} patients pass, and {MIN_PATIENTS_TO_LEARN} are needed.")
+            self.remarks.append(
+                f"Nothing was learned: that needs {MIN_PATIENTS_TO_LEARN} patients who pass, not {count}."
+            )
         elif count >= MIN_PATIENTS_TO_LEARN:
             self.remarks.append("There are enough studies for --learn, which also finds faults that no check knows.")
         self._redraw(opinions)

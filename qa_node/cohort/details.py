@@ -56,8 +56,14 @@ class Details:
         return cls(**values | {"series": [SeriesRow(*row) for row in values["series"]]})
 
     @classmethod
-    def unknown(cls, assessment: Assessment) -> Self:
-        return cls("", assessment.id, places=[assessment.source])
+    def unknown(cls, assessment: Assessment, *, may_quote: bool = False) -> Self:
+        """Messages that `may_quote` the study's files cannot be cleared of names, and are not shown."""
+        wording = dict.fromkeys(_messages(assessment) if may_quote else (), "See results.csv.")
+        return cls("", assessment.id, places=[assessment.source], public_wording=wording)
+
+
+def _messages(assessment: Assessment) -> list[str]:
+    return [each.message for each in assessment.findings] + [each.message for each in assessment.notes]
 
 
 def fingerprint(examination: Examination) -> str:
@@ -85,8 +91,7 @@ def describe(examination: Examination, assessment: Assessment) -> Details:
     else:
         names = [path.name for path in study.files if not names_a_role(path)]
         places, stored_twice = {Path(study.source)}, False
-    messages = [each.message for each in assessment.findings] + [each.message for each in assessment.notes]
-    descriptions = [row.description for row in rows]
+    messages, descriptions = _messages(assessment), [row.description for row in rows]
     wording = privacy.public_wording(messages + descriptions, names, descriptions if header else (), identity)
     return Details(
         fingerprint=fingerprint(examination),

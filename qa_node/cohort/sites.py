@@ -27,7 +27,7 @@ class Sites:
         self._header = header and next((each for each in SITE_HEADERS if each.lower() == header.lower()), None)
         if header and not self._header:
             raise UsageError(f"{header} names no site; choose one of {', '.join(SITE_HEADERS)}")
-        self._roots, self._level = [root.absolute() for root in roots], level
+        self._roots, self._level = {root.absolute() for root in roots}, level
         self._table = table and Table(table, "site", ("centre", "center", "institution", "hospital"))
         self.are_named = level is not None or header is not None or table is not None
 
@@ -62,7 +62,7 @@ class Sites:
         """A case's own folder or file is no site."""
         place = Path(next(iter(record.details.places), record.assessment.source))
         place = place if record.assessment.study_uid and place.is_dir() else place.parent
-        root = next((root for root in self._roots if place.is_relative_to(root)), None)
+        root = next((folder for folder in (*reversed(place.parents), place) if folder in self._roots), None)
         names = [root.resolve().name, *place.relative_to(root).parts] if root else []
         return names[level] if level < len(names) else ""
 

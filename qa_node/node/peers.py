@@ -12,7 +12,7 @@ from qa_node import __version__
 from qa_node.addresses import Peer
 from qa_node.errors import UsageError
 from qa_node.identifiers import IMPLEMENTATION_CLASS_UID
-from qa_node.node.transport import send_at_once
+from qa_node.node.transport import prepare_call
 from qa_node.settings import Settings
 
 TIMEOUT_SECONDS = 10
@@ -65,7 +65,7 @@ def calling(
             peer.port,
             ae_title=peer.ae_title,
             tls_args=(tls, peer.host) if tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, send_at_once)],
+            evt_handlers=[(evt.EVT_CONN_OPEN, prepare_call)],
         )
     except OSError as error:
         raise PeerError(error.strerror or type(error).__name__) from None

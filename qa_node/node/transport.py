@@ -62,17 +62,25 @@ class Incoming(io.BytesIO):
             yield from iter(lambda: rest.read(IN_MEMORY_BYTES), b"")
 
 
-def send_at_once(event: evt.Event) -> None:
+def _send_at_once(event: evt.Event) -> None:
     """With Nagle's algorithm, each small message waits about 40 ms for the peer's delayed acknowledgement."""
     connection: Any = event.assoc.dul.socket
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def prepare_call(event: evt.Event) -> None:
+    """For an outgoing association, whose own thread could else take a quick response from under the caller."""
+    _send_at_once(event)
+    dimse: Any = event.assoc.dimse
+    get = dimse.get_msg
+    dimse.get_msg = lambda block=False: get(block) if block else (None, None)
 
 
 def adopt(event: evt.Event, tls: ssl.SSLContext | None, timeout_seconds: float, folder: Path, limit: int) -> None:
     """Prepares an accepted connection, in its own thread: a stalled TLS handshake then holds up no one else."""
     association: Any = event.assoc
     link, address = association.dul.socket, association.requestor.address
-    send_at_once(event)
+    _send_at_once(event)
     link.socket.settimeout(timeout_seconds)
     if tls:
         link.socket = tls.wrap_socket(link.socket, server_side=True, do_handshake_on_connect=False)

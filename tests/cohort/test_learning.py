@@ -30,7 +30,7 @@ def test_learning_finds_what_no_check_knows_and_its_report_follows(tmp_path, cap
     assert outcome() == ({}, "built-in", "pass:")
     assert "enough studies for --learn" in capsys.readouterr().out
     assert qa_node("check", folder / "1", "--out", tmp_path / "few", "--learn") == 0
-    assert "Nothing was learned: 1 patients pass" in capsys.readouterr().out
+    assert "needs 20 patients who pass, not 1" in capsys.readouterr().out
 
 
 def test_no_patient_is_judged_by_her_own_scan():

@@ -22,7 +22,7 @@ def inputs(scratch):
     yield "hff-13, zip", shutil.make_archive(scratch / "hff", "zip", folder)
     (scan,) = Examination(find_studies([folder])[0].read()).plan_phases().subtract().scans
     pair = [scan.pre, scan.post]
-    for encoding in ("jpeg_lossless", "jpeg_2000", "rle"):
+    for encoding in ("jpeg-lossless", "jpeg-2000", "rle"):
         yield f"hff-13's pair, {encoding}", encodings.write(study_datasets(pair, "A"), scratch / encoding, encoding)
     enhanced = LAYOUTS["enhanced_one_file"](pair + pair[1:] * 3, study_attributes("A"))
     yield "hff-13, five phases in one file", encodings.write(enhanced, scratch / "enhanced")

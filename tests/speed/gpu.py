@@ -46,7 +46,5 @@ def run(scratch, arguments):
     models = [Model(Ensemble.load(scratch / "model", each), false_alarm_rate=0.1) for each in (device, "cpu")]
     there, here = (np.array([m.opinion(m.ensemble.judge(crop)).strength for crop in test]) for m in models)
     differing = int(((there >= 0.5) != (here >= 0.5)).sum())
-    print(
-        f"Verdicts that differ from the CPU's: {differing} of {len(test)}; scores by up to {abs(there - here).max():.4f}"
-    )
+    print(f"Verdicts unlike the CPU's: {differing} of {len(test)}; scores by up to {abs(there - here).max():.4f}")
     sys.exit(differing)

@@ -15,7 +15,7 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 from pynetdicom import AE, StoragePresentationContexts, VerificationPresentationContexts, evt
 
 from qa_node.node.ledger import Ledger
-from qa_node.node.transport import send_at_once
+from qa_node.node.transport import prepare_call
 
 ORTHANC_IMAGE = "jodogne/orthanc:1.12.6"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -48,7 +48,7 @@ def associate(port, title="SCANNER", sop_class=MRImageStorage, **options):
     ae = AE(title)
     ae.add_requested_context(sop_class, ExplicitVRLittleEndian)
     return ae.associate(
-        "127.0.0.1", port, **{"ae_title": "QA_NODE"} | options, evt_handlers=[(evt.EVT_CONN_OPEN, send_at_once)]
+        "127.0.0.1", port, **{"ae_title": "QA_NODE"} | options, evt_handlers=[(evt.EVT_CONN_OPEN, prepare_call)]
     )
 
 
