@@ -116,6 +116,8 @@ class _Connection:
                 "dropped %s: it announced a PDU of %d bytes; the limit is %d", self._address, count, MAX_PDU_BYTES
             )
             raise OSError
+        if self._dimse.message is None and hasattr(socket, "TCP_QUICKACK"):  # for a sender that uses Nagle's algorithm
+            self._link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         buffer, filled = bytearray(count), 0
         while filled < count and (more := self._link.socket.recv_into(memoryview(buffer)[filled:])):
             filled += more
