@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from pydicom import config
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
@@ -25,6 +26,7 @@ class PeerError(Exception):
 def new_ae(title: str) -> AE:
     _config.LOG_HANDLER_LEVEL = "none"
     _config.LOG_RESPONSE_IDENTIFIERS = _config.LOG_REQUEST_IDENTIFIERS = False
+    config.settings.reading_validation_mode = config.IGNORE  # it only warns, and costs a tenth of each C-STORE
     ae = AE(title)
     ae.implementation_class_uid = IMPLEMENTATION_CLASS_UID
     ae.implementation_version_name = f"QA_NODE_{__version__}"

@@ -6,7 +6,6 @@ import threading
 import time
 import zlib
 from collections import Counter
-from itertools import chain
 from typing import cast
 
 from pydicom.uid import UID
@@ -147,10 +146,7 @@ class Receiver:
                 head = contexts.file_header(
                     str(request.AffectedSOPClassUID), label.sop_uid, event.context.transfer_syntax
                 )
-                parts = chain([head], content.parts())
-                self._ledger.add(
-                    study_id, spool.append(self._folder.spool(study_id), label, len(head) + content.length, parts)
-                )
+                self._ledger.add(study_id, spool.append(self._folder.spool(study_id), label, head, content))
         except (OSError, sqlite3.Error) as error:
             with self._lock:
                 self._refused_at[study_id] = self._ledger.clock()

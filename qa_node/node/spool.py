@@ -1,7 +1,8 @@
 """A study's received objects, appended to one file. The spool is the truth; the ledger's index of it can be rebuilt.
 
-A record is: "QAS1", the lengths of its label and its object (4 and 8 bytes, little-endian), the label as JSON,
-the object as a DICOM file with its data set byte for byte as received, and the CRC-32 of label and object.
+A record is: "QAS1"; the lengths of its label, its file header and its data set (4, 4 and 8 bytes, little-endian); the
+label as JSON; the file header and the data set byte for byte as received, which together make a DICOM file; and the
+CRC-32 of data set, label and file header, in that order.
 """
 
 import json
@@ -10,12 +11,12 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from qa_node.node.folder import sync_folder
 
 _MAGIC = b"QAS1"
-_HEAD, _TAIL = struct.Struct("<4sIQ"), struct.Struct("<I")
+_HEAD, _TAIL = struct.Struct("<4sIIQ"), struct.Struct("<I")
 _CHUNK = 2**22
 
 
@@ -24,6 +25,13 @@ class Label(NamedTuple):
     sop_uid: str
     sender: str
     checksum: str  # of the data set, to know an identical resend
+
+
+class DataSet(Protocol):
+    length: int
+    crc: int
+
+    def parts(self) -> Iterable[bytes]: ...
 
 
 class Record(NamedTuple):
@@ -38,19 +46,18 @@ class Record(NamedTuple):
         return self.offset + self.length + _TAIL.size
 
 
-def append(path: Path, label: Label, length: int, parts: Iterable[bytes]) -> Record:
+def append(path: Path, label: Label, header: bytes, data_set: DataSet) -> Record:
     """Returns once the record is on disk. On failure the spool is as it was. One writer at a time."""
     text = json.dumps(label._asdict()).encode()
-    pending, crc = [_HEAD.pack(_MAGIC, len(text), length), text], zlib.crc32(text)
+    pending = [_HEAD.pack(_MAGIC, len(text), len(header), data_set.length), text, header]
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     start = os.lseek(descriptor, 0, os.SEEK_END)
     try:
-        for part in parts:
+        for part in data_set.parts():
             if sum(map(len, pending)) >= _CHUNK:
                 _write(descriptor, pending)
             pending.append(part)
-            crc = zlib.crc32(part, crc)
-        pending.append(_TAIL.pack(crc))
+        pending.append(_TAIL.pack(zlib.crc32(text + header, data_set.crc)))
         _write(descriptor, pending)
         os.fsync(descriptor)
         if start == 0:
@@ -62,7 +69,7 @@ def append(path: Path, label: Label, length: int, parts: Iterable[bytes]) -> Rec
         raise
     finally:
         os.close(descriptor)
-    return Record(label, start + _HEAD.size + len(text), length)
+    return Record(label, start + _HEAD.size + len(text), len(header) + data_set.length)
 
 
 def _write(descriptor: int, parts: list[bytes]) -> None:
@@ -79,15 +86,15 @@ def recover(path: Path, start: int) -> Iterator[Record]:
     with path.open("r+b") as file:
         file.seek(start)
         while len(head := file.read(_HEAD.size)) == _HEAD.size:
-            magic, text_length, length = _HEAD.unpack(head)
-            if magic != _MAGIC or file.tell() + text_length + length + _TAIL.size > size:
+            magic, text_length, header_length, length = _HEAD.unpack(head)
+            if magic != _MAGIC or file.tell() + text_length + header_length + length + _TAIL.size > size:
                 break
             text = file.read(text_length)
-            offset, crc = file.tell(), zlib.crc32(text)
+            offset, header, crc = file.tell(), file.read(header_length), 0
             for done in range(0, length, _CHUNK):
                 crc = zlib.crc32(file.read(min(_CHUNK, length - done)), crc)
-            if file.read(_TAIL.size) == _TAIL.pack(crc):
-                yield Record(Label(**json.loads(text)), offset, length)
+            if file.read(_TAIL.size) == _TAIL.pack(zlib.crc32(text + header, crc)):
+                yield Record(Label(**json.loads(text)), offset, header_length + length)
             start = file.tell()
         if start < size:
             file.truncate(start)

@@ -106,6 +106,7 @@ class _Connection:
             association.dimse,
             association.dul.socket,
         )
+        self._requestor = association.requestor
         self._has_event, self._receive, self._send = dul._is_transport_event, dimse.receive_primitive, dimse.send_msg
         link.recv, dul._is_transport_event, dul._run_loop_delay = self._recv, self._wait_for_event, 0
         dimse.receive_primitive, dimse.send_msg, dimse.msg_queue = self._take, self._respond, _Messages(association)
@@ -116,12 +117,21 @@ class _Connection:
                 "dropped %s: it announced a PDU of %d bytes; the limit is %d", self._address, count, MAX_PDU_BYTES
             )
             raise OSError
-        if self._dimse.message is None and hasattr(socket, "TCP_QUICKACK"):  # for a sender that uses Nagle's algorithm
-            self._link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        if self._dimse.message is None:
+            self._acknowledge_at_once()
         buffer, filled = bytearray(count), 0
         while filled < count and (more := self._link.socket.recv_into(memoryview(buffer)[filled:])):
             filled += more
         return buffer if filled == count else buffer[:filled]
+
+    def _acknowledge_at_once(self) -> None:
+        """Else a sender with Nagle's algorithm stalls for 40 ms on each instance.
+
+        A plain pynetdicom sender is left to stall: on a busy machine it loses quick responses (see `prepare_call`).
+        """
+        name = self._requestor.implementation_version_name or ""
+        if hasattr(socket, "TCP_QUICKACK") and not name.startswith("PYNETDICOM"):
+            self._link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def _wait_for_event(self) -> bool:
         dul = self._dul
