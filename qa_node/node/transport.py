@@ -17,10 +17,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from pydicom.uid import UID
 from pynetdicom import evt
-from pynetdicom.dimse_messages import DIMSEMessage
+from pynetdicom.dimse_messages import C_STORE_RQ, DIMSEMessage
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu_primitives import P_DATA
+
+from qa_node.imaging.elements import Elements
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +100,7 @@ def adopt(event: evt.Event, tls: ssl.SSLContext | None, timeout_seconds: float, 
 
 
 class _Connection:
-    """Takes over an association's reads, waits and C-STORE responses. Its state machine stays pynetdicom's."""
+    """Takes over an association's reads, waits and C-STORE commands. State machine and services stay pynetdicom's."""
 
     def __init__(self, association: Any, folder: Path, limit: int) -> None:
         self._folder, self._limit, self._address = folder, limit, association.requestor.address
@@ -151,8 +154,9 @@ class _Connection:
     def _take(self, primitive: Any) -> None:
         dimse = self._dimse
         if dimse.message is None:
-            dimse.message = DIMSEMessage()
-            dimse.message.data_set = Incoming(self._folder, self._limit)
+            dimse.message = message = DIMSEMessage()
+            message.data_set = Incoming(self._folder, self._limit)
+            message.message_to_primitive = lambda: _primitive(dimse.message)  # type: ignore[method-assign]
         try:
             if dimse.message.encoded_command_set.tell() > _MAX_COMMAND_BYTES:
                 raise ValueError
@@ -185,6 +189,16 @@ class _Messages(queue.Queue):
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         return super().get(True, timeout if block else 4 * _IDLE_SECONDS)
+
+
+def _primitive(message: Any) -> Any:
+    """For a C-STORE request, only the values that the node uses. pynetdicom converts and validates them all."""
+    if not isinstance(message, C_STORE_RQ):
+        return DIMSEMessage.message_to_primitive(message)
+    command, request = Elements(message.encoded_command_set.getvalue()), C_STORE()
+    request.AffectedSOPClassUID, request.AffectedSOPInstanceUID = (UID(command.strings(tag)[0]) for tag in (2, 0x1000))
+    request.MessageID, request.DataSet = int.from_bytes(command.raw(0x0110), "little"), message.data_set
+    return request
 
 
 def store_response(response: Any) -> bytes:

@@ -48,12 +48,19 @@ function applyFilters() {
   showCards();
 }
 
+// The panel that shows most: the MIP of a normal study, the outline of a misplaced one, the heat of a local fault.
+function telling(study) {
+  const has = (test) => study.breasts.some((breast) => test(breast.grades));
+  if (study.verdict !== "flag") return 3;
+  if (has((grades) => grades.orientation && !grades.protocol)) return study.pair ? 1 : 3;
+  return has((grades) => grades.extent === 1) ? 4 : 2;
+}
+
 function card(study, index) {
   const codes = codesOf(study.findings.length ? study.findings : study.notes);
   const decision = decisionOf(study);
-  const isLocal = study.breasts.some((breast) => breast.grades.extent === 1 && !breast.grades.orientation);
   const image = study.picture
-    ? panel(study, study.verdict !== "flag" ? 3 : isLocal ? 4 : 2)
+    ? panel(study, telling(study))
     : el("div", { class: `panel empty ${study.verdict}` }, el("span", {}, study.findings[0]?.message ?? "No picture"));
   return el(
     "button",
