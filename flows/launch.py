@@ -13,7 +13,7 @@ from qa_node.errors import UsageError, needs_extra
 from qa_node.node.children import Child
 from qa_node.node.folder import DataFolder
 from qa_node.settings import Settings
-from qa_node.spread import KEEP_MEMORY, Spread, on_all_cores
+from qa_node.spread import Spread, on_all_cores
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def children(settings: Settings) -> list[Child]:
     environment, servers = _prefect(
         DataFolder(settings.data_folder()).prefect, settings.ui_host, settings.ui_port, settings.ui_auth
     )
-    environment |= KEEP_MEMORY | {SETTINGS_VARIABLE: settings.model_dump_json()}
+    environment |= {SETTINGS_VARIABLE: settings.model_dump_json()}
     return [*servers, Child("worker", ["qa_node.flows.worker"], environment)]
 
 

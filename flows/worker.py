@@ -14,6 +14,7 @@ from qa_node.errors import UsageError
 from qa_node.flows.launch import SETTINGS_VARIABLE, prefect_answers
 from qa_node.identifiers import opaque_id
 from qa_node.logs import set_up_logging
+from qa_node.memory import keep_freed_memory
 from qa_node.node.children import follow_parent
 from qa_node.settings import Settings
 
@@ -71,6 +72,7 @@ def work(settings: Settings, stopping: threading.Event) -> None:
 
 def main() -> int:
     set_up_logging(logging.INFO)
+    keep_freed_memory()
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):  # they reach the whole group; the node then stops us in good order
         signal.signal(number, signal.SIG_IGN)

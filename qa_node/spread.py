@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 from tqdm import tqdm
 
 from qa_node.logs import set_up_logging
+from qa_node.memory import keep_freed_memory
 from qa_node.threads import one_ahead
 
 Item = TypeVar("Item")
@@ -21,8 +22,6 @@ Result = TypeVar("Result")
 
 _BYTES_PER_PROCESS = 3e9
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
-# glibc then reuses one study's memory for the next. Fresh pages cost more than the subtraction that fills them.
-KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _MIN_ITEMS = 4  # fewer do not repay the start of new processes
 
 
@@ -70,6 +69,7 @@ def _start_worker(parent: int) -> None:
         os._exit(1)
 
     set_up_logging(logging.INFO)
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
 
@@ -86,9 +86,7 @@ def on_all_cores(
     if processes < 2:
         return one_by_one(label, work, items, keep)
     threads = {name: os.environ.get(name, str(cores // processes)) for name in _THREAD_VARIABLES}
-    new_pool = partial(
-        loky.ProcessPoolExecutor, initializer=_start_worker, initargs=(os.getpid(),), env=threads | KEEP_MEMORY
-    )
+    new_pool = partial(loky.ProcessPoolExecutor, initializer=_start_worker, initargs=(os.getpid(),), env=threads)
     waiting, running, pool = deque(items), deque[tuple[Any, Future]](), new_pool(processes)
     try:
         with progress(label, len(items)) as bar:

@@ -6,12 +6,14 @@ from dataclasses import fields
 
 from qa_node.cli.audits import show_audit
 from qa_node.cohort.checking import Request, check_cohort
+from qa_node.memory import keep_freed_memory
 from qa_node.results import Verdict
 from qa_node.settings import Settings
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
     request = Request(**{each.name: getattr(arguments, each.name) for each in fields(Request)})
+    keep_freed_memory()
     try:
         audit = check_cohort(request, settings)
     except KeyboardInterrupt:
