@@ -88,6 +88,8 @@ class Elements:
             if tag >= suspect and (nested or last is not None or tag in _ENDS):
                 self.stopped_at, self.length_at_end = tag, length
                 return at if last is not None else value
+            if not tag and places:  # padding, or the blank rest of an unfinished download
+                return end
             if length == _UNDEFINED_LENGTH:
                 length = max(after for _, after in self._items(value, None)) - value
             at = value + length

@@ -3,7 +3,6 @@
 `--device cpu --breasts 8` tries the script without one.
 """
 
-import sys
 from functools import partial
 
 import numpy as np
@@ -47,4 +46,4 @@ def run(scratch, arguments):
     there, here = (np.array([m.opinion(m.ensemble.judge(crop)).strength for crop in test]) for m in models)
     differing = int(((there >= 0.5) != (here >= 0.5)).sum())
     print(f"Verdicts unlike the CPU's: {differing} of {len(test)}; scores by up to {abs(there - here).max():.4f}")
-    sys.exit(differing)
+    assert not differing
