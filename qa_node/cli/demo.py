@@ -65,7 +65,9 @@ def run(arguments: Namespace, settings: Settings) -> int:
     ]
     show_table([("phantom study", "verdict", "findings", "Structured Report"), *rows])
     show()
-    show(f"The reports are in {folder.reports}. To see the runs in Prefect: qa-node serve --data {folder.root}")
+    show(f"The reports are in {folder.reports}.")
+    show(f"To see the images and findings on a page: qa-node report --data {folder.root}")
+    show(f"To see the runs in Prefect: qa-node serve --data {folder.root}")
     return 0 if all(s["verdict"] and s["findings"] == expected[s["study_uid"]][1] for s in studies) else 1
 
 

@@ -1,4 +1,4 @@
-"""A few kilobytes that stand for a scan when it is compared with others."""
+"""What stands for a scan when it is compared with others."""
 
 from functools import cache
 from typing import NamedTuple

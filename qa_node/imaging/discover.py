@@ -82,7 +82,7 @@ def _folders(paths: Iterable[Path], skip: Path | None, failures: list[Part]) -> 
                 # macOS leaves a "._" companion beside each file that it copies to another system's disk.
                 entries = [entry for entry in listing if not entry.name.startswith("._")]
         except OSError as error:
-            failures += refused(str(folder.parent), [folder.name], str(error.strerror))
+            failures.extend(refused(str(folder.parent), [folder.name], str(error.strerror)))
             continue
         kinds = {entry.name: _kind(entry) for entry in entries}
         waiting += [folder / name for name in sorted(kinds, reverse=True) if kinds[name] == "folder"]
