@@ -23,7 +23,7 @@ from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import SUFFIX, volume_of
 from qa_node.reports.output import RESULTS
-from qa_node.reports.tables import breast_rows, read_json
+from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json
 from qa_node.results import Assessment, Verdict
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, NotAssessable, Side
@@ -53,10 +53,9 @@ class Results:
 
         if by_breast:
             return pd.DataFrame(row for study in self.json["studies"] for row in breast_rows(study))
-        columns = ("id", "source", "study_uid", "site", "verdict", "score", "category")
         return pd.DataFrame(
-            {name: study[name] for name in columns}
-            | {key: " ".join(dict.fromkeys(each["code"] for each in study[key])) for key in ("findings", "notes")}
+            {name: study[name] for name in STUDY_COLUMNS}
+            | {key: codes_text(study[key]) for key in ("findings", "notes")}
             | study["protocol"]
             for study in self.json["studies"]
         )

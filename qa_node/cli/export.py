@@ -19,7 +19,7 @@ from qa_node.imaging.leads import Lead
 from qa_node.node.folder import DataFolder
 from qa_node.node.received import received
 from qa_node.reports.output import RESULTS, SETTINGS
-from qa_node.reports.tables import read_json, write_rows
+from qa_node.reports.tables import codes_text, read_json, write_rows
 from qa_node.settings import Settings
 
 _COLUMNS = ("id", "source", "study_uid", "site", "verdict", "score", "findings", "reason", "note", "decided_at")
@@ -44,7 +44,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
 
     def row(study: dict[str, Any]) -> dict[str, Any]:
         decision = decisions.get(study["id"])
-        findings = " ".join(dict.fromkeys(finding["code"] for finding in study["findings"]))
+        findings = codes_text(study["findings"])
         return (decision._asdict() if decision else {}) | study | {"findings": findings, **fate[study["id"]]._asdict()}
 
     rows = [row(study) for study in studies.values()]
@@ -63,7 +63,7 @@ def _images(used: dict[str, Any], kept: dict[str, str], folder: Path, store: Sto
     if "data" not in used:
         return [lead for lead in studies_in(list(map(Path, used["paths"])), folder, store) if lead.id in kept]
     data, ledger = DataFolder(Path(used["data"])), open_ledger(Settings.model_validate({"data": used["data"]}))
-    return [received(data, ledger, claim) for name in kept if (claim := ledger.look_at(name))]
+    return [received(data, claim, ledger.instances(claim)) for name in kept if (claim := ledger.look_at(name))]
 
 
 def _refuse_leftovers(out: Path, kept: dict[str, str]) -> None:

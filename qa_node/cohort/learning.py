@@ -24,7 +24,7 @@ _DEGREES_OF_FREEDOM = 15  # anatomy has heavier tails than a normal distribution
 
 
 class Learned(NamedTuple):
-    """`opinions` has one for each breast of a study. `limit` is the standardised score from which one is flagged."""
+    """`opinions` has one for each breast of a study. A study is flagged if its p-value is at most `limit`."""
 
     digest: str
     limit: float

@@ -1,6 +1,5 @@
 """How far apart sites and periods look, and a map of the cohort."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -67,6 +66,6 @@ def periods(dates: Mapping[str, str]) -> dict[str, str]:
     valid = {study: date for study, date in dates.items() if len(date) == 8 and 1 <= int(date[4:6]) <= 12}
     for name in ("{0}-{1:02d}", "{0} Q{2}", "{0}"):
         found = {study: name.format(d[:4], int(d[4:6]), (int(d[4:6]) + 2) // 3) for study, d in valid.items()}
-        if len(Counter(found.values())) <= min(_MAX_PERIODS, max(len(valid) / MIN_STUDIES, 2)):
+        if len(set(found.values())) <= min(_MAX_PERIODS, max(len(valid) / MIN_STUDIES, 2)):
             break
     return found

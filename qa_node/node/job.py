@@ -30,7 +30,7 @@ class Job:
     def __init__(self, claim: Claim, settings: Settings, ledger: Ledger, model: Model) -> None:
         self.claim, self._settings, self._ledger, self._model = claim, settings, ledger, model
         self._folder, self._rows = DataFolder(settings.data_folder()), ledger.instances(claim)
-        self._study = received(self._folder, ledger, claim).read()
+        self._study = received(self._folder, claim, self._rows).read()
         self._examination = Examination(self._study, settings.rules)
         self._latest = ledger.latest_report(claim.id)
         self.assessment: Assessment | None = None

@@ -1,5 +1,7 @@
 """A study as it lies in the node's spool."""
 
+import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from qa_node.imaging.headers import Instance, read_instance
 from qa_node.imaging.sources import Stretch
 from qa_node.imaging.study import DicomStudy
 from qa_node.node.folder import DataFolder
-from qa_node.node.ledger import Claim, Ledger
+from qa_node.node.ledger import Claim
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Received:
         return DicomStudy(self.id, self.source, self.uid, instances, self.sender)
 
 
-def received(folder: DataFolder, ledger: Ledger, claim: Claim) -> Received:
-    objects = [(row["sop_uid"], row["offset"], row["length"]) for row in ledger.instances(claim) if row["offset"]]
+def received(folder: DataFolder, claim: Claim, rows: Iterable[sqlite3.Row]) -> Received:
+    """`rows` are the ledger's instances of the claim."""
+    objects = [(row["sop_uid"], row["offset"], row["length"]) for row in rows if row["offset"]]
     spool = folder.spool(claim.id)
     return Received(claim.id, str(spool.relative_to(folder.root)), claim.study_uid, claim.sender, spool, objects)

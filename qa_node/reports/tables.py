@@ -12,9 +12,9 @@ from qa_node.errors import UsageError
 from qa_node.results import FORMAT
 from qa_node.taxonomy import Grades
 
-_OF_STUDY = ("id", "source", "study_uid", "site", "verdict", "score", "category")
+STUDY_COLUMNS = ("id", "source", "study_uid", "site", "verdict", "score", "category")
 _COLUMNS = [
-    *_OF_STUDY,
+    *STUDY_COLUMNS,
     *("findings", "side", "breast_score", "p_value", "breast_category", *Grades._fields, "messages", "notes"),
 ]
 
@@ -49,14 +49,19 @@ def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, o
         writer.writerows([as_text(row.get(column)) for column in columns] for row in rows)
 
 
+def codes_text(remarks: Iterable[Mapping[str, Any]]) -> str:
+    """The codes of some findings or notes, each once, as one cell."""
+    return " ".join(dict.fromkeys(each["code"] for each in remarks))
+
+
 def breast_rows(study: Mapping[str, Any]) -> Iterator[dict[str, object]]:
     """One row for each breast, and one for a study that has none. `study` is as in results.json."""
     for breast in study["breasts"] or [None]:
         findings = [each for each in study["findings"] if breast is None or each["side"] in (None, breast["side"])]
-        row = dict.fromkeys(_COLUMNS) | {name: study.get(name) for name in _OF_STUDY}
-        row["findings"] = " ".join(dict.fromkeys(each["code"] for each in findings))
+        row = dict.fromkeys(_COLUMNS) | {name: study.get(name) for name in STUDY_COLUMNS}
+        row["findings"] = codes_text(findings)
         row["messages"] = " ".join(each["message"] for each in findings)
-        row["notes"] = " ".join(dict.fromkeys(note["code"] for note in study["notes"]))
+        row["notes"] = codes_text(study["notes"])
         if breast:
             row |= {"side": breast["side"], "breast_score": breast["score"], "p_value": breast["p_value"]}
             row |= {"breast_category": breast["category"], **breast["grades"], **breast["detectors"]}
