@@ -32,6 +32,7 @@ class _Stored(NamedTuple):
     assessment: Assessment
     path: Path
     accepted: bool
+    fingerprint: str
 
 
 @dataclass
@@ -65,6 +66,7 @@ class _Prepared(NamedTuple):
     patient: str = ""
     crops: Sequence[np.ndarray] = ()
     accepted: bool = False
+    fingerprint: str = ""
 
 
 def _prepare(job: tuple[Lead, Decision | None], rules: Sequence[Rule]) -> _Prepared:
@@ -72,9 +74,11 @@ def _prepare(job: tuple[Lead, Decision | None], rules: Sequence[Rule]) -> _Prepa
     lead, decision = job
     examination = Examination(lead.read(), rules).plan_phases().subtract()
     assessment = examination.score(Model())
-    accepted = bool(decision and decision.decision == ACCEPT and decision.holds_for(fingerprint(examination)))
+    images = fingerprint(examination)
+    accepted = bool(decision and decision.decision == ACCEPT and decision.holds_for(images))
     breasts = examination.breasts() if accepted or assessment.verdict is Verdict.PASS else []
-    return _Prepared(assessment, examination.study.patient, [detector_input(each) for _, each in breasts], accepted)
+    crops = [detector_input(each) for _, each in breasts]
+    return _Prepared(assessment, examination.study.patient, crops, accepted, images)
 
 
 @contextmanager
@@ -84,21 +88,24 @@ def gathering(
     spread: Spread = one_by_one,
     decisions: Mapping[str, Decision] | None = None,
 ) -> Iterator[Gathered]:
-    gathered = Gathered()
+    gathered, stored = Gathered(), list[tuple[str, _Stored]]()
     jobs = [(lead, (decisions or {}).get(lead.id)) for lead in leads]
     jobs = [(lead, decision) for lead, decision in jobs if not decision or decision.decision != REJECT]
     gathered.rejected = len(leads) - len(jobs)
     with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
 
         def keep(job: tuple[Lead, Decision | None], prepared: _Prepared | None) -> None:
-            assessment, patient, crops, accepted = prepared or _Prepared(lost(job[0]))
+            assessment, patient, crops, accepted, images = prepared or _Prepared(lost(job[0]))
             if not crops:
                 gathered.left_out.append(assessment)
             for number, crop in enumerate(crops):
                 np.save(path := Path(scratch, f"{assessment.id}-{number}.npy"), crop)
-                gathered.kept[patient].append(_Stored(assessment, path, accepted))
+                stored.append((patient, _Stored(assessment, path, accepted, images)))
 
         spread("Preparing", partial(_prepare, rules=settings.rules), jobs, keep)
+        # In an order that the images alone decide, so that one seed gives one model wherever the files lie.
+        for patient, crop in sorted(stored, key=lambda pair: pair[1].fingerprint):
+            gathered.kept[patient].append(crop)
         if not gathered.kept:
             codes = ", ".join(sorted({code for assessment in gathered.left_out for code in assessment.codes}))
             raise UsageError(f"no study passes the built-in checks ({codes}), so there is nothing to learn from")

@@ -11,6 +11,7 @@ from qa_node.benchmark.subjects import Part, Subject, Suite, loader, split
 from qa_node.errors import UsageError
 from qa_node.identifiers import opaque_id
 from qa_node.imaging.discover import find_studies
+from qa_node.imaging.study import FileStudy
 from qa_node.taxonomy import Side
 from qa_node.user_tables import key, read_table
 
@@ -32,10 +33,16 @@ _SIDES: dict[str, tuple[Side, ...]] = {"l": ("left",), "r": ("right",), "b": ("l
 
 
 def _subjects(paths: Sequence[Path], group: str) -> Iterator[Subject]:
-    for lead in find_studies([path for path in paths if path.exists()]):
+    """Names decide the split and the faults. So volume files, whose ids hash their path, are numbered."""
+    patients: dict[str, str] = {}
+    for number, lead in enumerate(find_studies([path for path in paths if path.exists()])):
+        name, patient = lead.id, lead.read().patient
+        if isinstance(lead, FileStudy):
+            name = opaque_id(f"{group} {number}")
+            patient = patients.setdefault(patient, name)
         sides: tuple[Side, ...] = ("left", "right") if group in _BREAST_GROUPS else ("left",)
         load = loader(lead, breast=group in _BREAST_GROUPS)
-        yield Subject(lead.id, lead.read().patient, lead.source, load, group, sides=sides)
+        yield Subject(name, patient, lead.source, load, group, sides=sides)
 
 
 def _normals(paths: Sequence[Path]) -> list[Subject]:
@@ -54,7 +61,8 @@ def _shared(root: Path) -> list[Subject]:
 
 
 def folder_suite(normal: Sequence[Path], groups: Sequence[tuple[str, Path]], *, quick: bool) -> Suite:
-    others = [subject for group, path in groups for subject in _subjects([path], group)]
+    paths = {group: [path for name, path in groups if name == group] for group, _ in groups}
+    others = [subject for group, own in paths.items() for subject in _subjects(own, group)]
     return Suite("folder", REAL, _normals(normal) + others, 4 if quick else 30, SIMULATED)
 
 

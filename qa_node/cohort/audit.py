@@ -10,7 +10,7 @@ from qa_node.cohort.decisions import Decision
 from qa_node.cohort.details import Details
 from qa_node.cohort.duplicates import Leak, find_leaks
 from qa_node.cohort.lookup import Table
-from qa_node.cohort.store import Record, Store
+from qa_node.cohort.store import Record, Store, shuffled
 from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.taxonomy import Note
 
@@ -66,7 +66,7 @@ def compare(
 ) -> Audit:
     """Adds notes to the assessments, and changes no verdict."""
     by_id = {record.assessment.id: record for record in records}
-    pictured = [study for study, record in by_id.items() if record.details.has_picture]
+    pictured = [record.assessment.id for record in shuffled(records) if record.details.has_picture]
     rows = split.match(records) if split else {}
     leaks = find_leaks(rows, duplicates, patients)
     notes: defaultdict[str, list[Note]] = defaultdict(list)

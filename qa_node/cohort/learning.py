@@ -10,7 +10,7 @@ import torch
 from scipy import special
 
 from qa_node.checks.evidence import THRESHOLD, strength
-from qa_node.cohort.store import Record, Store
+from qa_node.cohort.store import Record, Store, shuffled
 from qa_node.detectors.calibration import Scale
 from qa_node.detectors.patchcore import PatchCore
 from qa_node.detectors.screening import JURORS, Jury
@@ -40,7 +40,7 @@ def learn(
     false_discovery_rate: float,
 ) -> Learned:
     """`records` are the studies that pass the checks, and each has its appearance in the store."""
-    stamps = {record.assessment.id: record.stamp for record in records}
+    stamps = {record.assessment.id: record.stamp for record in shuffled(records)}
     jurors = _jurors(list(stamps), patients, sites)
     digest = opaque_id(str([(patient, study, stamps[study]) for patient, study in jurors.items()]))
 
@@ -74,7 +74,7 @@ def learn(
 def _jurors(studies: Sequence[str], patients: Mapping[str, str], sites: Mapping[str, str]) -> dict[str, str]:
     """A study for each of some patients, from the sites in turn. A few new studies seldom change the choice."""
     by_site: defaultdict[str, list[str]] = defaultdict(list)
-    for study in sorted(studies):
+    for study in studies:
         by_site[sites[study]].append(study)
     chosen: dict[str, str] = {}
     for study in filter(None, chain(*zip_longest(*(by_site[site] for site in sorted(by_site))))):

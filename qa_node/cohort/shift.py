@@ -19,7 +19,10 @@ class Separation(NamedTuple):
 
 
 class Looks:
-    """The studies' `looks`, each feature scaled by its spread among those that are `normal`."""
+    """The studies' `looks`, each feature scaled by its spread among those that are `normal`.
+
+    They must come in a random order, since the first ones stand for a large group.
+    """
 
     def __init__(self, looks: Mapping[str, np.ndarray], normal: Sequence[str], patients: Mapping[str, str]) -> None:
         self._rows, self._patients = {study: row for row, study in enumerate(looks)}, patients
@@ -47,7 +50,7 @@ class Looks:
         """
         if min(len(known), len(new)) < MIN_STUDIES:
             return None
-        reference = sorted(known)[:_REFERENCE]  # ids are hashes, so these are a fair sample
+        reference = sorted(known, key=self._rows.__getitem__)[:_REFERENCE]
         own, other = (self._distances(studies, reference) for studies in (reference, new))
         value = auroc(own, other)
         spread = np.sqrt((len(own) + len(other) + 1) / (12 * len(own) * len(other)))

@@ -43,6 +43,11 @@ class Record(NamedTuple):
     overlay: str = ""
 
 
+def shuffled(records: Iterable[Record]) -> list[Record]:
+    """In a random order that the images alone decide. Ids would not do: those of volume files hash their path."""
+    return sorted(records, key=lambda record: record.details.fingerprint)
+
+
 class Store(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / FILE, _SCHEMA, FORMAT)

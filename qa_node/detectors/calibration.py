@@ -55,7 +55,7 @@ class Split(NamedTuple):
 
 def split_patients(patients: Sequence[str], false_alarm_rate: float, seed: int) -> Split:
     """Calibration gets as many patients as the rate needs, if that leaves a third of them; else a quarter."""
-    order = [str(patient) for patient in np.random.default_rng(seed).permutation(sorted(set(patients)))]
+    order = [str(patient) for patient in np.random.default_rng(seed).permutation(list(dict.fromkeys(patients)))]
     needed = patients_needed(false_alarm_rate)
     held = max(needed, len(order) // 5) if needed <= 2 * len(order) // 3 else len(order) // 4
     rest = order[held:]

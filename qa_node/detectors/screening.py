@@ -42,7 +42,7 @@ class Jury:
 
 def odd_ones(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: int) -> dict[str, list[int]]:
     """For each patient, the indices of her crops that stand out."""
-    names = [str(name) for name in np.random.default_rng(seed).permutation(sorted(patients))]
+    names = [str(name) for name in np.random.default_rng(seed).permutation(list(patients))]
     jury = Jury(detector, names, lambda name: [detector.appearance(load()) for load in patients[name].loaders[:2]])
     owners = [(name, index) for name in names for index in range(len(patients[name]))]
     crops = LazyCrops([patients[name].loaders[index] for name, index in owners])

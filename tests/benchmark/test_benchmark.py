@@ -11,6 +11,7 @@ import pytest
 from qa_node.benchmark.experiment import folds
 from qa_node.benchmark.groups import GROUPS
 from qa_node.benchmark.samples import Sample
+from qa_node.benchmark.suites import folder_suite
 from tests.support.phantoms import check, phases, write_case
 
 
@@ -62,6 +63,19 @@ def test_the_folder_suite_on_the_samples_reports_what_is_absent(samples, tmp_pat
         and "Absent for lack of data: implant" in printed
     )
     assert metrics.auroc.reversed_subtraction > 0.9 and metrics.samples.prostate_mr > 0
+
+
+def test_the_folder_suite_is_the_same_wherever_its_files_lie(tmp_path):
+    for number in range(12):
+        write_case(tmp_path / f"here/{number // 2}_{'left' if number % 2 else 'right'}", *phases(0, 2))
+        write_case(tmp_path / f"here/whole-{number}", *phases(0, 2))
+
+    def drawn(folder):
+        return [(each.id, each.patient, each.part) for each in folder_suite([folder], [], quick=True).subjects]
+
+    here = drawn(tmp_path / "here")
+    assert [len(set(column)) for column in zip(*here, strict=True)] == [24, 18, 3]
+    assert drawn((tmp_path / "here").rename(tmp_path / "there")) == here
 
 
 def test_leaving_one_patient_out():

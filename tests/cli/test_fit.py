@@ -8,6 +8,8 @@ import numpy as np
 import pydicom
 import pytest
 
+from qa_node.scoring import Model
+from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets
 from qa_node.simulate.phantom import make_phantom
 from tests.support.peers import Node, send
@@ -85,6 +87,16 @@ def test_fit_leaves_out_and_lists_faulty_scans_of_known_and_unknown_kinds(tmp_pa
     with (tmp_path / "model-left-out.csv").open() as file:
         listed = {row["source"].rpartition("/")[2]: row["findings"] for row in csv.DictReader(file)}
     assert listed == {"0": "reversed_subtraction", "1": "unexplained", "2": "unexplained"}
+
+
+def test_the_same_scans_give_the_same_model_wherever_they_lie(tmp_path):
+    for place, names in (("here", "abcdefgh"), ("there", "hgfedcba")):
+        for seed, name in enumerate(names):
+            write_case(tmp_path / place / name, *phases(seed, 2))
+        flags = ["--detector", "histogram", "--keep-odd"]
+        assert qa_node("fit", tmp_path / place, "--out", tmp_path / f"{place}-model", *flags) == 0
+    here, there = (Model.load(tmp_path / f"{place}-model", Settings()) for place in ("here", "there"))
+    assert here.identity.digest == there.identity.digest
 
 
 def test_calibrate_brings_another_site_towards_one_half(model, tmp_path, capsys):

@@ -7,7 +7,11 @@ from qa_node.batch import cohort_detector
 from qa_node.cohort.learning import _limit, _p_value, _standardised
 from qa_node.detectors.screening import Jury
 from qa_node.simulate.dicom import study_datasets, write_files
-from tests.support.phantoms import audit, codes, out_of, phases, qa_node, write_case
+from tests.support.phantoms import audit, codes, out_of, phases, qa_node, rows_of, write_case
+
+
+def p_values(folder):
+    return [row["p_value"] for row in rows_of(out_of(folder) / "results.csv")]
 
 
 def test_learning_finds_what_no_check_knows_and_its_report_follows(tmp_path, capsys):
@@ -27,10 +31,14 @@ def test_learning_finds_what_no_check_knows_and_its_report_follows(tmp_path, cap
 
     both = {"odd": {"unexplained"}, "odd-copy": {"unexplained"}}
     assert outcome("--learn") == (both, "built-in+cohort", "flag:")
+    learned = p_values(folder)
     assert outcome() == ({}, "built-in", "pass:")
     assert "enough studies for --learn" in capsys.readouterr().out
     assert qa_node("check", folder / "1", "--out", tmp_path / "few", "--learn") == 0
     assert "needs 20 patients who pass, not 1" in capsys.readouterr().out
+    moved = folder.rename(tmp_path / "elsewhere")
+    audit(moved, "--learn")
+    assert p_values(moved) == learned
 
 
 def test_no_patient_is_judged_by_her_own_scan():
