@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.assess import Examination, lost
-from qa_node.cohort.decisions import ACCEPT, REJECT, Decision
+from qa_node.cohort.decisions import ACCEPT, REJECT, Decision, rejected_elsewhere
 from qa_node.cohort.details import fingerprint
 from qa_node.detectors import screening
 from qa_node.detectors.base import LazyCrops
@@ -89,6 +89,7 @@ def gathering(
     decisions: Mapping[str, Decision] | None = None,
 ) -> Iterator[Gathered]:
     gathered, stored = Gathered(), list[tuple[str, _Stored]]()
+    moved = rejected_elsewhere(decisions or {}, {lead.id for lead in leads})
     jobs = [(lead, (decisions or {}).get(lead.id)) for lead in leads]
     jobs = [(lead, decision) for lead, decision in jobs if not decision or decision.decision != REJECT]
     gathered.rejected = len(leads) - len(jobs)
@@ -96,6 +97,9 @@ def gathering(
 
         def keep(job: tuple[Lead, Decision | None], prepared: _Prepared | None) -> None:
             assessment, patient, crops, accepted, images = prepared or _Prepared(lost(job[0]))
+            if images in moved and not (assessment.study_uid or accepted):
+                gathered.rejected += 1
+                return
             if not crops:
                 gathered.left_out.append(assessment)
             for number, crop in enumerate(crops):

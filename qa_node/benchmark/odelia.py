@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from qa_node.benchmark.subjects import Material, loader
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.errors import UsageError
-from qa_node.imaging.cases import cases_in
+from qa_node.imaging.cases import cases_in, split_side
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import LPS_RAS, SUFFIX
 from qa_node.taxonomy import Side
@@ -44,11 +44,6 @@ def download(folder: Path) -> None:
         raise UsageError(
             f"cannot download {REPOSITORY}: accept its terms on Hugging Face, and set HF_TOKEN ({type(error).__name__})"
         ) from None
-
-
-def split_side(uid: str) -> tuple[str, Side | None]:
-    name, _, last = uid.rpartition("_")
-    return (name, "left" if last.lower() == "left" else "right") if last.lower() in ("left", "right") else (uid, None)
 
 
 def exams(root: Path) -> list[Exam]:

@@ -10,6 +10,7 @@ from qa_node.benchmark.groups import EXTERNAL, GROUPS, NORMAL, SIMULATED
 from qa_node.benchmark.subjects import Part, Subject, Suite, loader, split
 from qa_node.errors import UsageError
 from qa_node.identifiers import opaque_id
+from qa_node.imaging.cases import split_side
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.study import FileStudy
 from qa_node.taxonomy import Side
@@ -110,7 +111,7 @@ def paper_suite(root: Path, cases: Path | None, *, quick: bool) -> Suite:
 def _listed_cases(path: Path, known: set[str]) -> dict[str, list[tuple[str, tuple[Side, ...]]]]:
     listed: dict[str, list[tuple[str, tuple[Side, ...]]]] = {}
     for row in read_table(path, {"id": ("UID", "case"), "finding": ("group", "type"), "side": ()}, optional=["side"]):
-        name, side = odelia.split_side(row["id"])
+        name, side = split_side(row["id"])
         group, sides = row["finding"].lower(), _SIDES.get((row["side"] or side or "")[:1].lower())
         if group not in ("implant", "mastectomy") or sides is None:
             raise UsageError(

@@ -5,7 +5,7 @@ from argparse import Namespace
 from typing import cast
 
 from qa_node.cli.common import show
-from qa_node.cohort.decisions import Decision, read_decisions
+from qa_node.cohort.decisions import Decision, read_decisions, rejected_elsewhere
 from qa_node.detectors import adaptation
 from qa_node.detectors.base import Workshop
 from qa_node.detectors.devices import choose_device
@@ -50,7 +50,8 @@ def run(arguments: Namespace, settings: Settings) -> int:
 def _inputs(arguments: Namespace) -> tuple[list[Lead], dict[str, Decision]]:
     decisions = read_decisions(arguments.decisions) if arguments.decisions else {}
     studies = studies_in(arguments.paths, arguments.out)
-    if decisions and not any(study.id in decisions for study in studies):
+    may_have_moved = rejected_elsewhere(decisions, ()) and not all(study.uid for study in studies)
+    if decisions and not may_have_moved and not any(study.id in decisions for study in studies):
         raise UsageError(f"no row of {arguments.decisions} names one of these studies, by its id or study UID")
     return studies, decisions
 

@@ -1,6 +1,6 @@
 """The curator's decisions, as the report exports them or as typed into a table."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,13 @@ class Decision(NamedTuple):
 
     def holds_for(self, fingerprint: str) -> bool:
         return self.fingerprint in ("", fingerprint)
+
+
+def rejected_elsewhere(decisions: Mapping[str, Decision], studies: Container[str]) -> set[str]:
+    """The fingerprints of rejected studies that are absent. Volume files that have moved return under a new id."""
+    return {each.fingerprint for each in decisions.values() if each.decision == REJECT and each.id not in studies} - {
+        ""
+    }
 
 
 def _utc(time: datetime) -> str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -47,12 +48,16 @@ def learn(
     def appearances(study: str) -> list[torch.Tensor]:
         return list(torch.from_numpy(store.array(study, "appearance")).to(detector.workshop.device).float())
 
-    jury, maps = Jury(detector, list(jurors), lambda patient: appearances(jurors[patient])), {}
+    @cache
+    def jury() -> Jury:
+        return Jury(detector, list(jurors), lambda patient: appearances(jurors[patient]))
+
+    maps = {}
     with progress("Learning", len(stamps)) as bar:
         for study in stamps:
             kind = f"jury {digest} {patients[study] if patients[study] in jurors else ''}"
             if not store.has_array(study, kind):
-                scores = [jury.score(patients[study], each) for each in appearances(study)]
+                scores = [jury().score(patients[study], each) for each in appearances(study)]
                 rows = [(each.value, each.heat) for each in scores]
                 store.keep_array(study, kind, np.array(rows, [("value", "f4"), ("heat", "f4", scores[0].heat.shape)]))
             maps[study] = store.array(study, kind)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from qa_node.cohort.store import Record
 from qa_node.errors import UsageError
+from qa_node.imaging.cases import split_side
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.user_tables import key, read_table
 
@@ -62,7 +63,7 @@ def _names(record: Record) -> Mapping[str, list[list[str]]]:
     paths = [["/".join(source.parts[-n:]).replace("//", "/")] for n in range(len(source.parts), 0, -1)]
     # A study that is stored twice lies in several folders below its source.
     below = sorted({part for place in details.places for part in Path(place).parts[len(source.parts) :][:2]})
-    folders = [[stem], [re.sub(r"(?i)[_ -](left|right)$", "", stem)], *([each.name] for each in source.parents[:3])]
+    folders = [[stem], [split_side(stem)[0]], *([each.name] for each in source.parents[:3])]
     uid, accession, patient = [assessment.study_uid or ""], [details.accession], [details.patient_id]
     columns = {
         "study_uid": [uid],

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qa_node.cohort.decisions import ACCEPT, FILE, REJECT, Decision, read_decisions
+from qa_node.cohort.decisions import ACCEPT, FILE, REJECT, Decision, read_decisions, rejected_elsewhere
 from qa_node.cohort.store import Store
 from qa_node.results import Verdict
 
@@ -43,6 +43,7 @@ def fates(
     `studies` are as in results.json.
     """
     found, undecided = {}, set()
+    moved = rejected_elsewhere(decisions, {study["id"] for study in studies})
     for study in studies:
         decision = decisions.get(study["id"])
         word = decision.decision if decision else ""
@@ -50,6 +51,8 @@ def fates(
             found[study["id"]] = Fate(False, "changed since its review")
         elif word:
             found[study["id"]] = Fate(word == ACCEPT, "rejected" if word == REJECT else "accepted")
+        elif not study["study_uid"] and study["fingerprint"] in moved:
+            found[study["id"]] = Fate(False, "rejected under another path")
         elif study["verdict"] != Verdict.PASS:
             found[study["id"]] = Fate(False, study["verdict"])
         else:

@@ -23,6 +23,13 @@ def _stem(path: Path) -> str:
     return SUFFIX.sub("", path.name)
 
 
+def split_side(name: str) -> tuple[str, Side | None]:
+    """A name without its ending such as `_left`, and the side that this gives."""
+    if not (sided := _SIDE.fullmatch(name)):
+        return name, None
+    return sided[1], "left" if sided[2].lower() == "left" else "right"
+
+
 def names_a_role(path: Path) -> bool:
     """As ODELIA's files do. Any other name may be a patient's."""
     return any(pattern.fullmatch(_stem(path).lower()) for pattern in (_PHASE, _FIRST_SUBTRACTION))
@@ -58,14 +65,13 @@ def cases_in(folder: Path, files: Sequence[Path]) -> Iterator[FileStudy]:
 def _case(name: Path, source: Path, roles: dict[int | None, list[Path]], others: Sequence[Path] = ()) -> FileStudy:
     """`roles` maps a phase's number, or None for the subtraction, to the files that claim it."""
     name = name.resolve()
-    sided = _SIDE.fullmatch(_stem(name))
-    side: Side | None = None if not sided else "left" if sided[2].lower() == "left" else "right"
+    patient, side = split_side(_stem(name))
     # ODELIA keeps a patient in both of these folders.
     home = name.parent.parent if name.parent.name in ("data", "data_unilateral") else name.parent
     return FileStudy(
         id=opaque_id(str(name)) + (f"_{side}" if side else ""),
         source=str(source),
-        patient=opaque_id(str(home / (sided[1] if sided else _stem(name)))),
+        patient=opaque_id(str(home / patient)),
         side=side,
         phases={number: paths[0] for number, paths in roles.items() if number is not None},
         subtraction=roles[None][0] if None in roles else None,

@@ -97,6 +97,19 @@ def test_a_decision_survives_a_rerun_but_not_other_images(folder, capsys):
     assert export(folder) == [{"a": "pass", "b": "accepted"}, {"c": "changed"}]
 
 
+def test_a_rejection_follows_volume_files_that_move(folder, capsys):
+    study, table = check(folder)[0], folder.with_name("reviewed.csv")
+    table.write_text(f"id,decision,fingerprint\n{study['id']},reject,{study['fingerprint']}")
+    moved = folder.rename(folder.with_name("moved"))
+    check(moved)
+    assert export(moved)[0] == {"a": "pass", "b": "pass"}
+    assert export(moved, "--decisions", table) == [{"b": "pass"}, {"a": "rejected", "c": "flag"}]
+    flags = ["--detector", "histogram", "--keep-odd", "--decisions", table]
+    assert qa_node("fit", moved, "--out", folder.with_name("model"), *flags) == 0
+    assert "as rejected: 1" in capsys.readouterr().out
+    assert export(moved, "--decisions", decide(moved, a="accept"))[0] == {"a": "accepted", "b": "pass"}
+
+
 def test_an_edited_export_beats_the_original_for_good(folder):
     study = check(folder)[0]["id"]
     for path, word in ((out_of(folder) / "decisions.csv", "accept"), (folder.with_name("edited.csv"), "reject")):
