@@ -33,7 +33,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
             study_id, report = study["id"], ledger.latest_report(study["id"])
             if study["state"] == "failed":
                 failure = Finding(Code.UNREADABLE, f"The node gave up on it: {study['reason']}. Try `qa-node retry`.")
-                assessment = Assessment(study_id, f"spool/{study_id}.spool", study["study_uid"], findings=(failure,))
+                assessment = Assessment(study_id, folder.source(study_id), study["study_uid"], findings=(failure,))
                 records.append(Record(assessment, Details.unknown(assessment)))
             elif report and study["verdict"]:
                 assessment, known = Assessment.from_json(report.result), store.record(study_id)

@@ -36,9 +36,8 @@ class Decision(NamedTuple):
 
 def rejected_elsewhere(decisions: Mapping[str, Decision], studies: Container[str]) -> set[str]:
     """The fingerprints of rejected studies that are absent. Volume files that have moved return under a new id."""
-    return {each.fingerprint for each in decisions.values() if each.decision == REJECT and each.id not in studies} - {
-        ""
-    }
+    absent = (each for each in decisions.values() if each.id not in studies)
+    return {each.fingerprint for each in absent if each.decision == REJECT and each.fingerprint}
 
 
 def _utc(time: datetime) -> str:
@@ -68,5 +67,6 @@ def read_decisions(path: Path, earlier: Mapping[str, Decision] | None = None) ->
             found[study_id] = decision
     for study_id, old in (earlier or {}).items():
         if (new := found.pop(study_id, None)) and new.decided_at >= old.decided_at and new != old:
-            found[study_id] = new._replace(decided_at=max(saved, old.decided_at)) if new[3] == old[3] else new
+            edited = new.decided_at == old.decided_at
+            found[study_id] = new._replace(decided_at=max(saved, old.decided_at)) if edited else new
     return found

@@ -26,7 +26,7 @@ class Looks:
 
     def __init__(self, looks: Mapping[str, np.ndarray], normal: Sequence[str], patients: Mapping[str, str]) -> None:
         self._rows, self._patients = {study: row for row, study in enumerate(looks)}, patients
-        self.normal = [study for study in normal if study in looks]
+        self.normal = normal
         self._values = np.array(list(looks.values()), float)
         if looks:
             usual = self._of(self.normal if len(self.normal) >= MIN_STUDIES else list(looks))

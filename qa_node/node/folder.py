@@ -40,6 +40,10 @@ class DataFolder:
     def capture(self, study_id: str, version: int) -> Path:
         return self.reports / f"{study_id}-{version}-text.dcm"
 
+    def source(self, study_id: str) -> str:
+        """What results call the study's spool."""
+        return str(self.spool(study_id).relative_to(self.root))
+
     def picture(self, study_id: str) -> Path:
         return self.root / "pictures" / f"{study_id}.jpg"
 

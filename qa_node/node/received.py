@@ -37,5 +37,4 @@ class Received:
 def received(folder: DataFolder, claim: Claim, rows: Iterable[sqlite3.Row]) -> Received:
     """`rows` are the ledger's instances of the claim."""
     objects = [(row["sop_uid"], row["offset"], row["length"]) for row in rows if row["offset"]]
-    spool = folder.spool(claim.id)
-    return Received(claim.id, str(spool.relative_to(folder.root)), claim.study_uid, claim.sender, spool, objects)
+    return Received(claim.id, folder.source(claim.id), claim.study_uid, claim.sender, folder.spool(claim.id), objects)
