@@ -12,8 +12,8 @@ from pathlib import Path
 from qa_node.errors import UsageError, needs_extra
 from qa_node.node.children import Child
 from qa_node.node.folder import DataFolder
+from qa_node.runtime.parallel import ParallelMap, map_on_processes
 from qa_node.settings import Settings
-from qa_node.spread import Spread, on_all_cores
 
 log = logging.getLogger(__name__)
 
@@ -111,14 +111,14 @@ def keep_prefect_private() -> None:
 
 
 @contextmanager
-def spreading(settings: Settings, prefect_home: Path | None = None) -> Iterator[Spread]:
+def parallel_map_for(settings: Settings, prefect_home: Path | None = None) -> Iterator[ParallelMap]:
     """Over Dask's workers if the settings name a scheduler. With `prefect_home`, Prefect is ready even if not."""
     with ExitStack() as cleanup:
         if prefect_home or settings.dask_scheduler:
             home = prefect_home or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="qa-node-")))
             cleanup.enter_context(_prefect_for_this_process(home))
         if not settings.dask_scheduler:
-            yield on_all_cores
+            yield map_on_processes
             return
         with needs_extra("dask", "a Dask scheduler"):
             from qa_node.flows.on_dask import on_dask

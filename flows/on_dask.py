@@ -14,8 +14,8 @@ from prefect_dask import DaskTaskRunner
 
 from qa_node.errors import UsageError
 from qa_node.flows.launch import keep_prefect_private
-from qa_node.logs import set_up_logging
-from qa_node.spread import Spread, progress
+from qa_node.runtime.logs import set_up_logging
+from qa_node.runtime.parallel import ParallelMap, progress
 
 _IN_FLIGHT_PER_THREAD = 3
 
@@ -78,7 +78,7 @@ def _run_all(label: str) -> None:
     _batch(label).run(label)
 
 
-def on_dask(address: str) -> Spread:
+def on_dask(address: str) -> ParallelMap:
     """The workers need qa-node, and the same paths to the scans and the model."""
     try:
         with Client(address, timeout=15, set_as_default=False) as client:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from qa_node.errors import UsageError
 from qa_node.flows.launch import SETTINGS_VARIABLE, prefect_answers
-from qa_node.identifiers import opaque_id
-from qa_node.logs import set_up_logging
-from qa_node.memory import keep_freed_memory
 from qa_node.node.children import follow_parent
+from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.logs import set_up_logging
+from qa_node.runtime.memory import keep_freed_memory
 from qa_node.settings import Settings
 
 log = logging.getLogger("qa_node.worker")
@@ -36,7 +36,7 @@ def work(settings: Settings, stopping: threading.Event) -> None:
     from qa_node.node.folder import DataFolder
     from qa_node.node.job import Job
     from qa_node.node.ledger import Ledger
-    from qa_node.scoring import Model
+    from qa_node.pipeline.scoring import Model
 
     ledger = Ledger(DataFolder(settings.data_folder()).ledger)
     models = {path: Model.load(path, settings) for path in settings.model_paths()}

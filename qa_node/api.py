@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qa_node.assess import Examination
-from qa_node.batch import model_for
-from qa_node.cohort.checking import Request, check_cohort
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.errors import UsageError
 from qa_node.imaging.cases import cases_in
 from qa_node.imaging.discover import find_studies
-from qa_node.imaging.part10 import Damaged
+from qa_node.imaging.part10 import DamagedFileError
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import SUFFIX, volume_of
+from qa_node.pipeline.study import Examination
 from qa_node.reports.output import RESULTS
 from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json
 from qa_node.results import Assessment, Verdict
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, NotAssessable, Side
+from qa_node.workflows.check import Request, check_cohort
+from qa_node.workflows.check_study import model_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,7 +105,7 @@ def check_arrays(
         voxels = np.asarray(array, np.float32)
         try:
             return volume_of(voxels[0] if voxels.ndim == 4 and len(voxels) == 1 else voxels, np.asarray(affine, float))
-        except Damaged as error:
+        except DamagedFileError as error:
             raise NotAssessable(Code.UNREADABLE, f"An array cannot be used: {error}.") from None
 
     examination = Examination(FileStudy("arrays", "arrays", "arrays"))

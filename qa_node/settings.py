@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
-from qa_node.addresses import ANY, Peer, Sender, ae_title, is_loopback
 from qa_node.errors import UsageError
+from qa_node.runtime.addresses import ANY, Peer, Sender, ae_title, is_loopback
 
 
 def _peer(text: str) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
-from qa_node.addresses import Peer
 from qa_node.errors import UsageError
+from qa_node.runtime.addresses import Peer
 from qa_node.settings import Settings
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import idc_index_data
 import pandas as pd
 
-from qa_node.dce.plan import Plan, plan_study
+from qa_node.dce.plan import PhasePlan, plan_study
 from qa_node.imaging.headers import Frame, Instance, Plane, Protocol, Scaling, SeriesHeader, Timing
 from qa_node.imaging.sources import File
 from qa_node.imaging.study import DicomStudy
@@ -90,7 +90,7 @@ def _instance(row: Any, rows: list[Any]) -> Instance:
     return Instance(_SOURCE, row.StudyInstanceUID, "", "", row.SeriesInstanceUID, header, True, frames)
 
 
-def plans(table: pd.DataFrame) -> Iterator[Plan]:
+def plans(table: pd.DataFrame) -> Iterator[PhasePlan]:
     """One for each study, in order of UID."""
     for uid, group in table.groupby("StudyInstanceUID"):
         rows = list(group.itertuples())

@@ -19,12 +19,12 @@ from qa_node.benchmark.groups import BUILT_IN, ENSEMBLE, GROUPS, NORMAL
 from qa_node.benchmark.samples import Sample
 from qa_node.benchmark.subjects import Suite
 from qa_node.checks import View, run_checks
-from qa_node.detectors.base import LazyCrops, Workshop
+from qa_node.detectors.base import DetectorContext, LazyCrops
 from qa_node.detectors.ensemble import MANIFEST, Ensemble
 from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
-from qa_node.scoring import Model
-from qa_node.spread import Spread
+from qa_node.pipeline.scoring import Model
+from qa_node.runtime.parallel import ParallelMap
 
 
 class Fold(NamedTuple):
@@ -52,8 +52,8 @@ def folds(everything: Sequence[Sample]) -> list[Fold]:
 
 
 def _scored(ensemble: Ensemble, crop: np.ndarray) -> dict[str, float]:
-    judgement = ensemble.judge(crop)
-    return {"score": judgement.raw[ensemble.name], "standard": judgement.fused}
+    ensemble_score = ensemble.judge(crop)
+    return {"score": ensemble_score.raw[ensemble.name], "standard": ensemble_score.fused}
 
 
 def _checked(sample: Sample, folder: Path) -> dict[str, object]:
@@ -74,7 +74,7 @@ class Experiment:
     seeds: Sequence[int]
     device: str
     out: Path
-    spread: Spread
+    spread: ParallelMap
     with_checks: bool = False
     folds: list[Fold] = field(default_factory=list)
 
@@ -115,14 +115,14 @@ class Experiment:
         """The first seed's first fold leaves its bundles in `models/`."""
         train, validation, test = self.folds[fold]
         checkpoints, keep = self._work / f"checkpoints-{seed}-{fold}", (seed, fold) == (self.seeds[0], 0)
-        workshop, fitted = Workshop(self.device, seed, checkpoints), {}
+        context, fitted = DetectorContext(self.device, seed, checkpoints), {}
         pending = [
             recipe
             for recipe in self.recipes
             if not self._scores_file(recipe, seed, fold).exists() or (keep and not self._has_bundle(recipe))
         ]
         for recipe in pending:
-            fitted[recipe.name] = ensemble = Ensemble.build([recipe], workshop)
+            fitted[recipe.name] = ensemble = Ensemble.build([recipe], context)
             ensemble.fit(self._crops(train), self._crops(validation), [])
         rows = []
         judged = [("validation", sample) for sample in validation] + [("test", sample) for sample in test]

@@ -15,8 +15,8 @@ from qa_node.errors import UsageError
 from qa_node.imaging.cases import cases_in, split_side
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import LPS_RAS, SUFFIX
+from qa_node.runtime.user_tables import key, read_table
 from qa_node.taxonomy import Side
-from qa_node.user_tables import key, read_table
 
 REPOSITORY = "ODELIA-AI/ODELIA-Challenge-2025"
 _SEQUENCES = ("Pre", "Post_1", "Sub_1", "T2")

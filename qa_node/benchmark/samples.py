@@ -15,9 +15,9 @@ from qa_node.benchmark.subjects import Material, Subject, Suite
 from qa_node.dce.breasts import SPACING_MM, Breast, crop_grids
 from qa_node.dce.scan import Scan, scan_of_subtraction
 from qa_node.imaging.volume import LPS, Volume
-from qa_node.scoring import detector_input
+from qa_node.pipeline.scoring import detector_input
+from qa_node.runtime.parallel import ParallelMap
 from qa_node.simulate.injection import FAULTS, Host, Unavailable
-from qa_node.spread import Spread
 from qa_node.taxonomy import NotAssessable, Side
 
 FORMAT = 1
@@ -108,7 +108,7 @@ def _prepare_one(task: _Task) -> None:
     task.record.with_suffix(".partial").replace(task.record)
 
 
-def prepare(suite: Suite, folder: Path, spread: Spread) -> tuple[list[Sample], list[dict[str, str]]]:
+def prepare(suite: Suite, folder: Path, spread: ParallelMap) -> tuple[list[Sample], list[dict[str, str]]]:
     """The samples, and the subjects that could not be used. Subjects done in an earlier run are not loaded again."""
     folder.mkdir(parents=True, exist_ok=True)
     plan, tasks = _fault_plan(suite), []

@@ -7,16 +7,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from qa_node.assess import Examination
 from qa_node.benchmark.groups import NORMAL
-from qa_node.dce.roles import Role, account_for_stack
+from qa_node.dce.roles import Role, classify_stack
 from qa_node.dce.scan import Scan, scan_of_subtraction
-from qa_node.imaging.leads import Lead
 from qa_node.imaging.pixels import load_phase
 from qa_node.imaging.series import Phase, Stack
 from qa_node.imaging.study import FileStudy
+from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import SUFFIX, read_volume
+from qa_node.pipeline.study import Examination
 from qa_node.taxonomy import Code, NotAssessable, Side
 
 Part = Literal["train", "validation", "test", "rotating"]
@@ -65,22 +65,22 @@ def _axial(stacks: Sequence[Stack], min_slices: int) -> Stack | None:
     return max(whole, key=lambda stack: stack.slices, default=None)
 
 
-def _breast_study(lead: Lead) -> Material:
-    study = lead.read()
+def _breast_study(study_ref: StudyRef) -> Material:
+    study = study_ref.read()
     examination = Examination(study).plan_phases().subtract()
     if examination.problem:
         raise NotAssessable(examination.problem.code, examination.problem.message)
     if isinstance(study, FileStudy):
         files = [path for path in study.others if SUFFIX.sub("", path.name).lower() == "t2"]
         return Material(examination.scans[0], read_volume(files[0]) if files else None)
-    stacks = [stack for series in study.series for stack in series.stacks if account_for_stack(stack).role is Role.T2]
+    stacks = [stack for series in study.series for stack in series.stacks if classify_stack(stack).role is Role.T2]
     t2 = _axial(stacks, 16)
     return Material(examination.scans[0], load_phase(Phase(t2, 0)) if t2 else None)
 
 
-def _other_study(lead: Lead) -> Material:
+def _other_study(study_ref: StudyRef) -> Material:
     """The subtraction if there is one; else the largest regular axial volume, put in a subtraction's place."""
-    study = lead.read()
+    study = study_ref.read()
     examination = Examination(study).plan_phases().subtract()
     if examination.scans:
         return Material(examination.scans[0])
@@ -90,5 +90,5 @@ def _other_study(lead: Lead) -> Material:
     return Material(scan_of_subtraction(load_phase(Phase(stack, 0))))
 
 
-def loader(lead: Lead, *, breast: bool) -> Callable[[], Material]:
-    return partial(_breast_study if breast else _other_study, lead)
+def loader(study_ref: StudyRef, *, breast: bool) -> Callable[[], Material]:
+    return partial(_breast_study if breast else _other_study, study_ref)

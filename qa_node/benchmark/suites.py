@@ -9,12 +9,12 @@ from qa_node.benchmark import odelia
 from qa_node.benchmark.groups import EXTERNAL, GROUPS, NORMAL, SIMULATED
 from qa_node.benchmark.subjects import Part, Subject, Suite, loader, split
 from qa_node.errors import UsageError
-from qa_node.identifiers import opaque_id
 from qa_node.imaging.cases import split_side
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.study import FileStudy
+from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.user_tables import key, read_table
 from qa_node.taxonomy import Side
-from qa_node.user_tables import key, read_table
 
 REAL = "real scans; injected groups are simulated on real"
 _OTHER_ANATOMY = {
@@ -36,14 +36,14 @@ _SIDES: dict[str, tuple[Side, ...]] = {"l": ("left",), "r": ("right",), "b": ("l
 def _subjects(paths: Sequence[Path], group: str) -> Iterator[Subject]:
     """Names decide the split and the faults. So volume files, whose ids hash their path, are numbered."""
     patients: dict[str, str] = {}
-    for number, lead in enumerate(find_studies([path for path in paths if path.exists()])):
-        name, patient = lead.id, lead.read().patient
-        if isinstance(lead, FileStudy):
+    for number, study_ref in enumerate(find_studies([path for path in paths if path.exists()])):
+        name, patient = study_ref.id, study_ref.read().patient
+        if isinstance(study_ref, FileStudy):
             name = opaque_id(f"{group} {number}")
             patient = patients.setdefault(patient, name)
         sides: tuple[Side, ...] = ("left", "right") if group in _BREAST_GROUPS else ("left",)
-        load = loader(lead, breast=group in _BREAST_GROUPS)
-        yield Subject(name, patient, lead.source, load, group, sides=sides)
+        load = loader(study_ref, breast=group in _BREAST_GROUPS)
+        yield Subject(name, patient, study_ref.source, load, group, sides=sides)
 
 
 def _normals(paths: Sequence[Path]) -> list[Subject]:

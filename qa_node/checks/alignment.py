@@ -10,8 +10,8 @@ from qa_node.checks.contrast import is_reversed
 from qa_node.checks.evidence import Evidence, strength
 from qa_node.checks.view import View
 from qa_node.dce.scan import sample
+from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import Code, Side
-from qa_node.threads import side_by_side
 
 # Between the 2 mm that ordinary studies show and the 5 mm that the taxonomy calls a fault.
 _LIMIT_MM = 3.9
@@ -29,7 +29,7 @@ def check_alignment(view: View) -> list[Evidence]:
     if not view.pair and is_reversed(view):
         return []
     judge = _judge_pair if view.pair else _judge_subtraction
-    return [item for found in side_by_side(partial(judge, view), view.scan.sides) for item in found]
+    return [item for found in map_in_two_threads(partial(judge, view), view.scan.sides) for item in found]
 
 
 def _judge_pair(view: View, side: Side | None) -> list[Evidence]:

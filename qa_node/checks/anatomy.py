@@ -27,26 +27,26 @@ def _strength(probability: float) -> float:
     return strength(log_odds, normal=-3.5, limit=np.log(3))
 
 
-def _is_flat_chest(odds: np.ndarray) -> bool:
-    return bool(odds[Kind.NO_RIGHT_BREAST : Kind.FLIPPED].sum() > max(odds[kind] for kind in _FAULTS))
+def _is_flat_chest(probabilities: np.ndarray) -> bool:
+    return bool(probabilities[Kind.NO_RIGHT_BREAST : Kind.FLIPPED].sum() > max(probabilities[kind] for kind in _FAULTS))
 
 
 def check_field_of_view(view: View) -> list[Evidence]:
-    odds = view.layout.odds
-    kind = max(_FAULTS, key=lambda each: odds[each])
-    wrong = odds[Kind.FLIPPED :].sum() if _is_flat_chest(odds) else 1 - odds[Kind.UPRIGHT]
+    probabilities = view.layout.probabilities
+    kind = max(_FAULTS, key=lambda each: probabilities[each])
+    wrong = probabilities[Kind.FLIPPED :].sum() if _is_flat_chest(probabilities) else 1 - probabilities[Kind.UPRIGHT]
     return [Evidence(_FAULTS[kind][0], _strength(wrong), _FAULTS[kind][1])]
 
 
 def absence(view: View) -> dict[Side | None, float]:
     """For each breast, the probability that it is gone."""
-    odds, sides = view.layout.odds, view.scan.sides
+    probabilities, sides = view.layout.probabilities, view.scan.sides
     if len(sides) == 1:
-        absent = {sides[0]: odds[Kind.NO_RIGHT_BREAST : Kind.FLIPPED].sum()}
+        absent = {sides[0]: probabilities[Kind.NO_RIGHT_BREAST : Kind.FLIPPED].sum()}
     else:
-        absent = {side: odds[Kind.NO_BREASTS] + odds[_MISSING[side]] for side in sides}
-    if _is_flat_chest(odds):  # doubt about which side, or between faults, is no reason to pass
-        absent[max(absent, key=lambda side: absent[side])] = 1 - odds[Kind.UPRIGHT]
+        absent = {side: probabilities[Kind.NO_BREASTS] + probabilities[_MISSING[side]] for side in sides}
+    if _is_flat_chest(probabilities):  # doubt about which side, or between faults, is no reason to pass
+        absent[max(absent, key=lambda side: absent[side])] = 1 - probabilities[Kind.UPRIGHT]
     return absent
 
 

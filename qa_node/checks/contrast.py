@@ -10,8 +10,8 @@ from scipy import ndimage
 from qa_node.checks.evidence import Evidence, strength
 from qa_node.checks.view import View
 from qa_node.dce.scan import sample
+from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import Code
-from qa_node.threads import side_by_side
 
 # A millilitre of vessel that gains a quarter of the tissue signal beyond the noise; less is not judged.
 _FLOOR_ML = 0.04
@@ -87,7 +87,7 @@ def _pair_lopsidedness(view: View) -> float:
 
 def _agreed_change(pre: np.ndarray, post: np.ndarray, rows: slice, voxel_mm3: float) -> float:
     # Blur and poor fit leave the same sign whichever phase predicts the other. Real change is what both agree on.
-    forward, backward = side_by_side(_unexplained, (pre, post), (post, pre), (rows, rows))
+    forward, backward = map_in_two_threads(_unexplained, (pre, post), (post, pre), (rows, rows))
     change = np.where(forward * backward < 0, np.copysign(np.minimum(np.abs(forward), np.abs(backward)), forward), 0)
     noise = max(3 * 1.4826 * float(np.median(np.abs(sample(change[change != 0])))) if change.any() else 0, 0.06)
     floor = _FLOOR_ML * 1000 / voxel_mm3

@@ -6,8 +6,8 @@ from scipy import ndimage
 from qa_node.checks.anatomy import absence
 from qa_node.checks.evidence import Evidence, strength
 from qa_node.checks.view import View
+from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import Code, Side
-from qa_node.threads import side_by_side
 
 _MESSAGE = (
     "A smooth region at least {:.0f} mm across has no tissue texture and takes up no contrast, as an implant does. "
@@ -59,4 +59,4 @@ def _judge(view: View, side: Side | None, breast: np.ndarray) -> Evidence:
 def check_implant(view: View) -> list[Evidence]:
     breasts = {side: view.behind_skin(0.25)[..., view.columns(side)] for side in view.scan.sides}
     sides = [side for side, breast in breasts.items() if breast.any() and absence(view)[side] < 0.5]
-    return side_by_side(lambda side: _judge(view, side, breasts[side]), sides)
+    return map_in_two_threads(lambda side: _judge(view, side, breasts[side]), sides)

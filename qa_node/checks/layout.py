@@ -39,7 +39,7 @@ MIRRORED = [0, 2, 1, *range(3, len(Kind))]
 class Layout(NamedTuple):
     """`chest_mm` is how far behind the front of the field of view the sternum lies; meaningful if upright."""
 
-    odds: np.ndarray  # a probability for each Kind
+    probabilities: np.ndarray  # a probability for each Kind
     chest_mm: float
 
 
@@ -92,5 +92,5 @@ def read_layout(activity: np.ndarray, spacing_mm: np.ndarray) -> Layout:
     _, depth_mm, width_mm = activity.shape * spacing_mm
     image = picture(slabs(activity, spacing_mm[0]), (depth_mm, width_mm))
     plain, mirrored = forward(np.stack([image, image[..., ::-1]]))
-    odds = special.softmax((plain[:-1] + mirrored[:-1][MIRRORED]) / 2)
-    return Layout(odds, float(depth_mm / 2 + (plain[-1] + mirrored[-1]) / 2 * max(depth_mm, width_mm)))
+    probabilities = special.softmax((plain[:-1] + mirrored[:-1][MIRRORED]) / 2)
+    return Layout(probabilities, float(depth_mm / 2 + (plain[-1] + mirrored[-1]) / 2 * max(depth_mm, width_mm)))

@@ -8,8 +8,8 @@ from scipy import ndimage
 from qa_node.checks import registration
 from qa_node.checks.layout import Layout, read_layout
 from qa_node.dce.scan import Scan, field_of_view, sample
+from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import Side
-from qa_node.threads import side_by_side
 
 VOXEL_MM = 2.5
 
@@ -23,7 +23,7 @@ class View:
         box = box if all(side.stop > side.start for side in box) else (slice(0, None),) * 3
         self.native = scan.subtraction.cropped(box)
         volumes = [self.native, *([scan.pre.cropped(box)] if scan.pre else [])]
-        coarse, *pre = side_by_side(lambda volume: volume.coarsened(VOXEL_MM), volumes)
+        coarse, *pre = map_in_two_threads(lambda volume: volume.coarsened(VOXEL_MM), volumes)
         self.grid, self.spacing_mm, self.subtraction = coarse.grid, coarse.grid.spacing_mm[::-1], coarse.voxels
         self._masks: dict[float, np.ndarray] = {}
         # A magnitude image starts at zero, whatever offset it was stored with.
@@ -46,7 +46,7 @@ class View:
     @cached_property
     def details(self) -> tuple[np.ndarray, np.ndarray]:
         assert self.pair
-        pre, post = side_by_side(registration.detail, self.pair)
+        pre, post = map_in_two_threads(registration.detail, self.pair)
         return pre, post
 
     @cached_property

@@ -12,7 +12,7 @@ from importlib import import_module
 
 from qa_node.cli.parser import SETTING_FLAGS, build_parser
 from qa_node.errors import UsageError
-from qa_node.logs import set_up_logging
+from qa_node.runtime.logs import set_up_logging
 
 
 def main(argv: Sequence[str] | None = None) -> int:

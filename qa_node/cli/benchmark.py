@@ -6,8 +6,8 @@ from qa_node.cli.common import show, show_table
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError, needs_extra
-from qa_node.flows.launch import spreading
-from qa_node.folders import make_folder
+from qa_node.flows.launch import parallel_map_for
+from qa_node.runtime.folders import make_folder
 from qa_node.settings import Settings
 
 with needs_extra("research", "the benchmark"):
@@ -47,7 +47,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
     recipes = load_recipes(names + [DEFAULT] * arguments.ensemble, size, arguments.backbone)
     seeds = range(max(arguments.seeds or (1 if arguments.quick else 5), 1))
     out = make_folder(arguments.out)
-    with spreading(settings, out / "work/prefect") as spread:
+    with parallel_map_for(settings, out / "work/prefect") as spread:
         from qa_node.flows.benchmark import run_benchmark
 
         run_benchmark(

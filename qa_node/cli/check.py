@@ -5,10 +5,10 @@ from argparse import Namespace
 from dataclasses import fields
 
 from qa_node.cli.audits import show_audit
-from qa_node.cohort.checking import Request, check_cohort
-from qa_node.memory import keep_freed_memory
 from qa_node.results import Verdict
+from qa_node.runtime.memory import keep_freed_memory
 from qa_node.settings import Settings
+from qa_node.workflows.check import Request, check_cohort
 
 
 def run(arguments: Namespace, settings: Settings) -> int:

@@ -3,10 +3,10 @@
 from argparse import Namespace
 
 from qa_node.cli.common import show
-from qa_node.convert import RECORD, convert_all
 from qa_node.imaging.discover import studies_in
 from qa_node.results import Verdict
 from qa_node.settings import Settings
+from qa_node.workflows.convert import RECORD, convert_all
 
 
 def run(arguments: Namespace, settings: Settings) -> int:

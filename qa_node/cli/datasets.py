@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from qa_node.cli.common import show, show_table
 from qa_node.errors import UsageError, needs_extra
-from qa_node.folders import make_folder
+from qa_node.runtime.folders import make_folder
 from qa_node.settings import Settings
 
 with needs_extra("research", "listing the data sets"):

@@ -18,22 +18,22 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 from pynetdicom import evt
 
 from qa_node.cli.common import show, show_table
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
-from qa_node.fitting import fit_ensemble, gathering
-from qa_node.folders import make_folder
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
 from qa_node.node.peers import new_ae
 from qa_node.node.transport import prepare_call
+from qa_node.runtime.folders import make_folder
 from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.phantom import make_phantom
+from qa_node.workflows.training_set import fit_ensemble, prepare_training_set
 
 _MARKER = ".qa-node-demo"
 _TRAINING_PATIENTS = 6
@@ -83,15 +83,15 @@ def _fresh_folder(out: Path) -> Path:
 
 
 def _fit(bundle: Path) -> None:
-    ensemble = Ensemble.build(load_recipes([DEFAULT]), Workshop())
+    ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
     with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
         for seed in range(_TRAINING_PATIENTS):
             phantom = make_phantom(seed)
             for number, name in enumerate(("Pre.nii", "Post_1.nii")):
                 write_nifti(phantom.phase(number), Path(scratch, str(seed), name))
         defaults = Settings.model_construct()
-        with gathering(find_studies([Path(scratch)]), defaults) as gathered:
-            fit_ensemble(ensemble, gathered, defaults.false_alarm_rate)
+        with prepare_training_set(find_studies([Path(scratch)]), defaults) as training_set:
+            fit_ensemble(ensemble, training_set, defaults.false_alarm_rate)
     ensemble.save(bundle)
 
 

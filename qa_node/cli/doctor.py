@@ -9,13 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from qa_node.addresses import Peer
 from qa_node.cli.common import show_table
 from qa_node.errors import UsageError
 from qa_node.node.contexts import VERIFICATION
 from qa_node.node.folder import DataFolder
 from qa_node.node.peers import PeerError, calling, tls_context
-from qa_node.scoring import Model
+from qa_node.pipeline.scoring import Model
+from qa_node.runtime.addresses import Peer
 from qa_node.settings import Settings
 
 

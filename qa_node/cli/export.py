@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from qa_node.cli.common import open_ledger, show
-from qa_node.cohort.review import Fate, fates, remarks_on, take_decisions
-from qa_node.cohort.store import Store
-from qa_node.convert import convert_all, read_record
+from qa_node.cohort.review import ExportDecision, export_decisions, remarks_on, take_decisions
+from qa_node.cohort.store import AuditStore
 from qa_node.errors import UsageError
-from qa_node.folders import make_folder
 from qa_node.imaging.discover import studies_in
-from qa_node.imaging.leads import Lead
+from qa_node.imaging.study_refs import StudyRef
 from qa_node.node.folder import DataFolder
 from qa_node.node.received import received
 from qa_node.reports.output import RESULTS, SETTINGS
 from qa_node.reports.tables import codes_text, read_json, write_rows
+from qa_node.runtime.folders import make_folder
 from qa_node.settings import Settings
+from qa_node.workflows.convert import convert_all, read_record
 
 _COLUMNS = ("id", "source", "study_uid", "site", "verdict", "score", "findings", "reason", "note", "decided_at")
 
@@ -29,9 +29,11 @@ def run(arguments: Namespace, settings: Settings) -> int:
     folder, out = arguments.results, arguments.out
     results = read_json(folder / RESULTS)
     studies = {study["id"]: study for study in results["studies"]}
-    with closing(Store(folder)) as store:
+    with closing(AuditStore(folder)) as store:
         decisions = take_decisions(store, folder, arguments.decisions)
-        fate = fates(results["studies"], results["duplicates"], decisions, reviewed_only=arguments.reviewed_only)
+        fate = export_decisions(
+            results["studies"], results["duplicates"], decisions, reviewed_only=arguments.reviewed_only
+        )
         make_folder(out)
         if arguments.layout == "odelia":
             kept = {name: study["fingerprint"] for name, study in studies.items() if fate[name].kept}
@@ -40,7 +42,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
             rules = Settings.model_validate({"rules": used["rules"]}).rules
             entries = convert_all(_images(used, kept, folder, store), out, rules, shift=arguments.shift, expected=kept)
             written = {entry["id"] for entry in entries if entry["folders"]}
-            fate |= {name: Fate(False, "unreadable, gone or changed") for name in kept.keys() - written}
+            fate |= {name: ExportDecision(False, "unreadable, gone or changed") for name in kept.keys() - written}
 
     def row(study: dict[str, Any]) -> dict[str, Any]:
         decision = decisions.get(study["id"])
@@ -59,9 +61,11 @@ def run(arguments: Namespace, settings: Settings) -> int:
     return 0
 
 
-def _images(used: dict[str, Any], kept: dict[str, str], folder: Path, store: Store) -> Sequence[Lead]:
+def _images(used: dict[str, Any], kept: dict[str, str], folder: Path, store: AuditStore) -> Sequence[StudyRef]:
     if "data" not in used:
-        return [lead for lead in studies_in(list(map(Path, used["paths"])), folder, store) if lead.id in kept]
+        return [
+            study_ref for study_ref in studies_in(list(map(Path, used["paths"])), folder, store) if study_ref.id in kept
+        ]
     data, ledger = DataFolder(Path(used["data"])), open_ledger(Settings.model_validate({"data": used["data"]}))
     return [received(data, claim, ledger.instances(claim)) for name in kept if (claim := ledger.look_at(name))]
 

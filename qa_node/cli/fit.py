@@ -7,20 +7,20 @@ from typing import cast
 from qa_node.cli.common import show
 from qa_node.cohort.decisions import Decision, read_decisions, rejected_elsewhere
 from qa_node.detectors import adaptation
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.ensemble import MANIFEST, Ensemble
 from qa_node.detectors.patchcore import PatchCore
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
-from qa_node.fitting import Gathered, fit_ensemble, gathering
-from qa_node.flows.launch import spreading
-from qa_node.folders import make_folder
+from qa_node.flows.launch import parallel_map_for
 from qa_node.imaging.discover import studies_in
-from qa_node.imaging.leads import Lead
+from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.scoring import Model
 from qa_node.reports.tables import write_csv
-from qa_node.scoring import Model
+from qa_node.runtime.folders import make_folder
 from qa_node.settings import Settings
+from qa_node.workflows.training_set import TrainingSet, fit_ensemble, prepare_training_set
 
 _CHECKPOINTS = "checkpoints-in-progress"
 
@@ -29,17 +29,17 @@ def run(arguments: Namespace, settings: Settings) -> int:
     out = arguments.out
     if (out / MANIFEST).exists():
         raise UsageError(f"{out} already holds a model, which reports may cite; choose a new folder")
-    ensemble, gathered, outcome = (_calibrate if arguments.command == "calibrate" else _fit)(arguments, settings)
+    ensemble, training_set, outcome = (_calibrate if arguments.command == "calibrate" else _fit)(arguments, settings)
     ensemble.save(out)
     shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
-    for assessment in gathered.left_out:
+    for assessment in training_set.left_out:
         show(f"left out ({', '.join(assessment.codes)}): {assessment.source}")
-    if gathered.left_out:  # beside the bundle and not in it: a bundle is passed on, and paths may hold names
+    if training_set.left_out:  # beside the bundle and not in it: a bundle is passed on, and paths may hold names
         listing = out.absolute().with_name(f"{out.absolute().name}-left-out.csv")
-        write_csv([assessment.to_json() for assessment in gathered.left_out], listing)
+        write_csv([assessment.to_json() for assessment in training_set.left_out], listing)
         show(f"These are listed in {listing}")
     if arguments.decisions:
-        show(f"Studies left out as rejected: {gathered.rejected}.")
+        show(f"Studies left out as rejected: {training_set.rejected}.")
     show(outcome)
     for note in Model(ensemble, settings.false_alarm_rate).notes():
         show(note.message)
@@ -47,7 +47,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
     return 0
 
 
-def _inputs(arguments: Namespace) -> tuple[list[Lead], dict[str, Decision]]:
+def _inputs(arguments: Namespace) -> tuple[list[StudyRef], dict[str, Decision]]:
     decisions = read_decisions(arguments.decisions) if arguments.decisions else {}
     studies = studies_in(arguments.paths, arguments.out)
     may_have_moved = rejected_elsewhere(decisions, ()) and not all(study.uid for study in studies)
@@ -56,36 +56,42 @@ def _inputs(arguments: Namespace) -> tuple[list[Lead], dict[str, Decision]]:
     return studies, decisions
 
 
-def _fit(arguments: Namespace, settings: Settings) -> tuple[Ensemble, Gathered, str]:
+def _fit(arguments: Namespace, settings: Settings) -> tuple[Ensemble, TrainingSet, str]:
     recipes = load_recipes(arguments.detector or [DEFAULT], arguments.size or "small", arguments.backbone)
     studies, decisions = _inputs(arguments)
-    workshop = Workshop(choose_device(settings.device), arguments.seed, arguments.out / _CHECKPOINTS)
-    ensemble = Ensemble.build(recipes, workshop)
+    context = DetectorContext(choose_device(settings.device), arguments.seed, arguments.out / _CHECKPOINTS)
+    ensemble = Ensemble.build(recipes, context)
     make_folder(arguments.out)
-    with spreading(settings) as spread, gathering(studies, settings, spread, decisions) as gathered:
+    with (
+        parallel_map_for(settings) as spread,
+        prepare_training_set(studies, settings, spread, decisions) as training_set,
+    ):
         if not arguments.keep_odd:
             (screener,) = load_recipes([DEFAULT], "small", arguments.backbone)
-            gathered.screen(cast(PatchCore, screener.build(workshop)), arguments.seed)
-        split = fit_ensemble(ensemble, gathered, settings.false_alarm_rate, arguments.seed)
+            training_set.screen(cast(PatchCore, screener.build(context)), arguments.seed)
+        split = fit_ensemble(ensemble, training_set, settings.false_alarm_rate, arguments.seed)
     counts = (
         f"{len(split.train)} to learn from, {len(split.validation)} to validate, {len(split.calibration)} to calibrate"
     )
-    return ensemble, gathered, f"Fitted {ensemble.name} on {ensemble.device}. Patients: {counts}."
+    return ensemble, training_set, f"Fitted {ensemble.name} on {ensemble.device}. Patients: {counts}."
 
 
-def _calibrate(arguments: Namespace, settings: Settings) -> tuple[Ensemble, Gathered, str]:
+def _calibrate(arguments: Namespace, settings: Settings) -> tuple[Ensemble, TrainingSet, str]:
     ensemble = Model.load(settings.model, settings).ensemble
     if ensemble is None or not ensemble.reference:
         raise UsageError("name the model to adapt with --model; it must have been fitted on two patients or more")
     studies, decisions = _inputs(arguments)
-    with spreading(settings) as spread, gathering(studies, settings, spread, decisions) as gathered:
-        if (count := len(gathered.kept)) < adaptation.MIN_PATIENTS:
+    with (
+        parallel_map_for(settings) as spread,
+        prepare_training_set(studies, settings, spread, decisions) as training_set,
+    ):
+        if (count := len(training_set.kept)) < adaptation.MIN_PATIENTS:
             raise UsageError(
                 f"{count} patients pass the checks; adapting needs {adaptation.MIN_PATIENTS}, and ten are better"
             )
-        adapted = adaptation.adapt(ensemble, [gathered.crops(patient) for patient in gathered.kept])
+        adapted = adaptation.adapt(ensemble, [training_set.crops(patient) for patient in training_set.kept])
     outcome = (
         f"External AUROC (0.5 is ideal): {adapted.before:.2f} before, {adapted.after:.2f} after. "
         f"Each of the {count} patients was judged by a model that was not adapted to her."
     )
-    return adapted.ensemble, gathered, outcome
+    return adapted.ensemble, training_set, outcome

@@ -6,21 +6,23 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from qa_node.assess import Examination
 from qa_node.cli.common import show, show_table
-from qa_node.dce.accounts import SeriesRow, series_rows
+from qa_node.dce.series_table import SeriesRow, series_rows
 from qa_node.imaging.discover import studies_in
-from qa_node.imaging.leads import Lead
+from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.study import Examination
+from qa_node.runtime.parallel import map_on_processes, map_serially
 from qa_node.settings import Settings
-from qa_node.spread import on_all_cores, one_by_one
 
 _STUDIES_FOR_ALL_CORES = 30
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
-    leads, studies = studies_in(arguments.paths), list[dict[str, Any]]()
-    spread = on_all_cores if len(leads) >= _STUDIES_FOR_ALL_CORES else one_by_one
-    spread("Reading headers", partial(_describe, settings=settings), leads, lambda _, each: studies.append(each or {}))
+    study_refs, studies = studies_in(arguments.paths), list[dict[str, Any]]()
+    spread = map_on_processes if len(study_refs) >= _STUDIES_FOR_ALL_CORES else map_serially
+    spread(
+        "Reading headers", partial(_describe, settings=settings), study_refs, lambda _, each: studies.append(each or {})
+    )
     if arguments.json:
         print(json.dumps({"studies": studies}, indent=1))
         return 0
@@ -33,11 +35,11 @@ def run(arguments: Namespace, settings: Settings) -> int:
     return 0
 
 
-def _describe(lead: Lead, settings: Settings) -> dict[str, Any]:
-    examination = Examination(lead.read(), settings.rules).plan_phases()
+def _describe(study_ref: StudyRef, settings: Settings) -> dict[str, Any]:
+    examination = Examination(study_ref.read(), settings.rules).plan_phases()
     return {
-        "id": lead.id,
-        "source": lead.source,
+        "id": study_ref.id,
+        "source": study_ref.source,
         "phases": examination.phases,
         "series": [row._asdict() for row in series_rows(examination.study, examination.plan, examination.phases)],
         "findings": [asdict(examination.problem)] if examination.problem else [],

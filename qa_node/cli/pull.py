@@ -7,15 +7,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from qa_node.addresses import Peer
 from qa_node.cli.common import open_ledger, show
 from qa_node.errors import UsageError
-from qa_node.identifiers import opaque_id
 from qa_node.node import pull
 from qa_node.node.contexts import FIND, MOVE
 from qa_node.node.peers import PeerError, calling
+from qa_node.runtime.addresses import Peer
+from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.user_tables import read_list
 from qa_node.settings import Settings
-from qa_node.user_tables import read_list
 
 _ANSWER_SECONDS = 900
 

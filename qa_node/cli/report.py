@@ -9,15 +9,15 @@ from qa_node.checks.evidence import THRESHOLD
 from qa_node.cli.audits import show_audit
 from qa_node.cli.common import open_ledger
 from qa_node.cohort.audit import compare, patients_of
-from qa_node.cohort.details import Details
+from qa_node.cohort.details import StudyDetails
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.review import take_decisions
-from qa_node.cohort.store import Record, Store
+from qa_node.cohort.store import AuditStore, Record
 from qa_node.errors import UsageError
-from qa_node.folders import make_folder
 from qa_node.node.folder import DataFolder
 from qa_node.reports.output import picture_path, write_audit
 from qa_node.results import Assessment, ModelIdentity
+from qa_node.runtime.folders import make_folder
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding
 
@@ -28,16 +28,16 @@ def run(arguments: Namespace, settings: Settings) -> int:
     if out.resolve() == folder.root.resolve():
         raise UsageError(f"--out {out} is the node's own folder; choose another")
     records, sites, models, thresholds, pending = [], {}, {}, dict[str, object](), 0
-    with closing(Store(folder.root)) as store, closing(Store(make_folder(out))) as reviewed:
+    with closing(AuditStore(folder.root)) as store, closing(AuditStore(make_folder(out))) as reviewed:
         for study in ledger.overview():
             study_id, report = study["id"], ledger.latest_report(study["id"])
             if study["state"] == "failed":
                 failure = Finding(Code.UNREADABLE, f"The node gave up on it: {study['reason']}. Try `qa-node retry`.")
                 assessment = Assessment(study_id, folder.source(study_id), study["study_uid"], findings=(failure,))
-                records.append(Record(assessment, Details.unknown(assessment)))
+                records.append(Record(assessment, StudyDetails.unknown(assessment)))
             elif report and study["verdict"]:
                 assessment, known = Assessment.from_json(report.result), store.record(study_id)
-                details = known.details if known else Details.unknown(assessment, may_quote=True)
+                details = known.details if known else StudyDetails.unknown(assessment, may_quote=True)
                 if has_picture := details.has_picture and folder.picture(study_id).exists():
                     make_folder(picture_path(out, study_id).parent)
                     shutil.copyfile(folder.picture(study_id), picture_path(out, study_id))

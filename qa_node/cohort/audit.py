@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from qa_node.cohort import protocol, shift
 from qa_node.cohort.decisions import Decision
-from qa_node.cohort.details import Details
+from qa_node.cohort.details import StudyDetails
 from qa_node.cohort.duplicates import Leak, find_leaks
 from qa_node.cohort.lookup import Table
-from qa_node.cohort.store import Record, Store, shuffled
+from qa_node.cohort.store import AuditStore, Record, shuffled
 from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.taxonomy import Note
 
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     """One study of an audit. `place` is where it lies on the map."""
 
     assessment: Assessment
-    details: Details
+    details: StudyDetails
     site: str
     place: list[float] | None
 
@@ -57,7 +57,7 @@ def patients_of(records: Sequence[Record], sites: Mapping[str, str] | None) -> d
 
 def compare(
     records: Sequence[Record],
-    store: Store,
+    store: AuditStore,
     model: ModelIdentity,
     sites: Mapping[str, str],
     patients: Mapping[str, str],

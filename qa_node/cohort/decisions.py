@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.errors import UsageError
-from qa_node.identifiers import opaque_id
-from qa_node.user_tables import read_table
+from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.user_tables import read_table
 
 FORMAT = 1
 FILE = "decisions.csv"

@@ -8,16 +8,16 @@ from typing import Self
 
 import numpy as np
 
-from qa_node.assess import Examination
 from qa_node.cohort import privacy
 from qa_node.cohort.protocol import Value, read_protocol
-from qa_node.dce.accounts import SeriesRow, series_rows
-from qa_node.identifiers import opaque_id
+from qa_node.dce.series_table import SeriesRow, series_rows
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.cases import names_a_role
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.study import DicomStudy, FileStudy
+from qa_node.pipeline.study import Examination
 from qa_node.results import Assessment
+from qa_node.runtime.identifiers import opaque_id
 
 SITE_HEADERS = (
     *("InstitutionName", "InstitutionalDepartmentName", "StationName", "Manufacturer", "ManufacturerModelName"),
@@ -26,7 +26,7 @@ SITE_HEADERS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Details:
+class StudyDetails:
     """`series` and `headers` may leave the site, and so may a message once it has gone through `public`."""
 
     fingerprint: str  # changes with the images, so that a decision about other images is not applied
@@ -74,7 +74,7 @@ def fingerprint(examination: Examination) -> str:
     return opaque_id("".join(np.packbits(each).tobytes().hex() for each in rises) or str(count))
 
 
-def describe(examination: Examination, assessment: Assessment) -> Details:
+def describe(examination: Examination, assessment: Assessment) -> StudyDetails:
     study = examination.study
     header = _header(examination, study) if isinstance(study, DicomStudy) else None
     text, identity = (header or Attributes([])).text, privacy.identity_of(header) if header else []
@@ -93,7 +93,7 @@ def describe(examination: Examination, assessment: Assessment) -> Details:
         places, stored_twice = {Path(study.source)}, False
     messages, descriptions = _messages(assessment), [row.description for row in rows]
     wording = privacy.public_wording(messages + descriptions, names, descriptions if header else (), identity)
-    return Details(
+    return StudyDetails(
         fingerprint=fingerprint(examination),
         patient=study.patient,
         patient_id=text("PatientID"),

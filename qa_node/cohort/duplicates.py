@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.checks import registration
-from qa_node.cohort.sketch import PRINT_MM
-from qa_node.cohort.store import Store
+from qa_node.cohort.descriptors import PRINT_MM
+from qa_node.cohort.store import AuditStore
 
 _NEIGHBOURS = 6
 _CANDIDATE_FROM = 0.33  # five standard deviations of the embeddings' chance agreement
@@ -16,7 +16,7 @@ _CANDIDATE_FROM = 0.33  # five standard deviations of the embeddings' chance agr
 _SAME_FROM = 0.7
 
 
-def find_duplicates(store: Store, ids: Sequence[str]) -> list[list[str]]:
+def find_duplicates(store: AuditStore, ids: Sequence[str]) -> list[list[str]]:
     """Sets of studies that show one scan. Embeddings propose, and the correlation of the aligned prints decides."""
     groups = {study: [study] for study in ids}
     for (first, i), (second, j) in _candidates(store, ids):
@@ -31,7 +31,7 @@ def find_duplicates(store: Store, ids: Sequence[str]) -> list[list[str]]:
     return [sorted(group, key=place.__getitem__) for group in distinct.values()]
 
 
-def _candidates(store: Store, ids: Sequence[str]) -> Iterator[tuple[tuple[str, int], tuple[str, int]]]:
+def _candidates(store: AuditStore, ids: Sequence[str]) -> Iterator[tuple[tuple[str, int], tuple[str, int]]]:
     if len(ids) < 2:
         return
     vectors = {(study, n): each for study in ids for n, each in enumerate(store.array(study, "embeddings"))}

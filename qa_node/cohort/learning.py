@@ -11,13 +11,13 @@ import torch
 from scipy import special
 
 from qa_node.checks.evidence import THRESHOLD, strength
-from qa_node.cohort.store import Record, Store, shuffled
+from qa_node.cohort.store import AuditStore, Record, shuffled
 from qa_node.detectors.calibration import Scale
 from qa_node.detectors.patchcore import PatchCore
-from qa_node.detectors.screening import JURORS, Jury
-from qa_node.identifiers import opaque_id
-from qa_node.scoring import JUST_BELOW, Opinion
-from qa_node.spread import progress
+from qa_node.detectors.screening import JURORS, BaggedMemoryBanks
+from qa_node.pipeline.scoring import JUST_BELOW, DetectorResult
+from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.parallel import progress
 
 DETECTOR = "cohort"
 _OWN_CENTRE_FROM = 8  # studies of one site
@@ -25,16 +25,16 @@ _DEGREES_OF_FREEDOM = 15  # anatomy has heavier tails than a normal distribution
 
 
 class Learned(NamedTuple):
-    """`opinions` has one for each breast of a study. A study is flagged if its p-value is at most `limit`."""
+    """`detector_results` has one for each breast of a study. A study is flagged if its p-value is at most `limit`."""
 
     digest: str
     limit: float
-    opinions: dict[str, list[Opinion]]
+    detector_results: dict[str, list[DetectorResult]]
 
 
 def learn(
     records: Sequence[Record],
-    store: Store,
+    store: AuditStore,
     detector: PatchCore,
     patients: Mapping[str, str],
     sites: Mapping[str, str],
@@ -46,11 +46,11 @@ def learn(
     digest = opaque_id(str([(patient, study, stamps[study]) for patient, study in jurors.items()]))
 
     def appearances(study: str) -> list[torch.Tensor]:
-        return list(torch.from_numpy(store.array(study, "appearance")).to(detector.workshop.device).float())
+        return list(torch.from_numpy(store.array(study, "appearance")).to(detector.context.device).float())
 
     @cache
-    def jury() -> Jury:
-        return Jury(detector, list(jurors), lambda patient: appearances(jurors[patient]))
+    def jury() -> BaggedMemoryBanks:
+        return BaggedMemoryBanks(detector, list(jurors), lambda patient: appearances(jurors[patient]))
 
     maps = {}
     with progress("Learning", len(stamps)) as bar:
@@ -64,16 +64,16 @@ def learn(
             bar.update()
     standard = _standardised({study: each["value"] for study, each in maps.items()}, sites)
     limit = _limit([len(each) * _p_value(each.max()) for each in standard.values()], false_discovery_rate)
-    opinions: defaultdict[str, list[Opinion]] = defaultdict(list)
+    detector_results: defaultdict[str, list[DetectorResult]] = defaultdict(list)
     for study, breasts in maps.items():
         limit_z = -special.stdtrit(_DEGREES_OF_FREEDOM, limit / len(breasts))
         for z, (value, heat) in zip(standard[study], breasts, strict=True):
             found = strength(z, normal=0, limit=max(limit_z, 1))
             level = max(found, THRESHOLD) if len(breasts) * _p_value(z) <= limit else min(found, JUST_BELOW)
-            opinions[study].append(
-                Opinion(level, float(f"{_p_value(z):.3g}"), {DETECTOR: round(float(value), 4)}, heat)
+            detector_results[study].append(
+                DetectorResult(level, float(f"{_p_value(z):.3g}"), {DETECTOR: round(float(value), 4)}, heat)
             )
-    return Learned(digest, limit, opinions)
+    return Learned(digest, limit, detector_results)
 
 
 def _jurors(studies: Sequence[str], patients: Mapping[str, str], sites: Mapping[str, str]) -> dict[str, str]:

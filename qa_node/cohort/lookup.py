@@ -9,7 +9,7 @@ from qa_node.cohort.store import Record
 from qa_node.errors import UsageError
 from qa_node.imaging.cases import split_side
 from qa_node.imaging.volume_files import SUFFIX
-from qa_node.user_tables import key, read_table
+from qa_node.runtime.user_tables import key, read_table
 
 _IDENTIFIERS = {
     "study_uid": ("StudyInstanceUID",),

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.assess import Examination
 from qa_node.dce import timeline
+from qa_node.dce.descriptions import normalised, words
 from qa_node.dce.roles import component
 from qa_node.dce.runs import wording
-from qa_node.dce.wording import normalised, words
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.series import Stack
 from qa_node.imaging.study import FileStudy
+from qa_node.pipeline.study import Examination
 
 Value = float | str
 MIN_STUDIES = 5

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from qa_node.cohort.decisions import ACCEPT, FILE, REJECT, Decision, read_decisions, rejected_elsewhere
-from qa_node.cohort.store import Store
+from qa_node.cohort.store import AuditStore
 from qa_node.results import Verdict
 
 
-def take_decisions(store: Store, out: Path, given: Path | None) -> dict[str, Decision]:
+def take_decisions(store: AuditStore, out: Path, given: Path | None) -> dict[str, Decision]:
     """All that are known, once those saved beside the results and those in `given` have joined the stored ones."""
     for path in filter(None, [out / FILE if (out / FILE).exists() else None, given]):
         store.keep_decisions(read_decisions(path, store.decisions()).values())
@@ -26,18 +26,18 @@ def remarks_on(decisions: Mapping[str, Decision], fingerprints: Mapping[str, str
     ]
 
 
-class Fate(NamedTuple):
+class ExportDecision(NamedTuple):
     kept: bool
     reason: str
 
 
-def fates(
+def export_decisions(
     studies: Sequence[Mapping[str, Any]],
     duplicates: Sequence[Sequence[str]],
     decisions: Mapping[str, Decision],
     *,
     reviewed_only: bool = False,
-) -> dict[str, Fate]:
+) -> dict[str, ExportDecision]:
     """A decision overrules the verdict. An undecided study is dropped if a duplicate of it is kept.
 
     `studies` are as in results.json.
@@ -48,17 +48,17 @@ def fates(
         decision = decisions.get(study["id"])
         word = decision.decision if decision else ""
         if decision and word and not decision.holds_for(study["fingerprint"]):
-            found[study["id"]] = Fate(False, "changed since its review")
+            found[study["id"]] = ExportDecision(False, "changed since its review")
         elif word:
-            found[study["id"]] = Fate(word == ACCEPT, "rejected" if word == REJECT else "accepted")
+            found[study["id"]] = ExportDecision(word == ACCEPT, "rejected" if word == REJECT else "accepted")
         elif not study["study_uid"] and study["fingerprint"] in moved:
-            found[study["id"]] = Fate(False, "rejected under another path")
+            found[study["id"]] = ExportDecision(False, "rejected under another path")
         elif study["verdict"] != Verdict.PASS:
-            found[study["id"]] = Fate(False, study["verdict"])
+            found[study["id"]] = ExportDecision(False, study["verdict"])
         else:
-            found[study["id"]] = Fate(not reviewed_only, "not reviewed" if reviewed_only else "pass")
+            found[study["id"]] = ExportDecision(not reviewed_only, "not reviewed" if reviewed_only else "pass")
             undecided.add(study["id"])
     for group in duplicates:
         first, *others = sorted((study for study in group if found[study].kept), key=undecided.__contains__) or [""]
-        found |= {study: Fate(False, f"duplicate of {first}") for study in others if study in undecided}
+        found |= {study: ExportDecision(False, f"duplicate of {first}") for study in others if study in undecided}
     return found

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.cohort.decisions import Decision
-from qa_node.cohort.details import Details
-from qa_node.cohort.sketch import Sketch
-from qa_node.database import Database
-from qa_node.imaging.leads import Part
+from qa_node.cohort.descriptors import Descriptors
+from qa_node.cohort.details import StudyDetails
+from qa_node.imaging.study_refs import Part
 from qa_node.results import Assessment
+from qa_node.runtime.database import Database
 
 FORMAT = 1
 FILE = "audit.sqlite"
@@ -38,7 +38,7 @@ CREATE TABLE IF NOT EXISTS decisions (
 
 class Record(NamedTuple):
     assessment: Assessment
-    details: Details
+    details: StudyDetails
     stamp: str = ""
     overlay: str = ""
 
@@ -48,7 +48,7 @@ def shuffled(records: Iterable[Record]) -> list[Record]:
     return sorted(records, key=lambda record: record.details.fingerprint)
 
 
-class Store(Database):
+class AuditStore(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / FILE, _SCHEMA, FORMAT)
 
@@ -66,10 +66,10 @@ class Store(Database):
 
     def record(self, study_id: str) -> Record | None:
         for row in self._run("SELECT assessment, details, stamp, overlay FROM studies WHERE id = ?", study_id):
-            return Record(Assessment.from_json(json.loads(row[0])), Details.from_json(row[1]), *row[2:])
+            return Record(Assessment.from_json(json.loads(row[0])), StudyDetails.from_json(row[1]), *row[2:])
         return None
 
-    def keep(self, record: Record, sketch: Sketch | None, appearance: np.ndarray | None = None) -> None:
+    def keep(self, record: Record, sketch: Descriptors | None, appearance: np.ndarray | None = None) -> None:
         study_id = record.assessment.id
         with self._transaction():
             self._run(

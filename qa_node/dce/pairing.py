@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qa_node.dce import timeline
+from qa_node.dce.descriptions import LATE
 from qa_node.dce.runs import same_voxels, separate_pre, wording
-from qa_node.dce.wording import LATE
 from qa_node.imaging.series import Phase, Stack
 from qa_node.taxonomy import Code, Finding, Note
 

@@ -7,11 +7,19 @@ from typing import Any
 
 from qa_node.dce import runs, timeline
 from qa_node.dce.coverage import side_of
+from qa_node.dce.descriptions import LATE
 from qa_node.dce.pairing import Pairing, ambiguous, apart, late_note, pair_run
-from qa_node.dce.roles import Account, Role, account_for_series, account_for_stack, component, is_copy, names_breast
+from qa_node.dce.roles import (
+    Role,
+    SeriesClassification,
+    classify_series,
+    classify_stack,
+    component,
+    is_copy,
+    names_breast,
+)
 from qa_node.dce.rules import pair_by_rule
 from qa_node.dce.runs import wording
-from qa_node.dce.wording import LATE
 from qa_node.imaging.series import Phase, Series, Stack, label
 from qa_node.imaging.study import DicomStudy
 from qa_node.settings import Rule
@@ -21,7 +29,7 @@ _COMPONENT_RANK = {"water": 3, "magnitude": 2, "in-phase": 1, "opposed-phase": 0
 
 
 @dataclass(frozen=True)
-class Plan:
+class PhasePlan:
     """Exactly one of `pairings`, `subtraction` and `problem` is set. Two pairings are one for each breast."""
 
     series: list[Series]
@@ -57,38 +65,42 @@ class Plan:
         pairs = [{"pre": place(pairing.pre), "post": place(pairing.post)} for pairing in self.pairings]
         return None if not pairs else pairs[0] if len(pairs) == 1 else pairs[0] | {"other_side": pairs[1]}
 
-    def account(self, series: Series) -> Account:
+    def account(self, series: Series) -> SeriesClassification:
         """A series' role and why; where it holds several kinds of image, each is mentioned."""
-        if whole := account_for_series(series):
+        if whole := classify_series(series):
             return whole
         accounts = sorted(map(self._account, series.stacks), key=lambda account: list(Role).index(account.role))
-        return Account(accounts[0].role, "; also ".join(dict.fromkeys(account.reason for account in accounts)))
+        return SeriesClassification(
+            accounts[0].role, "; also ".join(dict.fromkeys(account.reason for account in accounts))
+        )
 
-    def _account(self, stack: Stack) -> Account:
+    def _account(self, stack: Stack) -> SeriesClassification:
         for pairing in self.pairings:
             pre, post = pairing.pre, pairing.post
             if pre.stack is stack and post.stack is stack:
-                return Account(
+                return SeriesClassification(
                     Role.DYNAMIC,
                     f"volume {pre.volume} is pre-contrast and volume {post.volume} the first post: {pairing.reason}",
                 )
             if pre.stack is stack:
-                return Account(Role.PRE, f"the pre-contrast phase: {pairing.reason}")
+                return SeriesClassification(Role.PRE, f"the pre-contrast phase: {pairing.reason}")
             if post.stack is stack:
-                return Account(Role.POST, f"the first post-contrast phase: {pairing.reason}")
+                return SeriesClassification(Role.POST, f"the first post-contrast phase: {pairing.reason}")
             if any(phase.stack is stack for phase in pairing.phases):
-                return Account(Role.LATER_POST, f"a later phase of the same run: {pairing.reason}")
+                return SeriesClassification(Role.LATER_POST, f"a later phase of the same run: {pairing.reason}")
         if self.subtraction and self.subtraction.stack is stack:
-            return Account(Role.SUBTRACTION, "the scanner's subtraction, assessed since there is no pair of phases")
-        return account_for_stack(stack)
+            return SeriesClassification(
+                Role.SUBTRACTION, "the scanner's subtraction, assessed since there is no pair of phases"
+            )
+        return classify_stack(stack)
 
 
-def plan_study(study: DicomStudy, rules: Sequence[Rule] = ()) -> Plan:
-    plan = Plan(study.series, notes=_set_aside(study.series))
+def plan_study(study: DicomStudy, rules: Sequence[Rule] = ()) -> PhasePlan:
+    plan = PhasePlan(study.series, notes=_set_aside(study.series))
     if problem := study.problem():
         return replace(plan, problem=problem)
-    stacks = [stack for series in study.series if not account_for_series(series) for stack in series.stacks]
-    roles = {stack: account_for_stack(stack).role for stack in stacks}
+    stacks = [stack for series in study.series if not classify_series(series) for stack in series.stacks]
+    roles = {stack: classify_stack(stack).role for stack in stacks}
     candidates = [stack for stack in stacks if roles[stack] is Role.T1]
     if any(stack.header.description for stack in candidates):
         # Where the scanner names its series, a nameless one was made at a workstation.
@@ -212,7 +224,7 @@ def _out_of_place(candidates: Sequence[Stack]) -> Finding | None:
 
 
 def _nothing_to_subtract(all_series: Sequence[Series], candidates: Sequence[Stack]) -> Finding:
-    accounts = [(series, account_for_series(series)) for series in all_series]
+    accounts = [(series, classify_series(series)) for series in all_series]
     foreign = sorted(
         {series.header.modality for series, account in accounts if account and account.role is Role.OTHER_MODALITY}
     )

@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from typing import NamedTuple
 
-from qa_node.dce.wording import normalised, read_wording, words
+from qa_node.dce.descriptions import normalised, parse_description, words
 from qa_node.imaging.series import Series, Stack
 
 MIN_SLICES = 4
@@ -32,7 +32,7 @@ class Role(StrEnum):
     NOT_A_PHASE = "not_a_phase"
 
 
-class Account(NamedTuple):
+class SeriesClassification(NamedTuple):
     role: Role
     reason: str
 
@@ -118,39 +118,39 @@ def names_breast(series: Series) -> bool:
     return bool(_BREAST.search(normalised(f"{header.body_part} {header.description} {header.context}")))
 
 
-def account_for_series(series: Series) -> Account | None:
+def classify_series(series: Series) -> SeriesClassification | None:
     """For a series that holds no MR image with a place in the patient; else None."""
     modality = series.header.modality
     if modality in _DERIVED_OBJECTS or not any(instance.has_pixels for instance in series.instances):
-        return Account(Role.NOT_A_SCAN, f"a {modality or 'DICOM'} object that is not an acquired image")
+        return SeriesClassification(Role.NOT_A_SCAN, f"a {modality or 'DICOM'} object that is not an acquired image")
     if modality != "MR":
-        return Account(Role.OTHER_MODALITY, f"its modality is {modality}")
+        return SeriesClassification(Role.OTHER_MODALITY, f"its modality is {modality}")
     return (
         None
         if series.stacks
-        else Account(Role.NOT_A_SCAN, "its images have no position in the patient, or are in colour")
+        else SeriesClassification(Role.NOT_A_SCAN, "its images have no position in the patient, or are in colour")
     )
 
 
-def account_for_stack(stack: Stack) -> Account:
+def classify_stack(stack: Stack) -> SeriesClassification:
     """Role.T1 marks a candidate for the dynamic run. ORIGINAL and DERIVED mean too many things to be used."""
     text, protocol = normalised(stack.header.description), stack.protocol
     for role, name, types, pattern in _PATTERNS:
         if value := next(filter(types.fullmatch, protocol.image_type), None):
-            return Account(role, f"{name}: its image type has {value}")
+            return SeriesClassification(role, f"{name}: its image type has {value}")
         if match := pattern.search(text):
-            return Account(role, f'{name}: its description has "{match[0].strip()}"')
+            return SeriesClassification(role, f'{name}: its description has "{match[0].strip()}"')
     if (name := component(stack)) in ("fat", "phase", "real", "imaginary"):
-        return Account(Role.COMPONENT, f"the {name} component")
+        return SeriesClassification(Role.COMPONENT, f"the {name} component")
     if (protocol.echo_ms or 0) > 30 or (protocol.repetition_ms or 0) > 1500:
-        return Account(
+        return SeriesClassification(
             Role.T2, f"not T1-weighted: TR {protocol.repetition_ms or 0:g} ms, TE {protocol.echo_ms or 0:g} ms"
         )
-    if (match := _T2.search(text)) and not (_T1.search(text) or read_wording(stack.header.description).dynamic):
-        return Account(Role.T2, f'T2-weighted: its description has "{match[0]}"')
+    if (match := _T2.search(text)) and not (_T1.search(text) or parse_description(stack.header.description).dynamic):
+        return SeriesClassification(Role.T2, f'T2-weighted: its description has "{match[0]}"')
     gradient_echo = {"GR", "GRADIENT"} & set(protocol.sequence)
     if not gradient_echo and ({"SE", "SPIN"} & set(protocol.sequence) or _SPIN_ECHO.search(text)):
-        return Account(Role.SPIN_ECHO, "a spin-echo sequence; dynamic runs use gradient echo")
+        return SeriesClassification(Role.SPIN_ECHO, "a spin-echo sequence; dynamic runs use gradient echo")
     if stack.slices < MIN_SLICES:
-        return Account(Role.LOCALISER, f"too few slices for a volume ({stack.slices})")
-    return Account(Role.T1, "may be T1-weighted, but is not part of the chosen run")
+        return SeriesClassification(Role.LOCALISER, f"too few slices for a volume ({stack.slices})")
+    return SeriesClassification(Role.T1, "may be T1-weighted, but is not part of the chosen run")

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from qa_node.dce.descriptions import ParsedDescription, parse_description
 from qa_node.dce.roles import component, is_copy
 from qa_node.dce.timeline import is_before
-from qa_node.dce.wording import Wording, read_wording
 from qa_node.imaging.series import Stack
 
 _FAT_SUPPRESSION = {"FS", "SFS", "WE", "FSA", "FSI", "FSS"}
 
 
-def wording(stack: Stack) -> Wording:
-    return read_wording(stack.header.description)
+def wording(stack: Stack) -> ParsedDescription:
+    return parse_description(stack.header.description)
 
 
 def _parameters(a: Stack, b: Stack) -> list[tuple[float, float]]:

@@ -7,8 +7,8 @@ import numpy as np
 from qa_node.dce import coverage
 from qa_node.dce.pairing import MIN_SHARED_FIELD, apart
 from qa_node.imaging.volume import Volume
+from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import NotAssessable, Side
-from qa_node.threads import side_by_side
 
 _SAMPLE = 200_000
 
@@ -51,7 +51,7 @@ def scan_of_pair(pre: Volume, post: Volume, side: Side | None = None) -> Scan:
     pre = pre.reoriented()
     post = on_grid_of(pre, post)
     change = np.empty(pre.voxels.shape, np.float32)
-    side_by_side(np.subtract, *(np.array_split(each, 2) for each in (post.voxels, pre.voxels, change)))
+    map_in_two_threads(np.subtract, *(np.array_split(each, 2) for each in (post.voxels, pre.voxels, change)))
     return Scan(pre.with_voxels(change), sides, direction, pre, post)
 
 

@@ -10,8 +10,8 @@ from qa_node.imaging.series import Phase
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import read_volume
+from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import Code, NotAssessable, Note, Side
-from qa_node.threads import side_by_side
 
 _LATERALITY: dict[str, Side] = {"L": "left", "R": "right"}
 
@@ -37,7 +37,7 @@ def _stated_side(phase: Phase) -> Side | None:
 
 
 def subtract_phases(phases: Sequence[Phase]) -> Scan:
-    pre, post = side_by_side(partial(load_phase, philips_scale=_philips_scale(phases)), phases[:2])
+    pre, post = map_in_two_threads(partial(load_phase, philips_scale=_philips_scale(phases)), phases[:2])
     return scan_of_pair(pre, post, _stated_side(phases[0]))
 
 
@@ -64,7 +64,7 @@ def plan_case(case: FileStudy) -> tuple[int, int] | None:
 
 def subtract_case(case: FileStudy) -> Scan:
     if numbers := plan_case(case):
-        pre, post = side_by_side(read_volume, [case.phases[number] for number in numbers])
+        pre, post = map_in_two_threads(read_volume, [case.phases[number] for number in numbers])
         return scan_of_pair(pre, post, case.side)
     assert case.subtraction
     return scan_of_subtraction(read_volume(case.subtraction), case.side)

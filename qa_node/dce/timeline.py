@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qa_node.dce.wording import read_wording
+from qa_node.dce.descriptions import parse_description
 from qa_node.imaging.ordering import across_midnight
 from qa_node.imaging.series import Phase, Stack
 
@@ -32,7 +32,7 @@ def clock(phases: Sequence[Phase], key: str = "acquisition_time") -> np.ndarray 
 def seconds_from_start(phases: Sequence[Phase]) -> np.ndarray | None:
     """For phases in time order, by the first kind of evidence that agrees with that order."""
     triggers = _distinct([_earliest(phase, "trigger_time") for phase in phases])
-    named = _distinct([read_wording(phase.stack.header.description).seconds for phase in phases])
+    named = _distinct([parse_description(phase.stack.header.description).seconds for phase in phases])
     for times in (clock(phases), None if triggers is None else triggers / 1000, named):
         if times is not None and (np.diff(times) > 0).all():
             return times - times[0]
@@ -64,7 +64,7 @@ def in_order(stacks: Sequence[Stack]) -> tuple[list[Stack], str | None]:
         "acquisition time": lambda: clock(firsts),
         "temporal position": lambda: _distinct([_earliest(phase, "temporal_position") for phase in firsts]),
         "trigger time": lambda: _distinct([_earliest(phase, "trigger_time") for phase in firsts]),
-        "description": lambda: _distinct([read_wording(stack.header.description).counter for stack in stacks]),
+        "description": lambda: _distinct([parse_description(stack.header.description).counter for stack in stacks]),
         "content time": lambda: clock(firsts, "content_time"),
         "acquisition number": lambda: _distinct([_earliest(phase, "acquisition_number") for phase in firsts]),
         "series number": lambda: _distinct([_series_rank(stack) for stack in stacks]),

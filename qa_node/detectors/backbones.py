@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from qa_node.detectors import mevis
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.devices import mixed_precision
 from qa_node.errors import UsageError
 
@@ -17,16 +17,16 @@ _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class Backbone:
     """Any vision transformer or convolutional network that `transformers.AutoModel` loads, by hub id or folder."""
 
-    def __init__(self, name: str, workshop: Workshop) -> None:
+    def __init__(self, name: str, context: DetectorContext) -> None:
         from transformers import AutoModel
         from transformers.utils import logging
 
         logging.set_verbosity_error()
         logging.disable_progress_bar()
-        self.name, self.device = name, workshop.device
-        source = self._folder(workshop.bundle) if workshop.bundle else name
+        self.name, self.device = name, context.device
+        source = self._folder(context.bundle) if context.bundle else name
         try:
-            network = AutoModel.from_pretrained(source, use_safetensors=True, local_files_only=bool(workshop.bundle))
+            network = AutoModel.from_pretrained(source, use_safetensors=True, local_files_only=bool(context.bundle))
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"cannot load the backbone {name}; give a Hugging Face id that can be reached, or a folder with "
@@ -74,7 +74,7 @@ class Backbone:
         return states
 
 
-def backbone(name: str, workshop: Workshop) -> Backbone | mevis.MevisBackbone:
+def backbone(name: str, context: DetectorContext) -> Backbone | mevis.MevisBackbone:
     if name == mevis.NAME:
-        return workshop.shared(name, lambda: mevis.MevisBackbone(workshop.device))
-    return workshop.shared(("backbone", name), lambda: Backbone(name, workshop))
+        return context.shared(name, lambda: mevis.MevisBackbone(context.device))
+    return context.shared(("backbone", name), lambda: Backbone(name, context))

@@ -34,7 +34,7 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workshop:
+class DetectorContext:
     """What the detectors of one model have in common. With `bundle` set, pretrained parts come from that folder."""
 
     device: str = "cpu"

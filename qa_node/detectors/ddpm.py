@@ -9,10 +9,10 @@ from monai.networks.nets import DiffusionModelUNet
 from torch.nn import functional
 
 from qa_node.detectors import diffusion
-from qa_node.detectors.base import Crops, Score, Workshop
+from qa_node.detectors.base import Crops, DetectorContext, Score
 from qa_node.detectors.devices import mixed_precision
 from qa_node.detectors.tensors import load_network, save_network
-from qa_node.detectors.training import Schedule, plain_lesson, teach
+from qa_node.detectors.training import Schedule, single_loss_task, train_network
 from qa_node.detectors.vqgan import VqganOptions, vqgan
 
 _DECODED_VOXELS = 2**21  # at a time
@@ -29,11 +29,11 @@ class Options:
 
 
 class LatentDiffusion:
-    def __init__(self, options: Options, workshop: Workshop) -> None:
-        self.options, self.workshop = options, workshop
-        self.vqgan = vqgan(options.vqgan, workshop)
+    def __init__(self, options: Options, context: DetectorContext) -> None:
+        self.options, self.context = options, context
+        self.vqgan = vqgan(options.vqgan, context)
         self.starts = list(range(options.stride, diffusion.STEPS, options.stride * options.start_every))
-        torch.manual_seed(workshop.seed)
+        torch.manual_seed(context.seed)
         self.network = DiffusionModelUNet(
             spatial_dims=3,
             in_channels=options.vqgan.code_length,
@@ -48,13 +48,13 @@ class LatentDiffusion:
         self.network.register_buffer(
             "normal", torch.stack([torch.zeros(2, len(self.starts)), torch.ones(2, len(self.starts))])
         )
-        self.network.to(workshop.device).eval()
+        self.network.to(context.device).eval()
 
     def _predict(self, latents: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
         """The UNet halves each side once per level, so thinner latents are padded."""
         multiple, sides = 2 ** (len(self.options.widths) - 1), latents.shape[2:]
         padded = functional.pad(latents, [amount for side in reversed(sides) for amount in (0, -side % multiple)])
-        with mixed_precision(self.workshop.device):
+        with mixed_precision(self.context.device):
             return self.network(padded, levels)[..., : sides[0], : sides[1], : sides[2]].float()
 
     def _latents(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -67,8 +67,10 @@ class LatentDiffusion:
 
     def fit(self, train: Crops, validation: Crops) -> None:
         self.vqgan.fit(train, validation)
-        lesson = plain_lesson("ddpm", self.options, self.network, self.loss, self.options.schedule.learning_rate)
-        teach(lesson, self.vqgan.tokens(train), self.vqgan.tokens(validation), self.options.schedule, self.workshop)
+        lesson = single_loss_task("ddpm", self.options, self.network, self.loss, self.options.schedule.learning_rate)
+        train_network(
+            lesson, self.vqgan.tokens(train), self.vqgan.tokens(validation), self.options.schedule, self.context
+        )
         normals = validation if len(validation) > 1 else train
         if len(normals) > 1:
             errors = torch.stack([self._errors(crop)[0] for crop in normals])
@@ -78,7 +80,7 @@ class LatentDiffusion:
     @torch.no_grad()
     def _errors(self, crop: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """The squared and the perceptual error for each start level, and the mean squared error of each voxel."""
-        device, image = self.workshop.device, self.vqgan.image(crop)
+        device, image = self.context.device, self.vqgan.image(crop)
         clean = self._latents(self.vqgan.tokens([crop]).to(device))
         noise = torch.randn((len(self.starts), *clean.shape[1:]), generator=torch.Generator().manual_seed(0)).to(device)
         noisy = diffusion.noised(clean, noise, torch.tensor(self.starts, device=device))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node import __version__
-from qa_node.detectors.base import Crops, Detector, Score, Workshop
+from qa_node.detectors.base import Crops, Detector, DetectorContext, Score
 from qa_node.detectors.calibration import Scale
 from qa_node.detectors.recipes import Recipe
 from qa_node.errors import UsageError
@@ -19,7 +19,7 @@ FORMAT = 1
 MANIFEST = "bundle.json"
 
 
-class Judgement(NamedTuple):
+class EnsembleScore(NamedTuple):
     """`fused` is the mean standardised score; `heat` is the map of the detector that objects most."""
 
     raw: dict[str, float]
@@ -48,8 +48,8 @@ class Ensemble:
         return "+".join(self.detectors)
 
     @classmethod
-    def build(cls, recipes: Sequence[Recipe], workshop: Workshop) -> "Ensemble":
-        return cls(recipes, {recipe.name: recipe.build(workshop) for recipe in recipes}, workshop.device)
+    def build(cls, recipes: Sequence[Recipe], context: DetectorContext) -> "Ensemble":
+        return cls(recipes, {recipe.name: recipe.build(context) for recipe in recipes}, context.device)
 
     def fit(self, train: Crops, validation: Crops, calibration: Sequence[Crops]) -> None:
         """The three hold different patients; `calibration` has one entry for each of its own."""
@@ -64,14 +64,14 @@ class Ensemble:
     def scores(self, crop: np.ndarray) -> dict[str, Score]:
         return {name: detector.score(crop) for name, detector in self.detectors.items()}
 
-    def judge(self, crop: np.ndarray) -> Judgement:
+    def judge(self, crop: np.ndarray) -> EnsembleScore:
         return self.fuse(self.scores(crop))
 
-    def fuse(self, scores: Mapping[str, Score]) -> Judgement:
+    def fuse(self, scores: Mapping[str, Score]) -> EnsembleScore:
         standard = {name: self.scales[name].standardise(score.value) for name, score in scores.items()}
         loudest = max(standard, key=lambda name: standard[name])
         raw = {name: score.value for name, score in scores.items()}
-        return Judgement(raw, float(np.mean(list(standard.values()))), scores[loudest].heat)
+        return EnsembleScore(raw, float(np.mean(list(standard.values()))), scores[loudest].heat)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -94,7 +94,7 @@ class Ensemble:
     def load(cls, folder: Path, device: str) -> "Ensemble":
         manifest = read_manifest(folder)
         recipes = [Recipe(entry["name"], entry["kind"], entry["options"]) for entry in manifest["detectors"]]
-        ensemble = cls.build(recipes, Workshop(device, bundle=folder))
+        ensemble = cls.build(recipes, DetectorContext(device, bundle=folder))
         for name, detector in ensemble.detectors.items():
             detector.load(folder, name)
         ensemble.scales = {entry["name"]: Scale(**entry["scale"]) for entry in manifest["detectors"]}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from qa_node.detectors.base import Crops, Score, Workshop, unit_range
+from qa_node.detectors.base import Crops, DetectorContext, Score, unit_range
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Options:
 
 
 class Histogram:
-    def __init__(self, options: Options, workshop: Workshop) -> None:
+    def __init__(self, options: Options, context: DetectorContext) -> None:
         self.bins, self.roots = options.bins, np.empty((0, options.bins))
 
     def _binned(self, crop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from qa_node.detectors.backbones import backbone
 from qa_node.detectors.bank import coreset, nearest
-from qa_node.detectors.base import Crops, Score, Workshop, unit_range
-from qa_node.threads import one_ahead
+from qa_node.detectors.base import Crops, DetectorContext, Score, unit_range
+from qa_node.runtime.threads import map_ahead
 
 # The coreset is chosen within batches of this many patches, so that fitting takes linear time and flat memory.
 _BATCH_PATCHES = 32_768
@@ -39,15 +39,15 @@ class Options:
 
 
 class PatchCore:
-    def __init__(self, options: Options, workshop: Workshop) -> None:
-        self.options, self.workshop = options, workshop
-        self.backbone = backbone(options.backbone, workshop)
+    def __init__(self, options: Options, context: DetectorContext) -> None:
+        self.options, self.context = options, context
+        self.backbone = backbone(options.backbone, context)
         self.bank = torch.empty(0)
-        self.position_scale = torch.zeros((), device=workshop.device)
+        self.position_scale = torch.zeros((), device=context.device)
 
     def _images(self, crop: np.ndarray) -> torch.Tensor:
         options = self.options
-        volume = torch.from_numpy(crop if options.robust_scale else unit_range(crop)).to(self.workshop.device)
+        volume = torch.from_numpy(crop if options.robust_scale else unit_range(crop)).to(self.context.device)
         slabs = torch.stack([part.mean(dim=0) for part in volume.tensor_split(options.slabs)])
         if options.robust_scale:
             typical = float(slabs.abs().flatten()[::7].quantile(0.9)) or float(slabs.abs().max()) or 1
@@ -60,10 +60,10 @@ class PatchCore:
 
     def appearances(self, crops: Crops, indices: Sequence[int]) -> Iterator[torch.Tensor]:
         """In batches, each read while the backbone works on the one before."""
-        pixels = _BATCH_PIXELS * (1 if self.workshop.device == "cpu" else 32)
+        pixels = _BATCH_PIXELS * (1 if self.context.device == "cpu" else 32)
         size = max(pixels // (self.options.slabs * self.options.pixels**2), 1)
         batches = [indices[start : start + size] for start in range(0, len(indices), size)]
-        for batch in one_ahead(lambda batch: [crops[index] for index in batch], batches):
+        for batch in map_ahead(lambda batch: [crops[index] for index in batch], batches):
             yield from self._features(torch.cat([self._images(crop) for crop in batch])).chunk(len(batch))
 
     @torch.no_grad()
@@ -93,7 +93,7 @@ class PatchCore:
         self.bank = self._selected(train, first.shape[:3].numel())
 
     def _selected(self, crops: Crops, patches_each: int) -> torch.Tensor:
-        total, generator = patches_each * len(crops), torch.Generator().manual_seed(self.workshop.seed)
+        total, generator = patches_each * len(crops), torch.Generator().manual_seed(self.context.seed)
         ratio, kept = min(self.options.coreset_ratio, self.options.max_bank / total), []
         batches = np.array_split(np.arange(len(crops)), min(len(crops), math.ceil(total / _BATCH_PATCHES)))
         for batch in tqdm(batches, "PatchCore", unit="batch", disable=None, leave=False):
@@ -117,7 +117,7 @@ class PatchCore:
         distances = nearest(self.bank, self._with_position(appearance))
         return Score(self._pooled(distances), distances.view(appearance.shape[:3]).cpu().numpy())
 
-    def knowing(self, appearances: Sequence[torch.Tensor]) -> Self:
+    def with_memory_bank(self, appearances: Sequence[torch.Tensor]) -> Self:
         """A copy whose bank is all the patches of these few crops."""
         other = copy.copy(self)
         other._weigh_position(appearances[0], appearances[-1] if len(appearances) > 1 else None)
@@ -129,5 +129,5 @@ class PatchCore:
         save_file({"bank": self.bank, "position_scale": self.position_scale}, bundle / f"{name}.safetensors")
 
     def load(self, bundle: Path, name: str) -> None:
-        state = load_file(bundle / f"{name}.safetensors", device=self.workshop.device)
+        state = load_file(bundle / f"{name}.safetensors", device=self.context.device)
         self.bank, self.position_scale = state["bank"], state["position_scale"]

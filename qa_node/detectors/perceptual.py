@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from qa_node.detectors.backbones import backbone
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.tensors import as_slices
 
 
@@ -17,8 +17,8 @@ class PerceptualOptions:
 
 
 class Perceptual:
-    def __init__(self, options: PerceptualOptions, workshop: Workshop) -> None:
-        self.layers, self.backbone = options.layers, backbone(options.backbone, workshop)
+    def __init__(self, options: PerceptualOptions, context: DetectorContext) -> None:
+        self.layers, self.backbone = options.layers, backbone(options.backbone, context)
 
     def _by_layer(self, a: torch.Tensor, b: torch.Tensor) -> list[torch.Tensor]:
         first, second = (self.backbone.feature_maps(as_slices(images), self.layers) for images in (a, b))

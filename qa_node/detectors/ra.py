@@ -12,11 +12,11 @@ from skimage.exposure import equalize_adapthist
 from torch import nn
 from torch.nn import functional
 
-from qa_node.detectors.base import Crops, Score, Workshop
+from qa_node.detectors.base import Crops, DetectorContext, Score
 from qa_node.detectors.perceptual import Perceptual, PerceptualOptions
 from qa_node.detectors.ra_network import Encoder, decoder
 from qa_node.detectors.tensors import as_input, as_inputs, as_slices, load_network, save_network
-from qa_node.detectors.training import Lesson, Schedule, descend, teach
+from qa_node.detectors.training import Schedule, TrainingTask, optimizer_step, train_network
 
 BETA_REC, BETA_KL, BETA_NEG, GAMMA_R, EMBEDDING_WEIGHT = 0.5, 1.0, 128.0, 1e-8, 0.005
 
@@ -66,13 +66,13 @@ def _augmented(images: torch.Tensor) -> torch.Tensor:
 
 
 class ReversedAutoEncoder:
-    def __init__(self, options: Options, workshop: Workshop) -> None:
-        self.options, self.workshop = options, workshop
-        torch.manual_seed(workshop.seed)
+    def __init__(self, options: Options, context: DetectorContext) -> None:
+        self.options, self.context = options, context
+        torch.manual_seed(context.seed)
         self.encoder = Encoder(options.shape, options.widths, options.latent)
         self.decoder = decoder(options.shape, options.widths, options.latent)
-        self.network = nn.ModuleList([self.encoder, self.decoder]).to(workshop.device).eval()
-        self.perceptual = Perceptual(options.perceptual, workshop)
+        self.network = nn.ModuleList([self.encoder, self.decoder]).to(context.device).eval()
+        self.perceptual = Perceptual(options.perceptual, context)
         self._ssim, self._scale = SSIMLoss(spatial_dims=2), 1 / math.prod(options.shape)
 
     def _extra_losses(self, real: torch.Tensor, rebuilt: torch.Tensor) -> torch.Tensor:
@@ -121,21 +121,21 @@ class ReversedAutoEncoder:
         def step(batch: torch.Tensor) -> torch.Tensor:
             real, noise = _augmented(batch), torch.randn(len(batch), options.latent, device=batch.device)
             loss, latent = self.encoder_loss(real, noise)
-            descend(optimisers[0], loss)
-            return descend(optimisers[1], self.decoder_loss(real, latent, noise))
+            optimizer_step(optimisers[0], loss)
+            return optimizer_step(optimisers[1], self.decoder_loss(real, latent, noise))
 
-        lesson = Lesson("auto-encoder", options, self.network, optimisers, step, self.loss)
-        teach(
+        lesson = TrainingTask("auto-encoder", options, self.network, optimisers, step, self.loss)
+        train_network(
             lesson,
             as_inputs(train, options.shape),
             as_inputs(validation, options.shape),
             options.schedule,
-            self.workshop,
+            self.context,
         )
 
     @torch.no_grad()
     def score(self, crop: np.ndarray) -> Score:
-        real = as_input(crop, self.options.shape)[None].to(self.workshop.device)
+        real = as_input(crop, self.options.shape)[None].to(self.context.device)
         pair = as_slices(real), as_slices(self.reconstruct(real))
         first, second = (_equalised(slices) for slices in pair)
         heat = (first - second).abs().cpu().numpy()

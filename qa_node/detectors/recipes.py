@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from qa_node.detectors.base import Detector, Workshop
+from qa_node.detectors.base import Detector, DetectorContext
 from qa_node.errors import UsageError, needs_extra
 
 DEFAULT = "patchcore-pe-robust"
@@ -46,8 +46,8 @@ class Recipe:
             problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise UsageError(f"recipe {self.name}: {problems}") from None
 
-    def build(self, workshop: Workshop) -> Detector:
-        return getattr(self._module(), _KINDS[self.kind])(self.checked_options(), workshop)
+    def build(self, context: DetectorContext) -> Detector:
+        return getattr(self._module(), _KINDS[self.kind])(self.checked_options(), context)
 
 
 def shipped() -> list[str]:

@@ -16,7 +16,7 @@ JURORS = _PANELS * _PANEL_PATIENTS
 _ODD_ABOVE = 4.0  # robust standard deviations
 
 
-class Jury:
+class BaggedMemoryBanks:
     """Faults of one kind vouch for each other in a large memory bank. So each crop is scored against several small
     panels of other patients, most of which are clean, and the median counts.
     """
@@ -27,7 +27,8 @@ class Jury:
         """Takes the first JURORS patients; each panel gets a run of them."""
         self._members = [each.tolist() for each in np.array_split(patients[:JURORS], _PANELS)]
         self._panels = [
-            detector.knowing([each for name in panel for each in appearances(name)[:2]]) for panel in self._members
+            detector.with_memory_bank([each for name in panel for each in appearances(name)[:2]])
+            for panel in self._members
         ]
 
     def score(self, patient: str, appearance: torch.Tensor) -> Score:
@@ -40,10 +41,12 @@ class Jury:
         return Score(float(np.median([each.value for each in scores])), np.median([each.heat for each in scores], 0))
 
 
-def odd_ones(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: int) -> dict[str, list[int]]:
+def find_outliers(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: int) -> dict[str, list[int]]:
     """For each patient, the indices of her crops that stand out."""
     names = [str(name) for name in np.random.default_rng(seed).permutation(list(patients))]
-    jury = Jury(detector, names, lambda name: [detector.appearance(load()) for load in patients[name].loaders[:2]])
+    jury = BaggedMemoryBanks(
+        detector, names, lambda name: [detector.appearance(load()) for load in patients[name].loaders[:2]]
+    )
     owners = [(name, index) for name in names for index in range(len(patients[name]))]
     crops = LazyCrops([patients[name].loaders[index] for name, index in owners])
     looks = tqdm(detector.appearances(crops, range(len(crops))), "Screening", len(crops), disable=None, leave=False)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.devices import mixed_precision
 from qa_node.errors import UsageError
 
@@ -28,7 +28,7 @@ class Schedule:
     steps_per_epoch: int = 0  # 0 is one pass over the data; a fixed number bounds the time for any amount of data
 
 
-class Lesson(NamedTuple):
+class TrainingTask(NamedTuple):
     """`step` takes optimiser steps on a batch; `loss` only measures. `identity` tells whose checkpoint is whose."""
 
     name: str
@@ -39,7 +39,7 @@ class Lesson(NamedTuple):
     loss: Callable[[torch.Tensor], torch.Tensor]
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> torch.Tensor:
+def optimizer_step(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> torch.Tensor:
     """One step on the optimiser's own parameters; any other network in the graph stays frozen."""
     optimiser.zero_grad()
     with torch.autocast(loss.device.type, enabled=False):
@@ -49,20 +49,24 @@ def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> torch.Tenso
     return loss.detach()
 
 
-def plain_lesson(
+def single_loss_task(
     name: str, identity: object, network: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor], rate: float
-) -> Lesson:
+) -> TrainingTask:
     """One loss, descended by Adam."""
     optimiser = torch.optim.Adam(network.parameters(), rate)
-    return Lesson(name, identity, network, [optimiser], lambda batch: descend(optimiser, loss(batch)), loss)
+    return TrainingTask(
+        name, identity, network, [optimiser], lambda batch: optimizer_step(optimiser, loss(batch)), loss
+    )
 
 
-def teach(lesson: Lesson, data: torch.Tensor, validation: torch.Tensor, schedule: Schedule, workshop: Workshop) -> None:
+def train_network(
+    lesson: TrainingTask, data: torch.Tensor, validation: torch.Tensor, schedule: Schedule, context: DetectorContext
+) -> None:
     """Leaves the network at its best epoch, in evaluation mode. An interrupted run resumes to the same result."""
-    network, device = lesson.network, workshop.device
-    key = hashlib.sha256(repr((lesson.identity, workshop.seed)).encode())
+    network, device = lesson.network, context.device
+    key = hashlib.sha256(repr((lesson.identity, context.seed)).encode())
     key.update(data.numpy().data)
-    path = workshop.checkpoints and workshop.checkpoints / f"{lesson.name}-{key.hexdigest()[:12]}.pt"
+    path = context.checkpoints and context.checkpoints / f"{lesson.name}-{key.hexdigest()[:12]}.pt"
     state: dict[str, Any] = {
         "epoch": 0,
         "best_epoch": 0,
@@ -81,13 +85,13 @@ def teach(lesson: Lesson, data: torch.Tensor, validation: torch.Tensor, schedule
     for epoch in tqdm(range(state["epoch"], schedule.epochs), lesson.name, unit="epoch", disable=None, leave=False):
         if epoch - state["best_epoch"] > schedule.patience:
             break
-        torch.manual_seed(workshop.seed * 1_000_003 + epoch)
+        torch.manual_seed(context.seed * 1_000_003 + epoch)
         network.train()
         with mixed_precision(device):
             losses = [lesson.step(on_device(data[indices])) for indices in _batches(len(data), schedule)]
         network.eval()
         if len(validation):
-            torch.manual_seed(workshop.seed)
+            torch.manual_seed(context.seed)
             with torch.no_grad(), mixed_precision(device):
                 losses = [lesson.loss(on_device(batch)) for batch in validation.split(schedule.batch)]
         loss = float(torch.stack(losses).mean())

@@ -9,9 +9,9 @@ import torch
 from monai.networks.nets import DecoderOnlyTransformer
 from torch.nn import functional
 
-from qa_node.detectors.base import Crops, Score, Workshop
+from qa_node.detectors.base import Crops, DetectorContext, Score
 from qa_node.detectors.tensors import load_network, save_network
-from qa_node.detectors.training import Schedule, plain_lesson, teach
+from qa_node.detectors.training import Schedule, single_loss_task, train_network
 from qa_node.detectors.vqgan import VqganOptions, vqgan
 
 
@@ -26,10 +26,10 @@ class Options:
 
 
 class TokenTransformer:
-    def __init__(self, options: Options, workshop: Workshop) -> None:
-        self.options, self.workshop = options, workshop
-        self.vqgan = vqgan(options.vqgan, workshop)
-        torch.manual_seed(workshop.seed)
+    def __init__(self, options: Options, context: DetectorContext) -> None:
+        self.options, self.context = options, context
+        self.vqgan = vqgan(options.vqgan, context)
+        torch.manual_seed(context.seed)
         self.network = DecoderOnlyTransformer(
             num_tokens=options.vqgan.codes + 1,
             max_seq_len=math.prod(self.vqgan.latent_shape),
@@ -39,7 +39,7 @@ class TokenTransformer:
             use_flash_attention=True,
         )
         self.network.register_buffer("typical", torch.zeros(()))
-        self.network.to(workshop.device).eval()
+        self.network.to(context.device).eval()
 
     def surprise(self, tokens: torch.Tensor) -> torch.Tensor:
         """Each token's negative log-probability, given those before it in raster order."""
@@ -54,17 +54,19 @@ class TokenTransformer:
     def fit(self, train: Crops, validation: Crops) -> None:
         self.vqgan.fit(train, validation)
         known, unseen = self.vqgan.tokens(train), self.vqgan.tokens(validation)
-        lesson = plain_lesson("transformer", self.options, self.network, self.loss, self.options.schedule.learning_rate)
-        teach(lesson, known, unseen, self.options.schedule, self.workshop)
+        lesson = single_loss_task(
+            "transformer", self.options, self.network, self.loss, self.options.schedule.learning_rate
+        )
+        train_network(lesson, known, unseen, self.options.schedule, self.context)
         with torch.no_grad():
             totals = [
-                self.surprise(each[None].to(self.workshop.device)).sum() for each in (unseen if len(unseen) else known)
+                self.surprise(each[None].to(self.context.device)).sum() for each in (unseen if len(unseen) else known)
             ]
         self.network.get_buffer("typical").copy_(torch.stack(totals).quantile(0.5))
 
     @torch.no_grad()
     def score(self, crop: np.ndarray) -> Score:
-        heat = self.surprise(self.vqgan.tokens([crop]).to(self.workshop.device))[0]
+        heat = self.surprise(self.vqgan.tokens([crop]).to(self.context.device))[0]
         value = (heat.sum() - self.network.get_buffer("typical")).abs() if self.options.two_sided else heat.sum()
         return Score(float(value), heat.cpu().numpy())
 

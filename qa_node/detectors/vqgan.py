@@ -12,10 +12,10 @@ from monai.networks.nets import VQVAE, PatchDiscriminator
 from torch import nn
 from torch.nn import functional
 
-from qa_node.detectors.base import Crops, Workshop
+from qa_node.detectors.base import Crops, DetectorContext
 from qa_node.detectors.perceptual import Perceptual, PerceptualOptions
 from qa_node.detectors.tensors import as_input, as_inputs, load_network, save_network
-from qa_node.detectors.training import Lesson, Schedule, descend, teach
+from qa_node.detectors.training import Schedule, TrainingTask, optimizer_step, train_network
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +41,11 @@ class VqganOptions:
 
 
 class Vqgan:
-    def __init__(self, options: VqganOptions, workshop: Workshop) -> None:
-        self.options, self.workshop, self._fitted = options, workshop, False
+    def __init__(self, options: VqganOptions, context: DetectorContext) -> None:
+        self.options, self.context, self._fitted = options, context, False
         self.name = f"vqgan-{hashlib.sha256(repr(options).encode()).hexdigest()[:8]}"
         self.latent_shape = tuple(side >> len(options.widths) for side in options.shape)
-        torch.manual_seed(workshop.seed)
+        torch.manual_seed(context.seed)
         self.network = VQVAE(
             spatial_dims=3,
             in_channels=1,
@@ -61,8 +61,8 @@ class Vqgan:
             decay=options.decay,
             ddp_sync=False,
         )
-        self.network.to(workshop.device).eval()
-        self.perceptual = Perceptual(options.perceptual, workshop)
+        self.network.to(context.device).eval()
+        self.perceptual = Perceptual(options.perceptual, context)
 
     def loss(self, images: torch.Tensor) -> torch.Tensor:
         return functional.l1_loss(self.network(images)[0].float(), images)
@@ -73,7 +73,7 @@ class Vqgan:
             return
         options = self.options
         critic = PatchDiscriminator(3, options.discriminator_width, 1, num_layers_d=options.discriminator_layers)
-        both = nn.ModuleList([self.network, critic]).to(self.workshop.device)
+        both = nn.ModuleList([self.network, critic]).to(self.context.device)
         rates = (options.schedule.learning_rate, DISCRIMINATOR_RATE)
         optimisers = [torch.optim.Adam(part.parameters(), rate) for part, rate in zip(both, rates, strict=True)]
         spectral, adversarial = JukeboxLoss(spatial_dims=3), PatchAdversarialLoss(criterion="least_squares")
@@ -87,18 +87,20 @@ class Vqgan:
             rebuilt = self.network.decode(quantised).float()
             loss = functional.l1_loss(rebuilt, real) + quantisation + spectral(rebuilt, real)
             loss = loss + PERCEPTUAL_WEIGHT * self.perceptual.distance(real, rebuilt).mean()
-            loss = descend(optimisers[0], loss + ADVERSARIAL_WEIGHT * judged(rebuilt, real=True, for_critic=False))
+            loss = optimizer_step(
+                optimisers[0], loss + ADVERSARIAL_WEIGHT * judged(rebuilt, real=True, for_critic=False)
+            )
             verdicts = judged(real, real=True, for_critic=True) + judged(rebuilt.detach(), real=False, for_critic=True)
-            descend(optimisers[1], ADVERSARIAL_WEIGHT * verdicts / 2)
+            optimizer_step(optimisers[1], ADVERSARIAL_WEIGHT * verdicts / 2)
             return loss
 
-        lesson = Lesson("vq-gan", options, both, optimisers, step, self.loss)
-        teach(
+        lesson = TrainingTask("vq-gan", options, both, optimisers, step, self.loss)
+        train_network(
             lesson,
             as_inputs(train, options.shape),
             as_inputs(validation, options.shape),
             options.schedule,
-            self.workshop,
+            self.context,
         )
         self._fitted = True
         if len(self.tokens([train[0]]).unique()) < 3:
@@ -117,7 +119,7 @@ class Vqgan:
         quantiser.ema_cluster_size[unused] = count
 
     def image(self, crop: np.ndarray) -> torch.Tensor:
-        return as_input(crop, self.options.shape)[None].to(self.workshop.device)
+        return as_input(crop, self.options.shape)[None].to(self.context.device)
 
     @torch.no_grad()
     def tokens(self, crops: Crops) -> torch.Tensor:
@@ -135,5 +137,5 @@ class Vqgan:
         load_network(self.network, bundle, self.name)
 
 
-def vqgan(options: VqganOptions, workshop: Workshop) -> Vqgan:
-    return workshop.shared(options, lambda: Vqgan(options, workshop))
+def vqgan(options: VqganOptions, context: DetectorContext) -> Vqgan:
+    return context.shared(options, lambda: Vqgan(options, context))

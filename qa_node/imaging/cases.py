@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from qa_node.identifiers import opaque_id
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume_files import SUFFIX
+from qa_node.runtime.identifiers import opaque_id
 from qa_node.taxonomy import Side
 
 _PHASE = re.compile(r"pre|post(?:[_ -]?(\d+))?")

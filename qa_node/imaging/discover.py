@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Protocol
 
 from qa_node.errors import UsageError
-from qa_node.folders import check_inputs
-from qa_node.identifiers import file_stamp, opaque_id
 from qa_node.imaging.cases import cases_in
-from qa_node.imaging.leads import DicomLead, Lead, Part, pack, unpack
+from qa_node.imaging.study_refs import DicomStudyRef, Part, StudyRef, pack, unpack
 from qa_node.imaging.survey import Batch, refused, survey
 from qa_node.imaging.volume_files import SUFFIX
-from qa_node.spread import on_all_cores, one_by_one
+from qa_node.runtime.folders import check_inputs
+from qa_node.runtime.identifiers import file_stamp, opaque_id
+from qa_node.runtime.parallel import map_on_processes, map_serially
 
 _BATCH_FILES = 2000
 _FILES_FOR_ALL_CORES = 40_000  # fewer are done before new processes have started
@@ -27,22 +27,22 @@ class Memory(Protocol):
     def keep_parts(self, stamp: str, parts: list[Part]) -> None: ...
 
 
-def studies_in(paths: Sequence[Path], out: Path | None = None, memory: Memory | None = None) -> list[Lead]:
+def studies_in(paths: Sequence[Path], out: Path | None = None, memory: Memory | None = None) -> list[StudyRef]:
     """For a command: there must be at least one, and an output folder inside the input is not read."""
     check_inputs(paths, out)
-    if not (leads := find_studies(paths, skip=out, memory=memory)):
+    if not (study_refs := find_studies(paths, skip=out, memory=memory)):
         raise UsageError(f"no DICOM, NIfTI, NRRD or MHA study found in {', '.join(map(str, paths))}")
-    return leads
+    return study_refs
 
 
-def find_studies(paths: Iterable[Path], *, skip: Path | None = None, memory: Memory | None = None) -> list[Lead]:
+def find_studies(paths: Iterable[Path], *, skip: Path | None = None, memory: Memory | None = None) -> list[StudyRef]:
     """DICOM is recognised by content and grouped by study UID, wherever it lies. The folder `skip` is not entered."""
-    leads: list[Lead] = []
+    study_refs: list[StudyRef] = []
     parts: list[Part] = []
     batches = []
     for folder, names in _folders(map(Path.absolute, paths), skip, parts):
         if volumes := [folder / name for name in names if SUFFIX.search(name)]:
-            leads += cases_in(folder, volumes)
+            study_refs += cases_in(folder, volumes)
         for batch in _batches(str(folder), [name for name in names if not SUFFIX.search(name)]):
             if memory and (known := memory.parts(batch.stamp)) is not None:
                 parts += known
@@ -57,8 +57,8 @@ def find_studies(paths: Iterable[Path], *, skip: Path | None = None, memory: Mem
         parts.extend(found)
 
     many = sum(batch.size for batch in batches) >= _FILES_FOR_ALL_CORES
-    (on_all_cores if many else one_by_one)("Finding studies", survey, batches, keep)
-    return sorted([*leads, *_dicom_leads(sorted(parts))], key=lambda lead: (lead.source, lead.id))
+    (map_on_processes if many else map_serially)("Finding studies", survey, batches, keep)
+    return sorted([*study_refs, *_dicom_leads(sorted(parts))], key=lambda study_ref: (study_ref.source, study_ref.id))
 
 
 def _folders(paths: Iterable[Path], skip: Path | None, failures: list[Part]) -> Iterator[tuple[Path, list[str]]]:
@@ -104,7 +104,7 @@ def _batches(folder: str, names: Sequence[str]) -> Iterator[Batch]:
         yield Batch(folder, pack(files), len(files))
 
 
-def _dicom_leads(parts: Sequence[Part]) -> Iterator[DicomLead]:
+def _dicom_leads(parts: Sequence[Part]) -> Iterator[DicomStudyRef]:
     by_uid: defaultdict[str, list[Part]] = defaultdict(list)
     uids_at: defaultdict[str, set[str]] = defaultdict(set)
     for part in parts:
@@ -118,6 +118,6 @@ def _dicom_leads(parts: Sequence[Part]) -> Iterator[DicomLead]:
             uids = uids_at[part.place]
             (by_uid[min(uids)] if len(uids) == 1 else orphans[part.place]).append(part)
     for uid, own in by_uid.items():
-        yield DicomLead(opaque_id(uid), os.path.commonpath([part.place for part in own]), uid, tuple(own))
+        yield DicomStudyRef(opaque_id(uid), os.path.commonpath([part.place for part in own]), uid, tuple(own))
     for place, own in orphans.items():
-        yield DicomLead(opaque_id(str(Path(place).resolve())), place, None, tuple(own))
+        yield DicomStudyRef(opaque_id(str(Path(place).resolve())), place, None, tuple(own))

@@ -140,9 +140,9 @@ def read_instance(source: Source) -> Instance | None:
         top = Attributes([header.elements])
         instance = _identify(source, top)
         if not instance.study_uid:
-            raise part10.Damaged("it has no StudyInstanceUID")
+            raise part10.DamagedFileError("it has no StudyInstanceUID")
         return replace(instance, has_pixels=header.pixel_bytes is not None, frames=_frames(source, header, top))
-    except part10.Damaged as error:
+    except part10.DamagedFileError as error:
         return replace(instance, damage=str(error))
     except OSError as error:
         return replace(instance, damage=error.strerror or "it cannot be read")
@@ -179,15 +179,17 @@ def _frames(source: Source, header: part10.Header, top: Attributes) -> tuple[Fra
     count = int(top.number("NumberOfFrames") or 1)
     if header.pixel_bytes is None:
         if top.text("ImagePositionPatient") or (rows and top.text("BitsAllocated")):
-            raise part10.Damaged("it ends before its pixel data")
+            raise part10.DamagedFileError("it ends before its pixel data")
         return ()
     if not (rows and columns and 0 < count <= limits.MAX_FRAMES_PER_FILE):
-        raise part10.Damaged(
+        raise part10.DamagedFileError(
             f"it claims {count} frames of {rows} x {columns} pixels; the limit is {limits.MAX_FRAMES_PER_FILE:,} frames"
         )
     needed = rows * columns * count * int(top.number("BitsAllocated") or 0) // 8
     if header.syntax in _NATIVE and header.pixel_bytes < needed:
-        raise part10.Damaged(f"its pixel data is cut short: {count} x {rows} x {columns} pixels need {needed:,} bytes")
+        raise part10.DamagedFileError(
+            f"its pixel data is cut short: {count} x {rows} x {columns} pixels need {needed:,} bytes"
+        )
     if top.number("SamplesPerPixel") not in (1, None):
         return ()
     elements, stored = header.elements, _stored(header, top, needed)
@@ -196,7 +198,7 @@ def _frames(source: Source, header: part10.Header, top: Attributes) -> tuple[Fra
         return (frame,) if frame else ()
     items = elements.items(_PER_FRAME_GROUPS)
     if len(items) != count:
-        raise part10.Damaged(f"it claims {count} frames and describes {len(items)}")
+        raise part10.DamagedFileError(f"it claims {count} frames and describes {len(items)}")
     shared = _shared_layers(elements)
     frames = (
         _frame(source, index, Attributes([*_groups(item), *shared]), elements, _philips_group(item, elements), stored)
@@ -224,7 +226,7 @@ def _shared_layers(elements: Elements) -> list[Elements]:
 def attributes_of(source: Source) -> Attributes:
     """What holds for all of an object's frames."""
     if (header := part10.read_header(source)) is None:
-        raise part10.Damaged("it is no DICOM object")
+        raise part10.DamagedFileError("it is no DICOM object")
     return Attributes(_shared_layers(header.elements))
 
 

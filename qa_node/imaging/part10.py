@@ -17,7 +17,7 @@ _FIRST_READ_BYTES = 2**14
 _SOP_CLASS, _TRANSFER_SYNTAX, _LAST_META = 0x00020002, 0x00020010, 0x0002FFFF
 
 
-class Damaged(Exception):
+class DamagedFileError(Exception):
     """A cause in our own words, safe to show: a library's message may quote header values."""
 
 
@@ -43,14 +43,14 @@ def read_header(source: Source) -> Header | None:
     if not _is_dicom(data):
         return None
     if size > limits.MAX_FILE_BYTES:
-        raise Damaged(f"it is larger than the limit of {limits.MAX_FILE_BYTES // 2**30} GiB")
+        raise DamagedFileError(f"it is larger than the limit of {limits.MAX_FILE_BYTES // 2**30} GiB")
     while True:
         try:
             return _parse(data, size)
         except CutShort:
             more = source.start(16 * len(data))[0] if len(data) < size else data
             if len(more) <= len(data):
-                raise Damaged("it is cut short inside its header") from None
+                raise DamagedFileError("it is cut short inside its header") from None
             data = more
 
 
@@ -80,7 +80,9 @@ def _inflated(packed: bytes) -> bytes:
         parts.append(inflater.decompress(packed[start : start + 2**14]))
         total += len(parts[-1])
         if limits.is_bomb(len(packed), total) or total > limits.MAX_FILE_BYTES:
-            raise Damaged(f"it inflates to over {limits.MAX_INFLATION} times its size, or past the file size limit")
+            raise DamagedFileError(
+                f"it inflates to over {limits.MAX_INFLATION} times its size, or past the file size limit"
+            )
     return b"".join(parts)
 
 

@@ -62,7 +62,7 @@ class ZipMember:
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class ByteRange:
     place: Path
     offset: int
     length: int

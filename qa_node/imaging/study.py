@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from pydicom.pixels import pixel_array
 
-from qa_node.identifiers import file_stamp, opaque_id
 from qa_node.imaging import part10
 from qa_node.imaging.headers import Instance
 from qa_node.imaging.series import Series, build_series
+from qa_node.runtime.identifiers import file_stamp, opaque_id
 from qa_node.taxonomy import Code, Finding, Side
 
 

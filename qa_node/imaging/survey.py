@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.identifiers import opaque_id
 from qa_node.imaging import limits
 from qa_node.imaging.headers import study_uid_of
-from qa_node.imaging.leads import Part, pack, unpack
 from qa_node.imaging.sources import File, ZipMember, open_archive
+from qa_node.imaging.study_refs import Part, pack, unpack
 from qa_node.imaging.volume_files import SUFFIX
+from qa_node.runtime.identifiers import opaque_id
 
 _Found = tuple[str, str, str | None, str]  # study UID, name, why it is refused, stamp
 

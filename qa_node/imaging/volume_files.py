@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from qa_node.imaging import limits
-from qa_node.imaging.part10 import Damaged
+from qa_node.imaging.part10 import DamagedFileError
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.taxonomy import Code, NotAssessable
 
@@ -23,7 +23,7 @@ def read_volume(path: Path) -> Volume:
     try:
         # ITK's NIfTI reader turns NaN into 0 without a word, and refuses slightly sheared grids.
         return _finite(_read_nifti(path) if _is_nifti(path) else _read_with_itk(path))
-    except Damaged as error:
+    except DamagedFileError as error:
         raise NotAssessable(Code.UNREADABLE, f"File {path.name} cannot be used: {error}.") from None
     except Exception as error:  # the libraries' messages hold the whole path
         raise NotAssessable(
@@ -39,7 +39,7 @@ def volume_of(array: np.ndarray, affine_ras: np.ndarray) -> Volume:
 
 def _finite(volume: Volume) -> Volume:
     if not np.isfinite(volume.voxels).all():
-        raise Damaged("it holds NaN or infinite values")
+        raise DamagedFileError("it holds NaN or infinite values")
     return volume
 
 
@@ -73,12 +73,14 @@ def _itk_header(path: Path) -> sitk.ImageFileReader:
 def _checked(size: tuple[int, ...], affine: np.ndarray, components: int) -> Grid:
     if len(size) < 3 or np.prod(size[3:]) * components != 1:
         shape = " x ".join(map(str, size))
-        raise Damaged(f"it has {shape} voxels of {components} values, not one 3D volume; save one file per phase")
+        raise DamagedFileError(
+            f"it has {shape} voxels of {components} values, not one 3D volume; save one file per phase"
+        )
     grid = Grid(size[:3], affine)
     if cause := limits.grid_problem(grid.size, tuple(grid.spacing_mm)):
-        raise Damaged(cause)
+        raise DamagedFileError(cause)
     if not (np.isfinite(affine).all() and abs(np.linalg.det(grid.direction)) > 0.5):
-        raise Damaged("its orientation matrix does not describe three directions")
+        raise DamagedFileError("its orientation matrix does not describe three directions")
     return grid
 
 

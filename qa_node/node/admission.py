@@ -7,8 +7,8 @@ from pynetdicom.association import Association
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
-from qa_node.addresses import ANY, Sender
 from qa_node.node import contexts
+from qa_node.runtime.addresses import ANY, Sender
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import struct
 from pydicom import uid
 from pydicom.pixels import get_decoder
 
-from qa_node.identifiers import IMPLEMENTATION_CLASS_UID
+from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 
 VERIFICATION = "1.2.840.10008.1.1"
 FIND, MOVE = "1.2.840.10008.5.1.4.1.2.2.1", "1.2.840.10008.5.1.4.1.2.2.2"  # study root

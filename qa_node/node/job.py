@@ -7,21 +7,21 @@ from typing import Any
 
 import pydicom
 
-from qa_node.assess import Examination
-from qa_node.batch import portray
-from qa_node.cohort.store import Record, Store
-from qa_node.identifiers import opaque_id
+from qa_node.cohort.store import AuditStore, Record
 from qa_node.node.folder import DataFolder, write_durably
 from qa_node.node.ledger import Claim, Ledger, Report
 from qa_node.node.outbox import deliver_due
 from qa_node.node.received import received
+from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.study import Examination
 from qa_node.reports.capture import build_capture
 from qa_node.reports.output import shown_settings
 from qa_node.reports.sr import build_report, can_report, encoded
 from qa_node.results import FORMAT, Assessment
-from qa_node.scoring import Model
+from qa_node.runtime.identifiers import opaque_id
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code
+from qa_node.workflows.check_study import report_assets
 
 log = logging.getLogger(__name__)
 
@@ -103,10 +103,10 @@ class Job:
 
     def _keep_portrait(self, assessment: Assessment) -> None:
         """For `qa-node report`, which may be run when the images have long been purged."""
-        details, sketch, picture = portray(self._examination, assessment)
+        details, sketch, picture = report_assets(self._examination, assessment)
         if picture:
             self._folder.picture(assessment.id).write_bytes(picture)
-        with closing(Store(self._folder.root)) as store:
+        with closing(AuditStore(self._folder.root)) as store:
             store.keep(Record(assessment, details), sketch)
 
     def _is_to_be_sent(self) -> bool:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qa_node.database import Database
 from qa_node.node.schema import FORMAT, SCHEMA
 from qa_node.node.spool import Label, Record
+from qa_node.runtime.database import Database
 
 MAX_ATTEMPTS = 3
 STATES = ("receiving", "waiting", "queued", "assessing", "done", "held", "failed", "discarding", "discarded")

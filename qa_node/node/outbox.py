@@ -7,10 +7,10 @@ from pathlib import Path
 import pydicom
 from pynetdicom.status import code_to_category
 
-from qa_node.addresses import Peer
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
 from qa_node.node.peers import TIMEOUT_SECONDS, PeerError, calling
+from qa_node.runtime.addresses import Peer
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)

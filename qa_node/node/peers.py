@@ -10,10 +10,10 @@ from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
 
 from qa_node import __version__
-from qa_node.addresses import Peer
 from qa_node.errors import UsageError
-from qa_node.identifiers import IMPLEMENTATION_CLASS_UID
 from qa_node.node.transport import prepare_call
+from qa_node.runtime.addresses import Peer
+from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 from qa_node.settings import Settings
 
 TIMEOUT_SECONDS = 10

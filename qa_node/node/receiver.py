@@ -14,12 +14,12 @@ from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
 
 from qa_node.errors import UsageError
-from qa_node.identifiers import opaque_id
 from qa_node.imaging.elements import Elements
 from qa_node.node import admission, contexts, spool, transport
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
 from qa_node.node.peers import new_ae, tls_context
+from qa_node.runtime.identifiers import opaque_id
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)

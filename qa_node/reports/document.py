@@ -11,9 +11,9 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import UID, ComprehensiveSRStorage, ExplicitVRLittleEndian, generate_uid
 
 from qa_node import __version__
-from qa_node.identifiers import IMPLEMENTATION_CLASS_UID
 from qa_node.imaging.headers import Instance
 from qa_node.reports.subject import subject
+from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 
 
 def new_document(evidence: Sequence[Instance], previous: Dataset | None) -> Dataset:

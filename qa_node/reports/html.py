@@ -15,9 +15,9 @@ from qa_node import __version__
 from qa_node.cohort import decisions
 from qa_node.cohort.audit import Audit, Entry
 from qa_node.cohort.protocol import PARAMETERS
-from qa_node.identifiers import opaque_id
 from qa_node.reports.pictures import PANELS
 from qa_node.results import Verdict
+from qa_node.runtime.identifiers import opaque_id
 
 EMBEDDED_PICTURES = 120  # those of the worst studies; the others stay in their folder, so that the page opens quickly
 _SCRIPTS = ("common.js", "review.js", "overview.js", "gallery.js", "study.js", "sites.js", "summary.js", "main.js")

@@ -7,9 +7,9 @@ from typing import Any
 from qa_node.checks.evidence import THRESHOLD
 from qa_node.cohort.audit import Audit
 from qa_node.cohort.review import remarks_on
+from qa_node.pipeline.scoring import Model
 from qa_node.reports.html import write_page
 from qa_node.reports.tables import write_csv, write_json
-from qa_node.scoring import Model
 from qa_node.settings import Settings
 
 RESULTS, SETTINGS, PAGE = "results.json", "settings.json", "report.html"

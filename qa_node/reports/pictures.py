@@ -8,14 +8,14 @@ from PIL import Image
 from qa_node.checks.evidence import THRESHOLD
 from qa_node.dce.scan import sample
 from qa_node.imaging.volume import LPS, Volume
-from qa_node.scoring import Heat
+from qa_node.pipeline.scoring import HeatMap
 
 PANELS = ("Pre-contrast", "Post-contrast", "Subtraction", "MIP", "Heat map")
 SIDE = 288
 _SAGITTAL = np.array([[0, 0, 1], [1, 0, 0], [0, -1, 0]])
 
 
-def picture(heat: Heat) -> bytes:
+def picture(heat: HeatMap) -> bytes:
     """One square for each of PANELS, as a JPEG. The slice is the one with the most heat, or else the middle one.
 
     Axial slices are seen from the feet, and sagittal ones from the left.

@@ -9,19 +9,19 @@ from sklearn.metrics import roc_auc_score
 
 from qa_node.checks import STAGES, View
 from qa_node.dce.breasts import cut_breasts
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.scoring import Model, detector_input
+from qa_node.pipeline.scoring import Model, detector_input
 from tests.checks import real_cases
 from tests.checks.second_set import SECOND_SET
 
 CHECKS = [check for stage in STAGES for check in stage]
 
 
-def fitted_on(samples, patients, workshop):
+def fitted_on(samples, patients, context):
     """One patient to learn from, and one to set the scale."""
-    ensemble = Ensemble.build(load_recipes([DEFAULT]), workshop)
+    ensemble = Ensemble.build(load_recipes([DEFAULT]), context)
     scans = (real_cases.load(samples / real_cases.PATIENTS[patient]) for patient in patients)
     ensemble.fit(*([detector_input(breast) for breast in cut_breasts(scan)] for scan in scans), [])
     return ensemble
@@ -95,8 +95,8 @@ def report(table):
 
 
 def main():
-    samples, workshop, rows = Path(os.environ["QA_NODE_SAMPLES"]), Workshop(), []
-    hff, others = (fitted_on(samples, pair, workshop) for pair in (("hff-13", "hff-16"), ("duke-001", "nact-06")))
+    samples, context, rows = Path(os.environ["QA_NODE_SAMPLES"]), DetectorContext(), []
+    hff, others = (fitted_on(samples, pair, context) for pair in (("hff-13", "hff-16"), ("duke-001", "nact-06")))
     for patient in real_cases.PATIENTS:
         sets = {
             "harmless": real_cases.harmless(samples, patient),

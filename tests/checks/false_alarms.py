@@ -5,11 +5,11 @@ import numpy as np
 from qa_node.checks import View, run_checks
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.calibration import patients_needed, threshold
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.scoring import detector_input
+from qa_node.pipeline.scoring import detector_input
 from qa_node.simulate.phantom import Site, make_phantom
 
 PATIENTS, SPLITS = 120, 2000
@@ -25,7 +25,7 @@ def crops(*scans):
 
 
 def main():
-    ensemble = Ensemble.build(load_recipes([DEFAULT]), Workshop())
+    ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
     ensemble.fit(crops(*map(scan, range(12))), crops(*map(scan, range(12, 16))), [])
     scores, flagged = [], []
     for each in map(scan, range(16, 16 + PATIENTS)):

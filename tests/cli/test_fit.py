@@ -8,7 +8,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from qa_node.scoring import Model
+from qa_node.pipeline.scoring import Model
 from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets
 from qa_node.simulate.phantom import make_phantom

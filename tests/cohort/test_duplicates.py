@@ -3,8 +3,8 @@ from itertools import starmap
 import numpy as np
 import pytest
 
-from qa_node.assess import Examination
 from qa_node.imaging.volume_files import write_nifti
+from qa_node.pipeline.study import Examination
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.phantom import Build, make_phantom
 from tests.support.cohort import resampled_copy

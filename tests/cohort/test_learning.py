@@ -3,10 +3,10 @@ import pydicom
 import pytest
 import torch
 
-from qa_node.batch import cohort_detector
 from qa_node.cohort.learning import _limit, _p_value, _standardised
-from qa_node.detectors.screening import Jury
+from qa_node.detectors.screening import BaggedMemoryBanks
 from qa_node.simulate.dicom import study_datasets, write_files
+from qa_node.workflows.check_study import cohort_detector
 from tests.support.phantoms import audit, codes, out_of, phases, qa_node, rows_of, write_case
 
 
@@ -43,10 +43,14 @@ def test_learning_finds_what_no_check_knows_and_its_report_follows(tmp_path, cap
 
 def test_no_patient_is_judged_by_her_own_scan():
     looks = {str(n): torch.randn(1, 3, 3, 8, generator=torch.Generator().manual_seed(n)) for n in range(12)}
-    jury = Jury(cohort_detector("cpu"), list(looks), lambda name: [looks[name]] + [looks["0"]] * (int(name) < 3))
+    jury = BaggedMemoryBanks(
+        cohort_detector("cpu"), list(looks), lambda name: [looks[name]] + [looks["0"]] * (int(name) < 3)
+    )
     stranger = jury.score("new", torch.randn(1, 3, 3, 8, generator=torch.Generator().manual_seed(99))).value
     assert all(jury.score(name, look).heat.min() > 0.1 * stranger for name, look in looks.items())
-    lone = Jury(cohort_detector("cpu"), list(looks)[:5], lambda name: [looks["0" if name < "3" else name]] * 2)
+    lone = BaggedMemoryBanks(
+        cohort_detector("cpu"), list(looks)[:5], lambda name: [looks["0" if name < "3" else name]] * 2
+    )
     assert lone.score("new", looks["0"]).value < 0.01 < lone.score("0", looks["0"]).value
 
 

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from qa_node.batch import check_study
 from qa_node.imaging.volume_files import read_volume
 from qa_node.simulate.dicom import study_datasets, write_files
+from qa_node.workflows.check_study import check_study
 from tests.support.phantoms import check, out_of, page_data, phases, qa_node, rows_of, write_case
 
 
@@ -24,13 +24,13 @@ def assessed(monkeypatch):
     """The names of the studies that get assessed. A "stop" among them interrupts the next one."""
     names = []
 
-    def spy(lead, **options):
+    def spy(study_ref, **options):
         if "stop" in names and len(names) > 1:
             raise KeyboardInterrupt
-        names.append(lead.source[-1])
-        return check_study(lead, **options)
+        names.append(study_ref.source[-1])
+        return check_study(study_ref, **options)
 
-    monkeypatch.setattr("qa_node.cohort.checking.check_study", spy)
+    monkeypatch.setattr("qa_node.workflows.check.check_study", spy)
     return names
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from qa_node.assess import Examination
 from qa_node.dce.breasts import crop_grids, cut_breasts
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.imaging.pixels import load_phase
 from qa_node.imaging.series import Phase
 from qa_node.imaging.volume import Volume
+from qa_node.pipeline.study import Examination
 from tests.support.layouts import part
 from tests.support.phantoms import phases, read_studies
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from qa_node.assess import Examination
 from qa_node.imaging.volume import Volume
+from qa_node.pipeline.study import Examination
 from qa_node.simulate.dicom import study_attributes
 from qa_node.simulate.phantom import Site, make_phantom
 from tests.support import encodings

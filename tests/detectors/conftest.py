@@ -2,7 +2,7 @@ import pytest
 
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
-from qa_node.scoring import detector_input
+from qa_node.pipeline.scoring import detector_input
 from tests.support.phantoms import phases
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.recipes import load_recipes
 from qa_node.simulate.phantom import make_phantom
@@ -32,20 +32,20 @@ def main():
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--ddpm-start-every", type=int, help="fewer reconstructions than the recipe's 50")
     arguments = parser.parse_args()
-    phantom, workshop = make_phantom(0), Workshop(choose_device(arguments.device))
+    phantom, context = make_phantom(0), DetectorContext(choose_device(arguments.device))
     seen, unseen = (breast.crop.voxels for breast in cut_breasts(scan_of_pair(phantom.phase(0), phantom.phase(1))))
     for recipe in load_recipes(arguments.recipes, "paper"):
         options = shortened(recipe.options, arguments.steps)
         if recipe.kind == "ddpm" and arguments.ddpm_start_every:
             options["start_every"] = arguments.ddpm_start_every
-        detector = replace(recipe, options=options).build(workshop)
+        detector = replace(recipe, options=options).build(context)
         trained = hasattr(detector, "network")
         before, start = trained and weights(detector), time.perf_counter()
         detector.fit([seen], [])
         fitted, score = time.perf_counter(), detector.score(unseen).value
         assert math.isfinite(score) and (not trained or weights(detector) != before)
         print(
-            f"{recipe.name} on {workshop.device}: fit {fitted - start:.1f} s, "
+            f"{recipe.name} on {context.device}: fit {fitted - start:.1f} s, "
             f"score {time.perf_counter() - fitted:.1f} s",
             flush=True,
         )

@@ -10,7 +10,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import load_recipes, shipped
 from qa_node.detectors.tensors import as_inputs
@@ -22,14 +22,14 @@ NAMES = ["paper-detectors", "vqgan-transformer-two-sided"]
 
 @pytest.fixture(scope="module")
 def fitted(crops):
-    ensemble = Ensemble.build(load_recipes(NAMES, "quick"), Workshop())
+    ensemble = Ensemble.build(load_recipes(NAMES, "quick"), DetectorContext())
     ensemble.fit(*crops[:2], [])
     return ensemble
 
 
 @pytest.fixture(scope="module")
 def untrained():
-    return Ensemble.build(load_recipes(NAMES, "quick"), Workshop()).detectors
+    return Ensemble.build(load_recipes(NAMES, "quick"), DetectorContext()).detectors
 
 
 def loss(network, inputs):
@@ -95,7 +95,7 @@ def test_save_and_load_without_a_network_give_the_same_scores(fitted, crops, tmp
 
 def test_a_convolutional_backbone_drops_in(crops):
     (recipe,) = load_recipes(["patchcore"], "quick", backbone="microsoft/resnet-50")
-    detector = replace(recipe, options=recipe.options | {"layers": [1, 2], "coreset_ratio": 1}).build(Workshop())
+    detector = replace(recipe, options=recipe.options | {"layers": [1, 2], "coreset_ratio": 1}).build(DetectorContext())
     detector.fit(crops[0][:1], [])
     assert detector.score(crops[0][0]).value < 0.05 * detector.score(crops[2][0]).value
 
@@ -103,7 +103,7 @@ def test_a_convolutional_backbone_drops_in(crops):
 def test_the_papers_encoder_needs_the_users_own_licence(crops, monkeypatch):
     (recipe,) = load_recipes(["patchcore-pe-mevis"], "quick")
     with pytest.raises(UsageError, match="MMM_LICENSE_ACCEPTED"):
-        recipe.build(Workshop())
+        recipe.build(DetectorContext())
 
     def encoder(images):
         return [torch.nn.functional.avg_pool2d(images, stride) for stride in (1, 4, 8, 16, 32)]
@@ -113,7 +113,7 @@ def test_the_papers_encoder_needs_the_users_own_licence(crops, monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "mmm.api.M3Model", stand_in)
     monkeypatch.setenv("MMM_LICENSE_ACCEPTED", "i accept")
-    detector = recipe.build(Workshop())
+    detector = recipe.build(DetectorContext())
     detector.fit(crops[0][:2], [])
     assert detector.score(crops[2][0]).heat.shape == (4, 32, 32)
 
@@ -136,4 +136,4 @@ def test_every_shipped_recipe_is_valid(size):
 def test_a_wrong_recipe_is_explained(tmp_path, text, words):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(UsageError, match=words):
-        load_recipes([str(tmp_path / "mine.toml")])[0].build(Workshop())
+        load_recipes([str(tmp_path / "mine.toml")])[0].build(DetectorContext())

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from qa_node.detectors import bank, calibration, diffusion, histogram, ra
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ra_network import Posterior
 from qa_node.detectors.recipes import load_recipes
 
@@ -75,7 +75,7 @@ def test_the_batched_sampler_equals_one_walk_at_a_time():
 
 
 def test_the_transformer_gives_a_probability_distribution_and_cannot_look_ahead():
-    detector = load_recipes(["vqgan-transformer"], "quick")[0].build(Workshop())
+    detector = load_recipes(["vqgan-transformer"], "quick")[0].build(DetectorContext())
     tokens = torch.zeros(32, 2, 8, 8, dtype=torch.long)
     tokens[:, -1, -1, -1] = torch.arange(32)
     with torch.no_grad():
@@ -85,7 +85,7 @@ def test_the_transformer_gives_a_probability_distribution_and_cannot_look_ahead(
 
 
 def test_hellinger_distance():
-    detector = histogram.Histogram(histogram.Options(bins=2), Workshop())
+    detector = histogram.Histogram(histogram.Options(bins=2), DetectorContext())
     half, quarter = (np.broadcast_to((np.arange(8) < n)[:, None, None], (8, 16, 16)).astype(np.float32) for n in (4, 2))
     detector.fit([half], [])
     assert detector.score(quarter).value == pytest.approx(math.sqrt(1 - math.sqrt(0.5 * 0.75) - math.sqrt(0.5 * 0.25)))

@@ -2,14 +2,14 @@ import pytest
 import torch
 
 from qa_node.detectors import training
-from qa_node.detectors.base import Workshop
-from qa_node.detectors.training import Lesson, Schedule, descend, teach
+from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.training import Schedule, TrainingTask, optimizer_step, train_network
 from qa_node.errors import UsageError
 
 DATA = torch.linspace(1, 2, 10)[:, None]
 
 
-def learn(schedule, workshop, validation=DATA, stop_after=None):
+def learn(schedule, context, validation=DATA, stop_after=None):
     """The fitted weight, and the number of steps taken."""
     network, steps = torch.nn.Linear(1, 1, bias=False), []
     torch.nn.init.zeros_(network.weight)
@@ -22,27 +22,29 @@ def learn(schedule, workshop, validation=DATA, stop_after=None):
         if len(steps) == stop_after:
             raise KeyboardInterrupt
         steps.append(1)
-        return descend(optimiser, loss(batch))
+        return optimizer_step(optimiser, loss(batch))
 
-    teach(Lesson("line", schedule, network, [optimiser], step, loss), DATA, validation, schedule, workshop)
+    train_network(TrainingTask("line", schedule, network, [optimiser], step, loss), DATA, validation, schedule, context)
     return network.weight.item(), len(steps)
 
 
 def test_an_interrupted_training_resumes_to_the_same_result(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
     schedule = Schedule(epochs=6, batch=4, learning_rate=0.1, patience=6)
-    weight, steps = learn(schedule, Workshop())
+    weight, steps = learn(schedule, DetectorContext())
     with pytest.raises(KeyboardInterrupt):
-        learn(schedule, Workshop(checkpoints=tmp_path), stop_after=10)
-    assert learn(schedule, Workshop(checkpoints=tmp_path)) == (weight, steps - 9)
-    assert learn(schedule, Workshop(seed=1, checkpoints=tmp_path))[0] != weight
+        learn(schedule, DetectorContext(checkpoints=tmp_path), stop_after=10)
+    assert learn(schedule, DetectorContext(checkpoints=tmp_path)) == (weight, steps - 9)
+    assert learn(schedule, DetectorContext(seed=1, checkpoints=tmp_path))[0] != weight
 
 
 def test_early_stopping_keeps_the_best_epoch():
-    weight, steps = learn(Schedule(epochs=50, batch=10, learning_rate=0.1, patience=2), Workshop(), validation=-DATA)
+    weight, steps = learn(
+        Schedule(epochs=50, batch=10, learning_rate=0.1, patience=2), DetectorContext(), validation=-DATA
+    )
     assert (weight, steps) == (pytest.approx(0.1), 3)
 
 
 def test_divergence_is_reported():
     with pytest.raises(UsageError, match="diverged"):
-        learn(Schedule(epochs=5, batch=10, learning_rate=1e30, patience=5), Workshop())
+        learn(Schedule(epochs=5, batch=10, learning_rate=1e30, patience=5), DetectorContext())

@@ -20,7 +20,7 @@ from torch.nn import functional
 
 from qa_node.benchmark.groups import GROUPS
 from qa_node.benchmark.samples import Sample
-from qa_node.detectors.base import Workshop, unit_range
+from qa_node.detectors.base import DetectorContext, unit_range
 from qa_node.detectors.recipes import Recipe
 
 SLABS, PIXELS, RATIO = 2, 96, 0.1
@@ -61,7 +61,7 @@ def main(bench, python):
     train = [each.crop(folder) for each in samples if each.part == "train"]
     tested = [each for each in samples if each.part == "test" and each.group in ("normal", *GROUPS)]
     test, groups = [each.crop(folder) for each in tested], np.array([each.group for each in tested])
-    detector = Recipe("ours", "patchcore", OPTIONS).build(Workshop())
+    detector = Recipe("ours", "patchcore", OPTIONS).build(DetectorContext())
     detector.fit(train, [])
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(f"{scratch}/in.npz", train=[slabs(crop) for crop in train], test=[slabs(crop) for crop in test])

@@ -9,8 +9,8 @@ import pytest
 import SimpleITK as sitk
 from pydicom.fileset import FileSet
 
-from qa_node.assess import Examination
 from qa_node.imaging.volume_files import write_nifti
+from qa_node.pipeline.study import Examination
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support import encodings
 from tests.support.phantoms import check, codes, phases, read_studies

@@ -7,7 +7,7 @@ from qa_node.node.job import Job
 from qa_node.node.ledger import Ledger
 from qa_node.node.receiver import Receiver
 from qa_node.node.server import Supervisor
-from qa_node.scoring import Model
+from qa_node.pipeline.scoring import Model
 from qa_node.settings import Settings
 from tests.support.peers import eventually, free_port, send
 

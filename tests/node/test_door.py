@@ -15,7 +15,7 @@ from pynetdicom.dimse_messages import C_STORE_RSP
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode
 
-from qa_node.imaging.sources import Stretch
+from qa_node.imaging.sources import ByteRange
 from qa_node.node import spool, transport
 from qa_node.simulate.dicom import study_datasets
 from tests.support.peers import Pacs, associate, eventually
@@ -93,7 +93,7 @@ def test_the_stored_bytes_are_the_sent_ones_and_large_objects_go_through_the_dis
     assert node.send([image]) == {0}
     path = node.folder.spool(node.study["id"])
     (record,) = spool.recover(path, 0)
-    stored = Stretch(path, record.offset, record.length, "").read()
+    stored = ByteRange(path, record.offset, record.length, "").read()
     assert stored.endswith(encode(image, False, True))
     assert pydicom.dcmread(io.BytesIO(stored)).file_meta.MediaStorageSOPInstanceUID == image.SOPInstanceUID
     assert held[0] <= transport.IN_MEMORY_BYTES

@@ -8,7 +8,7 @@ import pytest
 
 from qa_node.node.job import Job
 from qa_node.node.outbox import deliver_due
-from qa_node.scoring import Model
+from qa_node.pipeline.scoring import Model
 from qa_node.simulate.dicom import study_datasets
 from tests.support.peers import Pacs, associate
 from tests.support.phantoms import phases, qa_node

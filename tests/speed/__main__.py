@@ -5,7 +5,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from qa_node.folders import make_folder
+from qa_node.runtime.folders import make_folder
 
 ROWS = ("ingest", "verdict", "fitting", "reading", "growth", "commands")
 

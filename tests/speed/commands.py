@@ -6,9 +6,9 @@ import sys
 import numpy as np
 
 import qa_node
-from qa_node.assess import Examination
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import LPS_RAS, write_nifti
+from qa_node.pipeline.study import Examination
 from qa_node.simulate.dicom import study_attributes, study_datasets
 from tests.speed.study import samples
 from tests.speed.timing import QA_NODE, seconds, watched

@@ -4,10 +4,10 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from qa_node.dce.breasts import cut_breasts
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.scoring import detector_input
+from qa_node.pipeline.scoring import detector_input
 from tests.checks import real_cases
 from tests.speed.peers import anomalib, saved
 from tests.speed.study import samples
@@ -20,7 +20,7 @@ def crops_of(*patients):
 
 
 def run(scratch, arguments):
-    train, ensemble = crops_of("hff-13", "hff-16"), Ensemble.build(load_recipes([DEFAULT]), Workshop())
+    train, ensemble = crops_of("hff-13", "hff-16"), Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
     paths, groups, crops = saved(train, scratch / "train"), [], []
     for patient in ("duke-001", "nact-06"):
         for kind, make in (("normal", real_cases.harmless), (None, real_cases.faulty)):

@@ -9,11 +9,11 @@ import numpy as np
 
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors.base import LazyCrops, Workshop
+from qa_node.detectors.base import DetectorContext, LazyCrops
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.scoring import Model, detector_input
+from qa_node.pipeline.scoring import Model, detector_input
 from qa_node.simulate.phantom import make_phantom
 from tests.speed.peers import anomalib, saved
 from tests.speed.timing import alternate, seconds, show
@@ -31,7 +31,7 @@ def run(scratch, arguments):
     paths, normals = saved(crops(0, arguments.breasts), scratch / "train"), list(crops(10_000, 18))
     tested = saved((sign * crop for crop in crops(20_000, few) for sign in (1, -1)), scratch / "test")
     train, test = (LazyCrops([partial(np.load, path) for path in each]) for each in (paths, tested))
-    ensemble = Ensemble.build(load_recipes([DEFAULT]), Workshop(device))
+    ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext(device))
     taken = seconds(ensemble.fit, train, normals[:2], [[crop] for crop in normals[2:]])
     print(f"Fitting {len(train)} breasts on {device}: {taken:.1f} s", flush=True)
     with anomalib(arguments.peer, scratch, device, "random") as peer:
@@ -43,7 +43,7 @@ def run(scratch, arguments):
         show(f"Scoring {len(test)} breasts on {device}", alternate(arguments.runs, contestants))
     ensemble.save(scratch / "model")
     models = [Model(Ensemble.load(scratch / "model", each), false_alarm_rate=0.1) for each in (device, "cpu")]
-    there, here = (np.array([m.opinion(m.ensemble.judge(crop)).strength for crop in test]) for m in models)
+    there, here = (np.array([m.detector_result(m.ensemble.judge(crop)).strength for crop in test]) for m in models)
     differing = int(((there >= 0.5) != (here >= 0.5)).sum())
     print(f"Verdicts unlike the CPU's: {differing} of {len(test)}; scores by up to {abs(there - here).max():.4f}")
     assert not differing

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from playwright.sync_api import sync_playwright
 
-from qa_node.cohort.checking import Request, check_cohort
 from qa_node.node.ledger import Ledger, Report
 from qa_node.node.spool import Label, Record
 from qa_node.reports.html import write_page
 from qa_node.reports.output import picture_path
 from qa_node.settings import Settings
+from qa_node.workflows.check import Request, check_cohort
 from tests.speed.timing import QA_NODE, seconds, watched
 from tests.support import cohort
 from tests.support.browser import QUIET

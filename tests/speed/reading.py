@@ -3,9 +3,9 @@
 import shutil
 import sys
 
-from qa_node.assess import Examination
 from qa_node.imaging.discover import find_studies
 from qa_node.node.ledger import Ledger
+from qa_node.pipeline.study import Examination
 from tests.speed.peers import dcm2niix
 from tests.speed.study import write_study
 from tests.speed.timing import QA_NODE, alternate, quietly, seconds, show
@@ -17,8 +17,8 @@ def run(scratch, arguments):
     study = write_study(scratch / "study")
 
     def subtract():
-        (lead,) = find_studies([study])
-        assert Examination(lead.read()).plan_phases().subtract().scans
+        (study_ref,) = find_studies([study])
+        assert Examination(study_ref.read()).plan_phases().subtract().scans
 
     def check():
         shutil.rmtree(scratch / "out", ignore_errors=True)

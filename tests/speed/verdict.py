@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from qa_node.detectors.base import Workshop
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from tests.speed.fitting import crops_of
@@ -18,7 +18,7 @@ OURS_FOR_EACH = 4  # a 95th percentile needs more runs than a median
 
 def run(scratch, arguments):
     study, train = write_study(scratch / "study"), crops_of("hff-13", "hff-16")
-    ensemble = Ensemble.build(load_recipes([DEFAULT]), Workshop())
+    ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
     ensemble.fit(train, [], [])
     ensemble.save(scratch / "model")
     (scratch / "s.toml").write_text("retention_days = 0")

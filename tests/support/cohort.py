@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from qa_node.dce.scan import scan_of_pair
+from qa_node.runtime.parallel import map_on_processes
 from qa_node.simulate.artefacts import ARTEFACTS
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.injection import FAULTS, Host
 from qa_node.simulate.phantom import Site, make_phantom
-from qa_node.spread import on_all_cores
 
 SITES = {
     "Aarhus": Site((3.0, 3.0, 6.0), (348, 336, 108), noise=0.02),
@@ -79,7 +79,7 @@ def write_study(item, folder, fine=False):
 
 
 def write_cohort(folder, cases, fine=False):
-    on_all_cores("Writing", partial(write_study, folder=folder, fine=fine), list(cases.items()), lambda *_: None)
+    map_on_processes("Writing", partial(write_study, folder=folder, fine=fine), list(cases.items()), lambda *_: None)
     return folder
 
 

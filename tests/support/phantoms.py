@@ -25,7 +25,7 @@ def write_case(folder, pre, post):
 
 
 def read_studies(paths):
-    return [lead.read() for lead in find_studies(paths)]
+    return [study_ref.read() for study_ref in find_studies(paths)]
 
 
 def qa_node(*arguments):

@@ -10,12 +10,12 @@ from qa_node.checks.view import View
 from qa_node.dce import subtract
 from qa_node.dce.breasts import Breast, cut_breasts
 from qa_node.dce.pairing import Pairing
-from qa_node.dce.plan import Plan, plan_study
+from qa_node.dce.plan import PhasePlan, plan_study
 from qa_node.dce.scan import Scan
-from qa_node.imaging.leads import Lead
 from qa_node.imaging.study import DicomStudy, Study
+from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.scoring import Model, ScoringResult, score_scans
 from qa_node.results import Assessment
-from qa_node.scoring import Model, Outcome, score_scans
 from qa_node.settings import Rule
 from qa_node.taxonomy import GRADES, Code, Finding, NotAssessable, Note
 
@@ -29,12 +29,12 @@ class Examination:
 
     def __init__(self, study: Study, rules: Sequence[Rule] = ()) -> None:
         self.study, self._rules = study, rules
-        self.plan: Plan | None = None
+        self.plan: PhasePlan | None = None
         self.scans: list[Scan] = []
         self.problem: Finding | None = None
         self.notes: list[Note] = []
         self.phases: dict | None = None
-        self.outcome = Outcome()
+        self.outcome = ScoringResult()
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -134,7 +134,7 @@ class Examination:
         return replace(base, score=1.0 if self.problem.code in GRADES else None, findings=(self.problem,))
 
 
-def lost(study: Lead) -> Assessment:
+def assessment_of_lost_study(study: StudyRef) -> Assessment:
     """For a study whose worker processes all died."""
     message = "The process that assessed it ended, most likely for lack of memory. Check it alone, on a larger machine."
     return Assessment(study.id, study.source, study.uid, findings=(Finding(Code.UNREADABLE, message),))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from qa_node.dce.plan import Plan
+from qa_node.dce.plan import PhasePlan
 from qa_node.dce.roles import Role
 from qa_node.imaging.series import Series
 from qa_node.imaging.study import FileStudy, Study
@@ -18,13 +18,13 @@ class SeriesRow(NamedTuple):
     reason: str
 
 
-def series_rows(study: Study, plan: Plan | None, phases: dict | None) -> list[SeriesRow]:
+def series_rows(study: Study, plan: PhasePlan | None, phases: dict | None) -> list[SeriesRow]:
     if isinstance(study, FileStudy):
         return _files(study, phases)
     return [_series(plan, each) for each in plan.series] if plan else []
 
 
-def _series(plan: Plan, series: Series) -> SeriesRow:
+def _series(plan: PhasePlan, series: Series) -> SeriesRow:
     role, reason = plan.account(series)
     images = sum(instance.has_pixels for instance in series.instances)
     volumes, slices = (1, images) if images else (None, None)

@@ -7,27 +7,27 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from qa_node.assess import lost
-from qa_node.batch import Checked, Portrait, check_again, check_study, cohort_detector, model_for
 from qa_node.checks.evidence import THRESHOLD
 from qa_node.cohort.audit import Audit, compare, patients_of
-from qa_node.cohort.details import Details
+from qa_node.cohort.details import StudyDetails
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.lookup import Table
 from qa_node.cohort.review import take_decisions
 from qa_node.cohort.sites import Sites
-from qa_node.cohort.store import Record, Store
-from qa_node.flows.launch import spreading
-from qa_node.folders import check_inputs, make_folder
-from qa_node.identifiers import opaque_id
+from qa_node.cohort.store import AuditStore, Record
+from qa_node.flows.launch import parallel_map_for
 from qa_node.imaging.discover import studies_in
-from qa_node.imaging.leads import Lead
+from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.scoring import DetectorResult, Model, with_detector_results
+from qa_node.pipeline.study import assessment_of_lost_study
 from qa_node.reports.output import picture_path, shown_settings, write_audit
 from qa_node.results import ModelIdentity, Verdict
-from qa_node.scoring import Model, Opinion, with_opinions
+from qa_node.runtime.folders import check_inputs, make_folder
+from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.parallel import ParallelMap, map_on_threads
 from qa_node.settings import Settings
-from qa_node.spread import Spread, on_threads
 from qa_node.taxonomy import Code
+from qa_node.workflows.check_study import Checked, ReportAssets, check_again, check_study, cohort_detector, model_for
 
 MIN_PATIENTS_TO_LEARN = 20
 
@@ -49,12 +49,12 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
     sites = Sites(request.paths, request.site_level, request.site_header, request.sites)
     split = Table(request.split, "split", ("set", "subset", "partition"), ["fold"]) if request.split else None
     model = model_for(settings)
-    device = cohort_detector(settings.device).workshop.device if request.learn else model.identity.device
+    device = cohort_detector(settings.device).context.device if request.learn else model.identity.device
     check_inputs(request.paths, request.out)
-    with closing(Store(make_folder(request.out))) as store, spreading(settings) as spread:
+    with closing(AuditStore(make_folder(request.out))) as store, parallel_map_for(settings) as spread:
         decisions = take_decisions(store, request.out, request.decisions)
         one_gpu = device != "cpu" and not settings.dask_scheduler
-        run = _Run(request, settings, store, on_threads if one_gpu else spread)
+        run = _Run(request, settings, store, map_on_threads if one_gpu else spread)
         reused = run.assess()
         site_of = sites.of(list(run.records.values()))
         patients = patients_of(list(run.records.values()), site_of if sites.are_named else None)
@@ -72,13 +72,13 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
 
 
 class _Run:
-    def __init__(self, request: Request, settings: Settings, store: Store, spread: Spread) -> None:
+    def __init__(self, request: Request, settings: Settings, store: AuditStore, spread: ParallelMap) -> None:
         self._request, self._settings, self._store, self._spread = request, settings, store, spread
-        self._leads = {lead.id: lead for lead in studies_in(request.paths, request.out, store)}
+        self._study_refs = {study_ref.id: study_ref for study_ref in studies_in(request.paths, request.out, store)}
         self.identity = model_for(settings).identity
         assessor = [Model().identity.digest, self.identity.digest]
         basis = f"{assessor} {settings.model_dump_json(include={'false_alarm_rate', 'rules'})}"
-        self._stamps = {study: opaque_id(basis + lead.stamp) for study, lead in self._leads.items()}
+        self._stamps = {study: opaque_id(basis + study_ref.stamp) for study, study_ref in self._study_refs.items()}
         self.records: dict[str, Record] = {}
         self.thresholds: dict[str, float] = {}
         self.remarks: list[str] = []
@@ -86,20 +86,20 @@ class _Run:
     def _files(self, study_id: str) -> tuple[Path, Path]:
         return self._request.out / "sr" / f"{study_id}.dcm", picture_path(self._request.out, study_id)
 
-    def _is_current(self, lead: Lead, record: Record) -> bool:
+    def _is_current(self, study_ref: StudyRef, record: Record) -> bool:
         """An unreadable study is tried again: its disk may have been away."""
-        (report, picture), assessment = self._files(lead.id), record.assessment
+        (report, picture), assessment = self._files(study_ref.id), record.assessment
         to_learn = self._request.learn and assessment.verdict is Verdict.PASS
         return (
-            record.stamp == self._stamps[lead.id]
+            record.stamp == self._stamps[study_ref.id]
             and Code.UNREADABLE not in assessment.codes
-            and (not lead.uid or report.exists())
+            and (not study_ref.uid or report.exists())
             and (not record.details.has_picture or picture.exists())
-            and (not to_learn or self._store.has_array(lead.id, "appearance"))
+            and (not to_learn or self._store.has_array(study_ref.id, "appearance"))
         )
 
     def _write(self, study_id: str, checked: Checked) -> None:
-        for path, content in zip(self._files(study_id), (checked.report, checked.portrait.picture), strict=True):
+        for path, content in zip(self._files(study_id), (checked.report, checked.assets.picture), strict=True):
             path.unlink(missing_ok=True)
             if content:
                 make_folder(path.parent)
@@ -107,16 +107,23 @@ class _Run:
 
     def assess(self) -> int:
         """Returns how many studies were unchanged."""
-        known = {study: self._store.record(study) for study in self._leads}
+        known = {study: self._store.record(study) for study in self._study_refs}
         due = [
-            lead for study, lead in self._leads.items() if not ((old := known[study]) and self._is_current(lead, old))
+            study_ref
+            for study, study_ref in self._study_refs.items()
+            if not ((old := known[study]) and self._is_current(study_ref, old))
         ]
 
-        def keep(lead: Lead, checked: Checked | None) -> None:
-            checked = checked or Checked(lost(lead), Portrait(Details.unknown(lost(lead))))
-            self._write(lead.id, checked)
-            known[lead.id] = record = Record(checked.assessment, checked.portrait.details, self._stamps[lead.id])
-            self._store.keep(record, checked.portrait.sketch, checked.appearance)
+        def keep(study_ref: StudyRef, checked: Checked | None) -> None:
+            checked = checked or Checked(
+                assessment_of_lost_study(study_ref),
+                ReportAssets(StudyDetails.unknown(assessment_of_lost_study(study_ref))),
+            )
+            self._write(study_ref.id, checked)
+            known[study_ref.id] = record = Record(
+                checked.assessment, checked.assets.details, self._stamps[study_ref.id]
+            )
+            self._store.keep(record, checked.assets.sketch, checked.appearance)
 
         self._spread("Assessing", partial(check_study, settings=self._settings, learn=self._request.learn), due, keep)
         self.records = {study: record for study, record in known.items() if record}
@@ -125,14 +132,17 @@ class _Run:
     def learn(self, patients: dict[str, str], sites: dict[str, str]) -> list[Record]:
         """The records, with the cohort's opinion if that was asked for and can be had."""
         passing = [record for record in self.records.values() if record.assessment.verdict is Verdict.PASS]
-        count, opinions = len({patients[record.assessment.id] for record in passing}), dict[str, list[Opinion]]()
+        count, detector_results = (
+            len({patients[record.assessment.id] for record in passing}),
+            dict[str, list[DetectorResult]](),
+        )
         if self._request.learn and count >= MIN_PATIENTS_TO_LEARN:
             from qa_node.cohort.learning import DETECTOR, learn
 
             detector, rate = cohort_detector(self._settings.device), self._settings.false_discovery_rate
-            digest, limit, opinions = learn(passing, self._store, detector, patients, sites, rate)
+            digest, limit, detector_results = learn(passing, self._store, detector, patients, sites, rate)
             digest = hashlib.sha256((self.identity.digest + digest).encode()).hexdigest()
-            self.identity = ModelIdentity(f"{self.identity.name}+{DETECTOR}", digest, detector.workshop.device)
+            self.identity = ModelIdentity(f"{self.identity.name}+{DETECTOR}", digest, detector.context.device)
             self.thresholds = {"false_discovery_rate": rate, "cohort_p_value_limit": float(f"{limit:.3g}")}
         elif self._request.learn:
             self.remarks.append(
@@ -140,29 +150,33 @@ class _Run:
             )
         elif count >= MIN_PATIENTS_TO_LEARN:
             self.remarks.append("There are enough studies for --learn, which also finds faults that no check knows.")
-        self._redraw(opinions)
+        self._redraw(detector_results)
         return [
-            record._replace(assessment=with_opinions(record.assessment, opinions[study]))
-            if study in opinions
+            record._replace(assessment=with_detector_results(record.assessment, detector_results[study]))
+            if study in detector_results
             else record
             for study, record in self.records.items()
         ]
 
-    def _redraw(self, opinions: dict[str, list[Opinion]]) -> None:
+    def _redraw(self, detector_results: dict[str, list[DetectorResult]]) -> None:
         """Writes the report and the picture anew where the cohort's opinion changes the verdict, or has ceased to."""
-        flagged = {study: own for study, own in opinions.items() if max(each.strength for each in own) >= THRESHOLD}
+        flagged = {
+            study: own for study, own in detector_results.items() if max(each.strength for each in own) >= THRESHOLD
+        }
         overlays = {
             study: str([self.identity.digest, *(each.strength for each in own)]) for study, own in flagged.items()
         }
         jobs = [
-            (self._leads[study], flagged.get(study, []))
+            (self._study_refs[study], flagged.get(study, []))
             for study, record in self.records.items()
             if record.overlay != overlays.get(study, "")
         ]
 
-        def keep(job: tuple[Lead, list[Opinion]], checked: Checked | None) -> None:
+        def keep(job: tuple[StudyRef, list[DetectorResult]], checked: Checked | None) -> None:
             study = job[0].id
-            self._write(study, checked or Checked(lost(job[0]), Portrait(self.records[study].details)))
+            self._write(
+                study, checked or Checked(assessment_of_lost_study(job[0]), ReportAssets(self.records[study].details))
+            )
             self._store.keep_overlay(study, overlays.get(study, ""))
 
         self._spread("Marking", partial(check_again, settings=self._settings, learned=self.identity), jobs, keep)

@@ -16,7 +16,7 @@ from qa_node.checks.view import View
 from qa_node.dce.breasts import Breast, cut_breasts
 from qa_node.dce.scan import Scan
 from qa_node.detectors import calibration
-from qa_node.detectors.ensemble import Ensemble, Judgement
+from qa_node.detectors.ensemble import Ensemble, EnsembleScore
 from qa_node.imaging.volume import Volume
 from qa_node.results import Assessment, BreastResult, ModelIdentity
 from qa_node.settings import Settings
@@ -25,7 +25,7 @@ from qa_node.taxonomy import NORMAL, Code, Finding, Grades, Note, grade
 JUST_BELOW = THRESHOLD - 1e-3
 
 
-class Opinion(NamedTuple):
+class DetectorResult(NamedTuple):
     """What a learned model makes of one breast. `strength` is on the checks' scale, and `heat` covers the crop."""
 
     strength: float
@@ -66,10 +66,12 @@ class Model:
         value = strength(fused, normal=min(float(np.median(self.ensemble.normals)), limit - 1), limit=limit)
         return value if fused > limit else min(value, JUST_BELOW)
 
-    def opinion(self, judgement: Judgement) -> Opinion:
+    def detector_result(self, ensemble_score: EnsembleScore) -> DetectorResult:
         calibrated = self.ensemble if self.threshold is not None else None
-        p_value = calibration.p_value(calibrated.normals, judgement.fused) if calibrated else None
-        return Opinion(self.learned_strength(judgement.fused), p_value, judgement.raw, judgement.heat)
+        p_value = calibration.p_value(calibrated.normals, ensemble_score.fused) if calibrated else None
+        return DetectorResult(
+            self.learned_strength(ensemble_score.fused), p_value, ensemble_score.raw, ensemble_score.heat
+        )
 
     def combined(self, checks: float, fused: float) -> float:
         return max(checks, self.learned_strength(fused))
@@ -89,7 +91,7 @@ class Model:
         return [Note("uncalibrated_model", message)]
 
 
-class Heat(NamedTuple):
+class HeatMap(NamedTuple):
     """Where in a scan some evidence lies. `where` is in LPS order, and may have any grid and scale."""
 
     scan: Scan
@@ -98,13 +100,13 @@ class Heat(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class ScoringResult:
     """`heat` is that of the first finding, or else of the strongest evidence. `views` has one for each scan."""
 
     findings: list[Finding] = field(default_factory=list)
     breasts: list[BreastResult] = field(default_factory=list)
     views: list[View] = field(default_factory=list)
-    heat: Heat | None = None
+    heat: HeatMap | None = None
 
     def would_show(self, evidence_strength: float) -> bool:
         return self.heat is None or self.heat.strength < min(evidence_strength, THRESHOLD)
@@ -115,9 +117,9 @@ def detector_input(breast: Breast) -> np.ndarray:
     return np.ascontiguousarray(breast.crop.voxels[..., ::-1] if breast.side == "right" else breast.crop.voxels)
 
 
-def score_scans(scans: Sequence[Scan], model: Model) -> Outcome:
+def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:
     """Two scans are one of each breast."""
-    outcome = Outcome()
+    outcome = ScoringResult()
     for scan in scans:
         outcome.views.append(view := View(scan))
         evidence = run_checks(view)
@@ -126,25 +128,25 @@ def score_scans(scans: Sequence[Scan], model: Model) -> Outcome:
         shown = max(evidence, key=lambda item: min(item.strength, THRESHOLD))
         if outcome.would_show(shown.strength):
             where = np.log1p(view.activity / (view.activity.mean() or 1)) if shown.heat is None else shown.heat
-            outcome.heat = Heat(scan, Volume(where, view.grid.affine), shown.strength)
+            outcome.heat = HeatMap(scan, Volume(where, view.grid.affine), shown.strength)
         crops = {breast.side: breast for breast in cut_breasts(scan)} if model.ensemble else {}
         for side in scan.sides:
             own = [item for item in evidence if item.side in (None, side)]
             grades = grade(item.finding for item in own if item.finding)
             breast = BreastResult(side, round(max(item.strength for item in own), 4), grades)
             if model.ensemble:
-                opinion = model.opinion(model.ensemble.judge(detector_input(crops[side])))
-                breast, unexplained = _with_opinion(breast, opinion)
+                detector_result = model.detector_result(model.ensemble.judge(detector_input(crops[side])))
+                breast, unexplained = _with_detector_result(breast, detector_result)
                 outcome.findings += unexplained
-                if outcome.would_show(opinion.strength):
-                    outcome.heat = heat_of(scan, crops[side], opinion)
+                if outcome.would_show(detector_result.strength):
+                    outcome.heat = detector_heat_map(scan, crops[side], detector_result)
             outcome.breasts.append(breast)
     return outcome
 
 
-def with_opinions(assessment: Assessment, opinions: Sequence[Opinion]) -> Assessment:
-    """`opinions` has one for each breast."""
-    merged = [_with_opinion(*pair) for pair in zip(assessment.breasts, opinions, strict=True)]
+def with_detector_results(assessment: Assessment, detector_results: Sequence[DetectorResult]) -> Assessment:
+    """`detector_results` has one for each breast."""
+    merged = [_with_detector_result(*pair) for pair in zip(assessment.breasts, detector_results, strict=True)]
     return replace(
         assessment,
         score=max(breast.score for breast, _ in merged),
@@ -153,30 +155,32 @@ def with_opinions(assessment: Assessment, opinions: Sequence[Opinion]) -> Assess
     )
 
 
-def _with_opinion(breast: BreastResult, opinion: Opinion) -> tuple[BreastResult, list[Finding]]:
+def _with_detector_result(breast: BreastResult, detector_result: DetectorResult) -> tuple[BreastResult, list[Finding]]:
     """A learned model makes a finding only where nothing else has."""
     merged = replace(
         breast,
-        score=max(breast.score, round(opinion.strength, 4)),
-        p_value=opinion.p_value if breast.p_value is None else breast.p_value,
-        detectors=breast.detectors | opinion.raw,
+        score=max(breast.score, round(detector_result.strength, 4)),
+        p_value=detector_result.p_value if breast.p_value is None else breast.p_value,
+        detectors=breast.detectors | detector_result.raw,
     )
-    if opinion.strength < THRESHOLD or breast.grades != NORMAL:
+    if detector_result.strength < THRESHOLD or breast.grades != NORMAL:
         return merged, []
     message = (
         "This breast looks unlike the scans that the model learned from, and no check finds the cause. "
         "Look at the subtraction where the heat map points."
     )
-    grades = Grades(None, None, None, _extent(opinion.heat))
+    grades = Grades(None, None, None, _extent(detector_result.heat))
     return replace(merged, grades=grades), [Finding(Code.UNEXPLAINED, message, breast.side)]
 
 
-def heat_of(scan: Scan, breast: Breast, opinion: Opinion) -> Heat:
+def detector_heat_map(scan: Scan, breast: Breast, detector_result: DetectorResult) -> HeatMap:
     """A detector's map, back in the patient."""
-    heat = opinion.heat[..., ::-1] if breast.side == "right" else opinion.heat
+    heat = detector_result.heat[..., ::-1] if breast.side == "right" else detector_result.heat
     step = np.divide(breast.crop.grid.size, heat.shape[::-1])
     grid = breast.crop.grid.window((step - 1) / 2, heat.shape[::-1], step)
-    return Heat(scan, Volume(np.maximum(heat - np.median(heat), 0).astype(np.float32), grid.affine), opinion.strength)
+    return HeatMap(
+        scan, Volume(np.maximum(heat - np.median(heat), 0).astype(np.float32), grid.affine), detector_result.strength
+    )
 
 
 def _extent(heat: np.ndarray) -> int:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.assess import Examination, lost
 from qa_node.cohort.decisions import ACCEPT, REJECT, Decision, rejected_elsewhere
 from qa_node.cohort.details import fingerprint
 from qa_node.detectors import screening
@@ -20,11 +19,12 @@ from qa_node.detectors.calibration import Split, split_patients
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.patchcore import PatchCore
 from qa_node.errors import UsageError
-from qa_node.imaging.leads import Lead
+from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.scoring import Model, detector_input
+from qa_node.pipeline.study import Examination, assessment_of_lost_study
 from qa_node.results import Assessment, Verdict
-from qa_node.scoring import Model, detector_input
+from qa_node.runtime.parallel import ParallelMap, map_serially
 from qa_node.settings import Rule, Settings
-from qa_node.spread import Spread, one_by_one
 from qa_node.taxonomy import Code, Finding
 
 
@@ -36,7 +36,7 @@ class _Stored(NamedTuple):
 
 
 @dataclass
-class Gathered:
+class TrainingSet:
     """The crops of the studies that pass, by patient, and the studies that do not."""
 
     kept: defaultdict[str, list[_Stored]] = field(default_factory=lambda: defaultdict(list))
@@ -51,7 +51,7 @@ class Gathered:
         if len(self.kept) < screening.MIN_PATIENTS:
             return
         finding = Finding(Code.UNEXPLAINED, "It looks unlike the other scans, and no check finds the cause.")
-        for patient, indices in screening.odd_ones(
+        for patient, indices in screening.find_outliers(
             detector, {name: self.crops(name) for name in self.kept}, seed
         ).items():
             own = self.kept.pop(patient)
@@ -69,10 +69,10 @@ class _Prepared(NamedTuple):
     fingerprint: str = ""
 
 
-def _prepare(job: tuple[Lead, Decision | None], rules: Sequence[Rule]) -> _Prepared:
+def _prepare(job: tuple[StudyRef, Decision | None], rules: Sequence[Rule]) -> _Prepared:
     """No crops, unless the study passes the built-in checks or the curator has accepted it as it is."""
-    lead, decision = job
-    examination = Examination(lead.read(), rules).plan_phases().subtract()
+    study_ref, decision = job
+    examination = Examination(study_ref.read(), rules).plan_phases().subtract()
     assessment = examination.score(Model())
     images = fingerprint(examination)
     accepted = bool(decision and decision.decision == ACCEPT and decision.holds_for(images))
@@ -82,26 +82,26 @@ def _prepare(job: tuple[Lead, Decision | None], rules: Sequence[Rule]) -> _Prepa
 
 
 @contextmanager
-def gathering(
-    leads: Sequence[Lead],
+def prepare_training_set(
+    study_refs: Sequence[StudyRef],
     settings: Settings,
-    spread: Spread = one_by_one,
+    spread: ParallelMap = map_serially,
     decisions: Mapping[str, Decision] | None = None,
-) -> Iterator[Gathered]:
-    gathered, stored = Gathered(), list[tuple[str, _Stored]]()
-    moved = rejected_elsewhere(decisions or {}, {lead.id for lead in leads})
-    jobs = [(lead, (decisions or {}).get(lead.id)) for lead in leads]
-    jobs = [(lead, decision) for lead, decision in jobs if not decision or decision.decision != REJECT]
-    gathered.rejected = len(leads) - len(jobs)
+) -> Iterator[TrainingSet]:
+    training_set, stored = TrainingSet(), list[tuple[str, _Stored]]()
+    moved = rejected_elsewhere(decisions or {}, {study_ref.id for study_ref in study_refs})
+    jobs = [(study_ref, (decisions or {}).get(study_ref.id)) for study_ref in study_refs]
+    jobs = [(study_ref, decision) for study_ref, decision in jobs if not decision or decision.decision != REJECT]
+    training_set.rejected = len(study_refs) - len(jobs)
     with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
 
-        def keep(job: tuple[Lead, Decision | None], prepared: _Prepared | None) -> None:
-            assessment, patient, crops, accepted, images = prepared or _Prepared(lost(job[0]))
+        def keep(job: tuple[StudyRef, Decision | None], prepared: _Prepared | None) -> None:
+            assessment, patient, crops, accepted, images = prepared or _Prepared(assessment_of_lost_study(job[0]))
             if images in moved and not (assessment.study_uid or accepted):
-                gathered.rejected += 1
+                training_set.rejected += 1
                 return
             if not crops:
-                gathered.left_out.append(assessment)
+                training_set.left_out.append(assessment)
             for number, crop in enumerate(crops):
                 np.save(path := Path(scratch, f"{assessment.id}-{number}.npy"), crop)
                 stored.append((patient, _Stored(assessment, path, accepted, images)))
@@ -109,15 +109,15 @@ def gathering(
         spread("Preparing", partial(_prepare, rules=settings.rules), jobs, keep)
         # In an order that the images alone decide, so that one seed gives one model wherever the files lie.
         for patient, crop in sorted(stored, key=lambda pair: pair[1].fingerprint):
-            gathered.kept[patient].append(crop)
-        if not gathered.kept:
-            codes = ", ".join(sorted({code for assessment in gathered.left_out for code in assessment.codes}))
+            training_set.kept[patient].append(crop)
+        if not training_set.kept:
+            codes = ", ".join(sorted({code for assessment in training_set.left_out for code in assessment.codes}))
             raise UsageError(f"no study passes the built-in checks ({codes}), so there is nothing to learn from")
-        yield gathered
+        yield training_set
 
 
-def fit_ensemble(ensemble: Ensemble, gathered: Gathered, false_alarm_rate: float, seed: int = 0) -> Split:
-    split = split_patients(list(gathered.kept), false_alarm_rate, seed)
-    calibration = [gathered.crops(patient) for patient in split.calibration]
-    ensemble.fit(gathered.crops(*split.train), gathered.crops(*split.validation), calibration)
+def fit_ensemble(ensemble: Ensemble, training_set: TrainingSet, false_alarm_rate: float, seed: int = 0) -> Split:
+    split = split_patients(list(training_set.kept), false_alarm_rate, seed)
+    calibration = [training_set.crops(patient) for patient in split.calibration]
+    ensemble.fit(training_set.crops(*split.train), training_set.crops(*split.validation), calibration)
     return split

@@ -13,9 +13,9 @@ from typing import Any, Protocol, TypeVar
 
 from tqdm import tqdm
 
-from qa_node.logs import set_up_logging
-from qa_node.memory import keep_freed_memory
-from qa_node.threads import one_ahead
+from qa_node.runtime.logs import set_up_logging
+from qa_node.runtime.memory import keep_freed_memory
+from qa_node.runtime.threads import map_ahead
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFA
 _MIN_ITEMS = 4  # fewer do not repay the start of new processes
 
 
-class Spread(Protocol):
+class ParallelMap(Protocol):
     def __call__(
         self,
         label: str,
@@ -40,7 +40,9 @@ def progress(label: str, total: int) -> tqdm:
     return tqdm(desc=label, total=total, unit="", disable=None, delay=0.5)
 
 
-def one_by_one(label: str, work: Callable[[Any], Any], items: Sequence[Any], keep: Callable[[Any, Any], None]) -> None:
+def map_serially(
+    label: str, work: Callable[[Any], Any], items: Sequence[Any], keep: Callable[[Any, Any], None]
+) -> None:
     with progress(label, len(items)) as bar:
         for item in items:
             keep(item, work(item))
@@ -54,10 +56,12 @@ def _workers(items: int) -> int:
     return min(loky.cpu_count(), items // 2, int(psutil.virtual_memory().available / _BYTES_PER_PROCESS))
 
 
-def on_threads(label: str, work: Callable[[Any], Any], items: Sequence[Any], keep: Callable[[Any, Any], None]) -> None:
+def map_on_threads(
+    label: str, work: Callable[[Any], Any], items: Sequence[Any], keep: Callable[[Any, Any], None]
+) -> None:
     """For a GPU: one copy of the model serves all threads, which decode and check the next studies meanwhile."""
     with progress(label, len(items)) as bar:
-        for item, result in zip(items, one_ahead(work, items, max(_workers(len(items)), 1)), strict=True):
+        for item, result in zip(items, map_ahead(work, items, max(_workers(len(items)), 1)), strict=True):
             keep(item, result)
             bar.update()
 
@@ -74,17 +78,17 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def on_all_cores(
+def map_on_processes(
     label: str, work: Callable[[Any], Any], items: Sequence[Any], keep: Callable[[Any, Any], None]
 ) -> None:
     """loky's processes do not import the caller's script again, so that needs no `__main__` guard."""
     if len(items) < _MIN_ITEMS:
-        return one_by_one(label, work, items, keep)
+        return map_serially(label, work, items, keep)
     import loky
 
     cores, processes = loky.cpu_count(), _workers(len(items))
     if processes < 2:
-        return one_by_one(label, work, items, keep)
+        return map_serially(label, work, items, keep)
     threads = {name: os.environ.get(name, str(cores // processes)) for name in _THREAD_VARIABLES}
     new_pool = partial(loky.ProcessPoolExecutor, initializer=_start_worker, initargs=(os.getpid(),), env=threads)
     waiting, running, pool = deque(items), deque[tuple[Any, Future]](), new_pool(processes)

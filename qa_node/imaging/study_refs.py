@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from qa_node.identifiers import opaque_id
 from qa_node.imaging.headers import Instance, read_instance
 from qa_node.imaging.sources import File, Source, ZipMember
 from qa_node.imaging.study import DicomStudy, Study
+from qa_node.runtime.identifiers import opaque_id
 
 
-class Lead(Protocol):
+class StudyRef(Protocol):
     """`stamp` changes when any of the study's files does."""
 
     @property
@@ -60,7 +60,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class DicomLead:
+class DicomStudyRef:
     id: str
     source: str
     uid: str | None

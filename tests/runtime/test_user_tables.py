@@ -1,7 +1,7 @@
 import pytest
 
 from qa_node.errors import UsageError
-from qa_node.user_tables import key, read_table
+from qa_node.runtime.user_tables import key, read_table
 
 COLUMNS = {"id": ("UID",), "finding": (), "side": ()}
 

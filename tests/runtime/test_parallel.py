@@ -7,16 +7,18 @@ import sys
 import psutil
 import pytest
 
-from qa_node.spread import on_all_cores, on_threads
+from qa_node.runtime.parallel import map_on_processes, map_on_threads
 from tests.support.peers import eventually, free_port
 from tests.support.phantoms import check, phases, write_case
 
 
 def test_an_item_that_kills_its_process_stops_no_other(monkeypatch):
     monkeypatch.setattr("loky.cpu_count", lambda: 2)
-    monkeypatch.setattr("qa_node.spread._BYTES_PER_PROCESS", 1)
+    monkeypatch.setattr("qa_node.runtime.parallel._BYTES_PER_PROCESS", 1)
     kept = []
-    on_all_cores("", eval, ["1", "2", "__import__('os')._exit(1)", "4", "5"], lambda item, result: kept.append(result))
+    map_on_processes(
+        "", eval, ["1", "2", "__import__('os')._exit(1)", "4", "5"], lambda item, result: kept.append(result)
+    )
     assert kept == [1, 2, None, 4, 5]
 
 
@@ -25,7 +27,7 @@ def test_threads_as_for_a_gpu_give_what_processes_give(tmp_path, monkeypatch):
         for seed in range(6):
             write_case(tmp_path / f"{name}/{seed}", *phases(seed, 2)[:: -1 if seed % 2 else 1])
     expected = [study["breasts"] for study in check(tmp_path / "processes")]
-    monkeypatch.setattr("qa_node.flows.launch.on_all_cores", on_threads)
+    monkeypatch.setattr("qa_node.flows.launch.map_on_processes", map_on_threads)
     assert [study["breasts"] for study in check(tmp_path / "threads")] == expected
 
 

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from qa_node.assess import Examination
-from qa_node.cohort.details import Details, describe
-from qa_node.cohort.sketch import Sketch, sketch
-from qa_node.detectors.base import Workshop
+from qa_node.cohort.descriptors import Descriptors, sketch
+from qa_node.cohort.details import StudyDetails, describe
+from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import MANIFEST
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.imaging.leads import Lead
 from qa_node.imaging.study import DicomStudy
+from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.scoring import DetectorResult, Model, detector_heat_map, detector_input, with_detector_results
+from qa_node.pipeline.study import Examination
 from qa_node.reports.pictures import picture
 from qa_node.results import Assessment, ModelIdentity, Verdict
-from qa_node.scoring import Model, Opinion, detector_input, heat_of, with_opinions
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
 
@@ -31,11 +31,11 @@ log = logging.getLogger(__name__)
 _loading = threading.Lock()
 
 
-class Portrait(NamedTuple):
+class ReportAssets(NamedTuple):
     """What a study needs for its place in the report, beside its assessment."""
 
-    details: Details
-    sketch: Sketch | None = None
+    details: StudyDetails
+    sketch: Descriptors | None = None
     picture: bytes | None = None
 
 
@@ -43,7 +43,7 @@ class Checked(NamedTuple):
     """`appearance` is each breast's, as the cohort's detector sees it."""
 
     assessment: Assessment
-    portrait: Portrait
+    assets: ReportAssets
     report: bytes | None = None
     appearance: np.ndarray | None = None
 
@@ -66,23 +66,27 @@ def cohort_detector(device: str) -> "PatchCore":
     from qa_node.detectors.devices import choose_device
 
     with _loading:
-        return cast("PatchCore", load_recipes([DEFAULT])[0].build(Workshop(choose_device(device))))
+        return cast("PatchCore", load_recipes([DEFAULT])[0].build(DetectorContext(choose_device(device))))
 
 
-def portray(examination: Examination, assessment: Assessment) -> Portrait:
+def report_assets(examination: Examination, assessment: Assessment) -> ReportAssets:
     """The study boundary: a verdict stands even if its pictures cannot be made."""
     outcome = examination.outcome
     try:
         details = describe(examination, assessment)
-        return Portrait(details, sketch(outcome.views[0]), picture(outcome.heat)) if outcome.heat else Portrait(details)
+        return (
+            ReportAssets(details, sketch(outcome.views[0]), picture(outcome.heat))
+            if outcome.heat
+            else ReportAssets(details)
+        )
     except Exception as error:
         log.error("study %s: no pictures or details (%s)", assessment.id, type(error).__name__)
-        return Portrait(Details.unknown(assessment, may_quote=True))
+        return ReportAssets(StudyDetails.unknown(assessment, may_quote=True))
 
 
-def check_study(lead: Lead, settings: Settings, *, learn: bool = False) -> Checked:
+def check_study(study_ref: StudyRef, settings: Settings, *, learn: bool = False) -> Checked:
     model = model_for(settings)
-    examination = Examination(lead.read(), settings.rules).plan_phases().subtract()
+    examination = Examination(study_ref.read(), settings.rules).plan_phases().subtract()
     checked = _reported(examination, examination.score(model), model.identity)
     if not learn or checked.assessment.verdict is not Verdict.PASS:
         return checked
@@ -91,20 +95,22 @@ def check_study(lead: Lead, settings: Settings, *, learn: bool = False) -> Check
     return checked._replace(appearance=np.array(appearance, np.float16))
 
 
-def check_again(job: tuple[Lead, Sequence[Opinion]], settings: Settings, learned: ModelIdentity) -> Checked:
+def check_again(job: tuple[StudyRef, Sequence[DetectorResult]], settings: Settings, learned: ModelIdentity) -> Checked:
     """For a report and a picture that show the cohort's opinion too, if there is one."""
-    (lead, opinions), model = job, model_for(settings)
-    examination = Examination(lead.read(), settings.rules).plan_phases().subtract()
+    (study_ref, detector_results), model = job, model_for(settings)
+    examination = Examination(study_ref.read(), settings.rules).plan_phases().subtract()
     assessment = examination.score(model)
-    if not opinions or assessment.verdict is not Verdict.PASS:
+    if not detector_results or assessment.verdict is not Verdict.PASS:
         return _reported(examination, assessment, model.identity)
-    (scan, breast), opinion = max(zip(examination.breasts(), opinions, strict=True), key=lambda pair: pair[1].strength)
-    examination.outcome.heat = heat_of(scan, breast, opinion)
-    return _reported(examination, with_opinions(assessment, opinions), learned)
+    (scan, breast), detector_result = max(
+        zip(examination.breasts(), detector_results, strict=True), key=lambda pair: pair[1].strength
+    )
+    examination.outcome.heat = detector_heat_map(scan, breast, detector_result)
+    return _reported(examination, with_detector_results(assessment, detector_results), learned)
 
 
 def _reported(examination: Examination, assessment: Assessment, model: ModelIdentity) -> Checked:
-    study, checked = examination.study, Checked(assessment, portray(examination, assessment))
+    study, checked = examination.study, Checked(assessment, report_assets(examination, assessment))
     if not isinstance(study, DicomStudy):
         return checked
     from qa_node.reports.sr import build_report, can_report, encoded

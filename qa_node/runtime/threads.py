@@ -9,13 +9,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def side_by_side(work: Callable[..., Result], *arguments: Iterable) -> list[Result]:
+def map_in_two_threads(work: Callable[..., Result], *arguments: Iterable) -> list[Result]:
     """As `map`. For work that runs outside Python's lock: reading, inflating, filtering, filling fresh memory."""
     with ThreadPoolExecutor(2) as threads:
         return list(threads.map(work, *arguments))
 
 
-def one_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int = 1) -> Iterator[Result]:
+def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int = 1) -> Iterator[Result]:
     """As `map`, but each thread is at a later item while the caller uses a result."""
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()

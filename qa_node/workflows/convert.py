@@ -7,21 +7,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qa_node.assess import Examination, lost
 from qa_node.cohort.details import fingerprint
 from qa_node.dce.breasts import crop_grids
 from qa_node.dce.scan import Scan, on_grid_of
 from qa_node.dce.subtract import load_later_posts
 from qa_node.errors import UsageError
-from qa_node.folders import make_folder
-from qa_node.imaging.leads import Lead
 from qa_node.imaging.study import FileStudy
+from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
-from qa_node.scoring import Model
+from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.study import Examination, assessment_of_lost_study
+from qa_node.runtime.folders import make_folder
+from qa_node.runtime.parallel import map_on_processes
+from qa_node.runtime.threads import map_ahead
 from qa_node.settings import Rule
-from qa_node.spread import on_all_cores
-from qa_node.threads import one_ahead
 
 FORMAT = 1
 RECORD = "conversion.json"
@@ -53,7 +53,12 @@ def _folders(study_id: str, scan: Scan, *, whole_study: bool) -> tuple[str, list
 
 
 def convert_all(
-    leads: Sequence[Lead], out: Path, rules: Sequence[Rule], *, shift: bool, expected: Mapping[str, str] | None = None
+    study_refs: Sequence[StudyRef],
+    out: Path,
+    rules: Sequence[Rule],
+    *,
+    shift: bool,
+    expected: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
     """Each study's entry in the record. One whose fingerprint is not the `expected` one is not written."""
     if (earlier := read_record(out)) and (earlier["subtraction"] == "shifted") != shift:
@@ -61,18 +66,18 @@ def convert_all(
     _write_record(make_folder(out), [], shift=shift)
     entries: list[dict[str, Any]] = []
 
-    def keep(job: tuple[Lead, str | None], entry: dict[str, Any] | None) -> None:
-        entries.append(entry or lost(job[0]).to_json() | {"folders": []})
+    def keep(job: tuple[StudyRef, str | None], entry: dict[str, Any] | None) -> None:
+        entries.append(entry or assessment_of_lost_study(job[0]).to_json() | {"folders": []})
 
-    jobs = [(lead, (expected or {}).get(lead.id)) for lead in leads]
+    jobs = [(study_ref, (expected or {}).get(study_ref.id)) for study_ref in study_refs]
     try:
-        on_all_cores("Converting", partial(_convert, out=out, rules=rules, shift=shift), jobs, keep)
+        map_on_processes("Converting", partial(_convert, out=out, rules=rules, shift=shift), jobs, keep)
     finally:
         _write_record(out, entries, shift=shift)
     return entries
 
 
-def _convert(job: tuple[Lead, str | None], out: Path, rules: Sequence[Rule], *, shift: bool) -> dict[str, Any]:
+def _convert(job: tuple[StudyRef, str | None], out: Path, rules: Sequence[Rule], *, shift: bool) -> dict[str, Any]:
     examination = Examination(job[0].read(), rules).plan_phases().subtract()
     folders = [] if job[1] and job[1] != fingerprint(examination) else _write_study(examination, out, shift=shift)
     return examination.score(Model()).to_json() | {"folders": folders}
@@ -96,7 +101,7 @@ def _write_study(examination: Examination, out: Path, *, shift: bool) -> list[st
             native, unilateral = _folders(examination.study.id, scan, whole_study=len(examination.scans) == 1)
             written += [native, *unilateral]
             write = partial(_write_image, scan, out / native, [out / each for each in unilateral], crop_grids(scan))
-            list(one_ahead(write, _images(examination, part, shift=shift), threads=2))
+            list(map_ahead(write, _images(examination, part, shift=shift), threads=2))
     if examination.problem:
         for folder in written:
             shutil.rmtree(out / folder, ignore_errors=True)

@@ -9,7 +9,7 @@ from scipy import ndimage
 from qa_node.checks.view import View
 from qa_node.dce.scan import sample
 from qa_node.imaging.volume import Grid, Volume
-from qa_node.threads import side_by_side
+from qa_node.runtime.threads import map_in_two_threads
 
 PRINT_MM = 6.0
 _PRINT_SIZE = (64, 56, 24)
@@ -18,7 +18,7 @@ _EMBEDDING = 256
 _QUANTILES = [1, 10, 25, 50, 75, 90, 97]
 
 
-class Sketch(NamedTuple):
+class Descriptors(NamedTuple):
     """`prints` are the texture of the subtraction and, if there is one, of the post-contrast phase.
 
     `embeddings` has a unit vector for each print. `looks` tells scanners apart rather than patients.
@@ -29,12 +29,14 @@ class Sketch(NamedTuple):
     looks: np.ndarray
 
 
-def sketch(view: View) -> Sketch:
+def sketch(view: View) -> Descriptors:
     """Phases that were rescaled one by one change the subtraction, and leave the post-contrast texture as it was."""
     images = [view.subtraction, *([view.pair[1]] if view.pair else [])]
-    found = [each for each in side_by_side(_print, [Volume(image, view.grid.affine) for image in images]) if each.any()]
+    found = [
+        each for each in map_in_two_threads(_print, [Volume(image, view.grid.affine) for image in images]) if each.any()
+    ]
     prints = np.array(found, np.int8).reshape(-1, *_PRINT_SIZE[::-1])
-    return Sketch(prints, np.array([_embedding(each) for each in prints]).reshape(-1, _EMBEDDING), _looks(view))
+    return Descriptors(prints, np.array([_embedding(each) for each in prints]).reshape(-1, _EMBEDDING), _looks(view))
 
 
 def _print(image: Volume) -> np.ndarray:

@@ -41,7 +41,7 @@ _FAST = words(r"twist|disco|u(?:ltra)? ?fast|grasp|4d|tricks")
 _NO_FAT_SUPPRESSION = words(r"(?:no[nt]?|without|w/?o|ohne) ?(?:fs|fat ?(?:sat|supp?)\w*|sat|spair)|nfs")
 
 
-class Wording(NamedTuple):
+class ParsedDescription(NamedTuple):
     """`stem` is what remains without the timing words: the phases of one run share it."""
 
     stem: frozenset[str]
@@ -56,7 +56,7 @@ class Wording(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def read_wording(description: str) -> Wording:
+def parse_description(description: str) -> ParsedDescription:
     text = normalised(description)
     pre, post, late = _PRE.search(text), _POST.search(text), _LATE.search(text)
     ordinal = None
@@ -78,7 +78,7 @@ def read_wording(description: str) -> Wording:
         rest = pattern.sub(" ", rest)
     counter = _COUNTER.search(rest.strip())
     rest = _FILLER.sub(" ", _COUNTER.sub(" ", rest.strip()))
-    return Wording(
+    return ParsedDescription(
         stem=frozenset(re.findall(r"\w+", rest)),
         timing=timing,
         ordinal=ordinal,
