@@ -84,6 +84,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="QA_NODE_", env_ignore_empty=True, extra="forbid", frozen=True)
 
     model: Annotated[Path, AfterValidator(lambda path: path.absolute())] | None = None
+    profile: str = "default"
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     false_alarm_rate: float = Field(0.01, gt=0, lt=1)
     false_discovery_rate: float = Field(0.1, gt=0, lt=1)
