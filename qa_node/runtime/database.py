@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qa_node.errors import UsageError
+from qa_node.runtime.formats import refuse_later_format
 
 
 class Database:
@@ -22,8 +23,7 @@ class Database:
             raise
         except sqlite3.DatabaseError as error:
             raise UsageError(f"{path} is damaged: {error}") from None
-        if found > version:
-            raise UsageError(f"{path} has format {found}; this qa-node reads up to {version}")
+        refuse_later_format(path, found, version)
         if not found:
             self._db.executescript(
                 f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {schema} PRAGMA user_version = {version}; COMMIT;"

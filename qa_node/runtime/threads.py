@@ -1,27 +1,38 @@
-"""A second thread, for the other phase or breast, or for reading ahead."""
+"""Use a second thread for the other phase or breast, or to read ahead."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Task = TypeVar("Task")
 
 
 def map_in_two_threads(work: Callable[..., Result], *arguments: Iterable) -> list[Result]:
-    """As `map`. For work that runs outside Python's lock: reading, inflating, filtering, filling fresh memory."""
+    """Like `map`, on two threads. It helps where `work` releases the GIL, as in reading files or filtering arrays."""
     with ThreadPoolExecutor(2) as threads:
         return list(threads.map(work, *arguments))
 
 
+def submit_ahead(submit: Callable[[Item], Task], items: Iterable[Item], ahead: int) -> Iterator[Task]:
+    """Yields `submit(item)` for each item in order, with up to `ahead` later items already submitted.
+
+    The limit keeps memory constant, however many items there are.
+    """
+    submitted: deque[Task] = deque()
+    for item in items:
+        submitted.append(submit(item))
+        if len(submitted) > ahead:
+            yield submitted.popleft()
+    while submitted:
+        yield submitted.popleft()
+
+
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int = 1) -> Iterator[Result]:
-    """As `map`, but each thread is at a later item while the caller uses a result."""
+    """Like `map`, but while the caller uses one result, each thread already works on a later item."""
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Result]] = deque()
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        for future in submit_ahead(partial(pool.submit, work), items, threads):
+            yield future.result()
