@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from qa_node.cli.parser import SETTING_FLAGS, build_parser
+from qa_node.cli.arguments import build_parser
 from qa_node.errors import UsageError
 from qa_node.runtime.logs import set_up_logging
 
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from qa_node.settings import Settings
 
     try:
-        flags = {name: getattr(arguments, name, None) for name in SETTING_FLAGS}
+        flags = {name: getattr(arguments, name) for name in arguments.setting_flags}
         return import_module(f"qa_node.cli.{arguments.module}").run(arguments, Settings.load(arguments.config, **flags))
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,81 @@
+"""The commands with which a curator audits studies and builds a data set."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from qa_node.cli.arguments.common import (
+    DASK_SCHEDULER,
+    DATA,
+    MODEL_FLAGS,
+    Commands,
+    SettingFlag,
+    add_command,
+    add_decisions,
+    add_out,
+    add_paths,
+)
+
+FALSE_DISCOVERY_RATE = SettingFlag(
+    "false_discovery_rate", "RATE", "with --learn: rough share of its flags that may be false (default 0.1)"
+)
+
+
+def add_commands(commands: Commands) -> None:
+    """Adds `check`, `report`, `export`, `inspect` and `convert`."""
+    _add_check(commands)
+    _add_report(commands)
+    _add_export(commands)
+    _add_inspect(commands)
+    _add_convert(commands)
+
+
+def _add_check(commands: Commands) -> None:
+    summary = "assess studies on disk, compare them, and write a report; a rerun does only what changed"
+    check = add_command(commands, "check", summary, [*MODEL_FLAGS, FALSE_DISCOVERY_RATE, DASK_SCHEDULER])
+    add_paths(check)
+    add_out(check, "where to write results and reports")
+    check.add_argument("--strict", action="store_true", help="exit with status 1 if any study does not pass")
+    check.add_argument("--learn", action="store_true", help="also flag what is unlike the rest of the cohort")
+    check.add_argument("--site-level", type=int, metavar="N", help="sites are the folders N levels below PATH")
+    check.add_argument("--site-header", metavar="KEYWORD", help="sites come from this header, such as StationName")
+    check.add_argument("--sites", type=Path, metavar="CSV", help="a table with each study's or patient's `site`")
+    check.add_argument("--split", type=Path, metavar="CSV", help="a table with each one's `split`, to find leaks")
+    add_decisions(check)
+
+
+def _add_report(commands: Commands) -> None:
+    report = add_command(commands, "report", "write the report of all that a node has received", [DATA])
+    report.add_argument("--out", type=Path, metavar="DIR", help="default: `report` in the node's folder")
+    add_decisions(report)
+
+
+def _add_export(commands: Commands) -> None:
+    export = add_command(commands, "export", "write the studies that are accepted, or that pass")
+    export.add_argument("results", type=Path, metavar="RESULTS", help="the folder that `check` or `report` wrote")
+    add_out(export, "the data set's folder")
+    export.add_argument(
+        "--layout", choices=("manifest", "odelia"), help="manifest.csv alone (default), or with the images as NIfTI"
+    )
+    export.add_argument("--reviewed-only", action="store_true", help="keep no study that was not accepted")
+    _add_image_flags(export)
+    add_decisions(export)
+
+
+def _add_inspect(commands: Commands) -> None:
+    inspect = add_command(commands, "inspect", "show each series' role and why, from headers alone")
+    add_paths(inspect)
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_convert(commands: Commands) -> None:
+    convert = add_command(commands, "convert", "write studies as NIfTI in ODELIA's layout")
+    add_paths(convert)
+    add_out(convert, "the data set's folder")
+    _add_image_flags(convert)
+
+
+def _add_image_flags(parser: ArgumentParser) -> None:
+    """Adds the flags that say how images are written."""
+    parser.add_argument(
+        "--shift", action="store_true", help="shift Sub_1 by its minimum as ODELIA does (default: signed)"
+    )
