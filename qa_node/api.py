@@ -19,7 +19,7 @@ from qa_node.imaging.part10 import DamagedFileError
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import SUFFIX, volume_of
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline.study import LoadedStudy, assess, problem_from
 from qa_node.reports.output import RESULTS
 from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json
 from qa_node.results import Assessment, Verdict
@@ -108,12 +108,14 @@ def check_arrays(
         except DamagedFileError as error:
             raise NotAssessable(Code.UNREADABLE, f"An array cannot be used: {error}.") from None
 
-    examination = Examination(FileStudy("arrays", "arrays", "arrays"))
-    with examination.guarded():
+    study = FileStudy("arrays", "arrays", "arrays")
+    try:
         lone = subtraction is not None
         scan = scan_of_subtraction(volume(subtraction), side) if lone else scan_of_pair(volume(pre), volume(post), side)
-        examination.scans = [scan]
-    return examination.score(model_for(Settings.load(model=model, **settings)))
+        loaded = LoadedStudy(study=study, scans=(scan,))
+    except Exception as error:
+        loaded = LoadedStudy(study=study, problem=problem_from(error, study.id))
+    return assess(loaded, model_for(Settings.load(model=model, **settings))).assessment
 
 
 def filter_dataset(

@@ -9,12 +9,12 @@ from qa_node.checks.evidence import THRESHOLD
 from qa_node.cli.audits import show_audit
 from qa_node.cli.common import open_ledger
 from qa_node.cohort.audit import compare, patients_of
-from qa_node.cohort.details import StudyDetails
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.review import take_decisions
 from qa_node.cohort.store import AuditStore, Record
 from qa_node.errors import UsageError
 from qa_node.node.folder import DataFolder
+from qa_node.pipeline.details import StudyDetails
 from qa_node.reports.output import picture_path, write_audit
 from qa_node.results import Assessment, ModelIdentity
 from qa_node.runtime.folders import make_folder

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from qa_node.cohort import protocol, shift
 from qa_node.cohort.decisions import Decision
-from qa_node.cohort.details import StudyDetails
 from qa_node.cohort.duplicates import Leak, find_leaks
 from qa_node.cohort.lookup import Table
 from qa_node.cohort.store import AuditStore, Record, shuffled
+from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.taxonomy import Note
 

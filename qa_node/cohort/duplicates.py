@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.checks import registration
-from qa_node.cohort.descriptors import PRINT_MM
 from qa_node.cohort.store import AuditStore
+from qa_node.pipeline.descriptors import PRINT_MM
 
 _NEIGHBOURS = 6
 _CANDIDATE_FROM = 0.33  # five standard deviations of the embeddings' chance agreement

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from qa_node.cohort import privacy
-from qa_node.cohort.details import SITE_HEADERS
 from qa_node.cohort.lookup import Table
 from qa_node.cohort.store import Record
 from qa_node.errors import UsageError
+from qa_node.pipeline import privacy
+from qa_node.pipeline.details import SITE_HEADERS
 
 UNKNOWN = "unknown"
 _ALWAYS_PLAUSIBLE = 12  # sites

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.cohort.decisions import Decision
-from qa_node.cohort.descriptors import Descriptors
-from qa_node.cohort.details import StudyDetails
 from qa_node.imaging.study_refs import Part
+from qa_node.pipeline.descriptors import Descriptors
+from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment
 from qa_node.runtime.database import Database
 

@@ -1,19 +1,25 @@
-"""One study -> one Assessment, in three steps that the node, `check`, `fit` and `convert` all share."""
+"""Assess one study in three steps, which the node, `check`, `fit` and `convert` all share.
+
+    planned = plan_phases(study, rules)   # reads headers and file names
+    loaded = load_scans(planned)          # reads pixels, and subtracts
+    assessed = assess(loaded, model)      # scores the scans
+
+Each step returns a frozen value that also holds all that the earlier steps found. A step that cannot use the study
+stores the reason as `problem`, and the later steps pass that on.
+"""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from qa_node.checks import run_checks
-from qa_node.checks.view import View
 from qa_node.dce import subtract
 from qa_node.dce.breasts import Breast, cut_breasts
-from qa_node.dce.pairing import Pairing
 from qa_node.dce.plan import PhasePlan, plan_study
 from qa_node.dce.scan import Scan
-from qa_node.imaging.study import DicomStudy, Study
+from qa_node.imaging.study import DicomStudy, FileStudy, Study
 from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.repeated_pre import subtract_first_enhanced_pair
 from qa_node.pipeline.scoring import Model, ScoringResult, score_scans
 from qa_node.results import Assessment
 from qa_node.settings import Rule
@@ -21,120 +27,143 @@ from qa_node.taxonomy import GRADES, Code, Finding, NotAssessable, Note
 
 log = logging.getLogger(__name__)
 
-_MAX_REPEATED_PRES = 2
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedStudy:
+    """A study whose phases have been chosen. `phases` names them as results.json does."""
+
+    study: Study
+    plan: PhasePlan | None = None
+    phases: dict[str, Any] | None = None
+    notes: tuple[Note, ...] = ()
+    problem: Finding | None = None
 
 
-class Examination:
-    """A study on its way to a verdict. No step raises: a problem is kept, and the later steps do nothing."""
+@dataclass(frozen=True, kw_only=True)
+class LoadedStudy(PlannedStudy):
+    """A study with its images: one scan, or two if each breast has its own run. With a `problem` there are none."""
 
-    def __init__(self, study: Study, rules: Sequence[Rule] = ()) -> None:
-        self.study, self._rules = study, rules
-        self.plan: PhasePlan | None = None
-        self.scans: list[Scan] = []
-        self.problem: Finding | None = None
-        self.notes: list[Note] = []
-        self.phases: dict | None = None
-        self.outcome = ScoringResult()
-
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """The study boundary. Only the kind of an unforeseen error is kept: its text may quote a header."""
-        try:
-            yield
-        except NotAssessable as error:
-            self.problem = error.finding
-        except Exception as error:
-            log.error("study %s: unexpected %s", self.study.id, type(error).__name__)
-            message = (
-                f"The study could not be processed ({type(error).__name__}). Export it again; if that fails, "
-                "report this."
-            )
-            self.problem = Finding(Code.UNREADABLE, message)
-
-    def plan_phases(self) -> "Examination":
-        """From headers and file names alone."""
-        with self.guarded():
-            if isinstance(self.study, DicomStudy):
-                self.plan = plan_study(self.study, self._rules)
-                self.problem, self.notes, self.phases = (
-                    self.plan.problem,
-                    list(self.plan.notes),
-                    self.plan.phases_json(),
-                )
-            elif numbers := subtract.plan_case(self.study):
-                self.phases = {
-                    role: {"series_number": None, "index": n} for role, n in zip(("pre", "post"), numbers, strict=True)
-                }
-                if numbers[1] > 1:
-                    self.notes.append(
-                        Note(
-                            "late_first_post", f"The first post-contrast phase is absent; phase {numbers[1]} was used."
-                        )
-                    )
-        return self
-
-    def subtract(self) -> "Examination":
-        if self.problem:
-            return self
-        with self.guarded():
-            if self.plan is None:
-                assert not isinstance(self.study, DicomStudy)
-                self.scans = [subtract.subtract_case(self.study)]
-            elif self.plan.subtraction:
-                self.scans = [subtract.load_subtraction(self.plan.subtraction)]
-            else:
-                pairings, scans = zip(*map(self._subtract_at_arrival, self.plan.pairings), strict=True)
-                self.plan, self.scans = replace(self.plan, pairings=pairings), list(scans)
-                self.phases = self.plan.phases_json()
-        return self
-
-    def _subtract_at_arrival(self, pairing: Pairing) -> tuple[Pairing, Scan]:
-        """A separate first series may be one of several pre-scans, which headers need not reveal.
-
-        Only then do pixels pick the pair: forwards in time, past phases that show no change. They never swap one.
-        """
-        self.notes += subtract.scale_notes(pairing.phases)
-        scan = first = subtract.subtract_phases(pairing.phases)
-        phases = pairing.phases
-        for skipped in range(_MAX_REPEATED_PRES + 1):
-            may_repeat = not pairing.named and len(phases) > 2 and phases[0].stack is not phases[1].stack
-            if not (may_repeat or skipped):
-                break
-            codes = {item.code for item in run_checks(View(scan)) if item.finding}
-            if skipped and not codes & {Code.NO_ENHANCEMENT, Code.REVERSED_SUBTRACTION}:
-                message = (
-                    f"{pairing.post.label} shows no contrast agent yet, so the pair starts later, at {phases[0].label}."
-                )
-                self.notes.append(Note("repeated_pre", message))
-                return replace(pairing, phases=phases), scan
-            if not (may_repeat and codes == {Code.NO_ENHANCEMENT} and scan.subtraction.voxels.any()):
-                break
-            phases = phases[1:]
-            scan = subtract.subtract_phases(phases)
-        return pairing, first
+    scans: tuple[Scan, ...] = ()
 
     def breasts(self) -> list[tuple[Scan, Breast]]:
-        """The detectors' crops, in the order of the assessment's breasts."""
+        """Returns the crop of each breast, with its scan, in the order of the assessment's breasts."""
         return [(scan, breast) for scan in self.scans for breast in cut_breasts(scan)]
 
-    def score(self, model: Model) -> Assessment:
-        study = self.study
-        base = Assessment(study.id, study.source, study.uid, phases=self.phases, notes=tuple(self.notes))
-        if not self.problem:
-            with self.guarded():
-                self.outcome = outcome = score_scans(self.scans, model)
-                return replace(
-                    base,
-                    score=max(breast.score for breast in outcome.breasts),
-                    findings=tuple(outcome.findings),
-                    breasts=tuple(outcome.breasts),
-                    notes=base.notes + tuple(model.notes()),
-                )
-        assert self.problem
-        return replace(base, score=1.0 if self.problem.code in GRADES else None, findings=(self.problem,))
+
+@dataclass(frozen=True, kw_only=True)
+class AssessedStudy(LoadedStudy):
+    """A study with its verdict. `scoring` holds the images behind the verdict, such as the heat map."""
+
+    assessment: Assessment
+    scoring: ScoringResult = field(default_factory=ScoringResult)
+
+
+def plan_phases(study: Study, rules: Sequence[Rule] = ()) -> PlannedStudy:
+    """Chooses the pre-contrast and the first post-contrast phase, from headers and file names alone."""
+    try:
+        if isinstance(study, FileStudy):
+            return _plan_files(study)
+        plan = plan_study(study, rules)
+        return PlannedStudy(study=study, plan=plan, phases=plan.phases_json(), notes=plan.notes, problem=plan.problem)
+    except Exception as error:
+        return PlannedStudy(study=study, problem=problem_from(error, study.id))
+
+
+def _plan_files(study: FileStudy) -> PlannedStudy:
+    numbers = subtract.plan_case(study)
+    if numbers is None:
+        return PlannedStudy(study=study)
+    pre, post = numbers
+    phases = {"pre": {"series_number": None, "index": pre}, "post": {"series_number": None, "index": post}}
+    late = Note("late_first_post", f"The first post-contrast phase is absent; phase {post} was used.")
+    return PlannedStudy(study=study, phases=phases, notes=(late,) if post > 1 else ())
+
+
+def load_scans(planned: PlannedStudy) -> LoadedStudy:
+    """Reads the planned phases and subtracts them, or reads the stored subtraction if there is no pair."""
+    without_images = LoadedStudy(**vars(planned))
+    if planned.problem:
+        return without_images
+    try:
+        return _with_scans(without_images)
+    except Exception as error:
+        return replace(without_images, problem=problem_from(error, planned.study.id))
+
+
+def _with_scans(loaded: LoadedStudy) -> LoadedStudy:
+    study, plan = loaded.study, loaded.plan
+    if plan is None:
+        assert not isinstance(study, DicomStudy)
+        return replace(loaded, scans=(subtract.subtract_case(study),))
+    if plan.subtraction:
+        return replace(loaded, scans=(subtract.load_subtraction(plan.subtraction),))
+    pairs = [subtract_first_enhanced_pair(pairing) for pairing in plan.pairings]
+    plan = replace(plan, pairings=tuple(pair.pairing for pair in pairs))
+    notes = loaded.notes + tuple(note for pair in pairs for note in pair.notes)
+    return replace(loaded, plan=plan, phases=plan.phases_json(), notes=notes, scans=tuple(pair.scan for pair in pairs))
+
+
+def load_study(study: Study, rules: Sequence[Rule] = ()) -> LoadedStudy:
+    """Runs the first two steps."""
+    return load_scans(plan_phases(study, rules))
+
+
+def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
+    """Scores the scans with `model`. A study with a `problem` gets that as its only finding."""
+    study = loaded.study
+    unscored = Assessment(study.id, study.source, study.uid, phases=loaded.phases, notes=loaded.notes)
+    if loaded.problem:
+        # A problem with grades, such as missing slices, is a fault of the scan. Any other leaves it not assessed.
+        score = 1.0 if loaded.problem.code in GRADES else None
+        return AssessedStudy(**vars(loaded), assessment=replace(unscored, score=score, findings=(loaded.problem,)))
+    try:
+        scoring = score_scans(loaded.scans, model)
+    except Exception as error:
+        return assess(replace(loaded, problem=problem_from(error, study.id)), model)
+    assessment = replace(
+        unscored,
+        score=max(breast.score for breast in scoring.breasts),
+        findings=tuple(scoring.findings),
+        breasts=tuple(scoring.breasts),
+        notes=loaded.notes + tuple(model.notes()),
+    )
+    return AssessedStudy(**vars(loaded), assessment=assessment, scoring=scoring)
+
+
+def problem_from(error: Exception, study_id: str) -> Finding:
+    """Turns an error into a finding. The text of an unforeseen error is dropped, since it may quote a header."""
+    if isinstance(error, NotAssessable):
+        return error.finding
+    kind = type(error).__name__
+    log.error("study %s: unexpected %s", study_id, kind)
+    message = f"The study could not be processed ({kind}). Export it again; if that fails, report this."
+    return Finding(Code.UNREADABLE, message)
 
 
 def assessment_of_lost_study(study: StudyRef) -> Assessment:
-    """For a study whose worker processes all died."""
+    """Returns the assessment of a study whose worker processes all died."""
     message = "The process that assessed it ended, most likely for lack of memory. Check it alone, on a larger machine."
     return Assessment(study.id, study.source, study.uid, findings=(Finding(Code.UNREADABLE, message),))
+
+
+class Examination:
+    """Replaced by the functions above; it goes once its callers have moved."""
+
+    def __init__(self, study: Study, rules: Sequence[Rule] = ()) -> None:
+        self._rules = rules
+        self.value: Any = LoadedStudy(study=study)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.value, name, ()) if name == "scans" else getattr(self.value, name)
+
+    def plan_phases(self) -> "Examination":
+        self.value = plan_phases(self.value.study, self._rules)
+        return self
+
+    def subtract(self) -> "Examination":
+        self.value = load_scans(self.value)
+        return self
+
+    def score(self, model: Model) -> Assessment:
+        self.value = assess(self.value, model)
+        return self.value.assessment

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from qa_node.checks.evidence import THRESHOLD
 from qa_node.cohort.audit import Audit, compare, patients_of
-from qa_node.cohort.details import StudyDetails
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.lookup import Table
 from qa_node.cohort.review import take_decisions
@@ -18,8 +17,10 @@ from qa_node.cohort.store import AuditStore, Record
 from qa_node.flows.launch import parallel_map_for
 from qa_node.imaging.discover import studies_in
 from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.details import StudyDetails
 from qa_node.pipeline.scoring import DetectorResult, Model, with_detector_results
 from qa_node.pipeline.study import assessment_of_lost_study
+from qa_node.reports.assets import ReportAssets
 from qa_node.reports.output import picture_path, shown_settings, write_audit
 from qa_node.results import ModelIdentity, Verdict
 from qa_node.runtime.folders import check_inputs, make_folder
@@ -27,7 +28,7 @@ from qa_node.runtime.identifiers import opaque_id
 from qa_node.runtime.parallel import ParallelMap, map_on_threads
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code
-from qa_node.workflows.check_study import Checked, ReportAssets, check_again, check_study, cohort_detector, model_for
+from qa_node.workflows.check_study import Checked, check_again, check_study, cohort_detector, model_for
 
 MIN_PATIENTS_TO_LEARN = 20
 
@@ -123,7 +124,7 @@ class _Run:
             known[study_ref.id] = record = Record(
                 checked.assessment, checked.assets.details, self._stamps[study_ref.id]
             )
-            self._store.keep(record, checked.assets.sketch, checked.appearance)
+            self._store.keep(record, checked.assets.descriptors, checked.appearance)
 
         self._spread("Assessing", partial(check_study, settings=self._settings, learn=self._request.learn), due, keep)
         self.records = {study: record for study, record in known.items() if record}

@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from qa_node.cohort.descriptors import Descriptors, sketch
-from qa_node.cohort.details import StudyDetails, describe
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import MANIFEST
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.imaging.study import DicomStudy
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.scoring import DetectorResult, Model, detector_heat_map, detector_input, with_detector_results
-from qa_node.pipeline.study import Examination
-from qa_node.reports.pictures import picture
+from qa_node.pipeline.study import AssessedStudy, Examination, assess, load_study
+from qa_node.reports import assets
+from qa_node.reports.assets import ReportAssets
 from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
@@ -29,14 +28,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _loading = threading.Lock()
-
-
-class ReportAssets(NamedTuple):
-    """What a study needs for its place in the report, beside its assessment."""
-
-    details: StudyDetails
-    sketch: Descriptors | None = None
-    picture: bytes | None = None
 
 
 class Checked(NamedTuple):
@@ -70,24 +61,14 @@ def cohort_detector(device: str) -> "PatchCore":
 
 
 def report_assets(examination: Examination, assessment: Assessment) -> ReportAssets:
-    """The study boundary: a verdict stands even if its pictures cannot be made."""
-    outcome = examination.outcome
-    try:
-        details = describe(examination, assessment)
-        return (
-            ReportAssets(details, sketch(outcome.views[0]), picture(outcome.heat))
-            if outcome.heat
-            else ReportAssets(details)
-        )
-    except Exception as error:
-        log.error("study %s: no pictures or details (%s)", assessment.id, type(error).__name__)
-        return ReportAssets(StudyDetails.unknown(assessment, may_quote=True))
+    """Replaced by reports.assets.report_assets; it goes once the node has moved."""
+    return assets.report_assets(examination.value)
 
 
 def check_study(study_ref: StudyRef, settings: Settings, *, learn: bool = False) -> Checked:
     model = model_for(settings)
-    examination = Examination(study_ref.read(), settings.rules).plan_phases().subtract()
-    checked = _reported(examination, examination.score(model), model.identity)
+    examination = assess(load_study(study_ref.read(), settings.rules), model)
+    checked = _reported(examination, model.identity)
     if not learn or checked.assessment.verdict is not Verdict.PASS:
         return checked
     detector = cohort_detector(settings.device)
@@ -98,19 +79,21 @@ def check_study(study_ref: StudyRef, settings: Settings, *, learn: bool = False)
 def check_again(job: tuple[StudyRef, Sequence[DetectorResult]], settings: Settings, learned: ModelIdentity) -> Checked:
     """For a report and a picture that show the cohort's opinion too, if there is one."""
     (study_ref, detector_results), model = job, model_for(settings)
-    examination = Examination(study_ref.read(), settings.rules).plan_phases().subtract()
-    assessment = examination.score(model)
+    examination = assess(load_study(study_ref.read(), settings.rules), model)
+    assessment = examination.assessment
     if not detector_results or assessment.verdict is not Verdict.PASS:
-        return _reported(examination, assessment, model.identity)
+        return _reported(examination, model.identity)
     (scan, breast), detector_result = max(
         zip(examination.breasts(), detector_results, strict=True), key=lambda pair: pair[1].strength
     )
-    examination.outcome.heat = detector_heat_map(scan, breast, detector_result)
-    return _reported(examination, with_detector_results(assessment, detector_results), learned)
+    scoring = replace(examination.scoring, heat=detector_heat_map(scan, breast, detector_result))
+    assessment = with_detector_results(assessment, detector_results)
+    return _reported(replace(examination, assessment=assessment, scoring=scoring), learned)
 
 
-def _reported(examination: Examination, assessment: Assessment, model: ModelIdentity) -> Checked:
-    study, checked = examination.study, Checked(assessment, report_assets(examination, assessment))
+def _reported(examination: AssessedStudy, model: ModelIdentity) -> Checked:
+    assessment = examination.assessment
+    study, checked = examination.study, Checked(assessment, assets.report_assets(examination))
     if not isinstance(study, DicomStudy):
         return checked
     from qa_node.reports.sr import build_report, can_report, encoded

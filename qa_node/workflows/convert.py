@@ -3,11 +3,11 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qa_node.cohort.details import fingerprint
 from qa_node.dce.breasts import crop_grids
 from qa_node.dce.scan import Scan, on_grid_of
 from qa_node.dce.subtract import load_later_posts
@@ -16,8 +16,9 @@ from qa_node.imaging.study import FileStudy
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
+from qa_node.pipeline.details import fingerprint
 from qa_node.pipeline.scoring import Model
-from qa_node.pipeline.study import Examination, assessment_of_lost_study
+from qa_node.pipeline.study import LoadedStudy, assess, assessment_of_lost_study, load_study, problem_from
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.parallel import map_on_processes
 from qa_node.runtime.threads import map_ahead
@@ -27,7 +28,7 @@ FORMAT = 1
 RECORD = "conversion.json"
 
 
-def _later_posts(examination: Examination, part: int) -> Iterator[Volume]:
+def _later_posts(examination: LoadedStudy, part: int) -> Iterator[Volume]:
     study = examination.study
     if isinstance(study, FileStudy):
         return (read_volume(study.phases[number]) for number in sorted(study.phases)[2:])
@@ -35,7 +36,7 @@ def _later_posts(examination: Examination, part: int) -> Iterator[Volume]:
     return load_later_posts(examination.plan.pairings[part].phases)
 
 
-def _images(examination: Examination, part: int, *, shift: bool) -> Iterator[tuple[str, Volume]]:
+def _images(examination: LoadedStudy, part: int, *, shift: bool) -> Iterator[tuple[str, Volume]]:
     scan = examination.scans[part]
     voxels = scan.subtraction.voxels
     yield "Sub_1", scan.subtraction.with_voxels(voxels - voxels.min()) if shift else scan.subtraction
@@ -78,9 +79,13 @@ def convert_all(
 
 
 def _convert(job: tuple[StudyRef, str | None], out: Path, rules: Sequence[Rule], *, shift: bool) -> dict[str, Any]:
-    examination = Examination(job[0].read(), rules).plan_phases().subtract()
-    folders = [] if job[1] and job[1] != fingerprint(examination) else _write_study(examination, out, shift=shift)
-    return examination.score(Model()).to_json() | {"folders": folders}
+    loaded, folders = load_study(job[0].read(), rules), []
+    if not job[1] or job[1] == fingerprint(loaded):
+        try:
+            folders = _write_study(loaded, out, shift=shift)
+        except Exception as error:
+            loaded = replace(loaded, problem=problem_from(error, loaded.study.id))
+    return assess(loaded, Model()).assessment.to_json() | {"folders": folders}
 
 
 def _write_image(
@@ -93,19 +98,19 @@ def _write_image(
         write_nifti(volume.resampled(grid, padding), folder / f"{name}.nii.gz")
 
 
-def _write_study(examination: Examination, out: Path, *, shift: bool) -> list[str]:
+def _write_study(examination: LoadedStudy, out: Path, *, shift: bool) -> list[str]:
     """Returns the folders written under `out`: all of the study's, or none and a problem in `examination`."""
     written: list[str] = []
-    with examination.guarded():
+    try:
         for part, scan in enumerate(examination.scans):
             native, unilateral = _folders(examination.study.id, scan, whole_study=len(examination.scans) == 1)
             written += [native, *unilateral]
             write = partial(_write_image, scan, out / native, [out / each for each in unilateral], crop_grids(scan))
             list(map_ahead(write, _images(examination, part, shift=shift), threads=2))
-    if examination.problem:
+    except Exception:
         for folder in written:
             shutil.rmtree(out / folder, ignore_errors=True)
-        return []
+        raise
     return written
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.cohort.decisions import ACCEPT, REJECT, Decision, rejected_elsewhere
-from qa_node.cohort.details import fingerprint
 from qa_node.detectors import screening
 from qa_node.detectors.base import LazyCrops
 from qa_node.detectors.calibration import Split, split_patients
@@ -20,8 +19,9 @@ from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.patchcore import PatchCore
 from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.details import fingerprint
 from qa_node.pipeline.scoring import Model, detector_input
-from qa_node.pipeline.study import Examination, assessment_of_lost_study
+from qa_node.pipeline.study import assess, assessment_of_lost_study, load_study
 from qa_node.results import Assessment, Verdict
 from qa_node.runtime.parallel import ParallelMap, map_serially
 from qa_node.settings import Rule, Settings
@@ -72,8 +72,8 @@ class _Prepared(NamedTuple):
 def _prepare(job: tuple[StudyRef, Decision | None], rules: Sequence[Rule]) -> _Prepared:
     """No crops, unless the study passes the built-in checks or the curator has accepted it as it is."""
     study_ref, decision = job
-    examination = Examination(study_ref.read(), rules).plan_phases().subtract()
-    assessment = examination.score(Model())
+    examination = load_study(study_ref.read(), rules)
+    assessment = assess(examination, Model()).assessment
     images = fingerprint(examination)
     accepted = bool(decision and decision.decision == ACCEPT and decision.holds_for(images))
     breasts = examination.breasts() if accepted or assessment.verdict is Verdict.PASS else []

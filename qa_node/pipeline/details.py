@@ -8,14 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from qa_node.cohort import privacy
 from qa_node.cohort.protocol import Value, read_protocol
 from qa_node.dce.series_table import SeriesRow, series_rows
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.cases import names_a_role
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.study import DicomStudy, FileStudy
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline import privacy
+from qa_node.pipeline.study import AssessedStudy, LoadedStudy
 from qa_node.results import Assessment
 from qa_node.runtime.identifiers import opaque_id
 
@@ -66,7 +66,7 @@ def _messages(assessment: Assessment) -> list[str]:
     return [each.message for each in assessment.findings] + [each.message for each in assessment.notes]
 
 
-def fingerprint(examination: Examination) -> str:
+def fingerprint(examination: LoadedStudy) -> str:
     """Stored decisions cite it, so it must stay as it is. It rests on where a few voxels rise and fall."""
     rises = [np.diff(scan.subtraction.voxels[::3, ::7, ::7]) > 0 for scan in examination.scans]
     study = examination.study
@@ -74,8 +74,8 @@ def fingerprint(examination: Examination) -> str:
     return opaque_id("".join(np.packbits(each).tobytes().hex() for each in rises) or str(count))
 
 
-def describe(examination: Examination, assessment: Assessment) -> StudyDetails:
-    study = examination.study
+def describe(examination: AssessedStudy) -> StudyDetails:
+    study, assessment = examination.study, examination.assessment
     header = _header(examination, study) if isinstance(study, DicomStudy) else None
     text, identity = (header or Attributes([])).text, privacy.identity_of(header) if header else []
     rows = series_rows(study, examination.plan, examination.phases)
@@ -107,11 +107,11 @@ def describe(examination: Examination, assessment: Assessment) -> StudyDetails:
         public_wording={message: wording[message] for message in messages if message in wording},
         stored_twice=stored_twice,
         has_phases=any(scan.pre for scan in examination.scans),
-        has_picture=examination.outcome.heat is not None,
+        has_picture=examination.scoring.heat is not None,
     )
 
 
-def _header(examination: Examination, study: DicomStudy) -> Attributes | None:
+def _header(examination: LoadedStudy, study: DicomStudy) -> Attributes | None:
     used = [phase.frames[0].source for phase in (examination.plan.used if examination.plan else [])]
     for source in [*used[-1:], *[instance.source for instance in study.instances if instance.study_uid][:1]]:
         with suppress(Exception):  # it has gone, or changed, since it was read

@@ -29,7 +29,7 @@ class Descriptors(NamedTuple):
     looks: np.ndarray
 
 
-def sketch(view: View) -> Descriptors:
+def compute_descriptors(view: View) -> Descriptors:
     """Phases that were rescaled one by one change the subtraction, and leave the post-contrast texture as it was."""
     images = [view.subtraction, *([view.pair[1]] if view.pair else [])]
     found = [
