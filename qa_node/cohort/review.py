@@ -1,32 +1,40 @@
 """From verdicts and the curator's decisions to the list of studies to keep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qa_node.cohort.decisions import ACCEPT, FILE, REJECT, Decision, read_decisions, rejected_elsewhere
+from qa_node.cohort.decisions import ACCEPT, FILE, Decision, read_decisions, rejected_elsewhere
 from qa_node.cohort.store import AuditStore
 from qa_node.results import Verdict
 
 
 def take_decisions(store: AuditStore, out: Path, given: Path | None) -> dict[str, Decision]:
-    """All that are known, once those saved beside the results and those in `given` have joined the stored ones."""
-    for path in filter(None, [out / FILE if (out / FILE).exists() else None, given]):
-        store.keep_decisions(read_decisions(path, store.decisions()).values())
+    """Stores the decisions in `out`/decisions.csv and in the table `given`. Returns all stored ones, by study id."""
+    tables = [out / FILE] if (out / FILE).exists() else []
+    if given:
+        tables.append(given)
+    for table in tables:
+        store.keep_decisions(read_decisions(table, store.decisions()).values())
     return store.decisions()
 
 
 def remarks_on(decisions: Mapping[str, Decision], fingerprints: Mapping[str, str]) -> list[str]:
+    """Sentences that count the decisions which cannot be applied. `fingerprints` has each study's, by its id."""
     made = [each for each in decisions.values() if each.decision]
     absent = sum(each.id not in fingerprints for each in made)
-    stale = sum(each.id in fingerprints and not each.holds_for(fingerprints[each.id]) for each in made)
-    return [
-        *[f"Decisions that name no study of this cohort: {absent}."] * bool(absent),
-        *[f"Studies whose images changed after their decision, and which need a new one: {stale}."] * bool(stale),
-    ]
+    lapsed = sum(each.id in fingerprints and not each.holds_for(fingerprints[each.id]) for each in made)
+    remarks = []
+    if absent:
+        remarks.append(f"Decisions that name no study of this cohort: {absent}.")
+    if lapsed:
+        remarks.append(f"Studies whose images changed after their decision, and which need a new one: {lapsed}.")
+    return remarks
 
 
 class ExportDecision(NamedTuple):
+    """Whether `export` keeps a study, and why."""
+
     kept: bool
     reason: str
 
@@ -38,27 +46,32 @@ def export_decisions(
     *,
     reviewed_only: bool = False,
 ) -> dict[str, ExportDecision]:
-    """A decision overrules the verdict. An undecided study is dropped if a duplicate of it is kept.
+    """What `export` does with each study, by its id. `studies` and `duplicates` are as in results.json.
 
-    `studies` are as in results.json.
+    A curator's decision overrules the verdict. An undecided study is left out if a duplicate of it is kept.
     """
-    found, undecided = {}, set()
     moved = rejected_elsewhere(decisions, {study["id"] for study in studies})
-    for study in studies:
-        decision = decisions.get(study["id"])
-        word = decision.decision if decision else ""
-        if decision and word and not decision.holds_for(study["fingerprint"]):
-            found[study["id"]] = ExportDecision(False, "changed since its review")
-        elif word:
-            found[study["id"]] = ExportDecision(word == ACCEPT, "rejected" if word == REJECT else "accepted")
-        elif not study["study_uid"] and study["fingerprint"] in moved:
-            found[study["id"]] = ExportDecision(False, "rejected under another path")
-        elif study["verdict"] != Verdict.PASS:
-            found[study["id"]] = ExportDecision(False, study["verdict"])
-        else:
-            found[study["id"]] = ExportDecision(not reviewed_only, "not reviewed" if reviewed_only else "pass")
-            undecided.add(study["id"])
+    found = {study["id"]: _decide(study, decisions.get(study["id"]), moved, reviewed_only) for study in studies}
     for group in duplicates:
-        first, *others = sorted((study for study in group if found[study].kept), key=undecided.__contains__) or [""]
-        found |= {study: ExportDecision(False, f"duplicate of {first}") for study in others if study in undecided}
+        accepted = [study for study in group if found[study].reason == "accepted"]
+        undecided = [study for study in group if found[study].reason == "pass"]
+        kept = accepted + undecided
+        for study in undecided:
+            if study != kept[0]:
+                found[study] = ExportDecision(False, f"duplicate of {kept[0]}")
     return found
+
+
+def _decide(
+    study: Mapping[str, Any], decision: Decision | None, moved: Container[str], reviewed_only: bool
+) -> ExportDecision:
+    """For one study by itself. `moved` holds the fingerprints of studies that were rejected under another id."""
+    if decision and decision.decision:
+        if not decision.holds_for(study["fingerprint"]):
+            return ExportDecision(False, "changed since its review")
+        return ExportDecision(True, "accepted") if decision.decision == ACCEPT else ExportDecision(False, "rejected")
+    if not study["study_uid"] and study["fingerprint"] in moved:
+        return ExportDecision(False, "rejected under another path")
+    if study["verdict"] != Verdict.PASS:
+        return ExportDecision(False, study["verdict"])
+    return ExportDecision(False, "not reviewed") if reviewed_only else ExportDecision(True, "pass")

@@ -1,4 +1,4 @@
-"""report.html: one file that needs no network, and names studies by their ids alone."""
+"""Write report.html. It is one file that needs no network, and it names studies by their ids alone."""
 
 import base64
 import hashlib
@@ -23,33 +23,44 @@ EMBEDDED_PICTURES = 120  # those of the worst studies; the others stay in their 
 _SCRIPTS = ("common.js", "review.js", "overview.js", "gallery.js", "study.js", "sites.js", "summary.js", "main.js")
 
 
-def _rank(entry: Entry) -> tuple[int, float, str]:
+def write_page(audit: Audit, path: Path, picture_of: Callable[[str], Path]) -> None:
+    """Writes the page at `path`. `picture_of` takes a study's id, and returns where its picture lies."""
+    entries = sorted(audit.entries, key=_worst_first)
+    studies = []
+    for number, entry in enumerate(entries):
+        picture = picture_of(entry.assessment.id)
+        if not (entry.details.has_picture and picture.exists()):
+            address = None
+        elif number < EMBEDDED_PICTURES:
+            address = "data:image/jpeg;base64," + base64.b64encode(picture.read_bytes()).decode()
+        else:
+            address = picture.relative_to(path.parent).as_posix()
+        studies.append(_shareable_study(entry) | {"picture": address})
+    data = _about_the_cohort(audit) | {"key": opaque_id(str(path.resolve())), "studies": studies}
+    # Only decisions on these studies. Any other row of the user's table may hold a patient's name as its id.
+    data["decisions"] = [audit.decisions[study["id"]]._asdict() for study in studies if study["id"] in audit.decisions]
+    path.write_text(_filled_template(data), "utf-8", newline="")
+
+
+def _worst_first(entry: Entry) -> tuple[int, float, str]:
+    """A sort key: flagged studies, then those not assessed, then those that pass. Within each, high scores first."""
     assessment = entry.assessment
     order = [Verdict.FLAG, Verdict.NOT_ASSESSED, Verdict.PASS].index(assessment.verdict)
     return order, -(assessment.score or 0), assessment.id
 
 
-def _study(entry: Entry, picture: str | None) -> dict[str, Any]:
+def _shareable_study(entry: Entry) -> dict[str, Any]:
+    """The study as in results.json, but without paths, UIDs and names, and with its series."""
     study, details = entry.to_json(), entry.details
     for each in study["findings"] + study["notes"]:
         each["message"] = details.public(each["message"])
     del study["source"], study["study_uid"], study["phases"]
-    return study | {"series": details.series, "place": entry.place, "picture": picture, "pair": details.has_phases}
+    return study | {"series": details.series, "place": entry.place, "pair": details.has_phases}
 
 
-def write_page(audit: Audit, path: Path, picture_of: Callable[[str], Path]) -> None:
-    def address(number: int, entry: Entry) -> str | None:
-        picture = picture_of(entry.assessment.id)
-        if not (entry.details.has_picture and picture.exists()):
-            return None
-        if number < EMBEDDED_PICTURES:
-            return "data:image/jpeg;base64," + base64.b64encode(picture.read_bytes()).decode()
-        return picture.relative_to(path.parent).as_posix()
-
-    ranked = sorted(audit.entries, key=_rank)
-    contents = "".join(sorted(f"{entry.assessment.id} {entry.details.fingerprint}\n" for entry in ranked))
-    data = {
-        "key": opaque_id(str(path.resolve())),
+def _about_the_cohort(audit: Audit) -> dict[str, Any]:
+    contents = "".join(sorted(f"{entry.assessment.id} {entry.details.fingerprint}\n" for entry in audit.entries))
+    return {
         "made": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "version": __version__,
         "digest": hashlib.sha256(contents.encode()).hexdigest(),
@@ -57,21 +68,22 @@ def write_page(audit: Audit, path: Path, picture_of: Callable[[str], Path]) -> N
         "settings": audit.settings,
         "remarks": audit.remarks,
         "panels": PANELS,
-        "parameters": {name: parameter[:2] for name, parameter in PARAMETERS.items()},
-        "studies": [_study(entry, address(number, entry)) for number, entry in enumerate(ranked)],
+        "parameters": {name: (parameter.label, parameter.unit) for name, parameter in PARAMETERS.items()},
         "duplicates": audit.duplicates,
         "leaks": [leak._asdict() for leak in audit.leaks],
         "sites": audit.sites,
         "decisionFormat": decisions.FORMAT,
-        # One that names no study may name a patient.
-        "decisions": [audit.decisions[e.assessment.id]._asdict() for e in ranked if e.assessment.id in audit.decisions],
     }
+
+
+def _filled_template(data: dict[str, Any]) -> str:
+    """The page's HTML. Its security policy cites the script's hash, so that no other script can run."""
     folder = resources.files("qa_node.reports") / "page"
     script = "\n".join((folder / name).read_text("utf-8") for name in _SCRIPTS)
-    page = Template((folder / "page.html").read_text("utf-8")).substitute(
+    return Template((folder / "page.html").read_text("utf-8")).substitute(
         style=(folder / "page.css").read_text("utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        # With "<" escaped, no text in the data can end the script element that holds it.
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
     )
-    path.write_text(page, "utf-8", newline="")
