@@ -1,4 +1,4 @@
-"""Adapt a fitted ensemble to another site, from a few of its normal patients."""
+"""Adapt a fitted ensemble to another site, from a few of that site's normal patients."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,44 +16,61 @@ _FOLDS = 5
 
 
 class Adapted(NamedTuple):
-    """The AUROCs of the new site's normals against the original site's: 0.5 means that they cannot be told apart."""
+    """The adapted ensemble, and the external AUROC before and after adapting.
+
+    The external AUROC compares the new site's normal breasts with those of the first site. At 0.5 the model cannot
+    tell them apart.
+    """
 
     ensemble: Ensemble
     before: float
     after: float
 
 
-def _extended(ensemble: Ensemble, patients: Sequence[Crops]) -> Ensemble:
-    """A memory bank takes the new patches in. A network stays as it is."""
+def adapt(ensemble: Ensemble, patients: Sequence[Crops]) -> Adapted:
+    """Returns a copy of `ensemble` that is adapted to the patients. `patients` holds the crops of each.
+
+    The AUROC is cross-validated: each patient is scored by a model that was adapted without her.
+    """
+    folds = [fold.tolist() for fold in np.array_split(np.arange(len(patients)), min(_FOLDS, len(patients)))]
+    scores_by_fold = []
+    for fold in folds:
+        others = [crops for index, crops in enumerate(patients) if index not in fold]
+        extended = _with_larger_banks(ensemble, others)
+        scores_by_fold.append([extended.detector_scores(crop) for index in fold for crop in patients[index]])
+
+    before = [ensemble.score(crop).fused for crops in patients for crop in crops]
+    after = []
+    for held_out in scores_by_fold:
+        other_scores = [scores for fold in scores_by_fold if fold is not held_out for scores in fold]
+        rescaled = _with_new_scales(ensemble, other_scores)
+        after += [rescaled.fuse(scores).fused for scores in held_out]
+
+    all_scores = [scores for fold in scores_by_fold for scores in fold]
+    adapted = _with_new_scales(_with_larger_banks(ensemble, patients), all_scores)
+    adapted.adapted_patients += len(patients)
+    return Adapted(adapted, auroc(ensemble.reference, before), auroc(ensemble.reference, after))
+
+
+def _with_larger_banks(ensemble: Ensemble, patients: Sequence[Crops]) -> Ensemble:
+    """Adds the patients' patches to each PatchCore's memory bank. Networks are not trained again."""
     crops = [crop for patient in patients for crop in patient]
     detectors = {
-        name: each.extended(crops) if isinstance(each, PatchCore) else each for name, each in ensemble.detectors.items()
+        name: detector.extended(crops) if isinstance(detector, PatchCore) else detector
+        for name, detector in ensemble.detectors.items()
     }
     return replace(ensemble, detectors=detectors)
 
 
-def _recentred(ensemble: Ensemble, scores: Sequence[dict[str, Score]]) -> Ensemble:
-    """So few patients can show that the spread is wider, and not that it is narrower."""
-    middle, scales = float(np.median(ensemble.reference)), {}
+def _with_new_scales(ensemble: Ensemble, scores: Sequence[dict[str, Score]]) -> Ensemble:
+    """Sets each detector's scale so that the median of `scores` lies where the first site's median did.
+
+    The spread may grow but never shrinks, because a few patients are too few to show that it is smaller.
+    """
+    first_site_median = float(np.median(ensemble.reference))
+    scales = {}
     for name, old in ensemble.scales.items():
         new = Scale.of([each[name].value for each in scores])
         spread = max(new.spread, old.spread)
-        scales[name] = Scale(new.centre - middle * spread, spread)
+        scales[name] = Scale(new.centre - first_site_median * spread, spread)
     return replace(ensemble, scales=scales)
-
-
-def adapt(ensemble: Ensemble, patients: Sequence[Crops]) -> Adapted:
-    """Each patient is judged by a model that was adapted without her; the result then learns from all."""
-    folds = [fold.tolist() for fold in np.array_split(np.arange(len(patients)), min(_FOLDS, len(patients)))]
-    scores = []
-    for fold in folds:
-        without = _extended(ensemble, [each for index, each in enumerate(patients) if index not in fold])
-        scores.append([without.scores(crop) for index in fold for crop in patients[index]])
-    after = []
-    for held_out in scores:
-        judge = _recentred(ensemble, [each for fold in scores if fold is not held_out for each in fold])
-        after += [judge.fuse(each).fused for each in held_out]
-    before = [ensemble.judge(crop).fused for patient in patients for crop in patient]
-    result = _recentred(_extended(ensemble, patients), [each for fold in scores for each in fold])
-    result.adapted_patients += len(patients)
-    return Adapted(result, auroc(ensemble.reference, before), auroc(ensemble.reference, after))

@@ -1,4 +1,4 @@
-"""A latent DDPM: a crop is anomalous if it comes back changed from noising and denoising."""
+"""A latent diffusion model (DDPM): a crop is anomalous if adding noise and removing it again changes the crop."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,102 +13,116 @@ from qa_node.detectors.base import Crops, DetectorContext, Score
 from qa_node.detectors.devices import mixed_precision
 from qa_node.detectors.tensors import load_network, save_network
 from qa_node.detectors.training import Schedule, single_loss_task, train_network
-from qa_node.detectors.vqgan import VqganOptions, vqgan
+from qa_node.detectors.vqgan import VqganOptions, shared_vqgan
 
-_DECODED_VOXELS = 2**21  # at a time
+_VOXELS_DECODED_AT_A_TIME = 2**21
 
 
 @dataclass(frozen=True)
 class Options:
+    """The keys of a recipe of the kind "ddpm"."""
+
     vqgan: VqganOptions
-    widths: tuple[int, ...]
-    stride: int  # between the levels that the sampler visits
-    start_every: int  # a reconstruction starts at every nth of them
-    two_sided: bool  # also flag crops that come back better than normal ones, as smooth ones do
+    widths: tuple[int, ...]  # the channels of each level of the UNet
+    stride: int  # the sampler visits every nth timestep
+    start_every: int  # a reconstruction starts at every nth of those
+    two_sided: bool  # also flag crops that are reconstructed better than normal ones, as smooth crops are
     schedule: Schedule
 
 
 class LatentDiffusion:
+    """A `Detector` that works on the latents of a VQ-GAN."""
+
     def __init__(self, options: Options, context: DetectorContext) -> None:
         self.options, self.context = options, context
-        self.vqgan = vqgan(options.vqgan, context)
-        self.starts = list(range(options.stride, diffusion.STEPS, options.stride * options.start_every))
+        self.vqgan = shared_vqgan(options.vqgan, context)
+        self.start_timesteps = list(range(options.stride, diffusion.TIMESTEPS, options.stride * options.start_every))
         torch.manual_seed(context.seed)
+        levels = len(options.widths)
         self.network = DiffusionModelUNet(
             spatial_dims=3,
             in_channels=options.vqgan.code_length,
             out_channels=options.vqgan.code_length,
             channels=options.widths,
-            attention_levels=(*[False] * (len(options.widths) - 1), True),
+            attention_levels=[level == levels - 1 for level in range(levels)],
             num_res_blocks=1,
             num_head_channels=options.widths[-1],
             norm_num_groups=min(32, options.widths[0] // 2),
         )
-        # For each metric and start level, the mean and the standard deviation over normal crops.
-        self.network.register_buffer(
-            "normal", torch.stack([torch.zeros(2, len(self.starts)), torch.ones(2, len(self.starts))])
-        )
+        # The mean and the standard deviation of `_errors` over normal crops.
+        errors_shape = (2, len(self.start_timesteps))
+        self.network.register_buffer("normal", torch.stack([torch.zeros(errors_shape), torch.ones(errors_shape)]))
         self.network.to(context.device).eval()
 
-    def _predict(self, latents: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
-        """The UNet halves each side once per level, so thinner latents are padded."""
-        multiple, sides = 2 ** (len(self.options.widths) - 1), latents.shape[2:]
-        padded = functional.pad(latents, [amount for side in reversed(sides) for amount in (0, -side % multiple)])
+    def _predict_noise(self, latents: torch.Tensor, timesteps: torch.Tensor) -> torch.Tensor:
+        """The UNet halves each side between its levels, so the latents are padded to a size that allows this."""
+        multiple = 2 ** (len(self.options.widths) - 1)
+        slices, rows, columns = latents.shape[2:]
+        padded = functional.pad(latents, [0, -columns % multiple, 0, -rows % multiple, 0, -slices % multiple])
         with mixed_precision(self.context.device):
-            return self.network(padded, levels)[..., : sides[0], : sides[1], : sides[2]].float()
+            return self.network(padded, timesteps)[..., :slices, :rows, :columns].float()
 
     def _latents(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.vqgan.network.quantizer.embed(tokens).detach()
 
     def loss(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Returns the mean squared error of the predicted noise, at a random timestep for each sample."""
         clean = self._latents(tokens)
-        noise, levels = torch.randn_like(clean), torch.randint(diffusion.STEPS, (len(clean),), device=clean.device)
-        return functional.mse_loss(self._predict(diffusion.noised(clean, noise, levels), levels), noise)
+        noise = torch.randn_like(clean)
+        timesteps = torch.randint(diffusion.TIMESTEPS, (len(clean),), device=clean.device)
+        return functional.mse_loss(self._predict_noise(diffusion.noised(clean, noise, timesteps), timesteps), noise)
 
     def fit(self, train: Crops, validation: Crops) -> None:
+        """Trains the VQ-GAN and the UNet, and then measures the errors on normal crops."""
         self.vqgan.fit(train, validation)
-        lesson = single_loss_task("ddpm", self.options, self.network, self.loss, self.options.schedule.learning_rate)
-        train_network(
-            lesson, self.vqgan.tokens(train), self.vqgan.tokens(validation), self.options.schedule, self.context
-        )
+        schedule = self.options.schedule
+        task = single_loss_task("ddpm", self.options, self.network, self.loss, schedule.learning_rate)
+        train_network(task, self.vqgan.tokens(train), self.vqgan.tokens(validation), schedule, self.context)
         normals = validation if len(validation) > 1 else train
         if len(normals) > 1:
             errors = torch.stack([self._errors(crop)[0] for crop in normals])
-            spread = torch.maximum(errors.std(dim=0), 0.01 * errors.mean(dim=0)).clamp(min=1e-12)
-            self.network.get_buffer("normal").copy_(torch.stack([errors.mean(dim=0), spread]))
+            mean = errors.mean(dim=0)
+            spread = torch.maximum(errors.std(dim=0), 0.01 * mean).clamp(min=1e-12)
+            self.network.get_buffer("normal").copy_(torch.stack([mean, spread]))
 
     @torch.no_grad()
     def _errors(self, crop: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        """The squared and the perceptual error for each start level, and the mean squared error of each voxel."""
-        device, image = self.context.device, self.vqgan.image(crop)
+        """Reconstructs the crop from each start timestep, and returns the errors and their map.
+
+        The errors have the shape (2, start timestep): first the mean squared error, then the perceptual distance. The
+        map is each voxel's squared error, averaged over the reconstructions.
+        """
+        device, starts = self.context.device, self.start_timesteps
+        image = self.vqgan.image(crop)
         clean = self._latents(self.vqgan.tokens([crop]).to(device))
-        noise = torch.randn((len(self.starts), *clean.shape[1:]), generator=torch.Generator().manual_seed(0)).to(device)
-        noisy = diffusion.noised(clean, noise, torch.tensor(self.starts, device=device))
+        noise = torch.randn((len(starts), *clean.shape[1:]), generator=torch.Generator().manual_seed(0)).to(device)
+        noisy = diffusion.noised(clean, noise, torch.tensor(starts, device=device))
+        denoised = diffusion.denoised(self._predict_noise, noisy, starts, self.options.stride)
         errors, heat = [], torch.zeros_like(image[0, 0])
-        for latents in diffusion.denoised(self._predict, noisy, self.starts, self.options.stride).split(
-            max(1, _DECODED_VOXELS // image.numel())
-        ):
+        for latents in denoised.split(max(1, _VOXELS_DECODED_AT_A_TIME // image.numel())):
             with mixed_precision(device):
-                rebuilt = self.vqgan.network.decode_stage_2_outputs(latents).float().clamp(0, 1)
-            squared = (rebuilt - image).square()
-            errors.append(
-                torch.stack(
-                    [squared.flatten(1).mean(dim=1), self.vqgan.perceptual.distance(rebuilt, image.expand_as(rebuilt))]
-                )
-            )
-            heat += squared.sum(dim=(0, 1)) / len(self.starts)
+                reconstructions = self.vqgan.network.decode_stage_2_outputs(latents).float().clamp(0, 1)
+            squared = (reconstructions - image).square()
+            perceptual = self.vqgan.perceptual.distance(reconstructions, image.expand_as(reconstructions))
+            errors.append(torch.stack([squared.flatten(1).mean(dim=1), perceptual]))
+            heat += squared.sum(dim=(0, 1)) / len(starts)
         return torch.cat(errors, dim=1), heat
 
     def score(self, crop: np.ndarray) -> Score:
+        """Returns the sum of the two errors' z-scores, each averaged over the start timesteps."""
         errors, heat = self._errors(crop)
         mean, spread = self.network.get_buffer("normal")
-        by_metric = ((errors - mean) / spread).mean(dim=1)
-        return Score(float((by_metric.abs() if self.options.two_sided else by_metric).sum()), heat.cpu().numpy())
+        z_scores = ((errors - mean) / spread).mean(dim=1)
+        if self.options.two_sided:
+            z_scores = z_scores.abs()
+        return Score(float(z_scores.sum()), heat.cpu().numpy())
 
     def save(self, bundle: Path, name: str) -> None:
+        """Writes the VQ-GAN and the UNet."""
         self.vqgan.save(bundle)
         save_network(self.network, bundle, name)
 
     def load(self, bundle: Path, name: str) -> None:
+        """Reads what `save` wrote."""
         self.vqgan.load(bundle)
         load_network(self.network, bundle, name)

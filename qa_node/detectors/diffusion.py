@@ -1,38 +1,49 @@
-"""The noise schedule, and denoising from many noise levels at once."""
+"""The DDPM's noise schedule, and a sampler that denoises from many timesteps at once."""
 
 from collections.abc import Callable, Sequence
 
 import torch
 
-STEPS = 1000
-SIGNAL_SHARE = torch.cumprod(1 - torch.linspace(0.0015**0.5, 0.0195**0.5, STEPS, dtype=torch.float64) ** 2, 0).float()
+TIMESTEPS = 1000
+_BETAS = torch.linspace(0.0015**0.5, 0.0195**0.5, TIMESTEPS, dtype=torch.float64) ** 2
+# At each timestep, the share of the variance that is still signal.
+ALPHAS_CUMPROD = torch.cumprod(1 - _BETAS, 0).float()
 
-# Adams-Bashforth weights for the newest one to four noise predictions (pseudo linear multistep, PLMS).
-_WEIGHTS = torch.tensor([[24, 0, 0, 0], [36, -12, 0, 0], [46, -32, 10, 0], [55, -59, 37, -9]]) / 24
+# The sampler is PLMS (pseudo linear multistep). It averages the latest noise predictions, newest first, with these
+# Adams-Bashforth weights. The rows are for one, two, three and four predictions.
+_PLMS_WEIGHTS = torch.tensor([[24, 0, 0, 0], [36, -12, 0, 0], [46, -32, 10, 0], [55, -59, 37, -9]]) / 24
+_HISTORY = len(_PLMS_WEIGHTS)
 
-Predictor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-def noised(clean: torch.Tensor, noise: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
-    share = SIGNAL_SHARE.to(noise.device)[levels].view(-1, *[1] * (noise.ndim - 1))
-    return share.sqrt() * clean + (1 - share).sqrt() * noise
+# Takes noisy samples and their timesteps, and returns the noise in them.
+NoisePredictor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def denoised(predict: Predictor, noisy: torch.Tensor, starts: Sequence[int], stride: int) -> torch.Tensor:
-    """Takes `noisy[i]` from level `starts[i]` to 0. The starts are ascending multiples of `stride`.
+def noised(clean: torch.Tensor, noise: torch.Tensor, timesteps: torch.Tensor) -> torch.Tensor:
+    """Mixes each clean sample with its noise, in the proportion of its timestep."""
+    one_per_sample = (-1,) + (1,) * (noise.ndim - 1)
+    alpha = ALPHAS_CUMPROD.to(noise.device)[timesteps].view(one_per_sample)
+    return alpha.sqrt() * clean + (1 - alpha).sqrt() * noise
 
-    All walk down one grid together, each joining at its own level with an empty history, so the network is called
-    once for each grid point instead of once for each point of each walk.
+
+def denoised(predict: NoisePredictor, noisy: torch.Tensor, starts: Sequence[int], stride: int) -> torch.Tensor:
+    """Denoises each `noisy[i]` from timestep `starts[i]` to 0. `starts` are ascending multiples of `stride`.
+
+    All samples go down the timesteps together, and each joins the batch at its own start. So the network is called
+    once for each timestep, however many samples there are.
     """
-    state, levels = noisy.clone(), torch.tensor(starts, device=noisy.device)
-    history = noisy.new_zeros((len(starts), 4, *noisy.shape[1:]))
-    for level in range(starts[-1], -1, -stride):
-        active = slice(sum(start < level for start in starts), None)
+    samples = noisy.clone()
+    start_timesteps = torch.tensor(starts, device=noisy.device)
+    history = noisy.new_zeros((len(starts), _HISTORY, *noisy.shape[1:]))
+    for timestep in range(starts[-1], -1, -stride):
+        not_started = sum(start < timestep for start in starts)
+        active = slice(not_started, None)
         history[active] = history[active].roll(1, dims=1)
-        history[active, 0] = predict(state[active], torch.full_like(levels[active], level))
-        weights = _WEIGHTS.to(noisy.device)[((levels[active] - level) // stride).clamp(max=3)]
+        history[active, 0] = predict(samples[active], torch.full_like(start_timesteps[active], timestep))
+        steps_taken = (start_timesteps[active] - timestep) // stride
+        weights = _PLMS_WEIGHTS.to(noisy.device)[steps_taken.clamp(max=_HISTORY - 1)]
         noise = torch.einsum("nk,nk...->n...", weights, history[active])
-        share, next_share = float(SIGNAL_SHARE[level]), float(SIGNAL_SHARE[level - stride]) if level else 1.0
-        clean = (state[active] - (1 - share) ** 0.5 * noise) / share**0.5
-        state[active] = next_share**0.5 * clean + (1 - next_share) ** 0.5 * noise
-    return state
+        alpha = float(ALPHAS_CUMPROD[timestep])
+        next_alpha = float(ALPHAS_CUMPROD[timestep - stride]) if timestep else 1.0
+        clean = (samples[active] - (1 - alpha) ** 0.5 * noise) / alpha**0.5
+        samples[active] = next_alpha**0.5 * clean + (1 - next_alpha) ** 0.5 * noise
+    return samples

@@ -12,6 +12,8 @@ NAME = "mevis-unicorn"
 
 
 class MevisBackbone:
+    """A backbone with the methods of `Backbone`, loaded through the package that MEVIS publishes."""
+
     def __init__(self, device: str) -> None:
         if os.environ.get("MMM_LICENSE_ACCEPTED", "").lower() != "i accept":
             raise UsageError(
@@ -25,10 +27,10 @@ class MevisBackbone:
         self.encoder = M3Model(M3_MODELS[UNICORN_ENCODER], device_identifier=device)["encoder"]
 
     def save(self, bundle: Path) -> None:
-        """Its licence forbids passing the weights on."""
+        """Writes nothing, because the licence forbids passing the weights on."""
 
     def feature_maps(self, images: torch.Tensor, layers: Sequence[int]) -> list[torch.Tensor]:
-        """Layer 0 is the input; layers 1 to 4 have strides 4 to 32."""
+        """As `Backbone.feature_maps`. Layer 0 is the input, and layers 1 to 4 have strides from 4 to 32."""
         pyramid = self.encoder(images.expand(-1, 3, -1, -1))
         if max(layers) >= len(pyramid):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""The Reversed Auto-Encoder: an introspective VAE whose reconstruction of an anomaly looks normal."""
+"""The Reversed Auto-Encoder (RA): an introspective VAE whose reconstruction of an anomaly looks normal."""
 
 import math
 from dataclasses import dataclass
@@ -14,18 +14,27 @@ from torch.nn import functional
 
 from qa_node.detectors.base import Crops, DetectorContext, Score
 from qa_node.detectors.perceptual import Perceptual, PerceptualOptions
-from qa_node.detectors.ra_network import Encoder, decoder
+from qa_node.detectors.ra_network import Encoder, build_decoder
 from qa_node.detectors.tensors import as_input, as_inputs, as_slices, load_network, save_network
 from qa_node.detectors.training import Schedule, TrainingTask, optimizer_step, train_network
 
-BETA_REC, BETA_KL, BETA_NEG, GAMMA_R, EMBEDDING_WEIGHT = 0.5, 1.0, 128.0, 1e-8, 0.005
+# The weights of the loss terms, with the names and values of the original RA.
+BETA_REC = 0.5  # the reconstruction error
+BETA_KL = 1.0  # the KL divergence
+BETA_NEG = 128.0  # the KL divergence of generated images, in the encoder's loss
+GAMMA_R = 1e-8  # the reconstruction error of generated images, in the decoder's loss
+EMBEDDING_WEIGHT = 0.005
+
+_MAP_BLUR_PIXELS = 2
 
 
 @dataclass(frozen=True)
 class Options:
-    shape: tuple[int, ...]  # two sides take the middle slice
-    widths: tuple[int, ...]
-    latent: int
+    """The keys of a recipe of the kind "ra"."""
+
+    shape: tuple[int, ...]  # of the input; with two sides, only the middle slice is used
+    widths: tuple[int, ...]  # the channels of each level; each level halves every side
+    latent: int  # the length of the latent vector
     l1_weight: float
     perceptual_weight: float
     ssim_weight: float
@@ -33,124 +42,153 @@ class Options:
     schedule: Schedule
 
     def __post_init__(self) -> None:
-        if len(self.shape) not in (2, 3) or any(side % 2 ** len(self.widths) for side in self.shape):
-            raise ValueError(f"shape needs two or three sides, each a multiple of {2 ** len(self.widths)}")
+        multiple = 2 ** len(self.widths)
+        if len(self.shape) not in (2, 3) or any(side % multiple for side in self.shape):
+            raise ValueError(f"shape needs two or three sides, each a multiple of {multiple}")
 
 
 def squared_error(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Returns the squared difference summed over the voxels, for each sample."""
     return (a.float() - b.float()).square().flatten(1).sum(dim=1)
 
 
-def embedding_loss(ours: list[torch.Tensor], theirs: list[torch.Tensor]) -> torch.Tensor:
+def embedding_loss(first: list[torch.Tensor], second: list[torch.Tensor]) -> torch.Tensor:
+    """Compares the encoder's outputs at each level: half the mean squared difference, plus the cosine distance."""
     terms = [
         functional.mse_loss(a, b) / 2 + (1 - functional.cosine_similarity(a.flatten(1), b.flatten(1))).mean()
-        for a, b in zip(ours, theirs, strict=True)
+        for a, b in zip(first, second, strict=True)
     ]
     return torch.stack(terms).sum()
 
 
-def repulsion(error: torch.Tensor, divergence: torch.Tensor, scale: float) -> torch.Tensor:
-    """Small once the encoder tells a generated image from a real one: the soft exponential of its evidence bound."""
+def exp_elbo(error: torch.Tensor, divergence: torch.Tensor, scale: float) -> torch.Tensor:
+    """Returns the exponential of the evidence lower bound (ELBO) of generated images, as in Soft-IntroVAE.
+
+    It becomes small when the encoder tells generated images from real ones. `scale` is 1 over the number of voxels.
+    """
     return torch.exp(-2 * scale * (BETA_REC * error + BETA_NEG * divergence)).mean()
 
 
 def _augmented(images: torch.Tensor) -> torch.Tensor:
-    """In plane: up to 10 degrees, 10 % shift and 10 % scale. No mirroring, since all crops face the same way."""
-    angle, scale, right, down = torch.rand(4, len(images), device=images.device) * 2 - 1
-    cosine, sine = ((1 + 0.1 * scale) * f(angle * math.radians(10)) for f in (torch.cos, torch.sin))
+    """Rotates by up to 10 degrees, and shifts and scales by up to 10 %, in the axial plane.
+
+    There is no mirroring, because all crops face the same way.
+    """
+    rotation, zoom, right, down = torch.rand(4, len(images), device=images.device) * 2 - 1
+    angle, scale = rotation * math.radians(10), 1 + 0.1 * zoom
+    cosine, sine = scale * torch.cos(angle), scale * torch.sin(angle)
+    # The grid runs from -1 to 1, so 0.2 is a tenth of the image.
     matrices = torch.stack([cosine, -sine, 0.2 * right, sine, cosine, 0.2 * down], dim=1).view(-1, 2, 3)
-    planes = images.view(len(images), -1, *images.shape[-2:])
+    slices = images.view(len(images), -1, *images.shape[-2:])
     with torch.autocast(images.device.type, enabled=False):
-        grid = functional.affine_grid(matrices, list(planes.shape), align_corners=False)
-        return functional.grid_sample(planes, grid, padding_mode="reflection", align_corners=False).view(images.shape)
+        grid = functional.affine_grid(matrices, list(slices.shape), align_corners=False)
+        return functional.grid_sample(slices, grid, padding_mode="reflection", align_corners=False).view(images.shape)
 
 
 class ReversedAutoEncoder:
+    """A `Detector`. Its images are in [0, 1], and have the shape (sample, 1, *options.shape)."""
+
     def __init__(self, options: Options, context: DetectorContext) -> None:
         self.options, self.context = options, context
         torch.manual_seed(context.seed)
         self.encoder = Encoder(options.shape, options.widths, options.latent)
-        self.decoder = decoder(options.shape, options.widths, options.latent)
+        self.decoder = build_decoder(options.shape, options.widths, options.latent)
         self.network = nn.ModuleList([self.encoder, self.decoder]).to(context.device).eval()
         self.perceptual = Perceptual(options.perceptual, context)
-        self._ssim, self._scale = SSIMLoss(spatial_dims=2), 1 / math.prod(options.shape)
+        self._ssim = SSIMLoss(spatial_dims=2)
+        self._scale = 1 / math.prod(options.shape)
 
-    def _extra_losses(self, real: torch.Tensor, rebuilt: torch.Tensor) -> torch.Tensor:
-        options, rebuilt = self.options, rebuilt.float()
-        loss = options.l1_weight * functional.l1_loss(rebuilt, real)
+    def _added_losses(self, real: torch.Tensor, reconstruction: torch.Tensor) -> torch.Tensor:
+        """Returns the sum of the L1, perceptual and SSIM losses that the paper adds to the original RA."""
+        options, reconstruction = self.options, reconstruction.float()
+        loss = options.l1_weight * functional.l1_loss(reconstruction, real)
         if options.perceptual_weight:
-            loss = loss + options.perceptual_weight * self.perceptual.distance(real, rebuilt).mean()
+            loss = loss + options.perceptual_weight * self.perceptual.distance(real, reconstruction).mean()
         if options.ssim_weight:
             with torch.autocast(real.device.type, enabled=False):
-                loss = loss + options.ssim_weight * self._ssim(as_slices(rebuilt), as_slices(real))
+                loss = loss + options.ssim_weight * self._ssim(as_slices(reconstruction), as_slices(real))
         return loss
 
     def encoder_loss(self, real: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """And the latent sample, which the decoder's step reuses."""
+        """Returns the encoder's loss, and the latent sample of `real`, which the decoder's step uses again.
+
+        `noise` holds one latent vector from the prior for each sample.
+        """
         posterior = self.encoder(real)
         latent = posterior.sample()
-        rebuilt = self.decoder(latent)
-        loss = self._scale * (BETA_REC * squared_error(real, rebuilt) + BETA_KL * posterior.divergence()).mean()
-        for image in (rebuilt, self.decoder(noise).detach()):
-            again = self.encoder(image.detach())
-            error = squared_error(image, self.decoder(again.sample()))
-            loss = loss + 0.25 * repulsion(error, again.divergence(), self._scale)
-            if image is rebuilt:
-                loss = loss + EMBEDDING_WEIGHT * embedding_loss(posterior.embeddings, again.embeddings)
-        return loss + self._extra_losses(real, rebuilt), latent.detach()
+        reconstruction = self.decoder(latent)
+        loss = self._scale * (BETA_REC * squared_error(real, reconstruction) + BETA_KL * posterior.divergence()).mean()
+        for generated in (reconstruction, self.decoder(noise).detach()):
+            encoded = self.encoder(generated.detach())
+            error = squared_error(generated, self.decoder(encoded.sample()))
+            loss = loss + 0.25 * exp_elbo(error, encoded.divergence(), self._scale)
+            if generated is reconstruction:
+                loss = loss + EMBEDDING_WEIGHT * embedding_loss(posterior.embeddings, encoded.embeddings)
+        return loss + self._added_losses(real, reconstruction), latent.detach()
 
     def decoder_loss(self, real: torch.Tensor, latent: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-        rebuilt = self.decoder(latent)
-        loss = BETA_REC * squared_error(real, rebuilt)
-        for image in (rebuilt, self.decoder(noise)):
-            again = self.encoder(image)
-            echo = squared_error(image.detach(), self.decoder(again.sample().detach()))
-            loss = loss + 0.5 * BETA_KL * again.divergence() + 0.5 * GAMMA_R * BETA_REC * echo
-        return self._scale * loss.mean() + self._extra_losses(real, rebuilt)
+        """Returns the decoder's loss. It is small when the encoder takes generated images for real ones."""
+        reconstruction = self.decoder(latent)
+        loss = BETA_REC * squared_error(real, reconstruction)
+        for generated in (reconstruction, self.decoder(noise)):
+            encoded = self.encoder(generated)
+            error = squared_error(generated.detach(), self.decoder(encoded.sample().detach()))
+            loss = loss + 0.5 * BETA_KL * encoded.divergence() + 0.5 * GAMMA_R * BETA_REC * error
+        return self._scale * loss.mean() + self._added_losses(real, reconstruction)
 
     def reconstruct(self, images: torch.Tensor) -> torch.Tensor:
+        """Decodes the mean of the posterior, so the result is not random."""
         return self.decoder(self.encoder(images).mean).float()
 
     def loss(self, images: torch.Tensor) -> torch.Tensor:
+        """Returns the validation loss: the mean squared error of the reconstruction."""
         return functional.mse_loss(self.reconstruct(images), images)
 
     def fit(self, train: Crops, validation: Crops) -> None:
+        """Trains the encoder and the decoder in turn, on each batch."""
         options = self.options
-        optimisers = [torch.optim.Adam(part.parameters(), options.schedule.learning_rate) for part in self.network]
+        encoder_optimizer = torch.optim.Adam(self.encoder.parameters(), options.schedule.learning_rate)
+        decoder_optimizer = torch.optim.Adam(self.decoder.parameters(), options.schedule.learning_rate)
 
         def step(batch: torch.Tensor) -> torch.Tensor:
-            real, noise = _augmented(batch), torch.randn(len(batch), options.latent, device=batch.device)
+            real = _augmented(batch)
+            noise = torch.randn(len(batch), options.latent, device=batch.device)
             loss, latent = self.encoder_loss(real, noise)
-            optimizer_step(optimisers[0], loss)
-            return optimizer_step(optimisers[1], self.decoder_loss(real, latent, noise))
+            optimizer_step(encoder_optimizer, loss)
+            return optimizer_step(decoder_optimizer, self.decoder_loss(real, latent, noise))
 
-        lesson = TrainingTask("auto-encoder", options, self.network, optimisers, step, self.loss)
-        train_network(
-            lesson,
-            as_inputs(train, options.shape),
-            as_inputs(validation, options.shape),
-            options.schedule,
-            self.context,
-        )
+        optimizers = [encoder_optimizer, decoder_optimizer]
+        task = TrainingTask("auto-encoder", options, self.network, optimizers, step, self.loss)
+        train_images, validation_images = as_inputs(train, options.shape), as_inputs(validation, options.shape)
+        train_network(task, train_images, validation_images, options.schedule, self.context)
 
     @torch.no_grad()
     def score(self, crop: np.ndarray) -> Score:
-        real = as_input(crop, self.options.shape)[None].to(self.context.device)
-        pair = as_slices(real), as_slices(self.reconstruct(real))
-        first, second = (_equalised(slices) for slices in pair)
-        heat = (first - second).abs().cpu().numpy()
-        for images in (pair, (first, second)):
-            heat *= ndimage.gaussian_filter(self.perceptual.map(*images).cpu().numpy(), (0, 0, 2, 2))
+        """Returns the mean of the anomaly map.
+
+        The map is the difference between the crop and its reconstruction after histogram equalisation, multiplied by
+        their perceptual distance before and after it.
+        """
+        image = as_input(crop, self.options.shape)[None].to(self.context.device)
+        real, reconstruction = as_slices(image), as_slices(self.reconstruct(image))
+        equalised_real, equalised_reconstruction = _equalised(real), _equalised(reconstruction)
+        heat = (equalised_real - equalised_reconstruction).abs().cpu().numpy()
+        for pair in ((real, reconstruction), (equalised_real, equalised_reconstruction)):
+            perceptual = self.perceptual.map(*pair).cpu().numpy()
+            heat *= ndimage.gaussian_filter(perceptual, _MAP_BLUR_PIXELS, axes=(2, 3))
         return Score(float(heat.mean()), heat[:, 0])
 
     def save(self, bundle: Path, name: str) -> None:
+        """Writes the network and the backbone of the perceptual distance."""
         self.perceptual.backbone.save(bundle)
         save_network(self.network, bundle, name)
 
     def load(self, bundle: Path, name: str) -> None:
+        """Reads the network."""
         load_network(self.network, bundle, name)
 
 
 def _equalised(slices: torch.Tensor) -> torch.Tensor:
-    planes = [equalize_adapthist(plane[0]) for plane in slices.clamp(0, 1).cpu().numpy()]
-    return torch.from_numpy(np.stack(planes)[:, None]).to(slices)
+    """Applies adaptive histogram equalisation (CLAHE) to each slice of a tensor (slice, 1, row, column)."""
+    equalised = [equalize_adapthist(each[0]) for each in slices.clamp(0, 1).cpu().numpy()]
+    return torch.from_numpy(np.stack(equalised)[:, None]).to(slices)

@@ -1,4 +1,7 @@
-"""The Reversed Auto-Encoder's residual encoder and decoder, in two or three dimensions."""
+"""The Reversed Auto-Encoder's residual encoder and decoder, in two or three dimensions.
+
+Bundles store the weights under the names of these modules' attributes, so those names must not change.
+"""
 
 import math
 from itertools import pairwise
@@ -7,70 +10,89 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-_LAYERS = {2: (nn.Conv2d, nn.BatchNorm2d, nn.AvgPool2d), 3: (nn.Conv3d, nn.BatchNorm3d, nn.AvgPool3d)}
-_LEAK = 0.2
+# By the number of dimensions.
+_CONVOLUTION = {2: nn.Conv2d, 3: nn.Conv3d}
+_BATCH_NORM = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
+_AVERAGE_POOL = {2: nn.AvgPool2d, 3: nn.AvgPool3d}
+_NEGATIVE_SLOPE = 0.2
+_MAX_LOG_VARIANCE = 20  # keeps the exponential finite
 
 
 class Posterior(NamedTuple):
-    """`embeddings` are the outputs of the encoder's poolings."""
+    """The encoder's Gaussian over the latent vector of each sample. `embeddings` holds the output of each level."""
 
     mean: torch.Tensor
     log_variance: torch.Tensor
     embeddings: list[torch.Tensor]
 
     def sample(self) -> torch.Tensor:
+        """Draws one latent vector for each sample, in a way that passes gradients."""
         return self.mean + torch.randn_like(self.mean) * (self.log_variance / 2).exp()
 
     def divergence(self) -> torch.Tensor:
-        """Kullback-Leibler, from the standard normal, for each sample."""
+        """Returns the Kullback-Leibler divergence from the standard normal distribution, for each sample."""
         return (self.mean.square() + self.log_variance.exp() - self.log_variance - 1).sum(dim=1) / 2
 
 
-class _Residual(nn.Module):
-    def __init__(self, dimensions: int, before: int, after: int) -> None:
+class _ResidualBlock(nn.Module):
+    def __init__(self, dimensions: int, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        convolution, norm, _ = _LAYERS[dimensions]
-        self.skip = nn.Identity() if before == after else convolution(before, after, 1, bias=False)
+        convolution, batch_norm = _CONVOLUTION[dimensions], _BATCH_NORM[dimensions]
+        same_width = in_channels == out_channels
+        self.skip = nn.Identity() if same_width else convolution(in_channels, out_channels, 1, bias=False)
         self.body = nn.Sequential(
-            *(convolution(before, after, 3, padding=1, bias=False), norm(after), nn.LeakyReLU(_LEAK)),
-            *(convolution(after, after, 3, padding=1, bias=False), norm(after)),
+            convolution(in_channels, out_channels, 3, padding=1, bias=False),
+            batch_norm(out_channels),
+            nn.LeakyReLU(_NEGATIVE_SLOPE),
+            convolution(out_channels, out_channels, 3, padding=1, bias=False),
+            batch_norm(out_channels),
         )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return nn.functional.leaky_relu(self.body(x) + self.skip(x), _LEAK)
+        return nn.functional.leaky_relu(self.body(x) + self.skip(x), _NEGATIVE_SLOPE)
 
 
-def _bottom(shape: tuple[int, ...], widths: tuple[int, ...]) -> tuple[int, ...]:
-    return (widths[-1], *(side >> len(widths) for side in shape))
+def _bottleneck_shape(shape: tuple[int, ...], widths: tuple[int, ...]) -> tuple[int, ...]:
+    """Returns the channels and the sides after the last level. Each level halves every side."""
+    return (widths[-1], *(side // 2 ** len(widths) for side in shape))
 
 
 class Encoder(nn.Module):
+    """Encodes images of `shape` with one channel. `widths` gives the channels of each level."""
+
     def __init__(self, shape: tuple[int, ...], widths: tuple[int, ...], latent: int) -> None:
         super().__init__()
-        convolution, norm, pool = _LAYERS[len(shape)]
+        dimensions = len(shape)
+        pool = _AVERAGE_POOL[dimensions]
         stem = nn.Sequential(
-            convolution(1, widths[0], 5, padding=2, bias=False), norm(widths[0]), nn.LeakyReLU(_LEAK), pool(2)
+            _CONVOLUTION[dimensions](1, widths[0], 5, padding=2, bias=False),
+            _BATCH_NORM[dimensions](widths[0]),
+            nn.LeakyReLU(_NEGATIVE_SLOPE),
+            pool(2),
         )
-        self.levels = nn.ModuleList(
-            [stem, *(nn.Sequential(_Residual(len(shape), *pair), pool(2)) for pair in pairwise(widths))]
-        )
-        features = math.prod(_bottom(shape, widths))
+        blocks = [nn.Sequential(_ResidualBlock(dimensions, *channels), pool(2)) for channels in pairwise(widths)]
+        self.levels = nn.ModuleList([stem, *blocks])
         self.head = nn.Sequential(
-            _Residual(len(shape), widths[-1], widths[-1]), nn.Flatten(), nn.Linear(features, 2 * latent)
+            _ResidualBlock(dimensions, widths[-1], widths[-1]),
+            nn.Flatten(),
+            nn.Linear(math.prod(_bottleneck_shape(shape, widths)), 2 * latent),
         )
 
     def forward(self, x: torch.Tensor) -> Posterior:
+        """Takes a batch of the shape (sample, 1, *shape)."""
         embeddings = []
         for level in self.levels:
-            embeddings.append(x := level(x))
+            x = level(x)
+            embeddings.append(x)
         mean, log_variance = self.head(x).float().chunk(2, dim=1)
-        return Posterior(mean, log_variance.clamp(max=20), embeddings)
+        return Posterior(mean, log_variance.clamp(max=_MAX_LOG_VARIANCE), embeddings)
 
 
-def decoder(shape: tuple[int, ...], widths: tuple[int, ...], latent: int) -> nn.Module:
-    bottom, dimensions = _bottom(shape, widths), len(shape)
-    layers: list[nn.Module] = [nn.Linear(latent, math.prod(bottom)), nn.ReLU(), nn.Unflatten(1, bottom)]
-    for pair in pairwise([widths[-1], *reversed(widths)]):
-        layers += [_Residual(dimensions, *pair), nn.Upsample(scale_factor=2)]
-    last = _LAYERS[dimensions][0](widths[0], 1, 5, padding=2)
-    return nn.Sequential(*layers, _Residual(dimensions, widths[0], widths[0]), last, nn.Sigmoid())
+def build_decoder(shape: tuple[int, ...], widths: tuple[int, ...], latent: int) -> nn.Module:
+    """Returns the network that turns latent vectors into images of `shape` in [0, 1]."""
+    dimensions, bottleneck = len(shape), _bottleneck_shape(shape, widths)
+    layers: list[nn.Module] = [nn.Linear(latent, math.prod(bottleneck)), nn.ReLU(), nn.Unflatten(1, bottleneck)]
+    for channels in pairwise([widths[-1], *reversed(widths)]):
+        layers += [_ResidualBlock(dimensions, *channels), nn.Upsample(scale_factor=2)]
+    to_image = _CONVOLUTION[dimensions](widths[0], 1, 5, padding=2)
+    return nn.Sequential(*layers, _ResidualBlock(dimensions, widths[0], widths[0]), to_image, nn.Sigmoid())

@@ -1,4 +1,7 @@
-"""Recipes: which detector to build, and with what options. The shipped ones lie in `qa_node.models`."""
+"""Recipes: TOML files that say which detector to build, and with what options.
+
+The shipped recipes are in `qa_node.models`.
+"""
 
 import re
 import tomllib
@@ -17,8 +20,9 @@ from qa_node.errors import UsageError, needs_extra
 DEFAULT = "patchcore-pe-robust"
 SIZES = ("quick", "small", "paper")
 
-# kind -> class, in the module of that name, beside its Options. Imported on use: some take seconds to load.
-_KINDS = {
+# Each kind has a module of its name, with this class and with `Options`. Some take seconds to import, so a module is
+# imported only when a recipe needs it.
+_CLASS_NAMES = {
     "histogram": "Histogram",
     "patchcore": "PatchCore",
     "ra": "ReversedAutoEncoder",
@@ -29,60 +33,43 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Recipe:
+    """One detector: its name in results, its kind, and the options as the TOML file gives them."""
+
     name: str
     kind: str
     options: dict[str, Any]
 
     def _module(self) -> ModuleType:
-        if self.kind not in _KINDS:
-            raise UsageError(f"recipe {self.name}: the kind {self.kind!r} is not one of {', '.join(_KINDS)}")
+        if self.kind not in _CLASS_NAMES:
+            raise UsageError(f"recipe {self.name}: the kind {self.kind!r} is not one of {', '.join(_CLASS_NAMES)}")
         with needs_extra("research", f"the detector {self.name}"):
             return import_module(f"qa_node.detectors.{self.kind}")
 
     def checked_options(self) -> object:
+        """Returns the kind's `Options`. Raises UsageError for a key that is missing, unknown or of the wrong type."""
         try:
             return TypeAdapter(self._module().Options).validate_python(self.options, extra="forbid")
         except ValidationError as error:
-            problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
             raise UsageError(f"recipe {self.name}: {problems}") from None
 
     def build(self, context: DetectorContext) -> Detector:
-        return getattr(self._module(), _KINDS[self.kind])(self.checked_options(), context)
+        """Returns the detector, not yet fitted."""
+        detector_class = getattr(self._module(), _CLASS_NAMES[self.kind])
+        return detector_class(self.checked_options(), context)
 
 
 def shipped() -> list[str]:
+    """Returns the names of the recipes that come with qa-node."""
     files = resources.files("qa_node.models").iterdir()
     return sorted(file.name.removesuffix(".toml") for file in files if re.fullmatch(r"[\w-]+\.toml", file.name))
 
 
-def _read(name: str) -> dict[str, Any]:
-    own = resources.files("qa_node.models") / f"{name.lower()}.toml"
-    if not name.lower().endswith(".toml") and not own.is_file():
-        raise UsageError(f"{name!r} is neither a TOML file nor one of the recipes {', '.join(shipped())}")
-    file = Path(name) if name.lower().endswith(".toml") else own
-    try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read the recipe {name}: {error}") from None
-
-
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        key: _merged(base.get(key, {}), value) if isinstance(value, dict) else value for key, value in changes.items()
-    }
-
-
-def _options(name: str, size: str, within: tuple[str, ...] = ()) -> dict[str, Any]:
-    """A recipe's own keys over those of the one it `extends`, and its table for `size` over both."""
-    if name in within:
-        raise UsageError(f"the recipe {name} refers to itself")
-    table = _read(name)
-    own = _merged({key: value for key, value in table.items() if key not in SIZES}, table.get(size, {}))
-    return _merged(_options(own.pop("extends"), size, (*within, name)), own) if "extends" in own else own
-
-
 def load_recipes(names: Sequence[str], size: str = "small", backbone: str | None = None) -> list[Recipe]:
-    """An ensemble's recipe lists its `members`. `backbone` replaces that of every PatchCore recipe."""
+    """Reads recipes at one of SIZES. Each of `names` is a shipped recipe or the path of a TOML file.
+
+    A recipe that lists `members` stands for those. `backbone` replaces the backbone of every PatchCore recipe.
+    """
     recipes: dict[str, Recipe] = {}
     pending, seen = list(names), set()
     while pending:
@@ -97,9 +84,42 @@ def load_recipes(names: Sequence[str], size: str = "small", backbone: str | None
         kind = options.pop("kind", "")
         if backbone and kind == "patchcore":
             options["backbone"] = backbone
-        short = re.sub(r"[^a-z0-9-]+", "-", Path(name).stem.lower())[:40]
-        if recipes.setdefault(short, Recipe(short, kind, options)).options != options:
-            raise UsageError(f"two different recipes are called {short}; rename one")
+        short_name = re.sub(r"[^a-z0-9-]+", "-", Path(name).stem.lower())[:40]
+        if short_name in recipes and recipes[short_name].options != options:
+            raise UsageError(f"two different recipes are called {short_name}; rename one")
+        recipes.setdefault(short_name, Recipe(short_name, kind, options))
     if not recipes:
         raise UsageError("the recipes name no detector")
     return list(recipes.values())
+
+
+def _options(name: str, size: str, extended_by: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Returns a recipe's keys. Its table for `size` overrides its other keys, and those override what it `extends`."""
+    if name in extended_by:
+        raise UsageError(f"the recipe {name} refers to itself")
+    table = _read(name)
+    for_all_sizes = {key: value for key, value in table.items() if key not in SIZES}
+    options = _merged(for_all_sizes, table.get(size, {}))
+    if "extends" not in options:
+        return options
+    base = _options(options.pop("extends"), size, (*extended_by, name))
+    return _merged(base, options)
+
+
+def _read(name: str) -> dict[str, Any]:
+    is_path = name.lower().endswith(".toml")
+    file = Path(name) if is_path else resources.files("qa_node.models") / f"{name.lower()}.toml"
+    if not is_path and not file.is_file():
+        raise UsageError(f"{name!r} is neither a TOML file nor one of the recipes {', '.join(shipped())}")
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read the recipe {name}: {error}") from None
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Returns `base` with `changes` applied, also inside nested tables."""
+    merged = dict(base)
+    for key, value in changes.items():
+        merged[key] = _merged(base.get(key, {}), value) if isinstance(value, dict) else value
+    return merged

@@ -1,4 +1,4 @@
-"""The one training loop: batches, early stopping, checkpoints, seeds and progress."""
+"""The training loop of all networks: batches, early stopping, checkpoints, seeds and progress."""
 
 import copy
 import hashlib
@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -15,101 +16,153 @@ from tqdm import tqdm
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.devices import mixed_precision
 from qa_node.errors import UsageError
+from qa_node.runtime.files import replacing
 
 CHECKPOINT_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The table `schedule` of a recipe."""
+
     epochs: int
     batch: int
     learning_rate: float
-    patience: int  # epochs without a better validation loss
-    steps_per_epoch: int = 0  # 0 is one pass over the data; a fixed number bounds the time for any amount of data
+    patience: int  # training stops after this many epochs without a better validation loss
+    steps_per_epoch: int = 0  # 0 is one pass over the data; a fixed number limits the time for any amount of data
 
 
 class TrainingTask(NamedTuple):
-    """`step` takes optimiser steps on a batch; `loss` only measures. `identity` tells whose checkpoint is whose."""
+    """A network, and how to train it.
+
+    `step` updates the weights from one batch and returns the loss. `loss` returns the validation loss of a batch.
+    A checkpoint is used again only by a task with the same `name` and `options`.
+    """
 
     name: str
-    identity: object
+    options: object
     network: nn.Module
-    optimisers: Sequence[torch.optim.Optimizer]
+    optimizers: Sequence[torch.optim.Optimizer]
     step: Callable[[torch.Tensor], torch.Tensor]
     loss: Callable[[torch.Tensor], torch.Tensor]
 
 
-def optimizer_step(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> torch.Tensor:
-    """One step on the optimiser's own parameters; any other network in the graph stays frozen."""
-    optimiser.zero_grad()
+@dataclass
+class _Progress:
+    """How many epochs are done, and the best of them."""
+
+    best_weights: dict[str, Any]
+    epoch: int = 0
+    best_epoch: int = 0
+    best_loss: float = math.inf
+
+
+def optimizer_step(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> torch.Tensor:
+    """Updates the optimizer's own parameters, and returns the loss. Any other network in the graph stays frozen."""
+    parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
+    optimizer.zero_grad()
     with torch.autocast(loss.device.type, enabled=False):
-        loss.backward(inputs=[p for group in optimiser.param_groups for p in group["params"] if p.requires_grad])
-    optimiser.step()
+        loss.backward(inputs=parameters)
+    optimizer.step()
     torch.clear_autocast_cache()  # it holds low-precision copies of the weights that have just changed
     return loss.detach()
 
 
 def single_loss_task(
-    name: str, identity: object, network: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor], rate: float
+    name: str, options: object, network: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor], learning_rate: float
 ) -> TrainingTask:
-    """One loss, descended by Adam."""
-    optimiser = torch.optim.Adam(network.parameters(), rate)
-    return TrainingTask(
-        name, identity, network, [optimiser], lambda batch: optimizer_step(optimiser, loss(batch)), loss
-    )
+    """Returns the task of minimising one loss with Adam."""
+    optimizer = torch.optim.Adam(network.parameters(), learning_rate)
+    return TrainingTask(name, options, network, [optimizer], lambda batch: optimizer_step(optimizer, loss(batch)), loss)
 
 
 def train_network(
-    lesson: TrainingTask, data: torch.Tensor, validation: torch.Tensor, schedule: Schedule, context: DetectorContext
+    task: TrainingTask, data: torch.Tensor, validation: torch.Tensor, schedule: Schedule, context: DetectorContext
 ) -> None:
-    """Leaves the network at its best epoch, in evaluation mode. An interrupted run resumes to the same result."""
-    network, device = lesson.network, context.device
-    key = hashlib.sha256(repr((lesson.identity, context.seed)).encode())
-    key.update(data.numpy().data)
-    path = context.checkpoints and context.checkpoints / f"{lesson.name}-{key.hexdigest()[:12]}.pt"
-    state: dict[str, Any] = {
-        "epoch": 0,
-        "best_epoch": 0,
-        "best_loss": math.inf,
-        "best": copy.deepcopy(network.state_dict()),
-    }
-    if path and path.exists():
-        state = torch.load(path, map_location=device, weights_only=True)
-        for part, saved in zip([network, *lesson.optimisers], state.pop("parts"), strict=True):
-            part.load_state_dict(saved)  # type: ignore[attr-defined]
+    """Trains the task's network, and leaves it at its best epoch and in evaluation mode.
 
-    def on_device(batch: torch.Tensor) -> torch.Tensor:
-        return batch.to(device, torch.float32 if batch.is_floating_point() else None)
-
+    `data` and `validation` are on the CPU, with samples along the first axis. Without validation samples, the training
+    loss decides which epoch is best. An interrupted run resumes from its checkpoint, and gives the same result.
+    """
+    checkpoint = _checkpoint_path(task, data, context)
+    if checkpoint and checkpoint.exists():
+        progress = _load_checkpoint(checkpoint, task, context.device)
+    else:
+        progress = _Progress(copy.deepcopy(task.network.state_dict()))
     saved_at = time.monotonic()
-    for epoch in tqdm(range(state["epoch"], schedule.epochs), lesson.name, unit="epoch", disable=None, leave=False):
-        if epoch - state["best_epoch"] > schedule.patience:
+    for epoch in tqdm(range(progress.epoch, schedule.epochs), task.name, unit="epoch", disable=None, leave=False):
+        if epoch - progress.best_epoch > schedule.patience:
             break
-        torch.manual_seed(context.seed * 1_000_003 + epoch)
-        network.train()
-        with mixed_precision(device):
-            losses = [lesson.step(on_device(data[indices])) for indices in _batches(len(data), schedule)]
-        network.eval()
+        torch.manual_seed(context.seed * 1_000_003 + epoch)  # a resumed run draws the same numbers
+        loss = _train_one_epoch(task, data, schedule, context.device)
         if len(validation):
-            torch.manual_seed(context.seed)
-            with torch.no_grad(), mixed_precision(device):
-                losses = [lesson.loss(on_device(batch)) for batch in validation.split(schedule.batch)]
-        loss = float(torch.stack(losses).mean())
+            loss = _validation_loss(task, validation, schedule, context)
         if not math.isfinite(loss):
-            raise UsageError(f"training of {lesson.name} diverged in epoch {epoch + 1}; lower its learning_rate")
-        if loss < state["best_loss"]:
-            state |= {"best_epoch": epoch, "best_loss": loss, "best": copy.deepcopy(network.state_dict())}
-        state["epoch"] = epoch + 1
-        if path and (time.monotonic() - saved_at >= CHECKPOINT_SECONDS or state["epoch"] == schedule.epochs):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            parts = [network.state_dict(), *(optimiser.state_dict() for optimiser in lesson.optimisers)]
-            torch.save(state | {"parts": parts}, path.with_suffix(".partial"))
-            path.with_suffix(".partial").replace(path)
+            raise UsageError(f"training of {task.name} diverged in epoch {epoch + 1}; lower its learning_rate")
+        if loss < progress.best_loss:
+            progress = _Progress(copy.deepcopy(task.network.state_dict()), best_epoch=epoch, best_loss=loss)
+        progress.epoch = epoch + 1
+        if checkpoint and (time.monotonic() - saved_at >= CHECKPOINT_SECONDS or progress.epoch == schedule.epochs):
+            _save_checkpoint(checkpoint, task, progress)
             saved_at = time.monotonic()
-    network.load_state_dict(state["best"])
-    network.eval()
+    task.network.load_state_dict(progress.best_weights)
+    task.network.eval()
 
 
-def _batches(count: int, schedule: Schedule) -> tuple[torch.Tensor, ...]:
-    wanted = schedule.steps_per_epoch * schedule.batch or count
-    return torch.cat([torch.randperm(count) for _ in range(math.ceil(wanted / count))])[:wanted].split(schedule.batch)
+def _train_one_epoch(task: TrainingTask, data: torch.Tensor, schedule: Schedule, device: str) -> float:
+    """Returns the mean training loss."""
+    sample_count = schedule.steps_per_epoch * schedule.batch if schedule.steps_per_epoch else len(data)
+    passes = math.ceil(sample_count / len(data))
+    order = torch.cat([torch.randperm(len(data)) for _ in range(passes)])[:sample_count]
+    task.network.train()
+    with mixed_precision(device):
+        losses = [task.step(_on_device(data[indices], device)) for indices in order.split(schedule.batch)]
+    return float(torch.stack(losses).mean())
+
+
+@torch.no_grad()
+def _validation_loss(
+    task: TrainingTask, validation: torch.Tensor, schedule: Schedule, context: DetectorContext
+) -> float:
+    torch.manual_seed(context.seed)  # every epoch is measured with the same noise
+    task.network.eval()
+    with mixed_precision(context.device):
+        losses = [task.loss(_on_device(batch, context.device)) for batch in validation.split(schedule.batch)]
+    return float(torch.stack(losses).mean())
+
+
+def _on_device(batch: torch.Tensor, device: str) -> torch.Tensor:
+    """Images go from half to single precision. Tokens stay integers."""
+    return batch.to(device, torch.float32 if batch.is_floating_point() else batch.dtype)
+
+
+def _checkpoint_path(task: TrainingTask, data: torch.Tensor, context: DetectorContext) -> Path | None:
+    """The name holds a hash of the options, the seed and the data, so that no other training resumes from it."""
+    if context.checkpoints is None:
+        return None
+    digest = hashlib.sha256(repr((task.options, context.seed)).encode())
+    digest.update(data.numpy().data)
+    return context.checkpoints / f"{task.name}-{digest.hexdigest()[:12]}.pt"
+
+
+def _save_checkpoint(path: Path, task: TrainingTask, progress: _Progress) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    state = {
+        "epoch": progress.epoch,
+        "best_epoch": progress.best_epoch,
+        "best_loss": progress.best_loss,
+        "best": progress.best_weights,
+        "parts": [task.network.state_dict(), *(optimizer.state_dict() for optimizer in task.optimizers)],
+    }
+    with replacing(path) as partial:
+        torch.save(state, partial)
+
+
+def _load_checkpoint(path: Path, task: TrainingTask, device: str) -> _Progress:
+    """Restores the task's network and optimizers."""
+    state = torch.load(path, map_location=device, weights_only=True)
+    weights, *optimizer_states = state["parts"]
+    task.network.load_state_dict(weights)
+    for optimizer, saved in zip(task.optimizers, optimizer_states, strict=True):
+        optimizer.load_state_dict(saved)
+    return _Progress(state["best"], state["epoch"], state["best_epoch"], state["best_loss"])

@@ -12,23 +12,28 @@ from torch.nn import functional
 from qa_node.detectors.base import Crops, DetectorContext, Score
 from qa_node.detectors.tensors import load_network, save_network
 from qa_node.detectors.training import Schedule, single_loss_task, train_network
-from qa_node.detectors.vqgan import VqganOptions, vqgan
+from qa_node.detectors.vqgan import VqganOptions, shared_vqgan
 
 
 @dataclass(frozen=True)
 class Options:
+    """The keys of a recipe of the kind "transformer"."""
+
     vqgan: VqganOptions
     layers: int
     width: int
     heads: int
-    two_sided: bool  # also flag crops that are likelier than normal ones, as a blank one is
+    two_sided: bool  # also flag crops that are more likely than normal ones, as a blank crop is
     schedule: Schedule
 
 
 class TokenTransformer:
+    """A `Detector`. Tokens have the shape (sample, slice, row, column)."""
+
     def __init__(self, options: Options, context: DetectorContext) -> None:
         self.options, self.context = options, context
-        self.vqgan = vqgan(options.vqgan, context)
+        self.vqgan = shared_vqgan(options.vqgan, context)
+        self._start_token = options.vqgan.codes
         torch.manual_seed(context.seed)
         self.network = DecoderOnlyTransformer(
             num_tokens=options.vqgan.codes + 1,
@@ -38,42 +43,48 @@ class TokenTransformer:
             attn_layers_heads=options.heads,
             use_flash_attention=True,
         )
+        # The median negative log-likelihood of a normal crop.
         self.network.register_buffer("typical", torch.zeros(()))
         self.network.to(context.device).eval()
 
-    def surprise(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Each token's negative log-probability, given those before it in raster order."""
+    def negative_log_likelihood(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Returns that of each token, given the tokens before it in raster order. The shape is that of `tokens`."""
         sequence = tokens.flatten(1)
-        shifted = functional.pad(sequence[:, :-1], (1, 0), value=self.options.vqgan.codes)
-        logits = self.network(shifted).float()
+        preceding = functional.pad(sequence[:, :-1], (1, 0), value=self._start_token)
+        logits = self.network(preceding).float()
         return functional.cross_entropy(logits.transpose(1, 2), sequence, reduction="none").view(tokens.shape)
 
     def loss(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.surprise(tokens).mean()
+        """Returns the mean negative log-likelihood of a token."""
+        return self.negative_log_likelihood(tokens).mean()
 
     def fit(self, train: Crops, validation: Crops) -> None:
+        """Trains the VQ-GAN and the transformer, and then measures the typical likelihood of normal crops."""
         self.vqgan.fit(train, validation)
-        known, unseen = self.vqgan.tokens(train), self.vqgan.tokens(validation)
-        lesson = single_loss_task(
-            "transformer", self.options, self.network, self.loss, self.options.schedule.learning_rate
-        )
-        train_network(lesson, known, unseen, self.options.schedule, self.context)
+        train_tokens, validation_tokens = self.vqgan.tokens(train), self.vqgan.tokens(validation)
+        schedule = self.options.schedule
+        task = single_loss_task("transformer", self.options, self.network, self.loss, schedule.learning_rate)
+        train_network(task, train_tokens, validation_tokens, schedule, self.context)
+        normals = validation_tokens if len(validation) else train_tokens
         with torch.no_grad():
-            totals = [
-                self.surprise(each[None].to(self.context.device)).sum() for each in (unseen if len(unseen) else known)
-            ]
+            totals = [self.negative_log_likelihood(tokens).sum() for tokens in normals.to(self.context.device).split(1)]
         self.network.get_buffer("typical").copy_(torch.stack(totals).quantile(0.5))
 
     @torch.no_grad()
     def score(self, crop: np.ndarray) -> Score:
-        heat = self.surprise(self.vqgan.tokens([crop]).to(self.context.device))[0]
-        value = (heat.sum() - self.network.get_buffer("typical")).abs() if self.options.two_sided else heat.sum()
+        """Returns the crop's negative log-likelihood or, if two-sided, the distance of that from the typical one."""
+        heat = self.negative_log_likelihood(self.vqgan.tokens([crop]).to(self.context.device))[0]
+        value = heat.sum()
+        if self.options.two_sided:
+            value = (value - self.network.get_buffer("typical")).abs()
         return Score(float(value), heat.cpu().numpy())
 
     def save(self, bundle: Path, name: str) -> None:
+        """Writes the VQ-GAN and the transformer."""
         self.vqgan.save(bundle)
         save_network(self.network, bundle, name)
 
     def load(self, bundle: Path, name: str) -> None:
+        """Reads what `save` wrote."""
         self.vqgan.load(bundle)
         load_network(self.network, bundle, name)

@@ -1,4 +1,4 @@
-"""The VQ-GAN that turns a crop into discrete latents. The transformer and the DDPM share one."""
+"""The VQ-GAN that turns a crop into discrete tokens. The transformer and the DDPM share one."""
 
 import hashlib
 import logging
@@ -19,32 +19,49 @@ from qa_node.detectors.training import Schedule, TrainingTask, optimizer_step, t
 
 log = logging.getLogger(__name__)
 
-PERCEPTUAL_WEIGHT, ADVERSARIAL_WEIGHT, DISCRIMINATOR_RATE = 0.001, 0.01, 5e-4
+PERCEPTUAL_WEIGHT = 0.001
+ADVERSARIAL_WEIGHT = 0.01
+DISCRIMINATOR_LEARNING_RATE = 5e-4
+
+# How often a code is used, as a share of what it would get if all codes were used equally.
+_UNUSED_BELOW = 0.03
+_USAGE_AFTER_RESTART = 0.05
 
 
 @dataclass(frozen=True)
 class VqganOptions:
-    shape: tuple[int, int, int]
-    widths: tuple[int, ...]  # each level halves every side
+    """The table `vqgan` of a recipe.
+
+    Bundles name the VQ-GAN's file after the `repr` of this class. So its name and its fields must not change, and
+    neither must those of `PerceptualOptions` and `Schedule`.
+    """
+
+    shape: tuple[int, int, int]  # of the input: slices, rows and columns
+    widths: tuple[int, ...]  # the channels of each level; each level halves every side
     residual_layers: int
-    codes: int
+    codes: int  # the size of the codebook
     code_length: int
-    decay: float
+    decay: float  # of the moving average that updates the codebook
     discriminator_width: int
     discriminator_layers: int
     perceptual: PerceptualOptions
     schedule: Schedule
 
     def __post_init__(self) -> None:
-        if any(side % 2 ** len(self.widths) for side in self.shape):
-            raise ValueError(f"each side of shape must be a multiple of {2 ** len(self.widths)}")
+        multiple = 2 ** len(self.widths)
+        if any(side % multiple for side in self.shape):
+            raise ValueError(f"each side of shape must be a multiple of {multiple}")
 
 
 class Vqgan:
+    """Encodes a crop as a grid of `latent_shape` tokens. Each token is an index into the codebook."""
+
     def __init__(self, options: VqganOptions, context: DetectorContext) -> None:
-        self.options, self.context, self._fitted = options, context, False
+        self.options, self.context = options, context
         self.name = f"vqgan-{hashlib.sha256(repr(options).encode()).hexdigest()[:8]}"
-        self.latent_shape = tuple(side >> len(options.widths) for side in options.shape)
+        levels = len(options.widths)
+        self.latent_shape = tuple(side // 2**levels for side in options.shape)
+        self._is_fitted = False
         torch.manual_seed(context.seed)
         self.network = VQVAE(
             spatial_dims=3,
@@ -53,8 +70,8 @@ class Vqgan:
             channels=options.widths,
             num_res_layers=options.residual_layers,
             num_res_channels=options.widths,
-            downsample_parameters=((2, 4, 1, 1),) * len(options.widths),
-            upsample_parameters=((2, 4, 1, 1, 0),) * len(options.widths),
+            downsample_parameters=((2, 4, 1, 1),) * levels,  # stride, kernel size, dilation, padding
+            upsample_parameters=((2, 4, 1, 1, 0),) * levels,  # the same, and output padding
             num_embeddings=options.codes,
             embedding_dim=options.code_length,
             commitment_cost=0.25,
@@ -65,77 +82,89 @@ class Vqgan:
         self.perceptual = Perceptual(options.perceptual, context)
 
     def loss(self, images: torch.Tensor) -> torch.Tensor:
-        return functional.l1_loss(self.network(images)[0].float(), images)
+        """Returns the validation loss: the mean absolute error of the reconstruction."""
+        reconstruction, _ = self.network(images)
+        return functional.l1_loss(reconstruction.float(), images)
 
     def fit(self, train: Crops, validation: Crops) -> None:
-        """Only the first call trains."""
-        if self._fitted:
+        """Trains the network. Two detectors may share it, so a second call does nothing."""
+        if self._is_fitted:
             return
-        options = self.options
-        critic = PatchDiscriminator(3, options.discriminator_width, 1, num_layers_d=options.discriminator_layers)
-        both = nn.ModuleList([self.network, critic]).to(self.context.device)
-        rates = (options.schedule.learning_rate, DISCRIMINATOR_RATE)
-        optimisers = [torch.optim.Adam(part.parameters(), rate) for part, rate in zip(both, rates, strict=True)]
-        spectral, adversarial = JukeboxLoss(spatial_dims=3), PatchAdversarialLoss(criterion="least_squares")
-
-        def judged(images: torch.Tensor, *, real: bool, for_critic: bool) -> torch.Tensor:
-            return adversarial(critic(images)[-1].float(), target_is_real=real, for_discriminator=for_critic)
-
-        def step(real: torch.Tensor) -> torch.Tensor:
-            self._revive_codes(encoded := self.network.encode(real))
-            quantised, quantisation = self.network.quantize(encoded)
-            rebuilt = self.network.decode(quantised).float()
-            loss = functional.l1_loss(rebuilt, real) + quantisation + spectral(rebuilt, real)
-            loss = loss + PERCEPTUAL_WEIGHT * self.perceptual.distance(real, rebuilt).mean()
-            loss = optimizer_step(
-                optimisers[0], loss + ADVERSARIAL_WEIGHT * judged(rebuilt, real=True, for_critic=False)
-            )
-            verdicts = judged(real, real=True, for_critic=True) + judged(rebuilt.detach(), real=False, for_critic=True)
-            optimizer_step(optimisers[1], ADVERSARIAL_WEIGHT * verdicts / 2)
-            return loss
-
-        lesson = TrainingTask("vq-gan", options, both, optimisers, step, self.loss)
-        train_network(
-            lesson,
-            as_inputs(train, options.shape),
-            as_inputs(validation, options.shape),
-            options.schedule,
-            self.context,
-        )
-        self._fitted = True
+        task, shape = self._training_task(), self.options.shape
+        train_network(task, as_inputs(train, shape), as_inputs(validation, shape), self.options.schedule, self.context)
+        self._is_fitted = True
         if len(self.tokens([train[0]]).unique()) < 3:
             log.warning(
                 "the VQ-GAN has collapsed to one or two codes, and is of no use; try another seed or a larger size"
             )
 
+    def _training_task(self) -> TrainingTask:
+        """Each step updates the generator, and then a discriminator that exists only during training."""
+        options = self.options
+        discriminator = PatchDiscriminator(3, options.discriminator_width, 1, num_layers_d=options.discriminator_layers)
+        networks = nn.ModuleList([self.network, discriminator]).to(self.context.device)
+        generator_optimizer = torch.optim.Adam(self.network.parameters(), options.schedule.learning_rate)
+        discriminator_optimizer = torch.optim.Adam(discriminator.parameters(), DISCRIMINATOR_LEARNING_RATE)
+        spectral_loss = JukeboxLoss(spatial_dims=3)
+        least_squares = PatchAdversarialLoss(criterion="least_squares")
+
+        def adversarial_loss(images: torch.Tensor, *, is_real: bool, for_discriminator: bool) -> torch.Tensor:
+            logits = discriminator(images)[-1].float()
+            return least_squares(logits, target_is_real=is_real, for_discriminator=for_discriminator)
+
+        def step(real: torch.Tensor) -> torch.Tensor:
+            encoded = self.network.encode(real)
+            self._restart_unused_codes(encoded)
+            quantised, quantisation_loss = self.network.quantize(encoded)
+            reconstruction = self.network.decode(quantised).float()
+            loss = functional.l1_loss(reconstruction, real) + quantisation_loss + spectral_loss(reconstruction, real)
+            loss = loss + PERCEPTUAL_WEIGHT * self.perceptual.distance(real, reconstruction).mean()
+            loss = loss + ADVERSARIAL_WEIGHT * adversarial_loss(reconstruction, is_real=True, for_discriminator=False)
+            generator_loss = optimizer_step(generator_optimizer, loss)
+
+            on_real = adversarial_loss(real, is_real=True, for_discriminator=True)
+            on_generated = adversarial_loss(reconstruction.detach(), is_real=False, for_discriminator=True)
+            optimizer_step(discriminator_optimizer, ADVERSARIAL_WEIGHT * (on_real + on_generated) / 2)
+            return generator_loss
+
+        optimizers = [generator_optimizer, discriminator_optimizer]
+        return TrainingTask("vq-gan", options, networks, optimizers, step, self.loss)
+
     @torch.no_grad()
-    def _revive_codes(self, encoded: torch.Tensor) -> None:
-        """Unused codes restart as encoded patches. Without this, short trainings end with one code for everything."""
-        quantiser, patches = self.network.quantizer.quantizer, encoded.movedim(1, -1).flatten(0, 3).float()
-        fair_share = len(patches) / self.options.codes
-        unused = torch.nonzero(quantiser.ema_cluster_size < 0.03 * fair_share)[:, 0]
-        fresh, count = patches[torch.randint(len(patches), unused.shape)], 0.05 * fair_share
-        quantiser.embedding.weight[unused], quantiser.ema_w[unused] = fresh, count * fresh
-        quantiser.ema_cluster_size[unused] = count
+    def _restart_unused_codes(self, encoded: torch.Tensor) -> None:
+        """Sets each unused code to a random vector of `encoded`. Otherwise a short training ends with one code."""
+        quantiser = self.network.quantizer.quantizer
+        vectors = encoded.movedim(1, -1).flatten(0, 3).float()
+        equal_usage = len(vectors) / self.options.codes
+        unused = torch.nonzero(quantiser.ema_cluster_size < _UNUSED_BELOW * equal_usage)[:, 0]
+        new_codes = vectors[torch.randint(len(vectors), unused.shape)]
+        usage = _USAGE_AFTER_RESTART * equal_usage
+        quantiser.embedding.weight[unused] = new_codes
+        quantiser.ema_w[unused] = usage * new_codes
+        quantiser.ema_cluster_size[unused] = usage
 
     def image(self, crop: np.ndarray) -> torch.Tensor:
+        """Returns the crop as the network takes it: on the device, with the shape (1, 1, *options.shape)."""
         return as_input(crop, self.options.shape)[None].to(self.context.device)
 
     @torch.no_grad()
     def tokens(self, crops: Crops) -> torch.Tensor:
-        """(crops, *latent_shape), on the CPU."""
+        """Returns the crops' tokens on the CPU, with the shape (crop, *latent_shape)."""
         tokens = torch.empty((len(crops), *self.latent_shape), dtype=torch.long)
         for index, crop in enumerate(crops):
             tokens[index] = self.network.index_quantize(self.image(crop))[0]
         return tokens
 
     def save(self, bundle: Path) -> None:
+        """Writes the network and the backbone of the perceptual distance."""
         self.perceptual.backbone.save(bundle)
         save_network(self.network, bundle, self.name)
 
     def load(self, bundle: Path) -> None:
+        """Reads the network."""
         load_network(self.network, bundle, self.name)
 
 
-def vqgan(options: VqganOptions, context: DetectorContext) -> Vqgan:
+def shared_vqgan(options: VqganOptions, context: DetectorContext) -> Vqgan:
+    """Returns the VQ-GAN with these options, which all detectors of the context share."""
     return context.shared(options, lambda: Vqgan(options, context))

@@ -69,7 +69,7 @@ def test_positional_encoding_improves_on_flips(fitted, crops):
 
 
 def test_a_blank_crop_looks_likely_to_the_transformer_unless_it_is_two_sided(fitted, crops):
-    blank, normal = fitted.judge(np.zeros_like(crops[2][0])), [fitted.judge(crop) for crop in crops[2]]
+    blank, normal = fitted.score(np.zeros_like(crops[2][0])), [fitted.score(crop) for crop in crops[2]]
     assert np.isfinite(list(blank.raw.values())).all()
     assert blank.raw["vqgan-transformer"] < min(each.raw["vqgan-transformer"] for each in normal)
     assert blank.raw["vqgan-transformer-two-sided"] > max(each.raw["vqgan-transformer-two-sided"] for each in normal)

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from qa_node.detectors import bank, calibration, diffusion, histogram, ra
+from qa_node.detectors import calibration, diffusion, histogram, memory_bank, ra
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ra_network import Posterior
 from qa_node.detectors.recipes import load_recipes
 
 
-@pytest.mark.parametrize("search", [bank.nearest_by_faiss, bank.nearest_by_torch])
+@pytest.mark.parametrize("search", [memory_bank.nearest_by_faiss, memory_bank.nearest_by_torch])
 def test_both_searches_find_the_true_distance(search):
     known, queries = torch.randn(2, 300, 40, generator=torch.Generator().manual_seed(0))
     np.testing.assert_allclose(search(known, queries), cdist(queries, known).min(axis=1), rtol=1e-4)
@@ -23,7 +23,7 @@ def test_both_searches_find_the_true_distance(search):
 
 def test_the_coreset_takes_the_farthest_point_each_time():
     points = torch.tensor([[0.0], [1], [2], [6], [7], [20]])
-    assert points[bank.coreset(points, 4, torch.Generator())].ravel().tolist() == [20, 0, 7, 2]
+    assert points[memory_bank.coreset(points, 4, torch.Generator())].ravel().tolist() == [20, 0, 7, 2]
 
 
 def test_kl_divergence():
@@ -36,13 +36,13 @@ def test_kl_divergence():
 def test_the_auto_encoders_terms():
     assert ra.squared_error(torch.ones(2, 1, 3, 3), torch.full((2, 1, 3, 3), 3.0)).tolist() == [36, 36]
     # exp(-2 * 0.01 * (0.5 * 10 + 128 * 0.25))
-    assert float(ra.repulsion(torch.tensor([10.0]), torch.tensor([0.25]), 0.01)) == pytest.approx(math.exp(-0.74))
+    assert float(ra.exp_elbo(torch.tensor([10.0]), torch.tensor([0.25]), 0.01)) == pytest.approx(math.exp(-0.74))
     # Orthogonal unit vectors: half of a mean squared difference of 1, and a cosine of 0.
     assert float(ra.embedding_loss([torch.tensor([[1.0, 0]])] * 2, [torch.tensor([[0, 1.0]])] * 2)) == pytest.approx(3)
 
 
 def test_the_noise_schedule():
-    assert diffusion.SIGNAL_SHARE[[0, 250, 500, 750]].tolist() == pytest.approx(
+    assert diffusion.ALPHAS_CUMPROD[[0, 250, 500, 750]].tolist() == pytest.approx(
         [0.9985, 0.50842, 0.11492, 0.00833], abs=1e-5
     )
 
@@ -60,7 +60,7 @@ def test_the_batched_sampler_equals_one_walk_at_a_time():
         return torch.sin(state + levels[:, None] / 300)
 
     def walk(state, start):
-        past, shares = [], diffusion.SIGNAL_SHARE.double().numpy()
+        past, shares = [], diffusion.ALPHAS_CUMPROD.double().numpy()
         for level in range(start, -1, -50):
             past.insert(0, np.sin(state + level / 300))
             weights = [[1], [3 / 2, -1 / 2], [23 / 12, -16 / 12, 5 / 12], [55 / 24, -59 / 24, 37 / 24, -9 / 24]]
@@ -79,7 +79,7 @@ def test_the_transformer_gives_a_probability_distribution_and_cannot_look_ahead(
     tokens = torch.zeros(32, 2, 8, 8, dtype=torch.long)
     tokens[:, -1, -1, -1] = torch.arange(32)
     with torch.no_grad():
-        surprise = detector.surprise(tokens).flatten(1)
+        surprise = detector.negative_log_likelihood(tokens).flatten(1)
     np.testing.assert_allclose(surprise[:, :-1], surprise[:1, :-1].expand(32, -1), atol=1e-5)
     assert 0.9 < float((-surprise[:, -1]).exp().sum()) < 1  # the rest is the start token's
 

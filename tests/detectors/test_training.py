@@ -13,7 +13,7 @@ def learn(schedule, context, validation=DATA, stop_after=None):
     """The fitted weight, and the number of steps taken."""
     network, steps = torch.nn.Linear(1, 1, bias=False), []
     torch.nn.init.zeros_(network.weight)
-    optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate)
+    optimizer = torch.optim.Adam(network.parameters(), schedule.learning_rate)
 
     def loss(batch):
         return (network(batch) - 3 * batch.abs() + 0.1 * torch.randn_like(batch)).square().mean()
@@ -22,9 +22,9 @@ def learn(schedule, context, validation=DATA, stop_after=None):
         if len(steps) == stop_after:
             raise KeyboardInterrupt
         steps.append(1)
-        return optimizer_step(optimiser, loss(batch))
+        return optimizer_step(optimizer, loss(batch))
 
-    train_network(TrainingTask("line", schedule, network, [optimiser], step, loss), DATA, validation, schedule, context)
+    train_network(TrainingTask("line", schedule, network, [optimizer], step, loss), DATA, validation, schedule, context)
     return network.weight.item(), len(steps)
 
 
