@@ -8,13 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from qa_node.cohort.protocol import Value, read_protocol
 from qa_node.dce.series_table import SeriesRow, series_rows
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.cases import names_a_role
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.study import DicomStudy, FileStudy
 from qa_node.pipeline import privacy
+from qa_node.pipeline.protocol import Value, read_protocol
 from qa_node.pipeline.study import AssessedStudy, LoadedStudy
 from qa_node.results import Assessment
 from qa_node.runtime.identifiers import opaque_id

@@ -12,11 +12,13 @@ from pydicom.dataset import Dataset
 from pydicom.uid import generate_uid
 
 from qa_node import __version__
-from qa_node.reports.sr import DISCLAIMER, SERIES_NUMBER
+from qa_node.reports.document import SERIES_NUMBER
+from qa_node.reports.sr import DISCLAIMER
 from qa_node.results import Assessment
 
 
 def build_capture(report: Dataset, assessment: Assessment) -> Dataset:
+    """Returns a Secondary Capture image of the verdict and the findings, in the same study as `report`."""
     lines = [
         f"Technical QA: {assessment.verdict.replace('_', ' ').upper()}",
         "",

@@ -33,7 +33,7 @@ GRADES = {
 VERDICTS = {verdict: _concept(verdict.upper(), verdict.value) for verdict in Verdict}
 CATEGORIES = {category: _concept(category.upper(), category.value) for category in Category}
 
-# Viewers read code values of at most 16 characters.
+# A code value has at most 16 characters, so these findings need a shorter one than their name.
 _SHORT = {
     Code.WRONG_ORIENTATION: "WRONG_ORIENT",
     Code.MISMATCHED_PHASES: "MISMATCHED",

@@ -1,59 +1,73 @@
-"""A Comprehensive SR document without its content: whose it is, and what it cites.
+"""Put a report's content into a Comprehensive SR document, with its patient, its evidence and its predecessor."""
 
-highdicom's constructor for this first loads the tables of the whole standard, which takes as long as the checks.
-"""
+import io
+from collections.abc import Sequence
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime
-
-from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import UID, ComprehensiveSRStorage, ExplicitVRLittleEndian, generate_uid
+from highdicom import sr
+from pydicom.dataset import Dataset
+from pydicom.uid import UID, generate_uid
 
 from qa_node import __version__
 from qa_node.imaging.headers import Instance
-from qa_node.reports.subject import subject
+from qa_node.reports import codes
+from qa_node.reports.subject import subject_attributes
 from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 
+SERIES_NUMBER = 9901
+UTF_8 = "ISO_IR 192"
 
-def new_document(evidence: Sequence[Instance], previous: Dataset | None) -> Dataset:
-    document, now = subject(evidence[0]), datetime.now()
-    document.file_meta = FileMetaDataset()
-    document.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+
+class _Document(sr.ComprehensiveSR):
+    def copy_patient_and_study_information(self, dataset: Dataset) -> None:
+        """Copies nothing. highdicom's own method fails if the source has a private SOP class."""
+
+
+def new_document(
+    content: sr.MeasurementReport, description: str, evidence: Sequence[Instance], previous: Dataset | None
+) -> Dataset:
+    """Returns the SR document, in a new series of the study that `evidence` belongs to.
+
+    `previous` is the report that this one replaces. Only its UIDs and its InstanceNumber are read.
+    """
+    subject = subject_attributes(evidence[0])
+    references = [_reference(instance) for instance in evidence]
+    # highdicom reads the patient and the study from the first reference. It gets no name, because it would quote a
+    # name of unusual form in a warning, and so in the log.
+    references[0].update(subject)
+    references[0].add_new("PatientName", "PN", "")
+    document = _Document(
+        evidence=references,
+        content=content,
+        series_instance_uid=generate_uid(prefix=None),
+        series_number=SERIES_NUMBER,
+        series_description=description,
+        sop_instance_uid=generate_uid(prefix=None),
+        instance_number=1 if previous is None else previous.InstanceNumber + 1,
+        previous_versions=None if previous is None else [previous],
+        manufacturer="qa-node",
+        software_versions=__version__,
+        is_complete=True,
+        specific_character_set=UTF_8,
+        coding_schemes=[codes.SCHEME_ITEM],
+    )
+    document.update(subject)
+    document.SeriesDate, document.SeriesTime = document.ContentDate, document.ContentTime
     document.file_meta.ImplementationClassUID = UID(IMPLEMENTATION_CLASS_UID)
     document.file_meta.ImplementationVersionName = f"QA_NODE_{__version__}"
-    document.SpecificCharacterSet = "ISO_IR 192"
-    document.SOPClassUID, document.Modality = ComprehensiveSRStorage, "SR"
-    document.SeriesInstanceUID, document.SOPInstanceUID = generate_uid(prefix=None), generate_uid(prefix=None)
-    document.InstanceNumber = 1 if previous is None else previous.InstanceNumber + 1
-    document.Manufacturer, document.SoftwareVersions = "qa-node", __version__
-    document.SeriesDate = document.ContentDate = now.strftime("%Y%m%d")
-    document.SeriesTime = document.ContentTime = now.strftime("%H%M%S")
-    document.CompletionFlag, document.VerificationFlag, document.PreliminaryFlag = (
-        "COMPLETE",
-        "UNVERIFIED",
-        "PRELIMINARY",
-    )
-    document.ReferencedPerformedProcedureStepSequence, document.PerformedProcedureCodeSequence = [], []
-    cited = ((instance.series.uid, instance.sop_class, instance.sop_uid) for instance in evidence)
-    document.CurrentRequestedProcedureEvidenceSequence = [_citing(document.StudyInstanceUID, cited)]
-    if previous is not None:
-        earlier = previous.SeriesInstanceUID, previous.SOPClassUID, previous.SOPInstanceUID
-        document.PredecessorDocumentsSequence = [_citing(previous.StudyInstanceUID, [earlier])]
     return document
 
 
-def _citing(study_uid: str, objects: Iterable[tuple[str, str, str]]) -> Dataset:
-    """`objects` holds the series, class and instance UID of each."""
-    by_series: defaultdict[str, list[Dataset]] = defaultdict(list)
-    for series_uid, sop_class, sop_uid in dict.fromkeys(objects):
-        by_series[series_uid].append(_item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_uid))
-    series = [_item(SeriesInstanceUID=uid, ReferencedSOPSequence=items) for uid, items in by_series.items()]
-    return _item(StudyInstanceUID=study_uid, ReferencedSeriesSequence=series)
+def _reference(instance: Instance) -> Dataset:
+    reference = Dataset()
+    reference.StudyInstanceUID = instance.study_uid
+    reference.SeriesInstanceUID = instance.series.uid
+    reference.SOPClassUID = instance.sop_class
+    reference.SOPInstanceUID = instance.sop_uid
+    return reference
 
 
-def _item(**attributes: object) -> Dataset:
-    item = Dataset()
-    for keyword, value in attributes.items():
-        setattr(item, keyword, value)
-    return item
+def encoded(document: Dataset) -> bytes:
+    """Returns the content of the document's DICOM file."""
+    content = io.BytesIO()
+    document.save_as(content, enforce_file_format=True)
+    return content.getvalue()

@@ -1,4 +1,4 @@
-"""The folder that `check` and `report` write."""
+"""The results folder, which `check` and `report` write."""
 
 import json
 from pathlib import Path
@@ -10,17 +10,22 @@ from qa_node.cohort.review import remarks_on
 from qa_node.pipeline.scoring import Model
 from qa_node.reports.html import write_page
 from qa_node.reports.tables import write_csv, write_json
+from qa_node.runtime.files import replace_file
 from qa_node.settings import Settings
 
-RESULTS, SETTINGS, PAGE = "results.json", "settings.json", "report.html"
+RESULTS = "results.json"
+SETTINGS = "settings.json"
+PAGE = "report.html"
+_STORED_SETTINGS = {"model", "device", "false_alarm_rate", "false_discovery_rate", "rules"}
 
 
 def picture_path(out: Path, study_id: str) -> Path:
+    """Returns the path of a study's picture in the results folder `out`."""
     return out / "pictures" / f"{study_id}.jpg"
 
 
 def shown_settings(settings: Settings, model: Model) -> dict[str, Any]:
-    """What an audit file should record, with no path in it."""
+    """Returns the settings and thresholds that the page shows. They hold no path, so they may be shared."""
     shown: dict[str, Any] = {"score_threshold": THRESHOLD, "rules": settings.model_dump(mode="json")["rules"]}
     if model.ensemble:
         shown |= {"false_alarm_rate": model.false_alarm_rate, "model_threshold": model.threshold}
@@ -28,11 +33,15 @@ def shown_settings(settings: Settings, model: Model) -> dict[str, Any]:
 
 
 def write_audit(audit: Audit, out: Path, settings: Settings, inputs: dict[str, Any]) -> None:
-    """`inputs` says where the images are, for `export`."""
-    audit.remarks += remarks_on(audit.decisions, {e.assessment.id: e.details.fingerprint for e in audit.entries})
+    """Writes the tables, the settings and the page into the folder `out`.
+
+    `inputs` says where the images are. It is stored with the settings, so that `export` can find them.
+    """
+    fingerprints = {entry.assessment.id: entry.details.fingerprint for entry in audit.entries}
+    audit.remarks += remarks_on(audit.decisions, fingerprints)
     studies = [entry.to_json() for entry in audit.entries]
     write_json(audit, studies, out / RESULTS)
     write_csv(studies, out / "results.csv")
-    names = {"model", "device", "false_alarm_rate", "false_discovery_rate", "rules"}
-    (out / SETTINGS).write_text(json.dumps(settings.model_dump(mode="json", include=names) | inputs, indent=1))
+    stored_settings = settings.model_dump(mode="json", include=_STORED_SETTINGS) | inputs
+    replace_file(out / SETTINGS, json.dumps(stored_settings, indent=1))
     write_page(audit, out / PAGE, lambda study_id: picture_path(out, study_id))

@@ -1,6 +1,7 @@
-"""One TID 1500 Structured Report for a study: a measurement group for the study, and one for each breast."""
+"""A study's Structured Report (SR), after the template TID 1500: one measurement group for the study, and one for
+each breast.
+"""
 
-import io
 import unicodedata
 from collections.abc import Sequence
 
@@ -10,14 +11,16 @@ from pydicom.sr.coding import Code as Concept
 from pydicom.uid import generate_uid
 
 from qa_node import __version__
+from qa_node.imaging.headers import Instance
 from qa_node.imaging.series import Phase
 from qa_node.imaging.study import DicomStudy
 from qa_node.reports import codes
-from qa_node.reports.document import new_document
+from qa_node.reports.document import encoded, new_document
 from qa_node.results import Assessment, BreastResult, ModelIdentity
 from qa_node.taxonomy import Category, Finding
 
-SERIES_NUMBER = 9901
+__all__ = ["DISCLAIMER", "build_report", "can_report", "encoded"]
+
 DISCLAIMER = "technical QA, not diagnostic"
 
 _PROCEDURE = Concept("241615005", "SCT", "MRI of breast")
@@ -33,8 +36,12 @@ _NO_UNITS = Concept("1", "UCUM", "no units")
 
 
 def can_report(study: DicomStudy) -> bool:
-    """A report needs one readable object, to say whose study it is."""
-    return any(instance.sop_uid and instance.sop_class and instance.series.uid for instance in study.instances)
+    """Returns whether the study has a readable object, from which a report can take the patient."""
+    return any(map(_can_be_cited, study.instances))
+
+
+def _can_be_cited(instance: Instance) -> bool:
+    return bool(instance.sop_uid and instance.sop_class and instance.series.uid)
 
 
 def build_report(
@@ -44,12 +51,14 @@ def build_report(
     model: ModelIdentity,
     previous: Dataset | None = None,
 ) -> Dataset:
-    """`used` are the phases that were judged; their images are listed as evidence."""
-    named = [
-        instance for instance in study.instances if instance.sop_uid and instance.sop_class and instance.series.uid
-    ]
-    sources = {frame.source for phase in used for frame in phase.frames}
-    evidence = [instance for instance in named if instance.source in sources] or named[:1]
+    """Returns the SR of an assessment.
+
+    `used` are the phases that were assessed; their images are listed as evidence. `previous` is the report that this
+    one replaces.
+    """
+    citable = list(filter(_can_be_cited, study.instances))
+    used_sources = {frame.source for phase in used for frame in phase.frames}
+    evidence = [instance for instance in citable if instance.source in used_sources] or citable[:1]
     algorithm = sr.AlgorithmIdentification(
         "qa-node", __version__, [f"model={model.name}", f"digest={model.digest}", f"device={model.device}"]
     )
@@ -62,16 +71,7 @@ def build_report(
             *(_breast_group(breast, assessment.findings, algorithm) for breast in assessment.breasts),
         ],
     )
-    report = new_document(evidence, previous)
-    report.update(content[0])
-    report.SeriesNumber, report.SeriesDescription = SERIES_NUMBER, f"qa-node {assessment.verdict}: {DISCLAIMER}"
-    report.CodingSchemeIdentificationSequence = [codes.SCHEME_ITEM]
-    return report
-
-
-def encoded(document: Dataset) -> bytes:
-    document.save_as(content := io.BytesIO(), enforce_file_format=True)
-    return content.getvalue()
+    return new_document(content, f"qa-node {assessment.verdict}: {DISCLAIMER}", evidence, previous)
 
 
 def _text(name: Concept, text: str) -> sr.TextContentItem:

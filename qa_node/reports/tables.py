@@ -1,4 +1,7 @@
-"""results.json and results.csv."""
+"""Write and read results.json, and write results.csv and the other tables.
+
+Here a study is a mapping as it stands in results.json (docs/results.md).
+"""
 
 import csv
 import json
@@ -10,64 +13,90 @@ from typing import Any
 from qa_node.cohort.audit import Audit
 from qa_node.errors import UsageError
 from qa_node.results import FORMAT
+from qa_node.runtime.files import replacing
+from qa_node.runtime.formats import refuse_later_format
 from qa_node.taxonomy import Grades
 
 STUDY_COLUMNS = ("id", "source", "study_uid", "site", "verdict", "score", "category")
-_COLUMNS = [
-    *STUDY_COLUMNS,
-    *("findings", "side", "breast_score", "p_value", "breast_category", *Grades._fields, "messages", "notes"),
-]
+_BREAST_COLUMNS = ("side", "breast_score", "p_value", "breast_category", *Grades._fields)
+_COLUMNS = (*STUDY_COLUMNS, "findings", *_BREAST_COLUMNS, "messages", "notes")
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_json(audit: Audit, studies: Sequence[Mapping[str, Any]], path: Path) -> None:
-    results = {"format": FORMAT, "model": asdict(audit.model), "studies": studies, "duplicates": audit.duplicates}
-    results |= {"leaks": [leak._asdict() for leak in audit.leaks], "sites": audit.sites}
-    with path.open("w") as file:
+    """Writes results.json: the studies, and what the audit found by comparing them."""
+    results = {
+        "format": FORMAT,
+        "model": asdict(audit.model),
+        "studies": studies,
+        "duplicates": audit.duplicates,
+        "leaks": [leak._asdict() for leak in audit.leaks],
+        "sites": audit.sites,
+    }
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
         json.dump(results, file, indent=1, allow_nan=False)
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Returns the content of a results.json. Raises UsageError if it is absent, damaged or of a later format."""
     try:
-        results = json.loads(path.read_text())
-        if results["format"] > FORMAT:
-            raise UsageError(f"{path} has format {results['format']}; this qa-node reads up to {FORMAT}")
+        results = json.loads(path.read_bytes())
+        refuse_later_format(path, results["format"], FORMAT)
     except (OSError, ValueError, KeyError, TypeError):
         raise UsageError(f"{path.parent} holds no results; name a folder that `check` or `report` wrote") from None
     return results
 
 
 def as_text(cell: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running a file name or a header as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    """Puts an apostrophe before text that a spreadsheet would run as a formula. Other cells stay as they are."""
+    if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{cell}"
+    return cell
 
 
 def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    """Every text is quoted, so that a spreadsheet that splits on semicolons finds no formula inside one."""
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+    """Writes these columns of the rows as CSV.
+
+    All text is quoted. Otherwise a spreadsheet that splits at semicolons could find a formula inside a cell.
+    """
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         file.write(",".join(columns) + "\r\n")
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([as_text(row.get(column)) for column in columns] for row in rows)
 
 
-def codes_text(remarks: Iterable[Mapping[str, Any]]) -> str:
-    """The codes of some findings or notes, each once, as one cell."""
-    return " ".join(dict.fromkeys(each["code"] for each in remarks))
+def codes_text(findings_or_notes: Iterable[Mapping[str, Any]]) -> str:
+    """Returns their codes as one cell: each code once, with spaces between them."""
+    return " ".join(dict.fromkeys(each["code"] for each in findings_or_notes))
 
 
 def breast_rows(study: Mapping[str, Any]) -> Iterator[dict[str, object]]:
-    """One row for each breast, and one for a study that has none. `study` is as in results.json."""
-    for breast in study["breasts"] or [None]:
-        findings = [each for each in study["findings"] if breast is None or each["side"] in (None, breast["side"])]
-        row = dict.fromkeys(_COLUMNS) | {name: study.get(name) for name in STUDY_COLUMNS}
-        row["findings"] = codes_text(findings)
-        row["messages"] = " ".join(each["message"] for each in findings)
-        row["notes"] = codes_text(study["notes"])
-        if breast:
-            row |= {"side": breast["side"], "breast_score": breast["score"], "p_value": breast["p_value"]}
-            row |= {"breast_category": breast["category"], **breast["grades"], **breast["detectors"]}
-        yield row
+    """Yields the study's rows of results.csv: one for each breast, or a single row if no breast was assessed."""
+    if not study["breasts"]:
+        yield _study_row(study, study["findings"])
+    for breast in study["breasts"]:
+        findings = [finding for finding in study["findings"] if finding["side"] in (None, breast["side"])]
+        yield _study_row(study, findings) | {
+            "side": breast["side"],
+            "breast_score": breast["score"],
+            "p_value": breast["p_value"],
+            "breast_category": breast["category"],
+            **breast["grades"],
+            **breast["detectors"],
+        }
+
+
+def _study_row(study: Mapping[str, Any], findings: Sequence[Mapping[str, Any]]) -> dict[str, object]:
+    """Returns a row with all columns, in which those of the breast are empty."""
+    row: dict[str, object] = dict.fromkeys(_COLUMNS)
+    row |= {column: study.get(column) for column in STUDY_COLUMNS}
+    row["findings"] = codes_text(findings)
+    row["messages"] = " ".join(finding["message"] for finding in findings)
+    row["notes"] = codes_text(study["notes"])
+    return row
 
 
 def write_csv(studies: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """Writes results.csv. Each learned detector adds a column with its raw score."""
     detectors = sorted({name for study in studies for breast in study["breasts"] for name in breast["detectors"]})
-    write_rows(path, _COLUMNS + detectors, (row for study in studies for row in breast_rows(study)))
+    write_rows(path, [*_COLUMNS, *detectors], (row for study in studies for row in breast_rows(study)))
