@@ -1,4 +1,4 @@
-"""Start the worker and, unless one is named, a Prefect server. Importing this does not import Prefect."""
+"""Prepare Prefect and the processes that use it. Importing this module does not import Prefect."""
 
 import logging
 import os
@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from qa_node.errors import UsageError, needs_extra
-from qa_node.node.children import Child
-from qa_node.node.folder import DataFolder
+from qa_node.runtime.children import Child
 from qa_node.runtime.parallel import ParallelMap, map_on_processes
 from qa_node.settings import Settings
 
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 SETTINGS_VARIABLE = "QA_NODE_RESOLVED_SETTINGS"
 _START_SECONDS = 300
 
+# With these, Prefect sends no telemetry, stores no results and logs nothing.
 PRIVATE_PREFECT = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -32,13 +33,21 @@ PRIVATE_PREFECT = {
 }
 
 
-def _prefect(
-    home: Path, host: str = "127.0.0.1", port: int = 0, auth: str | None = None
-) -> tuple[dict[str, str], list[Child]]:
-    """The environment for Prefect's client, and a server for it unless PREFECT_API_URL names one."""
+class PrefectSetup(NamedTuple):
+    """The environment variables for Prefect's client, and the server that it needs. The server is not yet started."""
+
+    environment: dict[str, str]
+    server: Child | None
+
+
+def prefect_setup(home: Path, host: str = "127.0.0.1", port: int = 0, auth: str | None = None) -> PrefectSetup:
+    """Prepares a Prefect that keeps its files in `home`. If PREFECT_API_URL names a server, no other is needed.
+
+    Port 0 means any free port. `auth` is "user:password".
+    """
     environment = PRIVATE_PREFECT | {"PREFECT_HOME": str(home.absolute())}
     if os.environ.get("PREFECT_API_URL"):
-        return environment, []
+        return PrefectSetup(environment, None)
     port = _checked_port(host, port)
     address = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
     if auth:
@@ -47,7 +56,7 @@ def _prefect(
         "PREFECT_API_URL": f"{address}/api",
         "no_proxy": f"127.0.0.1,{host}," + os.environ.get("no_proxy", ""),
     }
-    own = {
+    for_server = {
         "PREFECT_UI_STATIC_DIRECTORY": str(home.absolute() / "ui"),
         "PREFECT_UI_API_URL": "/api",
         # Else any page open in a browser on this machine could call the API.
@@ -59,18 +68,17 @@ def _prefect(
     }
     log.info("Prefect UI at %s", address)
     arguments = ["qa_node.flows.prefect_server", host, str(port)]
-    return environment, [Child("prefect", arguments, environment | own, output=home / "server.log")]
+    return PrefectSetup(environment, Child("prefect", arguments, environment | for_server, home / "server.log"))
 
 
-def children(settings: Settings) -> list[Child]:
-    environment, servers = _prefect(
-        DataFolder(settings.data_folder()).prefect, settings.ui_host, settings.ui_port, settings.ui_auth
-    )
-    environment |= {SETTINGS_VARIABLE: settings.model_dump_json()}
-    return [*servers, Child("worker", ["qa_node.flows.worker"], environment)]
+def worker_process(settings: Settings, prefect: PrefectSetup) -> Child:
+    """Returns the node's worker, not yet started."""
+    environment = prefect.environment | {SETTINGS_VARIABLE: settings.model_dump_json()}
+    return Child("worker", ["qa_node.flows.worker"], environment)
 
 
 def prefect_answers() -> bool:
+    """Returns whether the Prefect server answers its health check."""
     from prefect.client.orchestration import get_client
 
     with get_client(sync_client=True) as client:
@@ -79,15 +87,15 @@ def prefect_answers() -> bool:
 
 @contextmanager
 def _prefect_for_this_process(home: Path) -> Iterator[None]:
-    """Enter it before Prefect is imported, which reads its settings once."""
+    """Makes Prefect ready for this process. Enter it before importing Prefect, which reads its settings only once."""
     home.mkdir(parents=True, exist_ok=True)
-    environment, servers = _prefect(home)
+    environment, server = prefect_setup(home)
     os.environ.update(environment)
     with ExitStack() as cleanup:
-        for server in servers:
+        if server:
             server.keep_running()
             cleanup.callback(server.stop)
-        deadline = time.monotonic() + (_START_SECONDS if servers else 0)
+        deadline = time.monotonic() + (_START_SECONDS if server else 0)
         while not prefect_answers():
             if time.monotonic() > deadline:
                 raise UsageError(f"Prefect does not answer; see PREFECT_API_URL, or {home / 'server.log'}")
@@ -96,7 +104,7 @@ def _prefect_for_this_process(home: Path) -> Iterator[None]:
 
 
 def _checked_port(host: str, port: int) -> int:
-    """0 gives a free one. A taken one is refused: runs would be reported to whatever listens there."""
+    """Returns the port, or a free one for 0. A port in use is refused: runs would go to whatever listens there."""
     try:
         with socket.create_server((host, port)) as probe:
             return int(probe.getsockname()[1])
@@ -107,12 +115,16 @@ def _checked_port(host: str, port: int) -> int:
 
 
 def keep_prefect_private() -> None:
+    """Turns off Prefect's telemetry and logging in this process."""
     os.environ.update(PRIVATE_PREFECT)
 
 
 @contextmanager
 def parallel_map_for(settings: Settings, prefect_home: Path | None = None) -> Iterator[ParallelMap]:
-    """Over Dask's workers if the settings name a scheduler. With `prefect_home`, Prefect is ready even if not."""
+    """Gives the map that spreads studies: over Dask's workers if the settings name a scheduler, or over processes.
+
+    Dask needs Prefect. With `prefect_home`, Prefect is made ready in that folder even without Dask.
+    """
     with ExitStack() as cleanup:
         if prefect_home or settings.dask_scheduler:
             home = prefect_home or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="qa-node-")))

@@ -1,26 +1,22 @@
-"""The node's own Prefect server and UI, in one process: `HOST PORT`."""
+"""Prefect's server and UI in one child process. Its arguments are the host and the port."""
 
 import os
-import signal
 import sys
 import threading
 
-from qa_node.node.children import follow_parent
+from qa_node.runtime.children import follow_parent
 
 
 def main(host: str, port: str) -> None:
-    stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):  # the worker must finish its run first
-        signal.signal(number, signal.SIG_IGN)
-    follow_parent(stopping.set)
+    """Serves until the parent process asks it to stop."""
+    stopping = follow_parent()
 
     import uvicorn
     from prefect.server.api.server import create_app
 
-    server = uvicorn.Server(
-        uvicorn.Config(create_app(), host, int(port), access_log=False, timeout_graceful_shutdown=2)
-    )
-    thread = threading.Thread(target=server.run, daemon=True)
+    config = uvicorn.Config(create_app(), host, int(port), access_log=False, timeout_graceful_shutdown=2)
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, daemon=True)  # in the main thread, uvicorn would take the signals
     thread.start()
     while thread.is_alive():
         server.should_exit = stopping.is_set()

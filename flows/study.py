@@ -19,11 +19,11 @@ _jobs: dict[str, Job] = {}
 
 
 class StepFailed(Exception):
-    """Carries only the kind of the error, whose own text may quote a header."""
+    """A step raised an error. This holds only the error's type, because its text may quote a header."""
 
 
 @task(cache_policy=NO_CACHE)
-def _step(action: Callable[[], None]) -> None:
+def _step(action: Callable[[], object]) -> None:
     try:
         action()
     except Exception as error:
@@ -35,6 +35,7 @@ def _step(action: Callable[[], None]) -> None:
 
 @flow(name=FLOW_NAME, flow_run_name="{study_id}")
 def assess_study(study_id: str) -> None:
+    """Runs each step of the study's job as a task, and attaches the verdict to the run."""
     job = _jobs[study_id]
     steps = {
         "plan phases": job.plan_phases,
@@ -58,7 +59,7 @@ def assess_study(study_id: str) -> None:
 
 
 def run_flow(job: Job, node: str) -> None:
-    """`node` tags the run, since several nodes may share one Prefect server."""
+    """Runs the flow for a job, if the job is due. `node` tags the run, since several nodes may share one Prefect."""
     if not job.is_due():
         return
     _jobs[job.claim.id] = job
@@ -70,7 +71,7 @@ def run_flow(job: Job, node: str) -> None:
 
 
 def close_abandoned_runs(node: str) -> None:
-    """A run whose worker was killed would stay "Running" for ever. The ledger has already requeued its study."""
+    """Marks the unfinished runs of this node as crashed. Otherwise a killed worker's run stays "Running" for ever."""
     unfinished = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
     own = {"tags": {"all_": [f"qa-node-{node}"]}}
     crashed: State = Crashed(message="The worker ended during this run.")

@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import signal
 import sqlite3
 import sys
 import threading
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from qa_node.errors import UsageError
 from qa_node.flows.launch import SETTINGS_VARIABLE, prefect_answers
-from qa_node.node.children import follow_parent
+from qa_node.runtime.children import follow_parent
 from qa_node.runtime.identifiers import opaque_id
 from qa_node.runtime.logs import set_up_logging
 from qa_node.runtime.memory import keep_freed_memory
@@ -32,6 +31,7 @@ def _wait_for_prefect(stopping: threading.Event) -> None:
 
 
 def work(settings: Settings, stopping: threading.Event) -> None:
+    """Assesses queued studies, one at a time, until `stopping` is set."""
     from qa_node.flows.study import StepFailed, close_abandoned_runs, run_flow
     from qa_node.node.folder import DataFolder
     from qa_node.node.job import Job
@@ -43,16 +43,17 @@ def work(settings: Settings, stopping: threading.Event) -> None:
     node = opaque_id(f"{settings.ae_title} {settings.data_folder().resolve()}")
     gc.freeze()  # else each full collection walks through the libraries, and holds up a study
     failure: Exception | None = None
-    in_order = False
+    is_ready = False
     while not stopping.is_set():
         try:
-            if not in_order:
+            if not is_ready:
                 if failure:
-                    own = isinstance(failure, StepFailed)
-                    kind = str(failure) if own else type(failure).__name__
-                    innocent = kind in ("OSError", "OperationalError") or not (own or prefect_answers())
+                    in_step = isinstance(failure, StepFailed)
+                    kind = str(failure) if in_step else type(failure).__name__
+                    disk_failed = kind in ("OSError", "OperationalError")
+                    prefect_failed = not in_step and not prefect_answers()
                     log.error("a run failed with %s", kind)
-                    ledger.requeue_unfinished(f"the run failed with {kind}", at_fault=not innocent)
+                    ledger.requeue_unfinished(f"the run failed with {kind}", counts=not (disk_failed or prefect_failed))
                 _wait_for_prefect(stopping)
                 close_abandoned_runs(node)
                 if not failure:
@@ -60,23 +61,21 @@ def work(settings: Settings, stopping: threading.Event) -> None:
                         "ready to assess with %s",
                         "; ".join(f"{m.identity.name} on {m.identity.device}" for m in models.values()),
                     )
-                in_order = True
+                is_ready = True
             if (claim := ledger.claim()) is None:
                 stopping.wait(_POLL_SECONDS)
             else:
                 run_flow(Job(claim, settings, ledger, models[settings.site_of(claim.sender).model]), node)
-        except Exception as error:  # the study boundary
-            failure, in_order = error, False
+        except Exception as error:  # no study may end the worker
+            failure, is_ready = error, False
             stopping.wait(2 if isinstance(error, sqlite3.Error) else 0.5)
 
 
 def main() -> int:
+    """Runs the worker. Returns 2 if it cannot start with these settings, which also stops the node."""
     set_up_logging(logging.INFO)
     keep_freed_memory()
-    stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):  # they reach the whole group; the node then stops us in good order
-        signal.signal(number, signal.SIG_IGN)
-    follow_parent(stopping.set)
+    stopping = follow_parent()
     with suppress(OSError):  # if memory runs out, Linux ends this process rather than the receiver
         Path("/proc/self/oom_score_adj").write_text("1000")
     try:

@@ -1,4 +1,4 @@
-"""Every setting, validated once. Flags win over QA_NODE_* variables, and those over the TOML file."""
+"""Every setting of qa-node, validated in one place. deploy/qa-node.toml explains each one."""
 
 import tomllib
 from pathlib import Path
@@ -17,7 +17,7 @@ def _peer(text: str) -> str:
 
 
 def _senders(value: object) -> object:
-    """A list, or one text with commas, as an environment variable holds it."""
+    """Checks a list of senders. It may also be one text with commas, as in an environment variable."""
     entries = value.split(",") if isinstance(value, str) else value
     if not isinstance(entries, list | tuple):
         return value
@@ -56,7 +56,7 @@ class Rule(BaseModel):
 
 
 class Tls(BaseModel):
-    """PEM files. `authority` signs the certificates of the peers."""
+    """The PEM files for mutual TLS. `authority` is the certificate that signs those of the peers."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -68,7 +68,7 @@ class Tls(BaseModel):
 
 
 class Site(BaseModel):
-    """What applies to the studies of one sender."""
+    """The name and the model for the studies of one sender."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -81,6 +81,8 @@ Port = Annotated[int, Field(gt=0, lt=65536)]
 
 
 class Settings(BaseSettings):
+    """The settings of all commands. Make them with `load`."""
+
     model_config = SettingsConfigDict(env_prefix="QA_NODE_", env_ignore_empty=True, extra="forbid", frozen=True)
 
     model: Annotated[Path, AfterValidator(lambda path: path.absolute())] | None = None
@@ -120,15 +122,18 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, config: Path | None = None, **flags: Any) -> Self:
+        """Returns the settings. `flags` win over QA_NODE_* variables, and those over the TOML file `config`.
+
+        A flag whose value is None counts as not given. A wrong value raises UsageError.
+        """
         try:
             from_file = tomllib.loads(config.read_text(encoding="utf-8-sig")) if config else {}
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot read the settings file {config}: {error}") from None
-        given = {name: value for name, value in flags.items() if value is not None}
+        from_file = {name.replace("-", "_"): value for name, value in from_file.items()}
+        from_flags = {name: value for name, value in flags.items() if value is not None}
         try:
-            return cls(
-                **{name.replace("-", "_"): v for name, v in from_file.items()} | EnvSettingsSource(cls)() | given
-            )
+            return cls(**from_file | EnvSettingsSource(cls)() | from_flags)
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))} = {e['input']!r}: {e['msg']}" for e in error.errors())
             raise UsageError(f"wrong setting: {'; '.join(problems)}") from None
@@ -136,27 +141,35 @@ class Settings(BaseSettings):
             raise UsageError(f"wrong setting: {error}") from None
 
     def data_folder(self) -> Path:
+        """Returns the node's folder. Raises UsageError if none is set."""
         if self.data is None:
             raise UsageError("name the node's folder with --data, QA_NODE_DATA or `data` in the settings file")
         return self.data
 
     @property
     def max_instance_bytes(self) -> int:
+        """`max_instance_mb` in bytes."""
         return round(self.max_instance_mb * 1e6)
 
     @property
     def min_free_bytes(self) -> int:
+        """`min_free_gb` in bytes."""
         return round(self.min_free_gb * 1e9)
 
     def site_of(self, sender: str) -> Site:
+        """Returns the label and the model for the studies from the AE title `sender`."""
         site = self.senders.get(sender, Site())
         return Site(label=site.label, model=site.model or self.model)
 
     def model_paths(self) -> list[Path | None]:
+        """Returns the folder of each model that the node may need. None stands for the built-in checks alone."""
         return list(dict.fromkeys([self.model, *(self.site_of(sender).model for sender in self.senders)]))
 
     def check_exposure(self) -> None:
+        """Raises UsageError if the node or Prefect's UI would be open to the network without access control."""
         if not is_loopback(self.host) and not self.allow:
             raise UsageError(f"to listen on {self.host}, name the senders with --allow AET@ADDRESS, or say --allow any")
-        if (self.ui_auth or not is_loopback(self.ui_host)) and not all((self.ui_auth or "").partition(":")):
+        user, _, password = (self.ui_auth or "").partition(":")
+        needs_password = self.ui_auth or not is_loopback(self.ui_host)
+        if needs_password and not (user and password):
             raise UsageError(f"to show the Prefect UI on {self.ui_host}, set QA_NODE_UI_AUTH to user:password")

@@ -1,96 +1,14 @@
-"""`qa-node doctor`: is this machine ready to run the node with these settings?"""
+"""`qa-node doctor`"""
 
-import os
-import shutil
-import socket
-import stat
 from argparse import Namespace
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 
 from qa_node.cli.common import show_table
-from qa_node.errors import UsageError
-from qa_node.node.contexts import VERIFICATION
-from qa_node.node.folder import DataFolder
-from qa_node.node.peers import PeerError, calling, tls_context
-from qa_node.pipeline.scoring import Model
-from qa_node.runtime.addresses import Peer
 from qa_node.settings import Settings
-
-
-def _exposure(settings: Settings) -> str:
-    settings.check_exposure()
-    tls = "with TLS" if tls_context(settings, server=True) else "without TLS"
-    return f"{settings.ae_title} on {settings.host}, {tls}, for {', '.join(settings.allow) or 'this machine only'}"
-
-
-def _disk(settings: Settings) -> str:
-    root = settings.data_folder().absolute()
-    nearest = next(folder for folder in (root, *root.parents) if folder.exists())
-    free = shutil.disk_usage(nearest).free
-    if not os.access(nearest, os.W_OK):
-        raise UsageError(f"{nearest} is not writable")
-    if free < settings.min_free_bytes:
-        raise UsageError(f"{free / 1e9:.1f} GB free, less than min_free_gb; the node would refuse every image")
-    private = (
-        ""
-        if not root.exists() or not root.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)
-        else "; serve will make it private"
-    )
-    kept = (
-        "for ever; set retention_days" if settings.retention_days is None else f"for {settings.retention_days:g} days"
-    )
-    return f"{free / 1e9:.0f} GB free in {root}{private}; images are kept {kept}"
-
-
-def _port(settings: Settings, host: str, port: int) -> str:
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        if settings.data and DataFolder(settings.data).is_in_use():
-            return f"{host}:{port} is taken, and a node is running on the data folder"
-        raise UsageError(f"{host}:{port}: {error.strerror}") from None
-    return f"{host}:{port} is free"
-
-
-def _device(settings: Settings) -> str:
-    import torch
-
-    from qa_node.detectors.devices import choose_device
-
-    device = choose_device(settings.device)
-    return "no GPU is used" if device == "cpu" else f"{device}: {torch.cuda.get_device_name(device)}"
-
-
-def _model(settings: Settings, path: Path | None) -> str:
-    model = Model.load(path, settings)
-    return " ".join(
-        [f"{model.identity.name}, digest {model.identity.digest[:12]}.", *(note.message for note in model.notes())]
-    )
-
-
-def _echo(settings: Settings, destination: str) -> str:
-    with calling(Peer.parse(destination), settings, [VERIFICATION]) as association:
-        if association.send_c_echo().get("Status") != 0:
-            raise PeerError("no answer to C-ECHO")
-    return "answers C-ECHO"
+from qa_node.workflows.doctor import check_machine
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
-    ports = {"DICOM": (settings.host, settings.port), "HTTP": (settings.http_host, settings.http_port)}
-    if not os.environ.get("PREFECT_API_URL"):
-        ports["Prefect"] = settings.ui_host, settings.ui_port
-    checks: dict[str, Callable[[Settings], str]] = {"settings": _exposure, "disk": _disk}
-    checks |= {f"{name} port": partial(_port, host=host, port=port) for name, (host, port) in ports.items() if port}
-    checks |= {"GPU": _device} | {f"model {path or ''}": partial(_model, path=path) for path in settings.model_paths()}
-    if settings.forward:
-        checks[settings.forward] = partial(_echo, destination=settings.forward)
-    rows = []
-    for name, check in checks.items():
-        try:
-            rows.append(("ok", name, check(settings)))
-        except (UsageError, PeerError) as error:
-            rows.append(("FAIL", name, str(error)))
-    show_table(rows)
-    return int(any(row[0] != "ok" for row in rows))
+    """Prints one line for each check. Returns 1 if any failed."""
+    results = check_machine(settings)
+    show_table(("ok" if result.ok else "FAIL", result.name, result.text) for result in results)
+    return 0 if all(result.ok for result in results) else 1

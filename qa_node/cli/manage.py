@@ -1,29 +1,28 @@
-"""`qa-node retry`, `complete` and `discard`: they change the ledger, and the running node does the rest."""
+"""`qa-node retry`, `complete` and `discard`"""
 
 from argparse import Namespace
 
-from qa_node.cli.common import open_ledger, show
+from qa_node.cli.common import show
 from qa_node.errors import UsageError
+from qa_node.node.worklist import Worklist
 from qa_node.settings import Settings
 
-# The states that each command applies to, and the one that it leads to.
-_MOVES = {
-    "retry": (("failed", "held", "done"), "queued"),
-    "complete": (("receiving", "waiting"), "queued"),
-    "discard": (("failed", "held", "waiting"), "discarding"),
-}
+_OUTCOMES = {"retry": "queued", "complete": "queued", "discard": "discarding"}
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
-    ledger, (states, new_state) = open_ledger(settings), _MOVES[arguments.command]
-    studies = arguments.studies or [study["id"] for study in ledger.overview() if study["state"] == "failed"]
-    if arguments.command == "retry":
-        ledger.hurry_deliveries()
-    refused = [study for study in studies if not ledger.command(study, states, new_state)]
-    show(f"{len(studies) - len(refused)} {new_state}.")
-    if refused:
-        raise UsageError(
-            f"`{arguments.command}` takes the id or UID of a study that is {' or '.join(states)} and still has its "
-            f"images, which is not so for {', '.join(refused)}; see `qa-node status`"
-        )
+    """Applies the command to each study. One that is refused does not stop the others."""
+    refusals = []
+    with Worklist(settings.data_folder(), settings) as worklist:
+        studies = arguments.studies or [study.id for study in worklist.studies() if study.state == "failed"]
+        if arguments.command == "retry":
+            worklist.retry_deliveries()
+        for study in studies:
+            try:
+                getattr(worklist, arguments.command)(study)
+            except UsageError as error:
+                refusals.append(str(error))
+    show(f"{len(studies) - len(refusals)} {_OUTCOMES[arguments.command]}.")
+    if refusals:
+        raise UsageError("\n".join(refusals))
     return 0

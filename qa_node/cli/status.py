@@ -2,29 +2,26 @@
 
 import json
 from argparse import Namespace
+from dataclasses import asdict
 
-from qa_node.cli.common import open_ledger, show_table
-from qa_node.node.folder import DataFolder
+from qa_node.cli.common import show_table
+from qa_node.node.worklist import StudyStatus, Worklist
 from qa_node.settings import Settings
+
+_COLUMNS = ("id", "study_uid", "sender", "state", "instances", "verdict", "delivery")
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
-    folder = DataFolder(settings.data_folder())
-    studies = open_ledger(settings).overview()
-    for study in studies:
-        study["site"] = settings.site_of(study["sender"]).label
-        version = study.pop("version")
-        study["report"] = version and str(folder.report(study["id"], version))
+    """Prints the node's studies as a table, or as JSON."""
+    with Worklist(settings.data_folder(), settings) as worklist:
+        studies = worklist.studies()
     if arguments.json:
-        print(json.dumps({"studies": studies}, indent=1))
-        return 0
-    columns = ("id", "study_uid", "sender", "state", "instances", "verdict", "delivery")
-    rows = (
-        [
-            *(study[column] for column in columns),
-            "; ".join(filter(None, [*study["findings"], study["reason"], study["delivery_error"]])),
-        ]
-        for study in studies
-    )
-    show_table([[*columns, "remarks"], *rows])
+        print(json.dumps({"studies": [asdict(study) for study in studies]}, indent=1, default=str))
+    else:
+        show_table([[*_COLUMNS, "remarks"], *map(_row, studies)])
     return 0
+
+
+def _row(study: StudyStatus) -> list[object]:
+    remarks = [*study.findings, study.reason, study.delivery_error]
+    return [*(getattr(study, column) for column in _COLUMNS), "; ".join(filter(None, remarks))]

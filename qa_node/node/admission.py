@@ -1,7 +1,10 @@
-"""Who may associate, and what they are offered."""
+"""Decide which senders may open an association, and which SOP classes they may store."""
 
 import logging
+from collections import defaultdict
+from typing import NamedTuple
 
+from pydicom.uid import UID
 from pynetdicom import AllStoragePresentationContexts, build_context, register_uid
 from pynetdicom.association import Association
 from pynetdicom.service_class import StorageServiceClass
@@ -13,49 +16,69 @@ from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# (result, source, reason) of an A-ASSOCIATE-RJ.
+# For each cause of a rejection: the result, source and reason of its A-ASSOCIATE-RJ.
 REJECTIONS = {"sender": (1, 1, 3), "called_title": (1, 1, 7), "busy": (2, 3, 2)}
-_MAX_PRIVATE_CLASSES = 1000
+# pynetdicom never forgets a registered SOP class, so their number must be limited.
+_MAX_STORAGE_CLASSES = 1000
 _storage_classes = {context.abstract_syntax for context in AllStoragePresentationContexts}
 
 
-def objection(association: Association, settings: Settings, others_open: int) -> tuple[str, str] | None:
-    """A key of REJECTIONS and what was expected, or None to go on. Without an allow list the node is on loopback."""
+class Rejection(NamedTuple):
+    """Why an association is rejected. `cause` is a key of REJECTIONS, and `expected` is text for the log."""
+
+    cause: str
+    expected: str
+
+
+def rejection_of(association: Association, settings: Settings, others_open: int) -> Rejection | None:
+    """Returns why a requested association must be rejected, or None if it may go on.
+
+    Without an `allow` list every sender is admitted. The node then listens on loopback only.
+    """
     request, address = association.requestor.primitive, str(association.requestor.address)
     assert request
     if settings.allow and ANY not in settings.allow:
         if not any(Sender.parse(entry).admits(request.calling_ae_title, address) for entry in settings.allow):
-            return "sender", f"one of the senders {', '.join(settings.allow)}"
+            return Rejection("sender", f"one of the senders {', '.join(settings.allow)}")
         if request.called_ae_title != settings.ae_title:
-            return "called_title", f"the called AE title {settings.ae_title}"
+            return Rejection("called_title", f"the called AE title {settings.ae_title}")
     if others_open >= settings.max_associations:
-        return "busy", f"at most {settings.max_associations} associations at a time (max_associations)"
+        return Rejection("busy", f"at most {settings.max_associations} associations at a time (max_associations)")
     return None
 
 
 def offer_storage(association: Association) -> None:
-    """Every storage class is taken, vendors' private ones too: one refused object can fail a sender's whole job."""
-    asked = {context.abstract_syntax for context in association.requestor.requested_contexts if context.abstract_syntax}
-    for sop_class in asked - _storage_classes:
-        known = uid_to_service_class(sop_class) is StorageServiceClass
-        if known or (sop_class.is_private and len(_storage_classes) < _MAX_PRIVATE_CLASSES):
-            if not known:
-                register_uid(sop_class, "Private_" + sop_class.encode().hex(), StorageServiceClass)
-            _storage_classes.add(sop_class)
-    offered = [build_context(each, contexts.transfer_syntaxes(each)) for each in asked & _storage_classes]
+    """Supports every storage class that the sender proposes, because one refused object can fail its whole job."""
+    proposed = {context.abstract_syntax for context in association.requestor.requested_contexts}
+    offered = [
+        build_context(sop_class, contexts.transfer_syntaxes(sop_class))
+        for sop_class in proposed
+        if sop_class and _register_storage_class(sop_class)
+    ]
     association.acceptor.supported_contexts = [*association.acceptor.supported_contexts, *offered]
 
 
+def _register_storage_class(sop_class: UID) -> bool:
+    """Tells pynetdicom about a storage class that it does not know. Returns False if this is no storage class."""
+    if sop_class in _storage_classes:
+        return True
+    if uid_to_service_class(sop_class) is not StorageServiceClass:
+        if not sop_class.is_private or len(_storage_classes) >= _MAX_STORAGE_CLASSES:
+            return False
+        register_uid(sop_class, "Storage_" + sop_class.encode().hex(), StorageServiceClass)
+    _storage_classes.add(sop_class)
+    return True
+
+
 def log_refused_contexts(association: Association) -> None:
+    """Logs each SOP class that was refused, with the transfer syntaxes that were offered and expected."""
     accepted = {context.abstract_syntax for context in association.accepted_contexts}
-    offered: dict[str, list[str]] = {}
+    refused: defaultdict[str, list[str]] = defaultdict(list)
     for context in association.requestor.requested_contexts:
         if context.abstract_syntax not in accepted:
-            offered.setdefault(str(context.abstract_syntax), []).extend(context.transfer_syntax)
-    for sop_class, syntaxes in offered.items():
-        expected = (
-            ", ".join(contexts.transfer_syntaxes(sop_class)) if sop_class in _storage_classes else "a storage class"
-        )
-        log.warning(
-            "refused %r from %r: offered %r; expected %s", sop_class, association.requestor.ae_title, syntaxes, expected
-        )
+            refused[str(context.abstract_syntax)] += context.transfer_syntax
+    sender = association.requestor.ae_title
+    for sop_class, offered in refused.items():
+        is_storage = sop_class in _storage_classes
+        expected = ", ".join(contexts.transfer_syntaxes(sop_class)) if is_storage else "a storage class"
+        log.warning("refused %r from %r: offered %r; expected %s", sop_class, sender, offered, expected)

@@ -1,7 +1,6 @@
 """The node's data folder (docs/node.md)."""
 
 import fcntl
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,44 +12,56 @@ from qa_node.errors import UsageError
 
 @dataclass(frozen=True)
 class DataFolder:
+    """The paths inside a node's data folder."""
+
     root: Path
 
     @property
     def ledger(self) -> Path:
+        """The database that says what is pending."""
         return self.root / "ledger.sqlite"
 
     @property
     def spools(self) -> Path:
+        """The folder of received objects."""
         return self.root / "spool"
 
     @property
     def reports(self) -> Path:
+        """The folder of Structured Reports and Secondary Captures."""
         return self.root / "reports"
 
     @property
     def prefect(self) -> Path:
+        """Prefect's home folder."""
         return self.root / "prefect"
 
     def spool(self, study_id: str) -> Path:
+        """Returns the file that holds a study's objects."""
         return self.spools / f"{study_id}.spool"
 
     def report(self, study_id: str, version: int) -> Path:
+        """Returns the file of a study's Structured Report. Versions count from 1."""
         return self.reports / f"{study_id}-{version}.dcm"
 
     def capture(self, study_id: str, version: int) -> Path:
+        """Returns the file of the Secondary Capture that belongs to a report."""
         return self.reports / f"{study_id}-{version}-text.dcm"
 
     def source(self, study_id: str) -> str:
-        """What results call the study's spool."""
+        """Returns the study's `source` in results: the path of its spool inside the data folder."""
         return str(self.spool(study_id).relative_to(self.root))
 
     def picture(self, study_id: str) -> Path:
+        """Returns the file of the picture that the report page shows for a study."""
         return self.root / "pictures" / f"{study_id}.jpg"
 
     def free_bytes(self) -> int:
+        """Returns the free space on the folder's disk."""
         return shutil.disk_usage(self.root).free
 
     def is_in_use(self) -> bool:
+        """Returns whether a node is running on this folder."""
         try:
             with (self.root / "lock").open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -60,7 +71,7 @@ class DataFolder:
 
     @contextmanager
     def owned(self) -> Iterator[None]:
-        """Creates the folder, private to its owner, and holds it against a second node."""
+        """Creates the folder, makes it private to its owner, and locks it so that no second node can use it."""
         try:
             for folder in (self.root, self.spools, self.reports, self.prefect, self.root / "pictures"):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,22 +85,3 @@ class DataFolder:
             except BlockingIOError:
                 raise UsageError(f"another node is running on the data folder {self.root}") from None
             yield
-
-
-def sync_folder(folder: Path) -> None:
-    """Makes a new or renamed file's name survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def write_durably(path: Path, content: bytes) -> None:
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-    sync_folder(path.parent)

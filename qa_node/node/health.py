@@ -13,6 +13,7 @@ from qa_node.settings import Settings
 
 
 def metrics(folder: DataFolder, ledger: Ledger, receiver: Receiver, health: dict[str, bool]) -> Iterator[str]:
+    """Yields the lines of /metrics, in Prometheus' text format."""
     tallies, counts = ledger.tallies(), receiver.counts.copy()
 
     def counted(kind: str) -> dict[str, int]:
@@ -36,6 +37,8 @@ def metrics(folder: DataFolder, ledger: Ledger, receiver: Receiver, health: dict
 def start_http(
     settings: Settings, ledger: Ledger, receiver: Receiver, health: Callable[[], dict[str, bool]]
 ) -> ThreadingHTTPServer:
+    """Serves /health and /metrics in a thread. `health` returns whether each part of the node works."""
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 

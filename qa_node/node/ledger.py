@@ -31,12 +31,16 @@ class Claim(NamedTuple):
 
 
 class Report(NamedTuple):
+    """One version of a study's report. `result` is the study as results.json holds it, with its model."""
+
     study_id: str
     version: int
     result: dict[str, Any]
 
 
 class Ledger(Database):
+    """The ledger's SQLite file. `clock` returns the time in seconds."""
+
     def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
         super().__init__(path, SCHEMA, FORMAT)
         self.clock = clock
@@ -44,7 +48,7 @@ class Ledger(Database):
     # Receiving
 
     def note_resend(self, study_id: str, label: Label) -> bool:
-        """True for an identical resend, or one of the node's own reports. A resend gives a failed study a new start."""
+        """Returns whether the object is stored already, or is the node's own report. A failed study starts anew."""
         if self._run("SELECT 1 FROM reports WHERE sop_uid = ?1 OR capture_uid = ?1", label.sop_uid):
             return True
         same = "SELECT 1 FROM instances WHERE study_id = ? AND sop_uid = ? AND checksum = ? AND offset IS NOT NULL"
@@ -58,6 +62,7 @@ class Ledger(Database):
         return True
 
     def add(self, study_id: str, record: Record) -> None:
+        """Indexes an object that has been appended to the study's spool. The study is then `receiving`."""
         label = record.label
         with self._transaction():
             self._run(
@@ -76,14 +81,15 @@ class Ledger(Database):
             )
 
     def spooled_bytes(self) -> dict[str, int]:
+        """Returns how many bytes of each study's spool are indexed."""
         return dict(map(tuple, self._run("SELECT id, spooled_bytes FROM studies WHERE spooled_bytes > 0")))
 
     def restart_clocks(self) -> None:
-        """Time in which the node could not receive is no sign that a study is complete."""
+        """Restarts the idle time of each open study, since nothing could arrive while the node was stopped."""
         self._run("UPDATE studies SET last_received = ? WHERE state IN ('receiving', 'waiting')", self.clock())
 
     def queue_quiet(self, idle_seconds: float, pair_wait_seconds: float, sending: Collection[str | None]) -> None:
-        """Queues the studies that have been quiet for long enough, unless a sender is still at them."""
+        """Queues the studies that have been quiet for long enough, except those in `sending`."""
         for state, seconds in (("receiving", idle_seconds), ("waiting", pair_wait_seconds)):
             self._run(
                 "UPDATE studies SET state = 'queued', reason = NULL WHERE state = ? AND last_received <= ? "
@@ -94,6 +100,7 @@ class Ledger(Database):
     # Assessing
 
     def claim(self) -> Claim | None:
+        """Takes the next queued study for assessment. Pulled studies come last."""
         rows = self._run(
             "UPDATE studies SET state = 'assessing', attempts = attempts + 1, changed = ? WHERE id = "
             "(SELECT id FROM studies WHERE state = 'queued' "
@@ -104,12 +111,12 @@ class Ledger(Database):
         return Claim(*rows[0]) if rows else None
 
     def look_at(self, study_id: str) -> Claim | None:
-        """A study that still has its images, without claiming it."""
+        """Returns a study without claiming it, or None if its images have been deleted."""
         rows = self._run(f"SELECT {', '.join(Claim._fields)} FROM studies WHERE id = ? AND spooled_bytes > 0", study_id)
         return Claim(*rows[0]) if rows else None
 
     def instances(self, claim: Claim) -> list[sqlite3.Row]:
-        """Those that are purged have no offset."""
+        """Returns the instances that the study had when it was claimed. Those that were purged have no offset."""
         return self._run(
             "SELECT * FROM instances WHERE study_id = ? AND coalesce(offset, 0) < ? ORDER BY offset",
             claim.id,
@@ -117,7 +124,7 @@ class Ledger(Database):
         )
 
     def settle(self, claim: Claim, state: str, reason: str | None = None) -> bool:
-        """False, and no change, if more of the study has arrived since the claim."""
+        """Ends an assessment with `state`. Returns False, and changes nothing, if more of the study has arrived."""
         return bool(
             self._run(
                 "UPDATE studies SET state = ?, reason = ?, attempts = 0, forced = 0, changed = ? "
@@ -126,22 +133,24 @@ class Ledger(Database):
             )
         )
 
-    def requeue_unfinished(self, reason: str, *, at_fault: bool = True) -> None:
-        """An attempt counts against a study only if it may be `at_fault`."""
+    def requeue_unfinished(self, reason: str, *, counts: bool = True) -> None:
+        """Queues the study that was being assessed again. After MAX_ATTEMPTS that count, it has failed."""
         self._run(
             "UPDATE studies SET state = CASE WHEN attempts - ?1 < ?2 THEN 'queued' ELSE 'failed' END, "
             "reason = ?3 || ' (attempt ' || attempts || ' of ' || ?2 || ')', attempts = attempts - ?1 "
             "WHERE state = 'assessing'",
-            *(not at_fault, MAX_ATTEMPTS, reason),
+            *(not counts, MAX_ATTEMPTS, reason),
         )
 
     def seconds_assessing(self) -> float:
+        """Returns how long the current assessment has taken, or 0."""
         since = self._run("SELECT min(changed) FROM studies WHERE state = 'assessing'")[0][0]
         return 0 if since is None else self.clock() - since
 
     # Reporting
 
     def latest_report(self, study_id: str) -> Report | None:
+        """Returns the study's newest report, or None."""
         rows = self._run(
             "SELECT version, result FROM reports WHERE study_id = ? ORDER BY version DESC LIMIT 1", study_id
         )
@@ -150,7 +159,7 @@ class Ledger(Database):
     def add_report(
         self, claim: Claim, state: str, report: Report, uids: tuple[str, str | None], *, forward: bool
     ) -> bool:
-        """Finishes the study. False, and no report, if more of it has arrived since the claim."""
+        """Finishes the study with a report. Returns False, and adds none, if more of the study has arrived."""
         with self._transaction(durable=True):
             if not self.settle(claim, state):
                 return False
@@ -166,7 +175,7 @@ class Ledger(Database):
         return True
 
     def claim_delivery(self, lease_seconds: float, study_id: str | None = None) -> sqlite3.Row | None:
-        """The next report that is due. No one else is given it until the lease ends."""
+        """Returns the next report that is due. It is not due again for `lease_seconds`."""
         rows = self._run(
             "UPDATE reports SET next_attempt = ?1 + ?2, "
             "attempts = attempts + 1 WHERE rowid = (SELECT rowid FROM reports "
@@ -177,9 +186,11 @@ class Ledger(Database):
         return rows[0] if rows else None
 
     def delivered(self, sop_uid: str) -> None:
+        """Records that the PACS has stored a report."""
         self._run("UPDATE reports SET delivery = 'sent', delivery_error = NULL WHERE sop_uid = ?", sop_uid)
 
     def delivery_failed(self, sop_uid: str, error: str, retry_seconds: float) -> None:
+        """Records a failed attempt, and when to try again."""
         self._run(
             "UPDATE reports SET delivery_error = ?, next_attempt = ? WHERE sop_uid = ?",
             error,
@@ -188,16 +199,18 @@ class Ledger(Database):
         )
 
     def mark_pulled(self, study_id: str, *, forward: bool) -> None:
+        """Records that a study is being pulled, and whether its reports may be sent."""
         with self._transaction(durable=True):
             self._run("INSERT OR REPLACE INTO pulls VALUES (?, ?)", study_id, forward)
 
     def may_forward(self, study_id: str) -> bool:
+        """Returns False for a pulled study whose reports are only kept."""
         return not self._run("SELECT 1 FROM pulls WHERE study_id = ? AND NOT forward", study_id)
 
     # Housekeeping
 
     def purgeable(self, retention_seconds: float | None, study_id: str | None = None) -> list[str]:
-        """Discarded studies, and those whose report has been finished and delivered for long enough."""
+        """Returns the ids of the discarded studies, and of those that have been finished and delivered long enough."""
         rows = self._run(
             "SELECT id FROM studies WHERE state = 'discarding' AND id = coalesce(?2, id) UNION "
             "SELECT id FROM studies WHERE state = 'done' AND spooled_bytes > 0 AND changed <= ?1 AND id = "
@@ -208,7 +221,7 @@ class Ledger(Database):
         return [row["id"] for row in rows]
 
     def purge(self, study_id: str) -> None:
-        """A discarded study forgets its instances, so that a resend starts afresh; any other remembers them."""
+        """Records that a study's images are deleted. A discarded study also forgets its instances."""
         with self._transaction(durable=True):
             self._run(
                 "DELETE FROM instances WHERE study_id = (SELECT id FROM studies WHERE id = ? AND state = 'discarding')",
@@ -220,8 +233,8 @@ class Ledger(Database):
                 study_id,
             )
 
-    def command(self, study: str, states: Collection[str], new_state: str) -> bool:
-        """An administrator's wish, for a study named by id or UID that is in one of `states` and has its images."""
+    def set_state_by_hand(self, study: str, states: Collection[str], new_state: str) -> bool:
+        """Moves a study, named by id or UID, to `new_state`. Returns False unless it is in `states` and has images."""
         rows = self._run(
             "UPDATE studies SET state = ?, reason = NULL, attempts = 0, forced = 1 WHERE ? IN (id, study_uid) "
             "AND spooled_bytes > 0 AND state IN (SELECT value FROM json_each(?)) RETURNING id",
@@ -230,12 +243,13 @@ class Ledger(Database):
         return bool(rows)
 
     def hurry_deliveries(self) -> None:
+        """Makes every pending report due now."""
         self._run("UPDATE reports SET next_attempt = 0 WHERE delivery = 'pending'")
 
     # Looking
 
     def overview(self) -> list[dict[str, Any]]:
-        """Each study, oldest first. Its verdict is shown only while it covers all that has been received."""
+        """Returns each study, oldest first. A verdict is given only while it covers all that has been received."""
         rows = self._run(
             "SELECT id, study_uid, sender, state, reason, result, version, delivery, delivery_error, "
             "(SELECT count(DISTINCT sop_uid) FROM instances WHERE instances.study_id = id) AS instances, "
@@ -252,6 +266,7 @@ class Ledger(Database):
         return studies
 
     def tallies(self) -> dict[str, dict[str, int]]:
+        """Returns the number of studies by state, and the numbers of reports by verdict and by delivery."""
         queries = {"state": "studies", "verdict": "reports", "delivery": "reports"}
         return {
             by: dict(map(tuple, self._run(f"SELECT {by}, count(*) FROM {table} GROUP BY 1")))

@@ -19,6 +19,7 @@ FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 2, 300
 
 
 def send_files(paths: Sequence[Path], peer: Peer, settings: Settings) -> None:
+    """Stores DICOM files at `peer`, which must accept the class of the first. Raises PeerError on failure."""
     documents = [pydicom.dcmread(path) for path in paths]
     with calling(peer, settings, [document.SOPClassUID for document in documents]) as association:
         accepted = {context.abstract_syntax for context in association.accepted_contexts}
@@ -34,7 +35,7 @@ def send_files(paths: Sequence[Path], peer: Peer, settings: Settings) -> None:
 
 
 def deliver_due(settings: Settings, ledger: Ledger, only: str | None = None) -> None:
-    """Tries each report that is due, or `only` one study's, and stops at the first failure."""
+    """Sends the reports that are due, or only those of the study `only`. Stops at the first failure."""
     folder = DataFolder(settings.data_folder())
     while settings.forward and (report := ledger.claim_delivery(4 * TIMEOUT_SECONDS, only)):
         study_id, version = report["study_id"], report["version"]

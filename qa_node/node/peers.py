@@ -1,4 +1,4 @@
-"""How the node presents itself, and how it calls others."""
+"""The node's application entity, its TLS settings, and the associations that it requests."""
 
 import ssl
 from collections.abc import Iterator, Sequence
@@ -24,6 +24,7 @@ class PeerError(Exception):
 
 
 def new_ae(title: str) -> AE:
+    """Returns an application entity that identifies itself as qa-node and logs no data sets."""
     _config.LOG_HANDLER_LEVEL = "none"
     _config.LOG_RESPONSE_IDENTIFIERS = _config.LOG_REQUEST_IDENTIFIERS = False
     config.settings.reading_validation_mode = config.IGNORE  # it only warns, and costs a tenth of each C-STORE
@@ -34,7 +35,10 @@ def new_ae(title: str) -> AE:
 
 
 def tls_context(settings: Settings, *, server: bool) -> ssl.SSLContext | None:
-    """Mutual TLS 1.2 or later: each side must show a certificate from `authority`."""
+    """Returns the TLS context for incoming (`server`) or outgoing associations, or None if they use no TLS.
+
+    It requires TLS 1.2 or later, and a certificate from the peer that the configured authority has signed.
+    """
     tls = settings.tls
     if tls is None or not (tls.incoming if server else tls.outgoing):
         return None
@@ -55,7 +59,10 @@ def tls_context(settings: Settings, *, server: bool) -> ssl.SSLContext | None:
 def calling(
     peer: Peer, settings: Settings, sop_classes: Sequence[str], answer_seconds: float = TIMEOUT_SECONDS
 ) -> Iterator[Association]:
-    """The peer must accept the first of `sop_classes`."""
+    """Gives an association with `peer`, and releases it afterwards.
+
+    Raises PeerError if there is no connection, or if the peer does not accept the first of `sop_classes`.
+    """
     ae, tls = new_ae(settings.ae_title), tls_context(settings, server=False)
     ae.connection_timeout = ae.acse_timeout = TIMEOUT_SECONDS
     ae.dimse_timeout = ae.network_timeout = answer_seconds
@@ -79,7 +86,7 @@ def calling(
         if not association.is_established:
             raise PeerError("no connection" + (", or its TLS certificate or ours was refused" if tls else ""))
         yield association
-    except RuntimeError:  # pynetdicom's word for an association that has ended
+    except RuntimeError:  # pynetdicom raises this when the association has ended
         raise PeerError("it closed the connection") from None
     finally:
         association.release()

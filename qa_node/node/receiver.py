@@ -30,7 +30,7 @@ _SILENT_CONNECTIONS = 256
 
 
 class Receiver:
-    """`counts` holds the totals of ("instances", outcome) and ("rejections", reason) since the start."""
+    """Receives objects into the spools. `counts` has the totals of ("instances", outcome) and ("rejections", cause)."""
 
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._settings, self._folder, self._ledger = settings, DataFolder(settings.data_folder()), ledger
@@ -45,6 +45,7 @@ class Receiver:
         self._ae.add_supported_context(contexts.VERIFICATION)
 
     def start(self) -> None:
+        """Indexes what the spools hold beyond the ledger's index, and starts to listen."""
         settings, indexed = self._settings, self._ledger.spooled_bytes()
         for path in self._folder.spools.glob("*.spool"):
             for record in spool.recover(path, indexed.get(path.stem, 0)):
@@ -79,13 +80,13 @@ class Receiver:
                 association.dul.socket.close()
 
     def open_associations(self) -> list[str | None]:
-        """For each, the study that it last stored to."""
+        """Returns, for each open association, the id of the study that it last stored to."""
         with self._lock:
             self._open = {each: study for each, study in self._open.items() if each.is_alive() and not each.is_released}
             return list(self._open.values())
 
     def still_coming(self) -> list[str | None]:
-        """The studies that a sender is at, and those of which a full disk has lately refused a part."""
+        """Returns the ids of the studies that are being sent, or of which a full disk has lately refused a part."""
         since = self._ledger.clock() - self._settings.pair_wait_seconds
         with self._lock:
             self._refused_at = {study: time for study, time in self._refused_at.items() if time > since}
@@ -93,23 +94,25 @@ class Receiver:
         return [*self.open_associations(), *refused]
 
     def lock_of(self, study_id: str) -> threading.Lock:
+        """Returns the lock that must be held to change a study's spool."""
         return self._study_locks[hash(study_id) % len(self._study_locks)]
 
     def _admit(self, event: evt.Event) -> None:
         association = event.assoc
         self.open_associations()
         with self._lock:
-            if not (objection := admission.objection(association, self._settings, len(self._open))):
+            rejection = admission.rejection_of(association, self._settings, len(self._open))
+            if not rejection:
                 self._open[association] = None
-        if not objection:
+        if not rejection:
             admission.offer_storage(association)
             return
         request = association.requestor.primitive
         assert request
         offered = f"{request.calling_ae_title}@{association.requestor.address} calling {request.called_ae_title}"
-        log.warning("rejected %r: expected %s", offered, objection[1])
-        self.counts["rejections", objection[0]] += 1
-        association.acse.send_reject(*admission.REJECTIONS[objection[0]])
+        log.warning("rejected %r: expected %s", offered, rejection.expected)
+        self.counts["rejections", rejection.cause] += 1
+        association.acse.send_reject(*admission.REJECTIONS[rejection.cause])
         association.kill()
 
     def _store(self, event: evt.Event) -> int:
@@ -126,7 +129,7 @@ class Receiver:
             return refuse(CANNOT_UNDERSTAND, "too_large", why)
         try:
             study_uid = _study_uid(content.getvalue(), event.context.transfer_syntax)
-        except Exception as error:  # the association boundary
+        except Exception as error:  # no object may end the association
             return refuse(CANNOT_UNDERSTAND, "malformed", f"it cannot be parsed ({type(error).__name__})")
         if not 0 < len(study_uid) <= 256:
             return refuse(DOES_NOT_MATCH, "malformed", "it has no StudyInstanceUID")

@@ -1,4 +1,4 @@
-"""A study's received objects, appended to one file. The spool is the truth; the ledger's index of it can be rebuilt.
+"""A study's received objects, appended to one file. The ledger's index of this file can be rebuilt from it.
 
 A record is: "QAS1"; the lengths of its label, its file header and its data set (4, 4 and 8 bytes, little-endian); the
 label as JSON; the file header and the data set byte for byte as received, which together make a DICOM file; and the
@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from qa_node.node.folder import sync_folder
+from qa_node.runtime.files import sync_folder
 
 _MAGIC = b"QAS1"
 _HEAD, _TAIL = struct.Struct("<4sIIQ"), struct.Struct("<I")
@@ -21,6 +21,8 @@ _CHUNK = 2**22
 
 
 class Label(NamedTuple):
+    """What a record says about its object. `sender` is the calling AE title."""
+
     study_uid: str
     sop_uid: str
     sender: str
@@ -28,6 +30,8 @@ class Label(NamedTuple):
 
 
 class DataSet(Protocol):
+    """A received data set: its length in bytes, its CRC-32, and its bytes in one or more parts."""
+
     length: int
     crc: int
 
@@ -35,7 +39,7 @@ class DataSet(Protocol):
 
 
 class Record(NamedTuple):
-    """`offset` and `length` are the object's."""
+    """One object in a spool. `offset` and `length` give the bytes that make its DICOM file."""
 
     label: Label
     offset: int
@@ -43,11 +47,15 @@ class Record(NamedTuple):
 
     @property
     def end(self) -> int:
+        """The offset of the first byte after the record."""
         return self.offset + self.length + _TAIL.size
 
 
 def append(path: Path, label: Label, header: bytes, data_set: DataSet) -> Record:
-    """Returns once the record is on disk. On failure the spool is as it was. One writer at a time."""
+    """Appends a record, and returns it once it is on disk. On failure the spool is as it was.
+
+    Only one thread may append to a spool at a time.
+    """
     text = json.dumps(label._asdict()).encode()
     pending = [_HEAD.pack(_MAGIC, len(text), len(header), data_set.length), text, header]
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -81,7 +89,7 @@ def _write(descriptor: int, parts: list[bytes]) -> None:
 
 
 def recover(path: Path, start: int) -> Iterator[Record]:
-    """The whole records from byte `start` on. A torn one at the end was never acknowledged, and is cut off."""
+    """Yields the intact records from byte `start` on. A half-written one at the end is cut off."""
     size = path.stat().st_size
     with path.open("r+b") as file:
         file.seek(start)

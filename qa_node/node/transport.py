@@ -1,7 +1,7 @@
-"""Everything that reaches inside pynetdicom: bounded reads, timeouts, and waiting without polling.
+"""All code that replaces private parts of pynetdicom, to make receiving fast and to bound its time and memory.
 
-Unchanged, it reads 4 kB at a time, believes any PDU length, waits for ever on a stalled peer, holds a whole object
-in memory, and passes each message between two threads that each sleep 1 ms.
+By itself, pynetdicom reads 4 kB at a time, accepts any PDU length, waits for ever for a stalled peer, holds a whole
+object in memory, and passes each message between two threads that each sleep for 1 ms.
 """
 
 import io
@@ -31,11 +31,16 @@ MAX_PDU_BYTES = 2**20
 IN_MEMORY_BYTES = 2**24
 _MAX_COMMAND_BYTES = 2**16
 _IDLE_SECONDS = 0.005
-_ESTABLISHED, _LAST_OF_COMMAND = "Sta6", b"\3"
+# A state and an event of the DICOM upper layer's state machine (PS3.8, section 9.2).
+_ESTABLISHED, _INVALID_PDU = "Sta6", "Evt19"
+_LAST_OF_COMMAND = b"\3"  # the message control header of a command's last fragment
 
 
 class Incoming(io.BytesIO):
-    """An arriving data set. Its start stays in memory, the rest goes to disk, and past `limit` it is only counted."""
+    """A data set that is arriving. Its start stays in memory, and the rest goes to a temporary file in `folder`.
+
+    Past `limit` bytes it is only counted. `length` and `crc` cover all that has arrived.
+    """
 
     def __init__(self, folder: Path, limit: int) -> None:
         super().__init__()
@@ -45,6 +50,7 @@ class Incoming(io.BytesIO):
         self.error: OSError | None = None
 
     def write(self, data: Any) -> int:
+        """Adds a fragment. An error of the disk is kept until `parts` is called."""
         self.length, self.crc = self.length + len(data), zlib.crc32(data, self.crc)
         if self.length <= IN_MEMORY_BYTES:
             super().write(data)
@@ -57,6 +63,7 @@ class Incoming(io.BytesIO):
         return len(data)
 
     def parts(self) -> Iterator[bytes]:
+        """Yields the data set's bytes in order. Raises OSError if a part of it could not be stored."""
         yield self.getvalue()
         if self.error:
             raise self.error
@@ -66,13 +73,16 @@ class Incoming(io.BytesIO):
 
 
 def _send_at_once(event: evt.Event) -> None:
-    """With Nagle's algorithm, each small message waits about 40 ms for the peer's delayed acknowledgement."""
+    """Turns off Nagle's algorithm, with which each small message waits about 40 ms for an acknowledgement."""
     connection: Any = event.assoc.dul.socket
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def prepare_call(event: evt.Event) -> None:
-    """For an outgoing association, whose own thread could else take a quick response from under the caller."""
+    """Prepares an outgoing association. Bind it to EVT_CONN_OPEN.
+
+    pynetdicom's own thread could otherwise take a quick response from the queue before the caller sees it.
+    """
     _send_at_once(event)
     dimse: Any = event.assoc.dimse
     get = dimse.get_msg
@@ -80,7 +90,10 @@ def prepare_call(event: evt.Event) -> None:
 
 
 def adopt(event: evt.Event, tls: ssl.SSLContext | None, timeout_seconds: float, folder: Path, limit: int) -> None:
-    """Prepares an accepted connection, in its own thread: a stalled TLS handshake then holds up no one else."""
+    """Prepares an accepted connection. Bind it to EVT_CONN_OPEN. `folder` and `limit` are those of `Incoming`.
+
+    The TLS handshake runs here, in the connection's own thread, so that a stalled one delays no other sender.
+    """
     association: Any = event.assoc
     link, address = association.dul.socket, association.requestor.address
     _send_at_once(event)
@@ -100,21 +113,23 @@ def adopt(event: evt.Event, tls: ssl.SSLContext | None, timeout_seconds: float, 
 
 
 class _Connection:
-    """Takes over an association's reads, waits and C-STORE commands. State machine and services stay pynetdicom's."""
+    """Replaces how one association reads, waits and handles C-STORE. The state machine stays pynetdicom's."""
 
     def __init__(self, association: Any, folder: Path, limit: int) -> None:
         self._folder, self._limit, self._address = folder, limit, association.requestor.address
-        self._dul, self._dimse, self._link = dul, dimse, link = (
-            association.dul,
-            association.dimse,
-            association.dul.socket,
-        )
-        self._requestor = association.requestor
+        dul, dimse = association.dul, association.dimse
+        self._dul, self._dimse, self._link, self._requestor = dul, dimse, dul.socket, association.requestor
+        # The originals are kept for all that is no C-STORE.
         self._has_event, self._receive, self._send = dul._is_transport_event, dimse.receive_primitive, dimse.send_msg
-        link.recv, dul._is_transport_event, dul._run_loop_delay = self._recv, self._wait_for_event, 0
-        dimse.receive_primitive, dimse.send_msg, dimse.msg_queue = self._take, self._respond, _Messages(association)
+        dul.socket.recv = self._recv
+        dul._is_transport_event = self._wait_for_event
+        dul._run_loop_delay = 0
+        dimse.receive_primitive = self._take_fragment
+        dimse.send_msg = self._respond
+        dimse.msg_queue = _Messages(association)
 
     def _recv(self, count: int) -> bytearray:
+        """Reads `count` bytes, or fewer if the peer closes the connection."""
         if count > MAX_PDU_BYTES:
             log.warning(
                 "dropped %s: it announced a PDU of %d bytes; the limit is %d", self._address, count, MAX_PDU_BYTES
@@ -128,15 +143,16 @@ class _Connection:
         return buffer if filled == count else buffer[:filled]
 
     def _acknowledge_at_once(self) -> None:
-        """Else a sender with Nagle's algorithm stalls for 40 ms on each instance.
+        """Turns off delayed TCP acknowledgement. With it, a sender that uses Nagle's algorithm waits 40 ms per object.
 
-        A plain pynetdicom sender is left to stall: on a busy machine it loses quick responses (see `prepare_call`).
+        A pynetdicom sender is left to wait, because on a busy machine it loses quick responses (see `prepare_call`).
         """
         name = self._requestor.implementation_version_name or ""
         if hasattr(socket, "TCP_QUICKACK") and not name.startswith("PYNETDICOM"):
             self._link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def _wait_for_event(self) -> bool:
+        """Waits on the socket, where pynetdicom would sleep. Returns whether the state machine has an event."""
         dul = self._dul
         if not dul.event_queue.empty():
             return bool(self._has_event())
@@ -151,7 +167,8 @@ class _Connection:
         dul._read_pdu_data()
         return True
 
-    def _take(self, primitive: Any) -> None:
+    def _take_fragment(self, primitive: Any) -> None:
+        """Adds a P-DATA fragment to the current message, whose data set goes into an `Incoming`."""
         dimse = self._dimse
         if dimse.message is None:
             dimse.message = message = DIMSEMessage()
@@ -161,11 +178,12 @@ class _Connection:
             if dimse.message.encoded_command_set.tell() > _MAX_COMMAND_BYTES:
                 raise ValueError
             self._receive(primitive)
-        except Exception:  # the association boundary
+        except Exception:  # a malformed message ends only its own association
             log.warning("dropped %s: it sent a malformed message", self._address)
-            self._dul.event_queue.put("Evt19")
+            self._dul.event_queue.put(_INVALID_PDU)
 
     def _respond(self, primitive: Any, context_id: int) -> None:
+        """Sends a response. That to a C-STORE is encoded here, if it fits into one PDU."""
         command = store_response(primitive) if isinstance(primitive, C_STORE) else None
         if command is None or 0 < self._dimse.maximum_pdu_size < len(command) + 6:
             return self._send(primitive, context_id)
@@ -175,7 +193,7 @@ class _Connection:
 
 
 class _Messages(queue.Queue):
-    """A C-STORE is served by the thread that read it; the association's own thread waits for the rest."""
+    """The association's queue of messages. A C-STORE skips it, and is served by the thread that read it."""
 
     def __init__(self, association: Any) -> None:
         super().__init__()
@@ -192,7 +210,7 @@ class _Messages(queue.Queue):
 
 
 def _primitive(message: Any) -> Any:
-    """For a C-STORE request, only the values that the node uses. pynetdicom converts and validates them all."""
+    """Decodes a message. Of a C-STORE request, it decodes only the values that the node uses, which is faster."""
     if not isinstance(message, C_STORE_RQ):
         return DIMSEMessage.message_to_primitive(message)
     command, request = Elements(message.encoded_command_set.getvalue()), C_STORE()
@@ -202,7 +220,7 @@ def _primitive(message: Any) -> Any:
 
 
 def store_response(response: Any) -> bytes:
-    """The command set of a C-STORE-RSP. pynetdicom takes longer over it than over the request and its image."""
+    """Returns the encoded command set of a C-STORE-RSP. pynetdicom's encoder takes longer than receiving an image."""
     uids = (
         str(each).encode("latin-1", "replace")
         for each in (response.AffectedSOPClassUID, response.AffectedSOPInstanceUID)

@@ -18,7 +18,7 @@ class IdleWorker:
     def keep_running(self):
         pass
 
-    def collect(self):
+    def take_exit_status(self):
         return None
 
     def memory_bytes(self):
@@ -37,7 +37,7 @@ class Bench:
         with self.folder.owned():
             self.ledger = Ledger(self.folder.ledger, lambda: self.now)
         self.receiver = Receiver(self.settings, self.ledger)
-        self.supervisor = Supervisor(self.settings, self.ledger, self.receiver, [self.worker])
+        self.supervisor = Supervisor(self.settings, self.ledger, self.receiver, self.worker)
         self.receiver.start()
         cleanup.callback(self.receiver.stop)
 

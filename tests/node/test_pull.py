@@ -2,9 +2,9 @@ import io
 
 import pytest
 
-from qa_node.cli.pull import parse_date
 from qa_node.errors import UsageError
 from qa_node.simulate.dicom import study_datasets
+from qa_node.workflows.pull import parse_date
 from tests.support.peers import Pacs, free_port, http, orthanc
 from tests.support.phantoms import phases, qa_node
 

@@ -21,7 +21,7 @@ def _query(**keys: str) -> Dataset:
     return query
 
 
-def find(association: Association, **keys: str) -> list[Dataset]:
+def _find(association: Association, **keys: str) -> list[Dataset]:
     found = []
     for status, match in association.send_c_find(_query(**keys), FIND):
         code = status.get("Status")
@@ -32,17 +32,25 @@ def find(association: Association, **keys: str) -> list[Dataset]:
     return found
 
 
-def by_dates(association: Association, first: date, last: date, description: str) -> Iterator[str]:
-    """MR studies, asked for day by day, since archives cut long answers short without saying so."""
+def find_by_dates(association: Association, first: date, last: date, description: str) -> Iterator[str]:
+    """Yields the UIDs of the MR studies from day `first` to day `last` whose description matches the pattern.
+
+    It asks for one day at a time, because archives cut long answers short without saying so.
+    """
     for day in (first + timedelta(n) for n in range((last - first).days + 1)):
-        for match in find(association, StudyDate=f"{day:%Y%m%d}", ModalitiesInStudy="MR", StudyDescription=description):
+        for match in _find(
+            association, StudyDate=f"{day:%Y%m%d}", ModalitiesInStudy="MR", StudyDescription=description
+        ):
             modalities: Sequence[str] = match.get("ModalitiesInStudy") or ["MR"]
             if "MR" in modalities:
                 yield match.StudyInstanceUID
 
 
-def by_accession(association: Association, accession: str) -> list[list[str]]:
-    """The studies under this number or else, since a spreadsheet drops leading zeros, under each padded form of it."""
+def find_by_accession(association: Association, accession: str) -> list[list[str]]:
+    """Returns the UIDs of the studies with this accession number, as one list for each number that matches.
+
+    A spreadsheet drops leading zeros. So if the number itself is not found, each form with leading zeros is tried.
+    """
     if exact := _exactly(association, accession):
         return [exact]
     widths = range(len(accession) + 1, _ACCESSION_LENGTH + 1) if accession.isdigit() else ()
@@ -50,7 +58,7 @@ def by_accession(association: Association, accession: str) -> list[list[str]]:
 
 
 def _exactly(association: Association, accession: str) -> list[str]:
-    found = find(association, AccessionNumber=accession)
+    found = _find(association, AccessionNumber=accession)
     return [
         match.StudyInstanceUID
         for match in found
@@ -59,13 +67,13 @@ def _exactly(association: Association, accession: str) -> list[str]:
 
 
 def move(association: Association, study_uid: str, destination: str) -> str | None:
-    """None once the whole study has been sent; else what went wrong."""
+    """Has the archive send a study to the AE title `destination`. Returns what went wrong, or None."""
     *_, (status, _) = association.send_c_move(_query(StudyInstanceUID=study_uid), destination, MOVE)
     code = status.get("Status")
     if code is None:
         raise PeerError("no answer to the move")
     if code == _UNKNOWN_DESTINATION:
         raise PeerError(f"it does not know the destination {destination}; add this node to its list of modalities")
-    return (
-        None if code == 0 else f"status {code:04X}, {status.get('NumberOfFailedSuboperations', 'some')} objects failed"
-    )
+    if code != 0:
+        return f"status {code:04X}, {status.get('NumberOfFailedSuboperations', 'some')} objects failed"
+    return None

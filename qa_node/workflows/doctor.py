@@ -1,0 +1,104 @@
+"""Check whether this machine is ready to run the node. Each check returns what it found, or raises an error."""
+
+import os
+import shutil
+import socket
+import stat
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from qa_node.errors import UsageError
+from qa_node.node.contexts import VERIFICATION
+from qa_node.node.folder import DataFolder
+from qa_node.node.peers import PeerError, calling, tls_context
+from qa_node.pipeline.scoring import Model
+from qa_node.runtime.addresses import Peer
+from qa_node.settings import Settings
+
+
+class CheckResult(NamedTuple):
+    """The outcome of one check. `text` says what was found, or what is wrong."""
+
+    name: str
+    ok: bool
+    text: str
+
+
+def check_machine(settings: Settings) -> list[CheckResult]:
+    """Checks the settings, the disk, the ports, the GPU, the models and the destination."""
+    ports = {"DICOM": (settings.host, settings.port)}
+    if settings.http_port:
+        ports["HTTP"] = settings.http_host, settings.http_port
+    if not os.environ.get("PREFECT_API_URL"):
+        ports["Prefect"] = settings.ui_host, settings.ui_port
+    checks: dict[str, Callable[[Settings], str]] = {"settings": _exposure, "disk": _disk}
+    for name, (host, port) in ports.items():
+        checks[f"{name} port"] = partial(_port, host=host, port=port)
+    checks["GPU"] = _device
+    for path in settings.model_paths():
+        checks[f"model {path or ''}"] = partial(_model, path=path)
+    if settings.forward:
+        checks[settings.forward] = partial(_echo, destination=settings.forward)
+    results = []
+    for name, check in checks.items():
+        try:
+            results.append(CheckResult(name, True, check(settings)))
+        except (UsageError, PeerError) as error:
+            results.append(CheckResult(name, False, str(error)))
+    return results
+
+
+def _exposure(settings: Settings) -> str:
+    settings.check_exposure()
+    tls = "with TLS" if tls_context(settings, server=True) else "without TLS"
+    return f"{settings.ae_title} on {settings.host}, {tls}, for {', '.join(settings.allow) or 'this machine only'}"
+
+
+def _disk(settings: Settings) -> str:
+    root = settings.data_folder().absolute()
+    nearest = next(folder for folder in (root, *root.parents) if folder.exists())
+    free = shutil.disk_usage(nearest).free
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"{nearest} is not writable")
+    if free < settings.min_free_bytes:
+        raise UsageError(f"{free / 1e9:.1f} GB free, less than min_free_gb; the node would refuse every image")
+    text = f"{free / 1e9:.0f} GB free in {root}"
+    if root.exists() and root.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        text += "; serve will make it private"
+    if settings.retention_days is None:
+        return f"{text}; images are kept for ever; set retention_days"
+    return f"{text}; images are kept for {settings.retention_days:g} days"
+
+
+def _port(settings: Settings, host: str, port: int) -> str:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        if settings.data and DataFolder(settings.data).is_in_use():
+            return f"{host}:{port} is taken, and a node is running on the data folder"
+        raise UsageError(f"{host}:{port}: {error.strerror}") from None
+    return f"{host}:{port} is free"
+
+
+def _device(settings: Settings) -> str:
+    import torch
+
+    from qa_node.detectors.devices import choose_device
+
+    device = choose_device(settings.device)
+    return "no GPU is used" if device == "cpu" else f"{device}: {torch.cuda.get_device_name(device)}"
+
+
+def _model(settings: Settings, path: Path | None) -> str:
+    model = Model.load(path, settings)
+    identity = f"{model.identity.name}, digest {model.identity.digest[:12]}."
+    return " ".join([identity, *(note.message for note in model.notes())])
+
+
+def _echo(settings: Settings, destination: str) -> str:
+    with calling(Peer.parse(destination), settings, [VERIFICATION]) as association:
+        if association.send_c_echo().get("Status") != 0:
+            raise PeerError("no answer to C-ECHO")
+    return "answers C-ECHO"
