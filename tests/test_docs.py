@@ -15,9 +15,9 @@ from qa_node.taxonomy import GRADES, Code
 ROOT = Path(__file__).parents[1]
 
 
-def values(heading):
+def values(heading, page="conformance.md"):
     """The second column of the conformance statement's table under this heading."""
-    section = (ROOT / "docs/conformance.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    section = (ROOT / "docs" / page).read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"(?m)^\|[^|]+\| `([^`]+)` \|", section)
 
 
@@ -34,7 +34,7 @@ def test_the_conformance_statement():
     members = [
         each for value in vars(codes).values() for each in (value.values() if isinstance(value, dict) else [value])
     ]
-    assert set(values("Private codes")) == {
+    assert set(values("Private codes", "structured-report.md")) == {
         each.value for each in members if isinstance(each, Concept) and each.scheme_designator == codes.SCHEME
     }
 

@@ -15,7 +15,7 @@ from qa_node.errors import UsageError
 from qa_node.imaging.discover import studies_in
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.node.folder import DataFolder
-from qa_node.node.received import received
+from qa_node.node.spooled_study import spooled_study
 from qa_node.reports.output import RESULTS, SETTINGS
 from qa_node.reports.tables import codes_text, read_json, write_rows
 from qa_node.runtime.folders import make_folder
@@ -67,7 +67,7 @@ def _images(used: dict[str, Any], kept: dict[str, str], folder: Path, store: Aud
             study_ref for study_ref in studies_in(list(map(Path, used["paths"])), folder, store) if study_ref.id in kept
         ]
     data, ledger = DataFolder(Path(used["data"])), open_ledger(Settings.model_validate({"data": used["data"]}))
-    return [received(data, claim, ledger.instances(claim)) for name in kept if (claim := ledger.look_at(name))]
+    return [spooled_study(data, claim, ledger.instances(claim)) for name in kept if (claim := ledger.look_at(name))]
 
 
 def _refuse_leftovers(out: Path, kept: dict[str, str]) -> None:
