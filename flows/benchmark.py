@@ -1,4 +1,4 @@
-"""The benchmark as a flow. Its steps keep their own results on disk; Prefect sees only seeds and fold numbers."""
+"""The benchmark as a Prefect flow. Its steps keep their results on disk, and Prefect sees only seeds and folds."""
 
 from collections.abc import Callable
 
@@ -8,29 +8,36 @@ from prefect.cache_policies import NO_CACHE
 from qa_node.benchmark.experiment import Experiment
 
 
-def run_benchmark(experiment: Experiment) -> None:
+def run_as_flow(experiment: Experiment) -> None:
+    """Runs each step of the experiment as a task.
+
+    The text of an error may hold a path. So Prefect gets only the error's type, and the caller gets the error itself.
+    """
     errors: list[Exception] = []
 
-    def step(name: str, action: Callable[..., None], *arguments: int) -> None:
+    def run_step(name: str, step: Callable[..., None], *arguments: int) -> None:
         @task(name=name, task_run_name=" ".join([name, *map(str, arguments)]), cache_policy=NO_CACHE)
-        def run() -> None:
+        def step_task() -> None:
             try:
-                return action(*arguments)
-            except Exception as error:  # its text may hold a path, so it goes to the user and not to Prefect
+                step(*arguments)
+            except Exception as error:
                 errors.append(error)
-            raise RuntimeError(type(errors[-1]).__name__)
+            if errors:  # raised outside the `except`, so that it does not carry the original error
+                raise RuntimeError(type(errors[0]).__name__)
 
-        run()
+        step_task()
 
     @flow(name="benchmark", flow_run_name=experiment.suite.name)
     def benchmark() -> None:
-        step("prepare", experiment.prepare)
+        run_step("prepare", experiment.prepare)
         for seed in experiment.seeds:
             for fold in range(len(experiment.folds)):
-                step("fit and score", experiment.fit_and_score, seed, fold)
-        step("evaluate", experiment.evaluate)
+                run_step("fit and score", experiment.fit_and_score, seed, fold)
+        run_step("evaluate", experiment.evaluate)
 
     try:
         benchmark()
-    except RuntimeError as error:
-        raise (errors or [error])[0] from None
+    except RuntimeError:
+        if errors:
+            raise errors[0] from None
+        raise

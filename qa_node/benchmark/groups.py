@@ -3,9 +3,15 @@
 from qa_node.simulate.artefacts import ARTEFACTS
 from qa_node.taxonomy import Code
 
-NORMAL, EXTERNAL, CONTROL = "normal", "external_normal", "do_nothing"
-BUILT_IN, ENSEMBLE = "built-in", "ensemble"
+NORMAL = "normal"
+EXTERNAL = "external_normal"  # normal scans from sites that the detector has not learned from
+CONTROL = "do_nothing"  # normal scans that have passed through the fault simulator without a fault
 
+# The names that the tables give to the built-in checks, alone and together with the default detector.
+BUILT_IN = "built-in"
+ENSEMBLE = "ensemble"
+
+# The paper's 17 groups.
 GROUPS = {
     "vertical_flip": Code.WRONG_ORIENTATION,
     "rotation": Code.WRONG_ORIENTATION,
@@ -26,11 +32,14 @@ GROUPS = {
     "prostate_mr": Code.WRONG_ANATOMY,
 }
 
-# Reported beside the 17, and never counted in their means.
+SURGERY = ("implant", "mastectomy")
+OTHER_ANATOMY = ("breast_ct", "kidney_mr", "liver_mr", "prostate_mr")
+
+# These groups are reported beside the 17, and are never counted in their means.
 SIMULATED = ("implant_simulated", "mastectomy_simulated")
 UNFORESEEN = tuple(ARTEFACTS)
 
-# The AUROCs of Tappermann et al. (2026) that the sources at hand give.
+# The AUROCs of Tappermann et al. (2026) that are known to us, by detector and group.
 PAPER = {
     ("patchcore", "vertical_flip"): 0.816,
     ("patchcore", "mastectomy"): 0.679,

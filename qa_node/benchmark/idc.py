@@ -1,13 +1,15 @@
-"""Choose series from the Imaging Data Commons, and download only those."""
+"""Choose series from the Imaging Data Commons (IDC), and download only those."""
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 from tqdm import tqdm
 
 from qa_node.benchmark.catalogue import plans, series_table
+from qa_node.dce.plan import PhasePlan
 from qa_node.dce.roles import Role
 from qa_node.errors import UsageError
 
@@ -15,11 +17,13 @@ from qa_node.errors import UsageError
 _ISPY2_IMPLANTS = """114087 139771 180663 229144 367682 466267 483667 494022 509012 566011 629210 663197 676630 679787
 705381 725455 728714 752469 814299 845663 857165 862244 917762"""
 _ACRIN_IMPLANTS = "115987 144302 299962 631299 928170 943633"
-IMPLANT_PATIENTS = [f"ISPY2-{n}" for n in _ISPY2_IMPLANTS.split()] + [
-    f"ACRIN-6698-{n}" for n in _ACRIN_IMPLANTS.split()
+IMPLANT_PATIENTS = [
+    *(f"ISPY2-{number}" for number in _ISPY2_IMPLANTS.split()),
+    *(f"ACRIN-6698-{number}" for number in _ACRIN_IMPLANTS.split()),
 ]
 
-_NOT_AXIAL = r"(?i)cor|sag|loc|scout|survey|mip|mpr|cal|adc|dwi|diff|sub|map|plane"
+_PATIENTS_OF_OTHER_ANATOMY = 20
+_NOT_AN_AXIAL_VOLUME = r"(?i)cor|sag|loc|scout|survey|mip|mpr|cal|adc|dwi|diff|sub|map|plane"
 
 
 def _collections(*names: str) -> pd.DataFrame:
@@ -28,50 +32,64 @@ def _collections(*names: str) -> pd.DataFrame:
 
 
 def _dynamic_series(table: pd.DataFrame, patients: int, *, with_t2: bool) -> pd.DataFrame:
-    """The pre and first post-contrast series of the earliest MR study of the first patients that have a plan."""
+    """Returns the rows of the pre-contrast and first post-contrast series of the first `patients` who have them."""
+    plans_by_patient = (_earliest_plan(rows) for _, rows in table[table.Modality == "MR"].groupby("PatientID"))
     chosen: list[str] = []
-    for _, rows in table[table.Modality == "MR"].groupby("PatientID"):
-        for _, visit in rows.groupby(["StudyDate", "StudyInstanceUID"], dropna=False):
-            plan = next(plans(visit))
-            if plan.pairings:
-                t2 = [
-                    s
-                    for s in plan.series
-                    if plan.account(s).role is Role.T2 and "sag" not in s.header.description.lower()
-                ]
-                chosen += [phase.stack.header.uid for phase in plan.used] + [s.header.uid for s in t2[: int(with_t2)]]
-                patients -= 1
-                break
-        if not patients:
-            break
+    for plan in islice(filter(None, plans_by_patient), patients):
+        chosen += [phase.stack.header.uid for phase in plan.used]
+        if with_t2:
+            chosen += _t2_series(plan)[:1]
     return table[table.SeriesInstanceUID.isin(chosen)]
 
 
+def _earliest_plan(patient_rows: pd.DataFrame) -> PhasePlan | None:
+    """Returns the plan of the patient's earliest study that has a pair of phases."""
+    for _, study in patient_rows.groupby(["StudyDate", "StudyInstanceUID"], dropna=False):
+        plan = next(plans(study))
+        if plan.pairings:
+            return plan
+    return None
+
+
+def _t2_series(plan: PhasePlan) -> list[str]:
+    return [
+        series.header.uid
+        for series in plan.series
+        if plan.account(series).role is Role.T2 and "sag" not in series.header.description.lower()
+    ]
+
+
 def _ispy2(*, implants: bool, patients: int) -> pd.DataFrame:
+    """I-SPY2 lies in two collections. Each gives the same share of the normal patients as of those with implants."""
     table = _collections("ispy2", "acrin_6698")
     table = table[table.PatientID.isin(IMPLANT_PATIENTS) == implants]
-    # Both collections give the same share of the normals as of the implants.
-    shares = {"ispy2": patients - patients * 6 // 29, "acrin_6698": patients * 6 // 29}
+    from_acrin = patients * len(_ACRIN_IMPLANTS.split()) // len(IMPLANT_PATIENTS)
+    counts = {"ispy2": patients - from_acrin, "acrin_6698": from_acrin}
     return pd.concat(
         _dynamic_series(table[table.collection_id == name], count, with_t2=not implants)
-        for name, count in shares.items()
+        for name, count in counts.items()
     )
 
 
-def _axial_series(collection: str, modality: str, wanted: str, patients: int = 20) -> pd.DataFrame:
-    """One likely axial volume for each patient. The headers have the last word once it is on disk."""
+def _axial_series(collection: str, modality: str, description_pattern: str) -> pd.DataFrame:
+    """Returns one series for each patient that seems to be an axial volume. Its headers are checked after download."""
     table = _collections(collection)
-    text = table.SeriesDescription
-    fits = (table.Modality == modality) & table.instanceCount.between(16, 300) & text.str.contains(wanted, case=False)
-    table = table[fits & ~text.str.contains(_NOT_AXIAL)].assign(number=lambda rows: pd.to_numeric(rows.SeriesNumber))
-    ordered = table.sort_values(["PatientID", "StudyDate", "number", "SeriesInstanceUID"])
-    return ordered.drop_duplicates("PatientID").head(patients)
+    table = table[
+        (table.Modality == modality)
+        & table.instanceCount.between(16, 300)
+        & table.SeriesDescription.str.contains(description_pattern, case=False)
+        & ~table.SeriesDescription.str.contains(_NOT_AN_AXIAL_VOLUME)
+    ]
+    numbered = table.assign(number=pd.to_numeric(table.SeriesNumber))
+    ordered = numbered.sort_values(["PatientID", "StudyDate", "number", "SeriesInstanceUID"])
+    return ordered.drop_duplicates("PatientID").head(_PATIENTS_OF_OTHER_ANATOMY)
 
 
+# For each data set, a function that returns its rows of the series table.
 SELECTIONS: dict[str, Callable[[], pd.DataFrame]] = {
     "duke": lambda: _dynamic_series(_collections("duke_breast_cancer_mri"), 10, with_t2=False),
     "ispy2": partial(_ispy2, implants=False, patients=200),
-    "ispy2-implants": partial(_ispy2, implants=True, patients=29),
+    "ispy2-implants": partial(_ispy2, implants=True, patients=len(IMPLANT_PATIENTS)),
     "qin-breast": partial(_axial_series, "qin_breast", "CT", ""),
     "tcga-kirp": partial(_axial_series, "tcga_kirp", "MR", "ax|tra"),
     "tcga-lihc": partial(_axial_series, "tcga_lihc", "MR", "ax|tra"),
@@ -79,16 +97,20 @@ SELECTIONS: dict[str, Callable[[], pd.DataFrame]] = {
 }
 
 
-def series_folder(root: Path, row: pd.Series) -> Path:
+def _series_folder(root: Path, row: pd.Series) -> Path:
     return root / row.PatientID / row.SeriesInstanceUID
 
 
 def is_complete(root: Path, row: pd.Series) -> bool:
-    return len(list(series_folder(root, row).glob("*.dcm"))) >= row.instanceCount
+    """Returns whether all files of the series in `row` are in the data set's folder `root`."""
+    return len(list(_series_folder(root, row).glob("*.dcm"))) >= row.instanceCount
 
 
 def download(selection: pd.DataFrame, root: Path) -> None:
-    """A series gets its final name only once it is whole, so an interrupted download resumes with the next call."""
+    """Downloads the series of `selection` that are not yet in the folder `root`.
+
+    A series is moved there only when it is whole, so the next call resumes an interrupted download.
+    """
     from idc_index import IDCClient
 
     missing = [row for _, row in selection.iterrows() if not is_complete(root, row)]
@@ -107,6 +129,6 @@ def download(selection: pd.DataFrame, root: Path) -> None:
             raise UsageError(
                 f"series {row.SeriesInstanceUID} did not arrive whole; check the connection and run this again"
             )
-        series_folder(root, row).mkdir(parents=True, exist_ok=True)
-        for file in series_folder(staging, row).iterdir():
-            file.replace(series_folder(root, row) / file.name)
+        _series_folder(root, row).mkdir(parents=True, exist_ok=True)
+        for file in _series_folder(staging, row).iterdir():
+            file.replace(_series_folder(root, row) / file.name)

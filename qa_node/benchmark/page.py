@@ -1,4 +1,4 @@
-"""The benchmark's HTML page: one file, which opens offline."""
+"""The benchmark's HTML page: one file, which opens without a network."""
 
 import base64
 import io
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from qa_node.benchmark.groups import BUILT_IN, CONTROL, ENSEMBLE, EXTERNAL, GROUPS, NORMAL, PAPER
-from qa_node.benchmark.metrics import Results
+from qa_node.benchmark.metrics import Evaluation
 from qa_node.benchmark.subjects import Suite
 from qa_node.taxonomy import GRADES
 
@@ -18,13 +18,15 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem auto; max-width: 96rem; padding: 0 1rem; color: #1c2430 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin-bottom: 1.5rem }
 th, td { padding: .25rem .5rem; border-bottom: 1px solid #dde2e8; text-align: right }
-tbody th, th:first-child { text-align: left; font-weight: 500 } small { display: block; color: #5b6675; white-space:
-nowrap }
-img { max-width: 100% } .label { background: #fff4d6; padding: .6rem 1rem; border-radius: 6px }
+tbody th, th:first-child { text-align: left; font-weight: 500 }
+small { display: block; color: #5b6675; white-space: nowrap }
+img { max-width: 100% }
+.label { background: #fff4d6; padding: .6rem 1rem; border-radius: 6px }
 """
 
 
 def caveat(suite: Suite, size: str, detectors: Collection[str]) -> str:
+    """Returns the sentences that say what data the figures come from, and what they may be compared with."""
     text = f"Data: {suite.data}. Recipes: {size}. "
     if BUILT_IN in detectors:
         text += f"{BUILT_IN} and {ENSEMBLE} are not unsupervised: they were written and trained for these faults. "
@@ -36,66 +38,70 @@ def caveat(suite: Suite, size: str, detectors: Collection[str]) -> str:
     return text + "These figures cannot be compared with the paper's, which come from other data."
 
 
-def _cell(rows: pd.DataFrame, paper: float | None) -> str:
-    theirs = "" if paper is None else f"<small>paper {paper:.3f}</small>"
-    if rows.auroc.isna().all():
-        return f"<td>absent{theirs}</td>"
-    mean = rows.auroc.mean()
-    spread = f" ± {rows.auroc.std():.3f}" if len(rows) > 1 else ""
-    shade = (
-        ""
-        if rows.group.iloc[0] in (EXTERNAL, CONTROL)
-        else f' style="background: rgba(214, 69, 65, {min(1 - mean, 0.5):.2f})"'
-    )
-    return f"<td{shade}>{mean:.3f}{spread}<small>{rows.low.mean():.2f} to {rows.high.mean():.2f}</small>{theirs}</td>"
-
-
-def _table(table: pd.DataFrame, *, with_paper: bool) -> str:
-    detectors = list(table.detector.unique())
-    lines = ["<tr><th></th><th>samples</th>" + "".join(f"<th>{escape(name)}</th>" for name in detectors) + "</tr>"]
-    for group, rows in table.groupby("group", sort=False):
-        cells = (
-            _cell(rows[rows.detector == name], PAPER.get((name, str(group))) if with_paper else None)
-            for name in detectors
-        )
-        lines.append(f"<tr><th>{escape(str(group))}</th><td>{rows.samples.max()}</td>{''.join(cells)}</tr>")
-    return f"<table>{''.join(lines)}</table>"
-
-
-def _figure(name: str, test: pd.DataFrame) -> str:
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
-    curves, boxes = figure.subplots(1, 2, width_ratios=[1, 2.3])
-    kinds = test.group.map(
-        {NORMAL: NORMAL, EXTERNAL: EXTERNAL} | {g: str(GRADES[code].category) for g, code in GROUPS.items()}
-    )
-    by_kind = {str(kind): rows.score for kind, rows in test.groupby(kinds, sort=False)}
-    for kind, values in by_kind.items():
-        if kind != NORMAL:
-            truth = [False] * len(by_kind[NORMAL]) + [True] * len(values)
-            curves.plot(*roc_curve(truth, [*by_kind[NORMAL], *values])[:2], label=kind)
-    curves.set(xlabel="false-alarm rate", ylabel="sensitivity", title=name)
-    curves.legend(fontsize="small")
-    boxes.boxplot(list(by_kind.values()), tick_labels=list(by_kind))
-    boxes.set(ylabel="score")
-    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
-    return (
-        f'<img alt="ROC curves and scores of {escape(name)}" '
-        f'src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
-    )
-
-
-def render(suite: Suite, size: str, scores: pd.DataFrame, results: Results) -> str:
-    first = scores[(scores.seed == scores.seed.min()) & (scores.part == "test")]
-    rates = results.thresholds.drop(columns="seed").groupby(["detector", "threshold"], sort=False).mean()
-    figures = "".join(_figure(str(name), rows) for name, rows in first.groupby("detector", sort=False))
+def render(suite: Suite, size: str, scores: pd.DataFrame, evaluation: Evaluation) -> str:
+    """Returns the page. `scores` has the rows of scores.csv, and `size` is that of the recipes."""
+    first_seed = scores[(scores.seed == scores.seed.min()) & (scores.part == "test")]
+    figures = "".join(_figure(str(name), rows) for name, rows in first_seed.groupby("detector", sort=False))
+    rates = evaluation.thresholds.drop(columns="seed").groupby(["detector", "threshold"], sort=False).mean()
     with_paper = suite.name == "paper"
     return f"""<!doctype html><html lang="en">
 <meta charset="utf-8"><title>qa-node benchmark</title><style>{_STYLE}</style>
 <h1>Benchmark: {suite.name} suite</h1><p class="label">{escape(caveat(suite, size, set(scores.detector)))}</p>
 <p>AUROC against the test split's normal breasts: mean ± standard deviation over {scores.seed.nunique()} seeds, and the
 95 % bootstrap interval by patient. For external normals and the do-nothing control, 0.5 is ideal.</p>
-<h2>Summary</h2>{_table(results.summary, with_paper=with_paper)}
-<h2>Groups</h2>{_table(results.metrics, with_paper=with_paper)}
+<h2>Summary</h2>{_table(evaluation.summary, with_paper=with_paper)}
+<h2>Groups</h2>{_table(evaluation.metrics, with_paper=with_paper)}
 <h2>At thresholds chosen on the validation split</h2>{rates.to_html(float_format="%.3f", na_rep="absent", border=0)}
 <h2>ROC curves and scores, first seed</h2>{figures}
 </html>"""
+
+
+def _table(aurocs: pd.DataFrame, *, with_paper: bool) -> str:
+    """Returns a table with a row for each group and a column for each detector."""
+    detectors = list(aurocs.detector.unique())
+    headings = "".join(f"<th>{escape(name)}</th>" for name in detectors)
+    lines = [f"<tr><th></th><th>samples</th>{headings}</tr>"]
+    for group, rows in aurocs.groupby("group", sort=False):
+        cells = []
+        for name in detectors:
+            paper_auroc = PAPER.get((name, str(group))) if with_paper else None
+            cells.append(_cell(rows[rows.detector == name], paper_auroc))
+        lines.append(f"<tr><th>{escape(str(group))}</th><td>{rows.samples.max()}</td>{''.join(cells)}</tr>")
+    return f"<table>{''.join(lines)}</table>"
+
+
+def _cell(seeds: pd.DataFrame, paper_auroc: float | None) -> str:
+    """`seeds` has one row for each seed. The lower the AUROC, the redder the cell, unless 0.5 is the ideal."""
+    paper = "" if paper_auroc is None else f"<small>paper {paper_auroc:.3f}</small>"
+    if seeds.auroc.isna().all():
+        return f"<td>absent{paper}</td>"
+    mean = seeds.auroc.mean()
+    spread = f" ± {seeds.auroc.std():.3f}" if len(seeds) > 1 else ""
+    interval = f"<small>{seeds.low.mean():.2f} to {seeds.high.mean():.2f}</small>"
+    redness = 0 if seeds.group.iloc[0] in (EXTERNAL, CONTROL) else min(1 - mean, 0.5)
+    return f'<td style="background: rgba(214, 69, 65, {redness:.2f})">{mean:.3f}{spread}{interval}{paper}</td>'
+
+
+def _figure(detector: str, test: pd.DataFrame) -> str:
+    """Returns an image of the ROC curve and the distribution of scores, for each out-of-distribution category."""
+    category_of = {NORMAL: NORMAL, EXTERNAL: EXTERNAL}
+    category_of |= {group: str(GRADES[code].category) for group, code in GROUPS.items()}
+    by_category = test.groupby(test.group.map(category_of), sort=False)
+    scores = {str(category): list(rows.score) for category, rows in by_category}
+
+    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    curves, boxes = figure.subplots(1, 2, width_ratios=[1, 2.3])
+    for category, values in scores.items():
+        if category != NORMAL:
+            is_anomalous = [False] * len(scores[NORMAL]) + [True] * len(values)
+            false_rates, true_rates, _ = roc_curve(is_anomalous, scores[NORMAL] + values)
+            curves.plot(false_rates, true_rates, label=category)
+    curves.set(xlabel="false-alarm rate", ylabel="sensitivity", title=detector)
+    curves.legend(fontsize="small")
+    boxes.boxplot(list(scores.values()), tick_labels=list(scores))
+    boxes.set(ylabel="score")
+
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100)
+    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return f'<img alt="ROC curves and scores of {escape(detector)}" src="{source}">'

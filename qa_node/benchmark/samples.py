@@ -1,32 +1,40 @@
-"""Turn a suite's subjects into stored crops. Normal or faulty, every crop takes the same road."""
+"""Turn a suite's subjects into stored crops, with and without simulated faults.
+
+Normal and faulty crops are cut, stored and read by the same code, so a detector cannot tell them apart by that.
+"""
 
 import json
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.benchmark.groups import CONTROL, GROUPS, NORMAL
-from qa_node.benchmark.subjects import Material, Subject, Suite
+from qa_node.benchmark.groups import CONTROL, GROUPS, NORMAL, SURGERY
+from qa_node.benchmark.subjects import Subject, Suite
 from qa_node.dce.breasts import SPACING_MM, Breast, crop_grids
 from qa_node.dce.scan import Scan, scan_of_subtraction
 from qa_node.imaging.volume import LPS, Volume
 from qa_node.pipeline.scoring import detector_input
+from qa_node.runtime.files import replace_file
 from qa_node.runtime.parallel import ParallelMap
 from qa_node.simulate.injection import FAULTS, Host, Unavailable
 from qa_node.taxonomy import NotAssessable, Side
 
-FORMAT = 1
 INJECTED = [group for group in GROUPS if group in FAULTS]
 _FAULTS_PER_VALIDATION_BREAST = 2
+_MAX_STORED_VALUE = 4095
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One stored crop, as manifest.json lists it. `part` is its split."""
+
     name: str
     patient: str
     source: str
@@ -35,98 +43,118 @@ class Sample:
     side: Side | None
 
     def scan(self, folder: Path) -> Scan:
-        """Read as the node reads a lone, unilateral subtraction."""
+        """Reads the crop from `folder`, as `check` reads the subtraction of one breast."""
         voxels = np.load(folder / f"{self.name}.npy").astype(np.float32)
         return scan_of_subtraction(Volume(voxels, np.diag([*SPACING_MM, 1])), self.side)
 
     def crop(self, folder: Path) -> np.ndarray:
+        """Reads the crop from `folder`, as a detector takes it."""
         return detector_input(Breast(self.side, self.scan(folder).subtraction))
 
 
-def stored(volume: Volume) -> np.ndarray:
-    """Shifted by its minimum into unsigned whole numbers, as ODELIA stores a subtraction."""
-    voxels = volume.voxels - volume.voxels.min()
-    return np.round(voxels * (4095 / (voxels.max() or 1))).astype(np.uint16)
+class _Job(NamedTuple):
+    """The work on one subject. `faults` lists those for its first and for its second breast.
 
+    The pre-contrast image of `donor` makes the fault "mismatched". The file `record` lists what has been made.
+    """
 
-def _fault_plan(suite: Suite) -> dict[tuple[str, int], list[str]]:
-    """Which faults go into each normal subject's first and second breast."""
-    plan: dict[tuple[str, int], list[str]] = {}
-    normals = [subject for subject in suite.subjects if subject.group == NORMAL]
-    hosts = [
-        (s.id, (i + turn) % 2) for turn in range(2) for i, s in enumerate(normals) if s.part in ("test", "rotating")
-    ]
-    for host in hosts[: suite.faults_per_group]:
-        plan[host] = [*INJECTED, *suite.extra_faults]
-    for host in hosts:
-        plan.setdefault(host, []).append(CONTROL)
-    # A few more, to choose the ROC threshold without the test split.
-    hosts = [(subject.id, breast) for subject in normals if subject.part == "validation" for breast in range(2)]
-    for i, host in enumerate(hosts):
-        plan[host] = [
-            INJECTED[(_FAULTS_PER_VALIDATION_BREAST * i + k) % len(INJECTED)]
-            for k in range(_FAULTS_PER_VALIDATION_BREAST)
-        ]
-    return plan
-
-
-def _render(
-    subject: Subject, material: Material, other_pre: Volume | None, faults: tuple[list[str], list[str]], folder: Path
-) -> Iterator[Sample]:
-    grids = crop_grids(material.scan)
-    for breast, (side, grid) in enumerate(grids.items()):
-        if side not in subject.sides and (len(grids) == 2 or subject.group in ("implant", "mastectomy")):
-            continue
-        host = Host(material.scan, side, grid.reoriented(LPS), material.t2, other_pre)
-        for fault in [None, *(faults[breast] if len(grids) == 2 else max(faults, key=len))]:
-            name = f"{subject.id}-{breast}-{fault or subject.group}"
-            try:
-                volume = FAULTS[fault or CONTROL](host, np.random.default_rng(zlib.crc32(name.encode()))).lone()
-            except Unavailable:
-                continue
-            np.save(folder / f"{name}.npy", stored(volume))
-            yield Sample(name, subject.patient, subject.source, fault or subject.group, subject.part, side)
-
-
-class _Task(NamedTuple):
     subject: Subject
-    donor: Subject | None  # another patient of the same part, whose pre-contrast image makes the mismatch
+    donor: Subject | None
     faults: tuple[list[str], list[str]]
     record: Path
 
 
-def _prepare_one(task: _Task) -> None:
-    other_pre = None
-    with suppress(NotAssessable):
-        other_pre = task.donor.load().scan.pre if task.donor else None
-    try:
-        rendered = _render(task.subject, task.subject.load(), other_pre, task.faults, task.record.parent)
-        made = {"samples": [asdict(each) for each in rendered]}
-    except NotAssessable as error:
-        made = {"skipped": [{"source": task.subject.source, "reason": error.finding.message}]}
-    task.record.with_suffix(".partial").write_text(json.dumps(made))
-    task.record.with_suffix(".partial").replace(task.record)
+def stored(volume: Volume) -> np.ndarray:
+    """Returns the voxels as ODELIA stores a subtraction: shifted by their minimum, in unsigned integers."""
+    voxels = volume.voxels - volume.voxels.min()
+    return np.round(voxels * (_MAX_STORED_VALUE / (voxels.max() or 1))).astype(np.uint16)
 
 
-def prepare(suite: Suite, folder: Path, spread: ParallelMap) -> tuple[list[Sample], list[dict[str, str]]]:
-    """The samples, and the subjects that could not be used. Subjects done in an earlier run are not loaded again."""
+def prepare(suite: Suite, folder: Path, parallel_map: ParallelMap) -> tuple[list[Sample], list[dict[str, str]]]:
+    """Stores the suite's crops in `folder`. Subjects that an earlier run has stored are not loaded again.
+
+    Returns the samples, and the source and the reason of each subject that could not be used.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    plan, tasks = _fault_plan(suite), []
+    faults_by_breast = _assign_faults(suite)
+    jobs = []
     for index, subject in enumerate(suite.subjects):
-        faults = plan.get((subject.id, 0), []), plan.get((subject.id, 1), [])
-        others = [*suite.subjects[index:], *suite.subjects[:index]] if "mismatched" in faults[0] + faults[1] else []
-        donors = (
-            each
-            for each in others
-            if (each.group, each.part) == (NORMAL, subject.part) and each.patient != subject.patient
-        )
-        tasks.append(_Task(subject, next(donors, None), faults, folder / f"{subject.id}-{subject.group}.json"))
-    spread("Preparing", _prepare_one, [task for task in tasks if not task.record.exists()], lambda task, result: None)
-    records = [
-        json.loads(task.record.read_text())
-        if task.record.exists()
-        else {"skipped": [{"source": task.subject.source, "reason": "The process that prepared it ended."}]}
-        for task in tasks
+        faults = faults_by_breast[subject.id, 0], faults_by_breast[subject.id, 1]
+        donor = _donor(suite, index) if "mismatched" in faults[0] + faults[1] else None
+        jobs.append(_Job(subject, donor, faults, folder / f"{subject.id}-{subject.group}.json"))
+    parallel_map("Preparing", _run_job, [job for job in jobs if not job.record.exists()], lambda job, result: None)
+
+    samples, skipped = [], []
+    for job in jobs:
+        if not job.record.exists():
+            skipped.append({"source": job.subject.source, "reason": "The process that prepared it ended."})
+            continue
+        record = json.loads(job.record.read_bytes())
+        samples += [Sample(**each) for each in record.get("samples", [])]
+        skipped += record.get("skipped", [])
+    return samples, skipped
+
+
+def _assign_faults(suite: Suite) -> defaultdict[tuple[str, int], list[str]]:
+    """Maps a normal subject's id and breast (0 or 1) to the faults that are simulated in that breast."""
+    faults: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
+    normals = [subject for subject in suite.subjects if subject.group == NORMAL]
+    # One breast of every test patient comes first, on alternating sides, so that the faults spread over the patients.
+    test_breasts = [
+        (subject.id, (index + turn) % 2)
+        for turn in range(2)
+        for index, subject in enumerate(normals)
+        if subject.part in ("test", "rotating")
     ]
-    samples = [Sample(**each) for record in records for each in record.get("samples", [])]
-    return samples, [each for record in records for each in record.get("skipped", [])]
+    for breast in test_breasts[: suite.faults_per_group]:
+        faults[breast] += [*INJECTED, *suite.extra_faults]
+    for breast in test_breasts:
+        faults[breast].append(CONTROL)
+    # The validation split gets a few faults too, so that the ROC threshold is chosen without the test split.
+    faults_in_turn = cycle(INJECTED)
+    for subject in normals:
+        if subject.part == "validation":
+            for index in range(2):
+                faults[subject.id, index] = list(islice(faults_in_turn, _FAULTS_PER_VALIDATION_BREAST))
+    return faults
+
+
+def _donor(suite: Suite, index: int) -> Subject | None:
+    """Returns the next normal subject after `index` who is another patient of the same split."""
+    subject = suite.subjects[index]
+    for other in [*suite.subjects[index:], *suite.subjects[:index]]:
+        if other.group == NORMAL and other.part == subject.part and other.patient != subject.patient:
+            return other
+    return None
+
+
+def _run_job(job: _Job) -> None:
+    try:
+        record = {"samples": [asdict(sample) for sample in _store_crops(job)]}
+    except NotAssessable as error:
+        record = {"skipped": [{"source": job.subject.source, "reason": error.finding.message}]}
+    replace_file(job.record, json.dumps(record))
+
+
+def _store_crops(job: _Job) -> Iterator[Sample]:
+    subject, images = job.subject, job.subject.load()
+    donor_pre = None
+    if job.donor:
+        with suppress(NotAssessable):
+            donor_pre = job.donor.load().scan.pre
+    grids = crop_grids(images.scan)
+    is_bilateral = len(grids) == 2
+    for index, (side, grid) in enumerate(grids.items()):
+        # The only crop of a one-breast scan is always used, unless the surgery is on the other side.
+        if side not in subject.sides and (is_bilateral or subject.group in SURGERY):
+            continue
+        host = Host(images.scan, side, grid.reoriented(LPS), images.t2, donor_pre)
+        faults = job.faults[index] if is_bilateral else max(job.faults, key=len)
+        for group, fault in [(subject.group, CONTROL), *((fault, fault) for fault in faults)]:
+            name = f"{subject.id}-{index}-{group}"
+            try:
+                volume = FAULTS[fault](host, np.random.default_rng(zlib.crc32(name.encode()))).lone()
+            except Unavailable:
+                continue
+            np.save(job.record.with_name(f"{name}.npy"), stored(volume))
+            yield Sample(name, subject.patient, subject.source, group, subject.part, side)

@@ -1,6 +1,6 @@
-"""The scans that a suite is made of, loaded only when they are needed."""
+"""The studies that a benchmark suite consists of. Their images are loaded only when they are needed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
@@ -12,37 +12,49 @@ from qa_node.dce.roles import Role, classify_stack
 from qa_node.dce.scan import Scan, scan_of_subtraction
 from qa_node.imaging.pixels import load_phase
 from qa_node.imaging.series import Phase, Stack
-from qa_node.imaging.study import FileStudy
+from qa_node.imaging.study import DicomStudy, FileStudy, Study
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import SUFFIX, read_volume
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline.study import load_study
 from qa_node.taxonomy import Code, NotAssessable, Side
 
-Part = Literal["train", "validation", "test", "rotating"]
+# "rotating" stands for leave-one-out cross-validation: each of these patients is tested in a fold of her own.
+SplitName = Literal["train", "validation", "test", "rotating"]
+BOTH_SIDES: tuple[Side, ...] = ("left", "right")
+
+_MIN_PATIENTS_FOR_FIXED_SPLIT = 10
+_MIN_SLICES = 16
+_MIN_AXIAL_COSINE = 0.85  # of the angle between the slice normal and the patient's long axis
 
 
-class Material(NamedTuple):
+class SubjectImages(NamedTuple):
+    """A study's subtraction with its phases, and its T2-weighted volume if it has one."""
+
     scan: Scan
     t2: Volume | None = None
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`sides` limits which breasts are taken. Normals of the part "rotating" are each tested in a fold of their own."""
+    """One study of a suite. `part` is the split that it belongs to, and `sides` are the breasts to use."""
 
     id: str
     patient: str
     source: str
-    load: Callable[[], Material]
+    load: Callable[[], SubjectImages]
     group: str = NORMAL
-    part: Part = "test"
-    sides: tuple[Side, ...] = ("left", "right")
+    part: SplitName = "test"
+    sides: tuple[Side, ...] = BOTH_SIDES
 
 
 @dataclass(frozen=True)
 class Suite:
-    """`data` labels every figure: real, simulated on real, or phantom."""
+    """The studies of a benchmark, and the faults to simulate in them.
+
+    `data` labels every figure: real, simulated on real, or phantom. Each of the paper's faults, and each of
+    `extra_faults`, is simulated in `faults_per_group` normal test breasts.
+    """
 
     name: str
     data: str
@@ -51,44 +63,61 @@ class Suite:
     extra_faults: tuple[str, ...] = ()
 
 
-def split(patients: Sequence[str]) -> dict[str, Part]:
-    """By patient, the same for every seed. Under ten patients, each is left out in turn."""
-    order = [str(patient) for patient in np.random.default_rng(0).permutation(sorted(set(patients)))]
-    if len(order) < 10:
-        return dict.fromkeys(order, "rotating")
-    test, validation = len(order) // 4, max(len(order) // 10, 2)
-    return {p: "test" if i < test else "validation" if i < test + validation else "train" for i, p in enumerate(order)}
+def split(patients: Iterable[str]) -> dict[str, SplitName]:
+    """Assigns a quarter of the patients to the test, a tenth to validation, and the rest to training.
+
+    The split is the same for every seed. With fewer than ten patients, each is left out in turn.
+    """
+    shuffled = [str(patient) for patient in np.random.default_rng(0).permutation(sorted(set(patients)))]
+    if len(shuffled) < _MIN_PATIENTS_FOR_FIXED_SPLIT:
+        return dict.fromkeys(shuffled, "rotating")
+    test, validation = len(shuffled) // 4, max(len(shuffled) // 10, 2)
+    parts: dict[str, SplitName] = dict.fromkeys(shuffled, "train")
+    parts.update(dict.fromkeys(shuffled[:test], "test"))
+    parts.update(dict.fromkeys(shuffled[test : test + validation], "validation"))
+    return parts
 
 
-def _axial(stacks: Sequence[Stack], min_slices: int) -> Stack | None:
-    whole = [s for s in stacks if not s.problem and s.slices >= min_slices and abs(s.grid.direction[2, 2]) > 0.85]
-    return max(whole, key=lambda stack: stack.slices, default=None)
+def loader(study_ref: StudyRef, *, breast: bool) -> Callable[[], SubjectImages]:
+    """Returns a function that loads a breast study, or a study of other anatomy. It raises NotAssessable."""
+    return partial(_load_breast_study if breast else _load_other_anatomy, study_ref)
 
 
-def _breast_study(study_ref: StudyRef) -> Material:
-    study = study_ref.read()
-    examination = Examination(study).plan_phases().subtract()
-    if examination.problem:
-        raise NotAssessable(examination.problem.code, examination.problem.message)
+def _load_breast_study(study_ref: StudyRef) -> SubjectImages:
+    loaded = load_study(study_ref.read())
+    if loaded.problem:
+        raise NotAssessable(loaded.problem.code, loaded.problem.message)
+    return SubjectImages(loaded.scans[0], _load_t2(loaded.study))
+
+
+def _load_t2(study: Study) -> Volume | None:
     if isinstance(study, FileStudy):
         files = [path for path in study.others if SUFFIX.sub("", path.name).lower() == "t2"]
-        return Material(examination.scans[0], read_volume(files[0]) if files else None)
-    stacks = [stack for series in study.series for stack in series.stacks if classify_stack(stack).role is Role.T2]
-    t2 = _axial(stacks, 16)
-    return Material(examination.scans[0], load_phase(Phase(t2, 0)) if t2 else None)
+        return read_volume(files[0]) if files else None
+    return _load_largest_axial(stack for stack in _stacks(study) if classify_stack(stack).role is Role.T2)
 
 
-def _other_study(study_ref: StudyRef) -> Material:
-    """The subtraction if there is one; else the largest regular axial volume, put in a subtraction's place."""
-    study = study_ref.read()
-    examination = Examination(study).plan_phases().subtract()
-    if examination.scans:
-        return Material(examination.scans[0])
-    stack = None if isinstance(study, FileStudy) else _axial([s for series in study.series for s in series.stacks], 16)
-    if stack is None:
-        raise NotAssessable(Code.UNREADABLE, "It has no regular axial volume of 16 slices or more.")
-    return Material(scan_of_subtraction(load_phase(Phase(stack, 0))))
+def _load_other_anatomy(study_ref: StudyRef) -> SubjectImages:
+    """Loads the subtraction if there is one. Otherwise the largest axial volume takes the place of a subtraction."""
+    loaded = load_study(study_ref.read())
+    if loaded.scans:
+        return SubjectImages(loaded.scans[0])
+    volume = _load_largest_axial(_stacks(loaded.study)) if isinstance(loaded.study, DicomStudy) else None
+    if volume is None:
+        raise NotAssessable(Code.UNREADABLE, f"It has no regular axial volume of {_MIN_SLICES} slices or more.")
+    return SubjectImages(scan_of_subtraction(volume))
 
 
-def loader(study_ref: StudyRef, *, breast: bool) -> Callable[[], Material]:
-    return partial(_breast_study if breast else _other_study, study_ref)
+def _stacks(study: DicomStudy) -> list[Stack]:
+    return [stack for series in study.series for stack in series.stacks]
+
+
+def _load_largest_axial(stacks: Iterable[Stack]) -> Volume | None:
+    usable = [
+        stack
+        for stack in stacks
+        if not stack.problem and stack.slices >= _MIN_SLICES and abs(stack.grid.direction[2, 2]) > _MIN_AXIAL_COSINE
+    ]
+    if not usable:
+        return None
+    return load_phase(Phase(max(usable, key=lambda stack: stack.slices), 0))

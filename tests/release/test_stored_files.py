@@ -11,7 +11,7 @@ import pydicom
 import pytest
 
 import qa_node as api
-from qa_node.benchmark.samples import Sample
+from qa_node.benchmark.experiment import read_samples
 from tests.support.peers import Node, Pacs, eventually
 from tests.support.phantoms import phases, qa_node, rows_of, write_case
 
@@ -121,7 +121,7 @@ def test_a_bundle_with_every_kind_of_detector_scores_as_it_did(unpack):
 
 def test_a_benchmarks_manifest_and_bundle(unpack):
     root = unpack("volumes", "benchmark")
-    samples = [Sample(**each) for each in read_json(root / "benchmark/manifest.json")["samples"]]
+    samples = read_samples(root / "benchmark")
     assert {sample.name for sample in samples} == {row["sample"] for row in rows_of(root / "benchmark/scores.csv")}
     (study,) = api.check(root / "scans/volumes/undecided", model=root / "benchmark/models/histogram").studies
     assert [list(breast.detectors) for breast in study.breasts] == [["histogram"], ["histogram"]]

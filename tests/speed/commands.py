@@ -8,7 +8,7 @@ import numpy as np
 import qa_node
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import LPS_RAS, write_nifti
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_attributes, study_datasets
 from tests.speed.study import samples
 from tests.speed.timing import QA_NODE, seconds, watched
@@ -20,7 +20,7 @@ def inputs(scratch):
     yield "nact-06, sagittal", samples() / "dce/nact-06"
     yield "hff-13, 650 files", (folder := samples() / "dce/hff-13")
     yield "hff-13, zip", shutil.make_archive(scratch / "hff", "zip", folder)
-    (scan,) = Examination(find_studies([folder])[0].read()).plan_phases().subtract().scans
+    (scan,) = load_study(find_studies([folder])[0].read()).scans
     pair = [scan.pre, scan.post]
     for encoding in ("jpeg-lossless", "jpeg-2000", "rle"):
         yield f"hff-13's pair, {encoding}", encodings.write(study_datasets(pair, "A"), scratch / encoding, encoding)
@@ -45,5 +45,8 @@ def run(scratch, arguments):
             "convert": [QA_NODE, "convert", path, "--out", out / "converted"],
             "Python": [sys.executable, "-c", script, path],
         }
-        cells = (f"{title} {each[0]:.1f} s {each[1]:.1f} GB" for title, c in commands.items() for each in [watched(*c)])
+        cells = []
+        for title, command in commands.items():
+            taken, gigabytes = watched(*command)
+            cells.append(f"{title} {taken:.1f} s {gigabytes:.1f} GB")
         print(f"{name}: {', '.join(cells)}", flush=True)

@@ -1,8 +1,6 @@
 """Fitting on four real breasts beside anomalib, and both models' AUROC on the two other patients."""
 
-import numpy as np
-from sklearn.metrics import roc_auc_score
-
+from qa_node.benchmark.metrics import group_weighted_auroc
 from qa_node.dce.breasts import cut_breasts
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
@@ -35,10 +33,8 @@ def run(scratch, arguments):
             "anomalib": lambda: seconds(peer, "fit", paths),
         }
         show("Fitting four breasts", alternate(min(arguments.runs, 3), contestants, warm_up=0))
-        scores = {"qa-node": [ensemble.judge(crop).fused for crop in crops]}
+        scores = {"qa-node": [ensemble.score(crop).fused for crop in crops]}
         scores["anomalib"] = peer("score", saved(crops, scratch / "test"))
-    groups = np.array(groups)
-    pairs = [np.isin(groups, ["normal", group]) for group in set(groups) - {"normal"}]
-    for name, each in scores.items():
-        value = np.mean([roc_auc_score(groups[pair] != "normal", np.array(each)[pair]) for pair in pairs])
-        print(f"  {name}: AUROC {value:.3f}, the mean of {len(pairs)} groups; {len(crops)} crops")
+    for name, values in scores.items():
+        auroc = group_weighted_auroc(groups, values)
+        print(f"  {name}: AUROC {auroc:.3f}, the mean of {len(set(groups)) - 1} groups; {len(crops)} crops")

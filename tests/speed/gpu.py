@@ -37,13 +37,13 @@ def run(scratch, arguments):
     with anomalib(arguments.peer, scratch, device, "random") as peer:
         peer("fit", paths[:few])  # all would not fit on the card
         contestants = {
-            "qa-node": lambda: seconds(lambda: [ensemble.judge(crop) for crop in test]),
+            "qa-node": lambda: seconds(lambda: [ensemble.score(crop) for crop in test]),
             "anomalib": lambda: seconds(peer, "score", tested),
         }
         show(f"Scoring {len(test)} breasts on {device}", alternate(arguments.runs, contestants))
     ensemble.save(scratch / "model")
     models = [Model(Ensemble.load(scratch / "model", each), false_alarm_rate=0.1) for each in (device, "cpu")]
-    there, here = (np.array([m.detector_result(m.ensemble.judge(crop)).strength for crop in test]) for m in models)
+    there, here = (np.array([m.detector_result(m.ensemble.score(crop)).strength for crop in test]) for m in models)
     differing = int(((there >= 0.5) != (here >= 0.5)).sum())
     print(f"Verdicts unlike the CPU's: {differing} of {len(test)}; scores by up to {abs(there - here).max():.4f}")
     assert not differing

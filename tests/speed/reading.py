@@ -5,7 +5,7 @@ import sys
 
 from qa_node.imaging.discover import find_studies
 from qa_node.node.ledger import Ledger
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline.study import load_study
 from tests.speed.peers import dcm2niix
 from tests.speed.study import write_study
 from tests.speed.timing import QA_NODE, alternate, quietly, seconds, show
@@ -18,7 +18,7 @@ def run(scratch, arguments):
 
     def subtract():
         (study_ref,) = find_studies([study])
-        assert Examination(study_ref.read()).plan_phases().subtract().scans
+        assert load_study(study_ref.read()).scans
 
     def check():
         shutil.rmtree(scratch / "out", ignore_errors=True)

@@ -1,6 +1,6 @@
 """Takes optimiser steps with each `paper` recipe at batch 1, and scores a phantom breast. Too slow for CI on a CPU.
 
-python -m tests.detectors.full_size [--device cuda] [--steps N] [--ddpm-start-every K] [RECIPE...]
+python -m tests.evaluation.full_size [--device cuda] [--steps N] [--ddpm-start-every K] [RECIPE...]
 """
 
 import argparse
@@ -17,11 +17,12 @@ from qa_node.simulate.phantom import make_phantom
 
 
 def shortened(options, steps):
+    """The options, with every training schedule in them cut to one epoch of `steps` steps at batch 1."""
     changed = {key: shortened(value, steps) if isinstance(value, dict) else value for key, value in options.items()}
     return changed | {"epochs": 1, "steps_per_epoch": steps, "batch": 1} if "epochs" in changed else changed
 
 
-def weights(detector):
+def sum_of_weights(detector):
     return sum(float(each.detach().double().abs().sum()) for each in detector.network.parameters())
 
 
@@ -39,16 +40,17 @@ def main():
         if recipe.kind == "ddpm" and arguments.ddpm_start_every:
             options["start_every"] = arguments.ddpm_start_every
         detector = replace(recipe, options=options).build(context)
-        trained = hasattr(detector, "network")
-        before, start = trained and weights(detector), time.perf_counter()
+        has_network = hasattr(detector, "network")
+        weights_before = sum_of_weights(detector) if has_network else None
+        start = time.perf_counter()
         detector.fit([seen], [])
-        fitted, score = time.perf_counter(), detector.score(unseen).value
-        assert math.isfinite(score) and (not trained or weights(detector) != before)
-        print(
-            f"{recipe.name} on {context.device}: fit {fitted - start:.1f} s, "
-            f"score {time.perf_counter() - fitted:.1f} s",
-            flush=True,
-        )
+        fitted = time.perf_counter()
+        assert math.isfinite(detector.score(unseen).value)
+        scored = time.perf_counter()
+        if has_network:
+            assert sum_of_weights(detector) != weights_before
+        times = f"fit {fitted - start:.1f} s, score {scored - fitted:.1f} s"
+        print(f"{recipe.name} on {context.device}: {times}", flush=True)
 
 
 if __name__ == "__main__":
