@@ -13,6 +13,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/pytest -q tests/test_layout.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -2,8 +2,7 @@
 
 import logging
 import pickle
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,23 +14,25 @@ from prefect_dask import DaskTaskRunner
 from qa_node.errors import UsageError
 from qa_node.flows.launch import keep_prefect_private
 from qa_node.runtime.logs import set_up_logging
-from qa_node.runtime.parallel import ParallelMap, progress
+from qa_node.runtime.parallel import Keep, ParallelMap, Work, keep_each
+from qa_node.runtime.threads import submit_ahead
 
 _IN_FLIGHT_PER_THREAD = 3
 
 
 @task(name="study", cache_policy=NO_CACHE)
-def _run(call: bytes) -> bytes:
-    """Sealed both ways, errors too, so that Prefect neither walks through a study nor stores a word of it."""
+def _run(pickled_call: bytes) -> bytes:
+    """Runs on a worker. The call, its result and its error travel as bytes, so Prefect cannot store patient data."""
     set_up_logging(logging.INFO)
     try:
-        work, item = pickle.loads(call)
+        work, item = pickle.loads(pickled_call)
         return pickle.dumps((work(item), None))
     except Exception as error:
         return pickle.dumps((None, error))
 
 
 def _result(future: Any) -> Any:
+    """Waits for a task. Returns its result, or None if it killed every worker that took it."""
     try:
         result, error = pickle.loads(future.wrapped_future.result().result())
     except KilledWorker:
@@ -45,24 +46,20 @@ def _result(future: Any) -> Any:
 
 @dataclass
 class _Batch:
-    work: Callable[[Any], Any]
+    """One call of the map. An error is kept in `error`, and raised outside the flow, where Prefect cannot store it."""
+
+    work: Work
     items: Sequence[Any]
-    keep: Callable[[Any, Any], None]
+    keep: Keep
     in_flight: int
     error: Exception | None = None
 
     def run(self, label: str) -> None:
-        running: deque[Any] = deque()
-        with progress(label, len(self.items)) as bar:
-            for index, item in enumerate(self.items):
-                ahead = self.items[index + len(running) : index + self.in_flight]
-                running.extend(_run.submit(pickle.dumps((self.work, each))) for each in ahead)
-                try:
-                    self.keep(item, _result(running.popleft()))
-                except Exception as error:
-                    self.error = error
-                    return
-                bar.update()
+        futures = submit_ahead(lambda item: _run.submit(pickle.dumps((self.work, item))), self.items, self.in_flight)
+        try:
+            keep_each(label, self.items, map(_result, futures), self.keep)
+        except Exception as error:
+            self.error = error
 
 
 _batches: dict[str, _Batch] = {}
@@ -74,12 +71,15 @@ def _batch(label: str) -> _Batch:
 
 @flow
 def _run_all(label: str) -> None:
-    """Each task is sent with its flow and all that this names directly, so the batch is reached through a function."""
+    """Prefect sends each task with its flow and every variable that the flow names. So this calls `_batch` instead."""
     _batch(label).run(label)
 
 
 def on_dask(address: str) -> ParallelMap:
-    """The workers need qa-node, and the same paths to the scans and the model."""
+    """Returns a map that runs on the workers of the Dask scheduler at `address`.
+
+    The workers need qa-node, and the same paths to the scans and the model.
+    """
     try:
         with Client(address, timeout=15, set_as_default=False) as client:
             client.register_worker_callbacks(keep_prefect_private)
@@ -89,7 +89,7 @@ def on_dask(address: str) -> ParallelMap:
     if not in_flight:
         raise UsageError(f"the Dask scheduler at {address} has no workers")
 
-    def spread(label: str, work: Callable[[Any], Any], items: Sequence[Any], keep: Callable[[Any, Any], None]) -> None:
+    def map_on_workers(label: str, work: Work, items: Sequence[Any], keep: Keep) -> None:
         if not items:
             return
         _batches[label] = batch = _Batch(work, items, keep, in_flight)
@@ -100,4 +100,4 @@ def on_dask(address: str) -> ParallelMap:
         if batch.error:
             raise batch.error
 
-    return spread
+    return map_on_workers

@@ -10,6 +10,7 @@ class UsageError(Exception):
 
 @contextmanager
 def needs_extra(extra: str, what: str) -> Iterator[None]:
+    """Turns a failed import in the block into a UsageError that says which `extra` to install for `what`."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -26,7 +26,7 @@ def test_the_manuals_examples_run_as_a_script_without_a_main_guard(scans):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs/python.md").read_text())
     (scans.parent / "script.py").write_text("".join(blocks).replace("case-1", "0").replace("case-2", "1"))
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=scans.parent, text=True)
-    assert printed.count("reversed_subtraction") == 1 and printed.endswith("pass []\n1\n")
+    assert printed.count("reversed_subtraction") == 1 and printed.endswith("3 ['flag']\npass []\n1\n")
 
 
 def test_paths_to_a_data_frame_and_a_filtered_dataset(scans):
@@ -53,3 +53,13 @@ def test_arrays_give_what_their_files_give(scans):
         assert qa_node.check_arrays(subtraction=array, affine=image.affine).codes == [code]
     with pytest.raises(qa_node.UsageError, match="pre and post"):
         qa_node.check_arrays(pre=pre, affine=image.affine)
+
+
+def test_convert_fit_and_calibrate(scans, tmp_path):
+    (entry,) = qa_node.convert(scans / "0", tmp_path / "set")
+    assert entry["verdict"] == "pass" and (tmp_path / "set" / entry["folders"][0] / "Sub_1.nii.gz").exists()
+    fitted = qa_node.fit(scans, tmp_path / "model", detector="histogram", keep_odd=True)
+    assert [study.source for study in fitted.left_out] == [str(scans / "1")]
+    assert set(qa_node.check(scans / "0", model=fitted.folder).studies[0].breasts[0].detectors) == {"histogram"}
+    with pytest.raises(qa_node.UsageError, match="3 patients pass"):
+        qa_node.calibrate(scans, tmp_path / "adapted", model=fitted.folder)

@@ -16,13 +16,9 @@ from qa_node.runtime.logs import set_up_logging
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command in `argv`, or on the command line, and returns its exit status."""
     arguments = build_parser().parse_args(argv)
-    set_up_logging(logging.INFO)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and NumPy's matrices here are small
-    gc.set_threshold(100_000)  # the libraries make a million lasting objects as they load
-    atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    _set_up_process()
     from qa_node.settings import Settings
 
     try:
@@ -30,9 +26,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return import_module(f"qa_node.cli.{arguments.module}").run(arguments, Settings.load(arguments.config, **flags))
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return 141  # as if SIGPIPE had ended the process
     except (UsageError, OSError, sqlite3.OperationalError) as error:
         print(f"qa-node: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return 130
+        return 130  # as if SIGINT had ended the process
+
+
+def _set_up_process() -> None:
+    set_up_logging(logging.INFO)
+    # OpenBLAS keeps idle threads busy, and the matrices here are too small to gain from them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The libraries load a million lasting objects. Searching those for garbage slows the start and the end.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")

@@ -8,31 +8,38 @@ from qa_node.cohort.audit import Audit
 from qa_node.reports.output import PAGE
 from qa_node.results import Verdict
 
-_LISTED = 20
+_MAX_LISTED = 20
+_MAX_STUDIES_OF_A_LEAK = 4
 
 
 def show_audit(audit: Audit, out: Path) -> None:
+    """Prints the studies that did not pass, the leaks, and the totals. `out` is the results folder."""
     assessments = [entry.assessment for entry in audit.entries]
-    failed = [assessment for assessment in assessments if assessment.verdict is not Verdict.PASS]
-    for assessment in failed[:_LISTED]:
+    not_passed = [assessment for assessment in assessments if assessment.verdict is not Verdict.PASS]
+    for assessment in not_passed[:_MAX_LISTED]:
         show(f"{assessment.verdict}: {assessment.source}")
         for finding in assessment.findings:
-            show(f"  {finding.code}{f' ({finding.side})' if finding.side else ''}: {finding.message}")
-    if len(failed) > _LISTED:
-        show(f"... and {len(failed) - _LISTED} more")
+            side = f" ({finding.side})" if finding.side else ""
+            show(f"  {finding.code}{side}: {finding.message}")
+    if len(not_passed) > _MAX_LISTED:
+        show(f"... and {len(not_passed) - _MAX_LISTED} more")
+
     sources = {assessment.id: assessment.source for assessment in assessments}
-    for leak in audit.leaks[:_LISTED]:
-        where = ", ".join(sources[study] for study in leak.studies[:4])
+    for leak in audit.leaks[:_MAX_LISTED]:
+        where = ", ".join(sources[study] for study in leak.studies[:_MAX_STUDIES_OF_A_LEAK])
         show(f"leak between {' and '.join(leak.splits)} ({leak.cause}): {where}")
-    across = {
+
+    for remark in audit.remarks:
+        show(remark)
+    off_protocol = [each for each in assessments if any(note.code == "protocol_deviation" for note in each.notes)]
+    totals = {
         "Unchanged since the last run": audit.reused,
         "Sets of duplicates": len(audit.duplicates),
         "Leaks between splits": len(audit.leaks),
-        "Studies off their site's protocol": sum(
-            any(note.code == "protocol_deviation" for note in each.notes) for each in assessments
-        ),
+        "Studies off their site's protocol": len(off_protocol),
     }
-    for line in [*audit.remarks, *(f"{what}: {count}." for what, count in across.items() if count)]:
-        show(line)
-    counts = Counter(assessment.verdict for assessment in assessments)
-    show(", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict) + f". Open {out / PAGE}")
+    for title, count in totals.items():
+        if count:
+            show(f"{title}: {count}.")
+    verdicts = Counter(assessment.verdict for assessment in assessments)
+    show(", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict) + f". Open {out / PAGE}")

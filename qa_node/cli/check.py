@@ -12,6 +12,7 @@ from qa_node.workflows.check import Request, check_cohort
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
+    """Runs the command, and returns its exit status."""
     request = Request(**{each.name: getattr(arguments, each.name) for each in fields(Request)})
     keep_freed_memory()
     try:
@@ -20,4 +21,5 @@ def run(arguments: Namespace, settings: Settings) -> int:
         print("qa-node: interrupted; the same command goes on from here", file=sys.stderr)
         raise
     show_audit(audit, request.out)
-    return int(arguments.strict and any(entry.assessment.verdict is not Verdict.PASS for entry in audit.entries))
+    all_pass = all(entry.assessment.verdict is Verdict.PASS for entry in audit.entries)
+    return 1 if arguments.strict and not all_pass else 0

@@ -1,4 +1,4 @@
-"""How far apart sites and periods look, and a map of the cohort."""
+"""Measure the domain shift between groups of studies, such as two sites or two periods, and map the cohort."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,68 +7,68 @@ import numpy as np
 
 from qa_node.detectors.calibration import auroc
 
-MIN_STUDIES = 8
-_REFERENCE, _NEIGHBOURS, _MAX_PERIODS = 400, 3, 16
+MIN_STUDIES = 8  # in each group that is compared
+_MAX_REFERENCE_STUDIES = 400  # keeps the time linear in the size of the cohort
+_NEIGHBOURS = 3
+_MIN_SPREAD = 0.02  # keeps a feature that hardly varies from being blown up
+_COMPRESS_FROM = 3  # standard deviations; larger values grow only logarithmically, so one feature cannot dominate
 
 
 class Separation(NamedTuple):
-    """`z` says in standard deviations how far the AUROC lies above what chance gives."""
+    """How well two groups can be told apart. `z` is the AUROC's distance above 0.5, in standard errors."""
 
     auroc: float
     z: float
 
 
-class Looks:
-    """The studies' `looks`, each feature scaled by its spread among those that are `normal`.
+class FeatureSpace:
+    """The site features of a cohort's studies, each standardised by its mean and spread among the normal studies.
 
-    They must come in a random order, since the first ones stand for a large group.
+    `features` and `patients` are by study id. `features` must be in random order, because its first studies serve as
+    the sample of a large group. `normal` lists the ids of the studies that pass.
     """
 
-    def __init__(self, looks: Mapping[str, np.ndarray], normal: Sequence[str], patients: Mapping[str, str]) -> None:
-        self._rows, self._patients = {study: row for row, study in enumerate(looks)}, patients
+    def __init__(self, features: Mapping[str, np.ndarray], normal: Sequence[str], patients: Mapping[str, str]) -> None:
         self.normal = normal
-        self._values = np.array(list(looks.values()), float)
-        if looks:
-            usual = self._of(self.normal if len(self.normal) >= MIN_STUDIES else list(looks))
-            self._values = 3 * np.arcsinh((self._values - usual.mean(axis=0)) / (usual.std(axis=0) + 0.02) / 3)
+        self._patients = patients
+        self._row_of = {study: row for row, study in enumerate(features)}
+        self._values = np.array(list(features.values()), float)  # (study, feature)
+        if features:
+            usual = self._of(normal if len(normal) >= MIN_STUDIES else list(features))
+            standard = (self._values - usual.mean(axis=0)) / (usual.std(axis=0) + _MIN_SPREAD)
+            self._values = _COMPRESS_FROM * np.arcsinh(standard / _COMPRESS_FROM)
 
     def _of(self, studies: Sequence[str]) -> np.ndarray:
-        return self._values[[self._rows[study] for study in studies]]
+        return self._values[[self._row_of[study] for study in studies]]
 
     def places(self) -> dict[str, list[float]]:
-        """Each study on the first two principal components."""
-        if len(self._rows) < 3:
+        """Returns the position of each study on the first two principal components."""
+        if len(self._row_of) < 3:
             return {}
         centred = self._values - self._values.mean(axis=0)
-        axes = np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
-        return dict(zip(self._rows, np.round(centred @ axes, 2).tolist(), strict=True))
+        components = np.linalg.eigh(centred.T @ centred).eigenvectors[:, [-1, -2]]  # the largest come last
+        return dict(zip(self._row_of, np.round(centred @ components, 2).tolist(), strict=True))
 
     def separation(self, known: Sequence[str], new: Sequence[str]) -> Separation | None:
-        """The paper's external AUROC, for a nearest-neighbour detector that knows only the `known` studies.
+        """Returns how well a nearest-neighbour detector that knows only the `known` studies finds the `new` ones.
 
-        No study is compared with one of its own patient.
+        This is the paper's external AUROC. It is None if either group is too small.
         """
         if min(len(known), len(new)) < MIN_STUDIES:
             return None
-        reference = sorted(known, key=self._rows.__getitem__)[:_REFERENCE]
-        own, other = (self._distances(studies, reference) for studies in (reference, new))
-        value = auroc(own, other)
-        spread = np.sqrt((len(own) + len(other) + 1) / (12 * len(own) * len(other)))
-        return Separation(round(value, 3), float((value - 0.5) / spread))
+        reference = sorted(known, key=self._row_of.__getitem__)[:_MAX_REFERENCE_STUDIES]
+        value = auroc(self._distances(reference, reference), self._distances(new, reference))
+        # The standard error of the Mann-Whitney statistic, if both groups come from one distribution.
+        error = np.sqrt((len(reference) + len(new) + 1) / (12 * len(reference) * len(new)))
+        return Separation(round(value, 3), float((value - 0.5) / error))
 
     def _distances(self, studies: Sequence[str], reference: Sequence[str]) -> np.ndarray:
-        a, b = self._of(studies), self._of(reference)
-        squares = np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T
-        patients = [np.array([hash(self._patients[study]) for study in each]) for each in (studies, reference)]
-        squares[patients[0][:, None] == patients[1]] = np.inf
-        return np.partition(squares, _NEIGHBOURS - 1)[:, :_NEIGHBOURS].mean(axis=1)
+        """Returns each study's mean squared distance to the nearest reference studies of other patients."""
+        own, others = self._of(studies), self._of(reference)
+        squared = np.square(own).sum(axis=1)[:, None] + np.square(others).sum(axis=1) - 2 * own @ others.T
+        same_patient = self._patient_numbers(studies)[:, None] == self._patient_numbers(reference)
+        squared[same_patient] = np.inf
+        return np.partition(squared, _NEIGHBOURS - 1)[:, :_NEIGHBOURS].mean(axis=1)
 
-
-def periods(dates: Mapping[str, str]) -> dict[str, str]:
-    """Each dated study's month, or its quarter or year if months are too many or too thin. They sort as text."""
-    valid = {study: date for study, date in dates.items() if len(date) == 8 and 1 <= int(date[4:6]) <= 12}
-    for name in ("{0}-{1:02d}", "{0} Q{2}", "{0}"):
-        found = {study: name.format(d[:4], int(d[4:6]), (int(d[4:6]) + 2) // 3) for study, d in valid.items()}
-        if len(set(found.values())) <= min(_MAX_PERIODS, max(len(valid) / MIN_STUDIES, 2)):
-            break
-    return found
+    def _patient_numbers(self, studies: Sequence[str]) -> np.ndarray:
+        return np.array([hash(self._patients[study]) for study in studies])

@@ -1,48 +1,53 @@
-"""Which site each study comes from."""
+"""Tell which site each study comes from."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from qa_node.cohort.lookup import Table
-from qa_node.cohort.store import Record
+from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
 from qa_node.pipeline import privacy
 from qa_node.pipeline.details import SITE_HEADERS
+from qa_node.runtime.user_tables import Row
 
 UNKNOWN = "unknown"
-_ALWAYS_PLAUSIBLE = 12  # sites
+_MAX_ONE_PATIENT_SITES = 12  # up to this many are plausible in a cohort of any size
 
 
 class Sites:
-    """From a folder level below the inputs, a header or a table. With none of them, the institution or the scanner."""
+    """Where the sites come from: a folder `level` below the input paths `roots`, a DICOM `header`, or a `table`.
+
+    With none of the three, a study's site is its institution, or else its scanner.
+    """
 
     def __init__(
         self, roots: Sequence[Path] = (), level: int | None = None, header: str | None = None, table: Path | None = None
     ) -> None:
-        if sum(each is not None for each in (level, header, table)) > 1:
+        given = sum(each is not None for each in (level, header, table))
+        if given > 1:
             raise UsageError("take the sites from one of a folder level, a header and a table")
         if level is not None and level < 0:
             raise UsageError(f"the site's folder level is {level}; 0 is each PATH itself, and 1 the folders in it")
-        self._header = header and next((each for each in SITE_HEADERS if each.lower() == header.lower()), None)
-        if header and not self._header:
-            raise UsageError(f"{header} names no site; choose one of {', '.join(SITE_HEADERS)}")
-        self._roots, self._level = {root.absolute() for root in roots}, level
-        self._table = table and Table(table, "site", ("centre", "center", "institution", "hospital"))
-        self.are_named = level is not None or header is not None or table is not None
+        self.are_named = given == 1
+        self._roots = {root.absolute() for root in roots}
+        self._level = level
+        self._header = _site_header(header) if header else None
+        self._table = Table(table, "site", ("centre", "center", "institution", "hospital")) if table else None
 
-    def of(self, records: Sequence[Record]) -> dict[str, str]:
-        """Names that differ only in letter case or spacing are one site."""
-        rows, spellings = self._table.match(records) if self._table else {}, dict[str, str]()
+    def of(self, records: Sequence[StudyRecord]) -> dict[str, str]:
+        """Returns the site of each study, by study id. Names that differ only in case or spacing are one site."""
+        rows = self._table.match(records) if self._table else {}
+        first_spelling: dict[str, str] = {}
         sites = {}
         for record in records:
-            name = " ".join(self._name(record, rows.get(record.assessment.id, [])).split()) or UNKNOWN
-            sites[record.assessment.id] = spellings.setdefault(name.casefold(), name)
+            name = " ".join(self._name(record, rows.get(record.id, [])).split()) or UNKNOWN
+            sites[record.id] = first_spelling.setdefault(name.casefold(), name)
         if self._level is not None:
             self._refuse_patients_folders(records, sites)
         return sites
 
-    def _name(self, record: Record, rows: list[dict[str, str]]) -> str:
+    def _name(self, record: StudyRecord, rows: list[Row]) -> str:
         headers = record.details.headers
         if self._table:
             if len({row["site"].casefold() for row in rows}) > 1:
@@ -52,28 +57,41 @@ class Sites:
                 )
             return rows[0]["site"] if rows else ""
         if self._level is not None:
-            return self._folder(record, self._level)
+            folders = self._folders_from_root(record)
+            return folders[self._level] if self._level < len(folders) else ""
         if self._header:
             return headers.get(self._header, "")
         scanner = " ".join(headers.get(name, "") for name in ("Manufacturer", "ManufacturerModelName"))
         return headers.get("InstitutionName") or scanner
 
-    def _folder(self, record: Record, level: int) -> str:
-        """A case's own folder or file is no site."""
-        place = Path(next(iter(record.details.places), record.assessment.source))
-        place = place if record.assessment.study_uid and place.is_dir() else place.parent
-        root = next((folder for folder in (*reversed(place.parents), place) if folder in self._roots), None)
-        names = [root.resolve().name, *place.relative_to(root).parts] if root else []
-        return names[level] if level < len(names) else ""
+    def _folders_from_root(self, record: StudyRecord) -> list[str]:
+        """Returns the folder names from the input path down to the study."""
+        place = Path(record.details.places[0] if record.details.places else record.assessment.source)
+        if not (record.assessment.study_uid and place.is_dir()):
+            place = place.parent  # an archive, a volume file or the folder of one case is not a site
+        for folder in (*reversed(place.parents), place):
+            if folder in self._roots:
+                return [folder.resolve().name, *place.relative_to(folder).parts]
+        return []
 
-    def _refuse_patients_folders(self, records: Sequence[Record], sites: dict[str, str]) -> None:
-        """Sites are shown in the report, and patients' names must not be."""
+    def _refuse_patients_folders(self, records: Sequence[StudyRecord], sites: Mapping[str, str]) -> None:
+        """The report shows the names of sites, and it must not show the names of patients."""
         patients: defaultdict[str, set[str]] = defaultdict(set)
-        named = set()
+        named_after_a_patient = set()
         for record in records:
-            patients[site := sites[record.assessment.id]].add(record.details.patient)
+            site = sites[record.id]
+            patients[site].add(record.details.patient)
             if privacy.without(site, record.details.identity) != site:
-                named.add(site)
-        alone = {site for site, own in patients.items() if len(own) == 1} - {UNKNOWN}
-        if alone & named or len(alone) > max(_ALWAYS_PLAUSIBLE, len(patients) / 2):
+                named_after_a_patient.add(site)
+        with_one_patient = {site for site, own in patients.items() if len(own) == 1} - {UNKNOWN}
+        too_many = len(with_one_patient) > max(_MAX_ONE_PATIENT_SITES, len(patients) / 2)
+        if too_many or with_one_patient & named_after_a_patient:
             raise UsageError(f"the folders at level {self._level} are patients' own, and not sites; choose another")
+
+
+def _site_header(keyword: str) -> str:
+    """Returns the DICOM keyword in its right letter case."""
+    for header in SITE_HEADERS:
+        if header.lower() == keyword.lower():
+            return header
+    raise UsageError(f"{keyword} names no site; choose one of {', '.join(SITE_HEADERS)}")

@@ -1,4 +1,4 @@
-"""What has been learned about each study, and what the curator has decided. It lets a run resume."""
+"""audit.sqlite: what has been found out about each study. It lets a run resume, and a rerun skip unchanged studies."""
 
 import io
 import json
@@ -17,6 +17,13 @@ from qa_node.runtime.database import Database
 
 FORMAT = 1
 FILE = "audit.sqlite"
+
+# The kinds of array that are stored for a study. The values are part of the format.
+TEXTURES = "prints"
+EMBEDDINGS = "embeddings"
+SITE_FEATURES = "looks"
+PATCH_EMBEDDINGS = "appearance"
+
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS parts (
     batch TEXT NOT NULL, place BLOB, is_archive INTEGER, uid BLOB, entries BLOB, stamp TEXT
@@ -25,7 +32,7 @@ CREATE INDEX IF NOT EXISTS parts_by_batch ON parts (batch);
 CREATE TABLE IF NOT EXISTS studies (
     id TEXT PRIMARY KEY,
     stamp TEXT NOT NULL,        -- of its files, the model and the settings
-    overlay TEXT NOT NULL,      -- what its report and picture show beyond `assessment`
+    overlay TEXT NOT NULL,      -- StudyRecord.learned_stamp
     assessment TEXT NOT NULL,   -- JSON: a study of results.json
     details TEXT NOT NULL
 );
@@ -36,71 +43,106 @@ CREATE TABLE IF NOT EXISTS decisions (
 """
 
 
-class Record(NamedTuple):
+class StudyRecord(NamedTuple):
+    """What is stored about one study, apart from its arrays.
+
+    `stamp` changes when the study's files, the model or the settings do. `learned_stamp` stands for the result of
+    `--learn` that the study's Structured Report and picture show, and is empty if they show none.
+    """
+
     assessment: Assessment
     details: StudyDetails
     stamp: str = ""
-    overlay: str = ""
+    learned_stamp: str = ""
+
+    @property
+    def id(self) -> str:
+        """The study's id."""
+        return self.assessment.id
 
 
-def shuffled(records: Iterable[Record]) -> list[Record]:
-    """In a random order that the images alone decide. Ids would not do: those of volume files hash their path."""
+Record = StudyRecord
+
+
+def shuffled(records: Iterable[StudyRecord]) -> list[StudyRecord]:
+    """Returns the records in a random order that depends only on their images, and not on where the files lie."""
     return sorted(records, key=lambda record: record.details.fingerprint)
 
 
 class AuditStore(Database):
+    """The audit.sqlite of a results folder, or of a node's data folder. It is made if it is absent."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / FILE, _SCHEMA, FORMAT)
 
     def parts(self, stamp: str) -> list[Part] | None:
-        """Paths and UIDs are stored as JSON, since they need not be valid Unicode."""
-        rows = self._run("SELECT place, is_archive, uid, entries, stamp FROM parts WHERE batch = ?", stamp)
-        return [Part(json.loads(r[0]), bool(r[1]), json.loads(r[2]), r[3], r[4]) for r in rows] or None
+        """Returns what an earlier search found in the batch of files with this stamp, or None if it is new."""
+        rows = self.run("SELECT place, is_archive, uid, entries, stamp FROM parts WHERE batch = ?", stamp)
+        parts = [
+            Part(json.loads(place), bool(is_archive), json.loads(uid), entries, part_stamp)
+            for place, is_archive, uid, entries, part_stamp in rows
+        ]
+        return parts or None
 
     def keep_parts(self, stamp: str, parts: list[Part]) -> None:
-        with self._transaction():
-            self._run("DELETE FROM parts WHERE batch = ?", stamp)
+        """Stores what was found in a batch of files. Paths and UIDs go as JSON, since they may be invalid Unicode."""
+        with self.transaction():
+            self.run("DELETE FROM parts WHERE batch = ?", stamp)
             for part in parts:
-                place, uid = json.dumps(part.place), json.dumps(part.uid)
-                self._run("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", stamp, place, part.is_archive, uid, *part[3:])
+                values = (json.dumps(part.place), part.is_archive, json.dumps(part.uid), part.entries, part.stamp)
+                self.run("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", stamp, *values)
 
-    def record(self, study_id: str) -> Record | None:
-        for row in self._run("SELECT assessment, details, stamp, overlay FROM studies WHERE id = ?", study_id):
-            return Record(Assessment.from_json(json.loads(row[0])), StudyDetails.from_json(row[1]), *row[2:])
-        return None
+    def record(self, study_id: str) -> StudyRecord | None:
+        """Returns the record of a study, or None if there is none."""
+        rows = self.run("SELECT assessment, details, stamp, overlay FROM studies WHERE id = ?", study_id)
+        if not rows:
+            return None
+        assessment, details, stamp, learned_stamp = rows[0]
+        return StudyRecord(
+            Assessment.from_json(json.loads(assessment)), StudyDetails.from_json(details), stamp, learned_stamp
+        )
 
-    def keep(self, record: Record, sketch: Descriptors | None, appearance: np.ndarray | None = None) -> None:
-        study_id = record.assessment.id
-        with self._transaction():
-            self._run(
-                "INSERT OR REPLACE INTO studies VALUES (?, ?, ?, ?, ?)",
-                *(study_id, record.stamp, record.overlay),
-                *(json.dumps(record.assessment.to_json()), record.details.to_json()),
-            )
-            self._run("DELETE FROM arrays WHERE id = ?", study_id)
-            for kind, array in ((sketch._asdict() if sketch else {}) | {"appearance": appearance}).items():
-                if array is not None:
-                    self.keep_array(study_id, kind, array)
+    def keep(
+        self, record: StudyRecord, descriptors: Descriptors | None, patch_embeddings: np.ndarray | None = None
+    ) -> None:
+        """Replaces all that is stored about a study, in one transaction."""
+        assessment, details = json.dumps(record.assessment.to_json()), record.details.to_json()
+        with self.transaction():
+            values = (record.id, record.stamp, record.learned_stamp, assessment, details)
+            self.run("INSERT OR REPLACE INTO studies VALUES (?, ?, ?, ?, ?)", *values)
+            self.run("DELETE FROM arrays WHERE id = ?", record.id)
+            if descriptors:
+                self.keep_array(record.id, TEXTURES, descriptors.textures)
+                self.keep_array(record.id, EMBEDDINGS, descriptors.embeddings)
+                self.keep_array(record.id, SITE_FEATURES, descriptors.site_features)
+            if patch_embeddings is not None:
+                self.keep_array(record.id, PATCH_EMBEDDINGS, patch_embeddings)
 
-    def keep_overlay(self, study_id: str, overlay: str) -> None:
-        self._run("UPDATE studies SET overlay = ? WHERE id = ?", overlay, study_id)
+    def keep_learned_stamp(self, study_id: str, learned_stamp: str) -> None:
+        """Changes only the `learned_stamp` of a record."""
+        self.run("UPDATE studies SET overlay = ? WHERE id = ?", learned_stamp, study_id)
 
     def keep_array(self, study_id: str, kind: str, array: np.ndarray) -> None:
-        np.save(content := io.BytesIO(), array)
-        self._run("INSERT OR REPLACE INTO arrays VALUES (?, ?, ?)", study_id, kind, content.getvalue())
+        """Stores an array. It lasts until the study's record is replaced."""
+        content = io.BytesIO()
+        np.save(content, array)
+        self.run("INSERT OR REPLACE INTO arrays VALUES (?, ?, ?)", study_id, kind, content.getvalue())
 
     def has_array(self, study_id: str, kind: str) -> bool:
-        return bool(self._run("SELECT 1 FROM arrays WHERE id = ? AND kind = ?", study_id, kind))
+        """Whether the study has an array of this kind."""
+        return bool(self.run("SELECT 1 FROM arrays WHERE id = ? AND kind = ?", study_id, kind))
 
     def array(self, study_id: str, kind: str) -> np.ndarray:
-        """`kind` is a field of Sketch, "appearance", or a jury's. Empty if there is none."""
-        rows = self._run("SELECT content FROM arrays WHERE id = ? AND kind = ?", study_id, kind)
-        return np.load(io.BytesIO(rows[0][0])) if rows else np.zeros(0)
+        """Returns a stored array, or an empty one if there is none."""
+        rows = self.run("SELECT content FROM arrays WHERE id = ? AND kind = ?", study_id, kind)
+        return np.load(io.BytesIO(rows[0]["content"])) if rows else np.zeros(0)
 
     def decisions(self) -> dict[str, Decision]:
-        return {row["id"]: Decision(*row) for row in self._run("SELECT * FROM decisions")}
+        """Returns the stored decisions, by study id."""
+        return {row["id"]: Decision(*row) for row in self.run("SELECT * FROM decisions")}
 
     def keep_decisions(self, decisions: Iterable[Decision]) -> None:
-        with self._transaction(durable=True):
+        """Stores decisions so that they survive a power cut. Each replaces an earlier one on the same study."""
+        with self.transaction(durable=True):
             for decision in decisions:
-                self._run("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?, ?)", *decision)
+                self.run("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?, ?)", *decision)

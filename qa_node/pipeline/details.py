@@ -17,26 +17,29 @@ from qa_node.pipeline import privacy
 from qa_node.pipeline.protocol import Value, read_protocol
 from qa_node.pipeline.study import AssessedStudy, LoadedStudy
 from qa_node.results import Assessment
-from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.identifiers import short_hash
 
 SITE_HEADERS = (
     *("InstitutionName", "InstitutionalDepartmentName", "StationName", "Manufacturer", "ManufacturerModelName"),
     *("DeviceSerialNumber", "ClinicalTrialSiteName", "ClinicalTrialSiteID", "IssuerOfPatientID"),
 )
+_MAX_HEADER_LENGTH = 64  # characters, as DICOM allows
+_MAX_IDENTITIES = 8  # of one study, whose names are looked up
+_STORED_TWICE_FROM = 1.5  # files for each instance UID
 
 
 @dataclass(frozen=True, slots=True)
 class StudyDetails:
-    """`series` and `headers` may leave the site, and so may a message once it has gone through `public`."""
+    """`series` and `headers` may leave the site. So may a message, once it has gone through `public`."""
 
-    fingerprint: str  # changes with the images, so that a decision about other images is not applied
-    patient: str
+    fingerprint: str
+    patient: str  # a key that is equal for the studies of one patient
     patient_id: str = ""
     accession: str = ""
-    identity: list[str] = field(default_factory=list)
-    places: list[str] = field(default_factory=list)  # its folders, archives or files
-    date: str = ""
-    headers: dict[str, str] = field(default_factory=dict)
+    identity: list[str] = field(default_factory=list)  # the words that would identify the patient
+    places: list[str] = field(default_factory=list)  # the study's folders, archives or files
+    date: str = ""  # YYYYMMDD
+    headers: dict[str, str] = field(default_factory=dict)  # those of SITE_HEADERS that it has
     protocol: dict[str, Value] = field(default_factory=dict)
     series: list[SeriesRow] = field(default_factory=list)
     public_wording: dict[str, str] = field(default_factory=dict)
@@ -45,20 +48,26 @@ class StudyDetails:
     has_picture: bool = False
 
     def public(self, message: str) -> str:
+        """Returns the message of a finding or a note, without file names and the patient's identity."""
         return self.public_wording.get(message, message)
 
     def to_json(self) -> str:
+        """Returns the form in which the details are stored."""
         return json.dumps(asdict(self))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
+        """Reads what `to_json` returned."""
         values = json.loads(text)
         return cls(**values | {"series": [SeriesRow(*row) for row in values["series"]]})
 
     @classmethod
     def unknown(cls, assessment: Assessment, *, may_quote: bool = False) -> Self:
-        """Messages that `may_quote` the study's files cannot be cleared of names, and are not shown."""
-        wording = dict.fromkeys(_messages(assessment) if may_quote else (), "See results.csv.")
+        """Stands in where a study's headers could not be read.
+
+        If its messages `may_quote` its files, they cannot be cleared of names, and so they are not shared.
+        """
+        wording = dict.fromkeys(_messages(assessment), "See results.csv.") if may_quote else {}
         return cls("", assessment.id, places=[assessment.source], public_wording=wording)
 
 
@@ -66,54 +75,74 @@ def _messages(assessment: Assessment) -> list[str]:
     return [each.message for each in assessment.findings] + [each.message for each in assessment.notes]
 
 
-def fingerprint(examination: LoadedStudy) -> str:
-    """Stored decisions cite it, so it must stay as it is. It rests on where a few voxels rise and fall."""
-    rises = [np.diff(scan.subtraction.voxels[::3, ::7, ::7]) > 0 for scan in examination.scans]
-    study = examination.study
-    count = len(study.files if isinstance(study, FileStudy) else study.instances)
-    return opaque_id("".join(np.packbits(each).tobytes().hex() for each in rises) or str(count))
+def fingerprint(loaded: LoadedStudy) -> str:
+    """Returns a hash that changes with the study's images, so that a decision about other images is not applied.
+
+    It rests on whether the subtraction rises or falls between some of its voxels. A study without images is known
+    by its number of files. Stored decisions cite the fingerprint, so this formula must never change.
+    """
+    if not loaded.scans:
+        study = loaded.study
+        return short_hash(str(len(study.files if isinstance(study, FileStudy) else study.instances)))
+    rises = [np.diff(scan.subtraction.voxels[::3, ::7, ::7]) > 0 for scan in loaded.scans]
+    return short_hash("".join(np.packbits(each).tobytes().hex() for each in rises))
 
 
-def describe(examination: AssessedStudy) -> StudyDetails:
-    study, assessment = examination.study, examination.assessment
-    header = _header(examination, study) if isinstance(study, DicomStudy) else None
-    text, identity = (header or Attributes([])).text, privacy.identity_of(header) if header else []
-    rows = series_rows(study, examination.plan, examination.phases)
+def describe(assessed: AssessedStudy) -> StudyDetails:
+    """Returns the details of a study. For DICOM it reads the header of one file again."""
+    study = assessed.study
     if isinstance(study, DicomStudy):
-        sources = [instance.source for instance in study.instances]
-        names, places = [source.name for source in sources], {source.place for source in sources}
-        uids = [instance.sop_uid for instance in study.instances if instance.sop_uid]
-        stored_twice = len(uids) >= 1.5 * len(set(uids)) > 0
-        # A study with two identities has the other patient's name in some of its series.
-        firsts = {instance.patient_id: instance for instance in study.instances if not instance.damage}
-        for instance in list(firsts.values())[:8] if len(firsts) > 1 else ():
-            identity += privacy.identity_of(attributes_of(instance.source))
+        header = _header(assessed, study)
+        identity = _identity(study, header)
+        file_names = [instance.source.name for instance in study.instances]
+        places = {instance.source.place for instance in study.instances}
     else:
-        names = [path.name for path in study.files if not names_a_role(path)]
-        places, stored_twice = {Path(study.source)}, False
-    messages, descriptions = _messages(assessment), [row.description for row in rows]
-    wording = privacy.public_wording(messages + descriptions, names, descriptions if header else (), identity)
+        header, identity = None, []
+        file_names = [path.name for path in study.files if not names_a_role(path)]
+        places = {Path(study.source)}
+    text = (header or Attributes([])).text
+    rows = series_rows(study, assessed.plan, assessed.phases)
+    messages, descriptions = _messages(assessed.assessment), [row.description for row in rows]
+    wording = privacy.public_wording(messages + descriptions, file_names, descriptions if header else (), identity)
+    headers = {name: text(name)[:_MAX_HEADER_LENGTH] for name in SITE_HEADERS}
     return StudyDetails(
-        fingerprint=fingerprint(examination),
+        fingerprint=fingerprint(assessed),
         patient=study.patient,
         patient_id=text("PatientID"),
         accession=text("AccessionNumber"),
         identity=identity,
         places=sorted(map(str, places)),
         date="".join(filter(str.isdigit, text("StudyDate")))[:8],
-        headers={name: privacy.without(text(name)[:64], identity) for name in SITE_HEADERS if text(name)},
-        protocol=read_protocol(examination, header),
+        headers={name: privacy.without(value, identity) for name, value in headers.items() if value},
+        protocol=read_protocol(assessed, header),
         series=[row._replace(description=wording.get(row.description, row.description)) for row in rows],
         public_wording={message: wording[message] for message in messages if message in wording},
-        stored_twice=stored_twice,
-        has_phases=any(scan.pre for scan in examination.scans),
-        has_picture=examination.scoring.heat is not None,
+        stored_twice=isinstance(study, DicomStudy) and _is_stored_twice(study),
+        has_phases=any(scan.pre for scan in assessed.scans),
+        has_picture=assessed.scoring.heat is not None,
     )
 
 
-def _header(examination: LoadedStudy, study: DicomStudy) -> Attributes | None:
-    used = [phase.frames[0].source for phase in (examination.plan.used if examination.plan else [])]
-    for source in [*used[-1:], *[instance.source for instance in study.instances if instance.study_uid][:1]]:
-        with suppress(Exception):  # it has gone, or changed, since it was read
+def _header(loaded: LoadedStudy, study: DicomStudy) -> Attributes | None:
+    """Returns the header of a post-contrast image or, failing that, of the study's first file."""
+    used = [phase.frames[0].source for phase in loaded.plan.used] if loaded.plan else []
+    all_files = [instance.source for instance in study.instances if instance.study_uid]
+    for source in used[-1:] + all_files[:1]:
+        with suppress(Exception):  # the file has gone, or changed, since it was read
             return attributes_of(source)
     return None
+
+
+def _identity(study: DicomStudy, header: Attributes | None) -> list[str]:
+    """A study with several patient IDs has the other patients' names in some of its series, so those count too."""
+    identity = privacy.identity_of(header) if header else []
+    by_patient_id = {instance.patient_id: instance for instance in study.instances if not instance.damage}
+    if len(by_patient_id) > 1:
+        for instance in list(by_patient_id.values())[:_MAX_IDENTITIES]:
+            identity += privacy.identity_of(attributes_of(instance.source))
+    return identity
+
+
+def _is_stored_twice(study: DicomStudy) -> bool:
+    uids = [instance.sop_uid for instance in study.instances if instance.sop_uid]
+    return bool(uids) and len(uids) >= _STORED_TWICE_FROM * len(set(uids))

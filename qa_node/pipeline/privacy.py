@@ -1,4 +1,4 @@
-"""Keep a patient's name, ID and birth date out of what leaves the site."""
+"""Keep a patient's name, ID, birth date and accession number out of texts that leave the site."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from qa_node.imaging.attributes import Attributes
 
 WITHHELD = "[withheld]"
+_MAX_SHORT_WORD = 4  # characters; such a name may be part of an ordinary word, as "Ali" is of "localiser"
+_MAX_HARMLESS_DIGITS = 5  # a file name of so few digits counts slices, and is not a patient's number
 
 
 def identity_of(header: Attributes) -> list[str]:
-    """The words that would give the patient away."""
+    """Returns the words that would identify the patient, with the birth date in its usual spellings."""
     words = re.split(r"[\\^=,\s]+", header.text("PatientName"))
     born = header.text("PatientBirthDate")
     if len(born) == 8:
@@ -21,26 +23,31 @@ def identity_of(header: Attributes) -> list[str]:
 
 
 def without(text: str, identity: Sequence[str]) -> str:
-    """Short words count only where no letter touches them."""
-    patterns = [
-        re.escape(word) if len(word) > 4 else rf"(?<![^\W\d_]){re.escape(word)}(?![^\W\d_])"
-        for word in sorted(identity, key=len, reverse=True)
-        if word.casefold() in text.casefold()
-    ]
+    """Returns `text` with each word of `identity` withheld. A short word counts only where no letter touches it."""
+    patterns = []
+    for word in sorted(identity, key=len, reverse=True):
+        if word.casefold() in text.casefold():
+            pattern = re.escape(word)
+            patterns.append(pattern if len(word) > _MAX_SHORT_WORD else rf"(?<![^\W\d_]){pattern}(?![^\W\d_])")
     return re.sub("|".join(patterns), WITHHELD, text, flags=re.IGNORECASE) if patterns else text
 
 
 def public_wording(
     texts: Iterable[str], file_names: Iterable[str], descriptions: Iterable[str], identity: Sequence[str]
 ) -> dict[str, str]:
-    """For each text that quotes a file's name, or a description that names the patient: the same text without."""
-    swaps = {name: WITHHELD for name in file_names if len(name) > 5 or not name.isdigit()}
+    """Returns a form that may be shared for each of `texts` that needs one.
+
+    A text needs one if it quotes a file name, or a series description that names the patient.
+    """
+    swaps = {name: WITHHELD for name in file_names if len(name) > _MAX_HARMLESS_DIGITS or not name.isdigit()}
     swaps |= {each: clean for each in descriptions if (clean := without(each, identity)) != each}
     return {text: clean for text in texts if (clean := _swapped(text, swaps)) != text}
 
 
 def _swapped(text: str, swaps: Mapping[str, str]) -> str:
+    """Replaces whole words only, and tries the longest first."""
     quoted = sorted((each for each in swaps if each in text), key=len, reverse=True)
     if not quoted:
         return text
-    return re.sub(rf"(?<!\w)(?:{'|'.join(map(re.escape, quoted))})(?!\w)", lambda match: swaps[match[0]], text)
+    any_of_them = "|".join(map(re.escape, quoted))
+    return re.sub(rf"(?<!\w)(?:{any_of_them})(?!\w)", lambda match: swaps[match[0]], text)

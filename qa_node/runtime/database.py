@@ -11,7 +11,10 @@ from qa_node.runtime.formats import refuse_later_format
 
 
 class Database:
-    """Safe across threads and processes."""
+    """The base of a class that stores its data in one SQLite file. Threads and processes may share the file.
+
+    A new file gets the tables of `schema`, and the format `version`. A file of a later format is refused.
+    """
 
     def __init__(self, path: Path, schema: str, version: int) -> None:
         self._lock = threading.RLock()
@@ -31,15 +34,17 @@ class Database:
         self._db.execute("PRAGMA synchronous = NORMAL")
 
     def close(self) -> None:
+        """Closes the file."""
         self._db.close()
 
-    def _run(self, sql: str, *values: object) -> list[sqlite3.Row]:
+    def run(self, sql: str, *values: object) -> list[sqlite3.Row]:
+        """Runs one statement, with `values` for its question marks, and returns all its rows."""
         with self._lock:
             return self._db.execute(sql, values).fetchall()
 
     @contextmanager
-    def _transaction(self, *, durable: bool = False) -> Iterator[None]:
-        """Only what cannot be made again after a power cut needs to be `durable`."""
+    def transaction(self, *, durable: bool = False) -> Iterator[None]:
+        """Makes the block one transaction. A `durable` one survives a power cut, and is slower."""
         with self._lock:
             if durable:
                 self._db.execute("PRAGMA synchronous = FULL")
@@ -50,3 +55,5 @@ class Database:
             finally:
                 if durable:
                     self._db.execute("PRAGMA synchronous = NORMAL")
+
+    _run, _transaction = run, transaction

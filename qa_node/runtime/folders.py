@@ -1,4 +1,4 @@
-"""Folders that a user names."""
+"""Check and create the folders that a user names."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +7,7 @@ from qa_node.errors import UsageError
 
 
 def make_folder(folder: Path) -> Path:
+    """Creates `folder` and its parents if they are absent, and returns it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -15,6 +16,7 @@ def make_folder(folder: Path) -> Path:
 
 
 def check_inputs(paths: Sequence[Path], out: Path | None) -> None:
+    """Raises UsageError if an input path does not exist, or is the output folder."""
     if absent := [str(path) for path in paths if not path.exists()]:
         raise UsageError(f"no such file or folder: {', '.join(absent)}")
     if out and out.resolve() in {path.resolve() for path in paths}:

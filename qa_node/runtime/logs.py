@@ -1,4 +1,4 @@
-"""Logging that cannot leak: only qa-node's own lines, which name studies by opaque id."""
+"""Logging without patient data. Only qa-node's own lines are shown, and they name studies by id."""
 
 import logging
 import os
@@ -6,6 +6,7 @@ import warnings
 
 
 def set_up_logging(level: int) -> None:
+    """Sends qa-node's log to standard error, and silences the libraries. It applies to the whole process."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     own = logging.getLogger("qa_node")

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -34,5 +33,5 @@ def submit_ahead(submit: Callable[[Item], Task], items: Iterable[Item], ahead: i
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int = 1) -> Iterator[Result]:
     """Like `map`, but while the caller uses one result, each thread already works on a later item."""
     with ThreadPoolExecutor(threads) as pool:
-        for future in submit_ahead(partial(pool.submit, work), items, threads):
+        for future in submit_ahead(lambda item: pool.submit(work, item), items, threads):
             yield future.result()

@@ -1,25 +1,59 @@
-"""Tables that users supply, as spreadsheets really save them."""
+"""Read the tables that users supply, as spreadsheets really save them."""
 
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from qa_node.errors import UsageError
 
+Row = dict[str, str]
+
 MAX_BYTES = 64 * 2**20
-_TITLE_ROWS = 20
-_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
-
-
-def _name(cell: str) -> str:
-    return re.sub(r"[\W_]+", "", cell).casefold()
+_MAX_TITLE_ROWS = 20
+_SEPARATORS = ",;\t|"
+_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
+_WORD_WITH_A_DIGIT = re.compile(r"[^\s,;|]*\d[^\s,;|]*")
 
 
 def key(identifier: str) -> str:
-    """For matching identifiers, whose letter case and leading zeros a spreadsheet may have changed."""
+    """Returns a form of an identifier that stays the same when a spreadsheet changes its case or its leading zeros."""
     return identifier.strip().lstrip("'").casefold().lstrip("0") or "0"
+
+
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = (), one_of: Sequence[str] = ()
+) -> list[Row]:
+    """Returns the rows of a CSV file. Each row has every key of `columns`, with "" for an absent column.
+
+    `columns` maps each column's name to its other accepted headers. All are required, except those in `optional` and
+    in `one_of`, of which at least one must be there. The separator, title rows and empty rows do not matter.
+    """
+    required = [column for column in columns if column not in (*optional, *one_of)]
+    for lines, header_number in _possible_headers(path):
+        header = lines[header_number]
+        positions = _positions(header, columns)
+        if set(required) <= set(positions) and (not one_of or set(one_of) & set(positions)):
+            rows = []
+            for line in lines[header_number + 1 :]:
+                if any(cell.strip() for cell in line):
+                    cells = {name: _cell(line[index], path) for name, index in positions.items() if index < len(line)}
+                    rows.append(dict.fromkeys(columns, "") | cells)
+            return rows
+    if one_of:
+        required.append(f"one of {', '.join(one_of)}")
+    raise UsageError(
+        f"the table {path} needs a header row with the columns {' and '.join(required)}, and must be saved as CSV UTF-8"
+    )
+
+
+def read_list(path: Path, column: str, other_names: Sequence[str]) -> list[str]:
+    """Returns one column of a table, or the lines of a file that has a number on each line and no header."""
+    values = list(filter(None, (line.strip(' \t,;"') for line in _text(path).splitlines())))
+    if not (values and all(map(_WORD_WITH_A_DIGIT.fullmatch, values))):
+        values = [row[column] for row in read_table(path, {column: other_names})]
+    return [_cell(value, path).lstrip("'") for value in values if value]
 
 
 def _text(path: Path) -> str:
@@ -31,42 +65,39 @@ def _text(path: Path) -> str:
         raise UsageError(f"cannot read the table {path}: {error.strerror}") from None
 
 
-def _cell(text: str, path: Path) -> str:
-    if _ROUNDED.fullmatch(text.strip()):
-        raise UsageError(f"{path}: a spreadsheet has rounded a long number to {text}; format its column as text")
-    return text.strip()
+def _possible_headers(path: Path) -> Iterator[tuple[list[list[str]], int]]:
+    """Yields the file's lines, split at one separator, and the number of a line that may be the header.
 
-
-def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = (), one_of: Sequence[str] = ()
-) -> list[dict[str, str]]:
-    """`columns` gives each wanted column's other accepted names. Separator, title rows and empty rows do not matter."""
-    needed = [column for column in columns if column not in (*optional, *one_of)]
+    Earlier lines come first. For each line, the separator that gives it the most cells comes first.
+    """
     text = _text(path)
     try:
-        readings = [list(csv.reader(io.StringIO(text), delimiter=separator)) for separator in ",;\t|"]
+        readings = [list(csv.reader(io.StringIO(text), delimiter=separator)) for separator in _SEPARATORS]
     except csv.Error as error:
         raise UsageError(f"cannot read the table {path}; save it as CSV UTF-8 ({error})") from None
-    for number in range(_TITLE_ROWS):
-        for rows in sorted(readings, key=lambda rows: -len(rows[number]) if number < len(rows) else 0):
-            header = [_name(cell) for cell in rows[number]] if number < len(rows) else []
-            places = {
-                column: header.index(found[0])
-                for column, others in columns.items()
-                if (found := [name for name in map(_name, (column, *others)) if name in header])
-            }
-            if set(needed) <= set(places) and (not one_of or set(one_of) & set(places)):
-                body = (row + [""] * len(header) for row in rows[number + 1 :] if any(map(str.strip, row)))
-                return [
-                    dict.fromkeys(columns, "") | {c: _cell(row[i], path) for c, i in places.items()} for row in body
-                ]
-    names = " and ".join(needed + [f"one of {', '.join(one_of)}"] * bool(one_of))
-    raise UsageError(f"the table {path} needs a header row with the columns {names}, and must be saved as CSV UTF-8")
+    for number in range(_MAX_TITLE_ROWS):
+        long_enough = [lines for lines in readings if number < len(lines)]
+        for lines in sorted(long_enough, key=lambda lines: -len(lines[number])):
+            yield lines, number
 
 
-def read_list(path: Path, column: str, other_names: Sequence[str]) -> list[str]:
-    """One column of a table, or a bare list with a number on each line and no header."""
-    lines = [line.strip(' \t,;"') for line in _text(path).splitlines() if line.strip(' \t,;"')]
-    if not (lines and all(re.fullmatch(r"[^\s,;|]*\d[^\s,;|]*", line) for line in lines)):
-        lines = [row[column] for row in read_table(path, {column: other_names})]
-    return [_cell(line, path).lstrip("'") for line in lines if line]
+def _positions(header: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """Returns the index of each column that the header has. Case, spaces and punctuation do not matter."""
+    cells = [_letters_and_digits(cell) for cell in header]
+    positions = {}
+    for column, other_names in columns.items():
+        for name in map(_letters_and_digits, (column, *other_names)):
+            if name in cells:
+                positions[column] = cells.index(name)
+                break
+    return positions
+
+
+def _letters_and_digits(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text).casefold()
+
+
+def _cell(text: str, path: Path) -> str:
+    if _ROUNDED_NUMBER.fullmatch(text.strip()):
+        raise UsageError(f"{path}: a spreadsheet has rounded a long number to {text}; format its column as text")
+    return text.strip()

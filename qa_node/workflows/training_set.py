@@ -1,4 +1,4 @@
-"""Learn and calibrate a model from a user's scans, which need not be clean."""
+"""Turn a user's scans, which need not be clean, into the breast crops that detectors learn from."""
 
 import tempfile
 from collections import defaultdict
@@ -24,99 +24,110 @@ from qa_node.pipeline.scoring import Model, detector_input
 from qa_node.pipeline.study import assess, assessment_of_lost_study, load_study
 from qa_node.results import Assessment, Verdict
 from qa_node.runtime.parallel import ParallelMap, map_serially
-from qa_node.settings import Rule, Settings
+from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding
 
 
-class _Stored(NamedTuple):
+class _Candidate(NamedTuple):
+    """A study to be read, and the curator's decision on it."""
+
+    study_ref: StudyRef
+    decision: Decision | None
+
+
+class _PreparedStudy(NamedTuple):
+    """`accepted` means that the curator has accepted these very images."""
+
     assessment: Assessment
+    patient: str = ""
+    fingerprint: str = ""
+    accepted: bool = False
+
+
+class _StoredCrop(NamedTuple):
+    study: _PreparedStudy
     path: Path
-    accepted: bool
-    fingerprint: str
 
 
 @dataclass
 class TrainingSet:
-    """The crops of the studies that pass, by patient, and the studies that do not."""
+    """The crops to learn from, by patient; the studies that did not pass; and how many a curator had rejected."""
 
-    kept: defaultdict[str, list[_Stored]] = field(default_factory=lambda: defaultdict(list))
+    kept: defaultdict[str, list[_StoredCrop]] = field(default_factory=lambda: defaultdict(list))
     left_out: list[Assessment] = field(default_factory=list)
     rejected: int = 0
 
     def crops(self, *patients: str) -> LazyCrops:
-        return LazyCrops([partial(np.load, each.path) for patient in patients for each in self.kept[patient]])
+        """Returns the crops of these patients. Each is read from disk when it is used."""
+        return LazyCrops([partial(np.load, crop.path) for patient in patients for crop in self.kept[patient]])
 
     def screen(self, detector: PatchCore, seed: int) -> None:
-        """Leaves out the studies with a breast that is unlike the others, unless the curator has accepted them."""
+        """Leaves out each study with a breast that is unlike the others, unless the curator has accepted it."""
         if len(self.kept) < screening.MIN_PATIENTS:
             return
         finding = Finding(Code.UNEXPLAINED, "It looks unlike the other scans, and no check finds the cause.")
-        for patient, indices in screening.find_outliers(
-            detector, {name: self.crops(name) for name in self.kept}, seed
-        ).items():
-            own = self.kept.pop(patient)
-            odd = {own[index].assessment.id: own[index].assessment for index in indices if not own[index].accepted}
+        outliers = screening.find_outliers(detector, {patient: self.crops(patient) for patient in self.kept}, seed)
+        for patient, indices in outliers.items():
+            crops = self.kept.pop(patient)
+            studies = [crops[index].study for index in indices]
+            odd = {study.assessment.id: study.assessment for study in studies if not study.accepted}
             self.left_out += [replace(assessment, findings=(finding,)) for assessment in odd.values()]
-            if rest := [each for each in own if each.assessment.id not in odd]:
+            if rest := [crop for crop in crops if crop.study.assessment.id not in odd]:
                 self.kept[patient] = rest
-
-
-class _Prepared(NamedTuple):
-    assessment: Assessment
-    patient: str = ""
-    crops: Sequence[np.ndarray] = ()
-    accepted: bool = False
-    fingerprint: str = ""
-
-
-def _prepare(job: tuple[StudyRef, Decision | None], rules: Sequence[Rule]) -> _Prepared:
-    """No crops, unless the study passes the built-in checks or the curator has accepted it as it is."""
-    study_ref, decision = job
-    examination = load_study(study_ref.read(), rules)
-    assessment = assess(examination, Model()).assessment
-    images = fingerprint(examination)
-    accepted = bool(decision and decision.decision == ACCEPT and decision.holds_for(images))
-    breasts = examination.breasts() if accepted or assessment.verdict is Verdict.PASS else []
-    crops = [detector_input(each) for _, each in breasts]
-    return _Prepared(assessment, examination.study.patient, crops, accepted, images)
 
 
 @contextmanager
 def prepare_training_set(
     study_refs: Sequence[StudyRef],
     settings: Settings,
-    spread: ParallelMap = map_serially,
+    parallel_map: ParallelMap = map_serially,
     decisions: Mapping[str, Decision] | None = None,
 ) -> Iterator[TrainingSet]:
-    training_set, stored = TrainingSet(), list[tuple[str, _Stored]]()
-    moved = rejected_elsewhere(decisions or {}, {study_ref.id for study_ref in study_refs})
-    jobs = [(study_ref, (decisions or {}).get(study_ref.id)) for study_ref in study_refs]
-    jobs = [(study_ref, decision) for study_ref, decision in jobs if not decision or decision.decision != REJECT]
-    training_set.rejected = len(study_refs) - len(jobs)
+    """Gives the crops of the studies that pass the built-in checks or were accepted. They last until the block ends."""
+    decisions = decisions or {}
+    rejected_fingerprints = rejected_elsewhere(decisions, {study_ref.id for study_ref in study_refs})
+    candidates = [_Candidate(study_ref, decisions.get(study_ref.id)) for study_ref in study_refs]
+    candidates = [each for each in candidates if not each.decision or each.decision.decision != REJECT]
+    training_set = TrainingSet(rejected=len(study_refs) - len(candidates))
+    stored: list[_StoredCrop] = []
+
     with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
 
-        def keep(job: tuple[StudyRef, Decision | None], prepared: _Prepared | None) -> None:
-            assessment, patient, crops, accepted, images = prepared or _Prepared(assessment_of_lost_study(job[0]))
-            if images in moved and not (assessment.study_uid or accepted):
+        def keep(candidate: _Candidate, result: tuple[_PreparedStudy, list[np.ndarray]] | None) -> None:
+            study, crops = result or (_PreparedStudy(assessment_of_lost_study(candidate.study_ref)), [])
+            if study.fingerprint in rejected_fingerprints and not (study.assessment.study_uid or study.accepted):
                 training_set.rejected += 1
                 return
             if not crops:
-                training_set.left_out.append(assessment)
-            for number, crop in enumerate(crops):
-                np.save(path := Path(scratch, f"{assessment.id}-{number}.npy"), crop)
-                stored.append((patient, _Stored(assessment, path, accepted, images)))
+                training_set.left_out.append(study.assessment)
+            for crop in crops:
+                path = Path(scratch, f"{len(stored)}.npy")
+                np.save(path, crop)
+                stored.append(_StoredCrop(study, path))
 
-        spread("Preparing", partial(_prepare, rules=settings.rules), jobs, keep)
-        # In an order that the images alone decide, so that one seed gives one model wherever the files lie.
-        for patient, crop in sorted(stored, key=lambda pair: pair[1].fingerprint):
-            training_set.kept[patient].append(crop)
+        parallel_map("Preparing", partial(_prepare, settings=settings), candidates, keep)
+        # The images alone decide the order, so that one seed gives one model wherever the files lie.
+        for crop in sorted(stored, key=lambda crop: crop.study.fingerprint):
+            training_set.kept[crop.study.patient].append(crop)
         if not training_set.kept:
             codes = ", ".join(sorted({code for assessment in training_set.left_out for code in assessment.codes}))
             raise UsageError(f"no study passes the built-in checks ({codes}), so there is nothing to learn from")
         yield training_set
 
 
+def _prepare(candidate: _Candidate, settings: Settings) -> tuple[_PreparedStudy, list[np.ndarray]]:
+    """Returns a study with its crops. It has none unless it passes the built-in checks or was accepted."""
+    assessed = assess(load_study(candidate.study_ref.read(), settings.rules), Model.load(None, settings))
+    decision, images = candidate.decision, fingerprint(assessed)
+    accepted = bool(decision and decision.decision == ACCEPT and decision.holds_for(images))
+    study = _PreparedStudy(assessed.assessment, assessed.study.patient, images, accepted)
+    if not accepted and assessed.assessment.verdict is not Verdict.PASS:
+        return study, []
+    return study, [detector_input(breast) for _, breast in assessed.breasts()]
+
+
 def fit_ensemble(ensemble: Ensemble, training_set: TrainingSet, false_alarm_rate: float, seed: int = 0) -> Split:
+    """Trains and calibrates `ensemble` in place. Returns which patients were used for what."""
     split = split_patients(list(training_set.kept), false_alarm_rate, seed)
     calibration = [training_set.crops(patient) for patient in split.calibration]
     ensemble.fit(training_set.crops(*split.train), training_set.crops(*split.validation), calibration)

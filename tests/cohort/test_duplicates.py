@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from qa_node.imaging.volume_files import write_nifti
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.phantom import Build, make_phantom
 from tests.support.cohort import resampled_copy
@@ -17,7 +17,7 @@ def groups(results, key="duplicates"):
 
 
 def test_a_real_study_rescaled_and_resampled_under_another_id(samples, tmp_path):
-    (scan,) = Examination(*read_studies([samples / "dce/duke-001"])).plan_phases().subtract().scans
+    (scan,) = load_study(*read_studies([samples / "dce/duke-001"])).scans
     copies = [resampled_copy(phase.coarsened(1.6)) for phase in (scan.pre, scan.post)]
     write_files(study_datasets(copies, "OTHER"), tmp_path / "in/copy")
     for name in ("dce/duke-001", "dce/hff-13", "scanner-subtraction"):

@@ -30,7 +30,7 @@ def assessed(monkeypatch):
         names.append(study_ref.source[-1])
         return check_study(study_ref, **options)
 
-    monkeypatch.setattr("qa_node.workflows.check.check_study", spy)
+    monkeypatch.setattr("qa_node.workflows.check_run.check_study", spy)
     return names
 
 

@@ -54,7 +54,10 @@ def _add_export(commands: Commands) -> None:
     export.add_argument("results", type=Path, metavar="RESULTS", help="the folder that `check` or `report` wrote")
     add_out(export, "the data set's folder")
     export.add_argument(
-        "--layout", choices=("manifest", "odelia"), help="manifest.csv alone (default), or with the images as NIfTI"
+        "--layout",
+        choices=("manifest", "odelia"),
+        default="manifest",
+        help="manifest.csv alone (default), or with the images as NIfTI",
     )
     export.add_argument("--reviewed-only", action="store_true", help="keep no study that was not accepted")
     _add_image_flags(export)

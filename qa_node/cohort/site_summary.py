@@ -1,0 +1,99 @@
+"""Summarise one site: its verdicts, its usual protocol, its distance from other sites, and its drift over time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from qa_node.cohort import protocol
+from qa_node.cohort.shift import MIN_STUDIES, FeatureSpace
+from qa_node.cohort.store import StudyRecord
+from qa_node.results import Verdict
+from qa_node.taxonomy import Note
+
+_MAX_PERIODS = 16  # more do not fit on the page's chart
+# A period has drifted if it is clearly unlike the baseline, and chance cannot explain that.
+_DRIFT_AUROC = 0.75
+_DRIFT_STANDARD_DEVIATIONS = 3.5
+
+
+class SiteSummary(NamedTuple):
+    """`json` is the site's entry in results.json. `notes` has a study id and a note for each protocol deviation."""
+
+    json: dict[str, Any]
+    notes: list[tuple[str, Note]]
+
+
+def summarise_site(name: str, records: Sequence[StudyRecord], space: FeatureSpace) -> SiteSummary:
+    """Summarises the site whose studies are `records`. `space` holds the studies of all sites."""
+    studies = {record.id: record for record in sorted(records, key=lambda record: record.details.date)}
+    period_of = _periods({study: record.details.date for study, record in studies.items()})
+
+    usual_values, deviations, notes = {}, [], []
+    for usual, others in protocol.settings_of({study: record.details.protocol for study, record in studies.items()}):
+        usual_values[usual.parameter] = usual.value
+        for other in others:
+            periods = [period_of[study] for study in other.studies if study in period_of]
+            deviation = {"parameter": other.parameter, "value": other.value, "usual": usual.value}
+            extent = {"first": min(periods, default=None), "last": max(periods, default=None)}
+            deviations.append(deviation | {"studies": len(other.studies)} | extent)
+            notes += [(study, _deviation_note(studies[study], usual.parameter, usual.value)) for study in other.studies]
+
+    normal = [study for study in space.normal if study in studies]
+    external = space.separation([study for study in space.normal if study not in studies], normal)
+    verdicts = Counter(record.assessment.verdict for record in records)
+    entry = {
+        "site": name,
+        "studies": len(studies),
+        **{verdict.value: verdicts[verdict] for verdict in Verdict},
+        "external_auroc": external.auroc if external else None,
+        "protocol": usual_values,
+        "deviations": deviations,
+        "periods": _timeline(studies, period_of, normal, space),
+    }
+    return SiteSummary(entry, notes)
+
+
+def _deviation_note(record: StudyRecord, name: str, usual: float | str) -> Note:
+    parameter = protocol.PARAMETERS[name]
+    own = parameter.text(record.details.protocol[name])
+    message = f"{parameter.label}: {own}, where this site's usual is {parameter.text(usual)}."
+    return Note("protocol_deviation", message)
+
+
+def _periods(dates: Mapping[str, str]) -> dict[str, str]:
+    """Returns the month of each study with a date (YYYYMMDD), as a name that sorts in time order.
+
+    If there are too many months, or too few studies in each, it returns quarters or years instead.
+    """
+    months = {study: (date[:4], int(date[4:6])) for study, date in dates.items() if len(date) == 8}
+    months = {study: (year, month) for study, (year, month) in months.items() if 1 <= month <= 12}
+    by_month = {study: f"{year}-{month:02d}" for study, (year, month) in months.items()}
+    by_quarter = {study: f"{year} Q{(month + 2) // 3}" for study, (year, month) in months.items()}
+    most = min(_MAX_PERIODS, max(len(months) / MIN_STUDIES, 2))
+    for periods in (by_month, by_quarter):
+        if len(set(periods.values())) <= most:
+            return periods
+    return {study: year for study, (year, _) in months.items()}
+
+
+def _timeline(
+    studies: Mapping[str, StudyRecord], period_of: Mapping[str, str], normal: Sequence[str], space: FeatureSpace
+) -> list[dict[str, Any]]:
+    """Compares each period with a baseline: the first periods that hold a quarter of the site's normal studies."""
+    verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
+    for study, period in period_of.items():
+        verdicts[period].append(studies[study].assessment.verdict)
+    baseline_size = max(MIN_STUDIES, sum(study in period_of for study in normal) / 4)
+    baseline: list[str] = []
+    timeline = []
+    for period in sorted(verdicts):
+        own_normal = [study for study in normal if period_of.get(study) == period]
+        separation = None
+        if len(baseline) < baseline_size:
+            baseline += own_normal
+        else:
+            separation = space.separation(baseline, own_normal)
+        drift = bool(separation and separation.auroc >= _DRIFT_AUROC and separation.z >= _DRIFT_STANDARD_DEVIATIONS)
+        counts = {"studies": len(verdicts[period]), "pass": verdicts[period].count(Verdict.PASS)}
+        timeline.append({"period": period, **counts, "auroc": separation.auroc if separation else None, "drift": drift})
+    return timeline

@@ -1,0 +1,89 @@
+"""`report`: audit all the studies that a node has received, from what it has stored about them."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from qa_node.checks.evidence import THRESHOLD
+from qa_node.cohort.audit import Audit, compare, patients_of
+from qa_node.cohort.duplicates import find_duplicates
+from qa_node.cohort.review import take_decisions
+from qa_node.cohort.store import AuditStore, StudyRecord
+from qa_node.errors import UsageError
+from qa_node.node.folder import DataFolder
+from qa_node.node.worklist import StudyStatus, Worklist
+from qa_node.pipeline.details import StudyDetails
+from qa_node.reports.output import picture_path, write_audit
+from qa_node.results import Assessment, ModelIdentity
+from qa_node.runtime.files import replace_file
+from qa_node.runtime.folders import make_folder
+from qa_node.settings import Settings
+from qa_node.taxonomy import Code, Finding
+
+
+def default_report_folder(settings: Settings) -> Path:
+    """Returns where the report goes if the user names no folder."""
+    return settings.data_folder() / "report"
+
+
+def report_node(settings: Settings, out: Path, decisions_file: Path | None = None) -> Audit:
+    """Writes the results folder `out` for the node on `settings.data`, and returns the audit. It reads no images."""
+    with Worklist(settings.data_folder(), settings) as worklist:
+        folder, studies = worklist.folder, worklist.studies()
+        results = {study.id: result for study in studies if (result := worklist.result(study.id))}
+    if out.resolve() == folder.root.resolve():
+        raise UsageError(f"--out {out} is the node's own folder; choose another")
+    shown = [study for study in studies if study.state == "failed" or study.verdict]
+    if not shown:
+        raise UsageError(f"the node on {folder.root} has finished no study yet")
+    used = [results[study.id] for study in shown if study.state != "failed"]
+
+    with closing(AuditStore(folder.root)) as store, closing(AuditStore(make_folder(out))) as reviewed:
+        records, sites = [], {}
+        for study in shown:
+            if study.state == "failed":
+                records.append(_failed_record(study, folder))
+            else:
+                records.append(_copy_record(results[study.id], store, folder, out))
+            sites[study.id] = study.site or results.get(study.id, {}).get("site") or study.sender
+        duplicates = find_duplicates(store, [record.id for record in records if record.details.has_picture])
+        audit = compare(records, store, _joint_identity(used), sites, patients_of(records, sites), duplicates)
+        audit.decisions = take_decisions(reviewed, out, decisions_file)
+
+    audit.settings = {"score_threshold": THRESHOLD}
+    for result in used:
+        audit.settings |= result["settings"]
+    if pending := sum(study.id not in sites and not study.state.startswith("discard") for study in studies):
+        audit.remarks.append(f"Studies that are still arriving or being assessed, and are not shown: {pending}.")
+    write_audit(audit, out, settings, {"data": str(folder.root.absolute())})
+    return audit
+
+
+def _failed_record(study: StudyStatus, folder: DataFolder) -> StudyRecord:
+    failure = Finding(Code.UNREADABLE, f"The node gave up on it: {study.reason}. Try `qa-node retry`.")
+    assessment = Assessment(study.id, folder.source(study.id), study.study_uid, findings=(failure,))
+    return StudyRecord(assessment, StudyDetails.unknown(assessment))
+
+
+def _copy_record(result: dict[str, Any], store: AuditStore, folder: DataFolder, out: Path) -> StudyRecord:
+    """Returns the record of a finished study, and copies its picture into `out`."""
+    assessment = Assessment.from_json(result)
+    stored = store.record(assessment.id)
+    details = stored.details if stored else StudyDetails.unknown(assessment, may_quote=True)
+    picture, copy = folder.picture(assessment.id), picture_path(out, assessment.id)
+    has_picture = details.has_picture and picture.exists()
+    if has_picture:
+        make_folder(copy.parent)
+        replace_file(copy, picture.read_bytes())
+    return StudyRecord(assessment, replace(details, has_picture=has_picture))
+
+
+def _joint_identity(results: Iterable[Mapping[str, Any]]) -> ModelIdentity:
+    """Names all the models behind the results, since senders may have their own and models may have changed."""
+    models = [result["model"] for result in results]
+    name, digest, device = (
+        "; ".join(dict.fromkeys(model[key] for model in models)) for key in ("name", "digest", "device")
+    )
+    return ModelIdentity(name, digest, device)
