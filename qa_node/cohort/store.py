@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.cohort.decisions import Decision
-from qa_node.imaging.study_refs import Part
+from qa_node.imaging.study_refs import StudyFiles
 from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment
@@ -75,16 +75,16 @@ class AuditStore(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / FILE, _SCHEMA, FORMAT)
 
-    def parts(self, stamp: str) -> list[Part] | None:
+    def parts(self, stamp: str) -> list[StudyFiles] | None:
         """Returns what an earlier search found in the batch of files with this stamp, or None if it is new."""
         rows = self.run("SELECT place, is_archive, uid, entries, stamp FROM parts WHERE batch = ?", stamp)
         parts = [
-            Part(json.loads(place), bool(is_archive), json.loads(uid), entries, part_stamp)
+            StudyFiles(json.loads(place), bool(is_archive), json.loads(uid), entries, part_stamp)
             for place, is_archive, uid, entries, part_stamp in rows
         ]
         return parts or None
 
-    def keep_parts(self, stamp: str, parts: list[Part]) -> None:
+    def keep_parts(self, stamp: str, parts: list[StudyFiles]) -> None:
         """Stores what was found in a batch of files. Paths and UIDs go as JSON, since they may be invalid Unicode."""
         with self.transaction():
             self.run("DELETE FROM parts WHERE batch = ?", stamp)

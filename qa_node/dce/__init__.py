@@ -1,1 +1,4 @@
-"""From a study to its phase plan, its subtraction and its breasts."""
+"""Find a study's dynamic contrast-enhanced (DCE) phases, subtract them, and crop each breast.
+
+`plan.plan_study` chooses the phases from headers and file names. `load.load_scans` then reads their pixels.
+"""

@@ -1,253 +1,151 @@
-"""Choose a DICOM study's pre-contrast and first post-contrast phase, from its headers alone."""
+"""Choose a study's pre-contrast and post-contrast phases, from headers and file names alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
 
 from qa_node.dce import runs, timeline
-from qa_node.dce.coverage import side_of
-from qa_node.dce.descriptions import LATE
-from qa_node.dce.pairing import Pairing, ambiguous, apart, late_note, pair_run
-from qa_node.dce.roles import (
-    Role,
-    SeriesClassification,
-    classify_series,
-    classify_stack,
-    component,
-    is_copy,
-    names_breast,
-)
+from qa_node.dce.coverage import coverage_problem
+from qa_node.dce.descriptions import description_of
+from qa_node.dce.file_plan import plan_files
+from qa_node.dce.messages import late_first_post
+from qa_node.dce.phase_plan import Pairing, PhasePlan
+from qa_node.dce.roles import Role, classify_series, classify_stack, is_processed_copy
 from qa_node.dce.rules import pair_by_rule
-from qa_node.dce.runs import wording
-from qa_node.imaging.series import Phase, Series, Stack, label
-from qa_node.imaging.study import DicomStudy
+from qa_node.dce.run_choice import choose_runs, on_opposite_sides
+from qa_node.imaging.pixels import has_philips_scale
+from qa_node.imaging.series import Phase, Series, Stack
+from qa_node.imaging.study import DicomStudy, FileStudy, Study
 from qa_node.settings import Rule
 from qa_node.taxonomy import Code, Finding, Note
 
-_COMPONENT_RANK = {"water": 3, "magnitude": 2, "in-phase": 1, "opposed-phase": 0}
+_MIN_SUBTRACTION_SLICES = 8  # a subtraction with fewer is a set of projections or key images
+_MIN_FILES_OF_A_VOLUME = 16
+_MAX_LISTED_SERIES = 8
 
 
-@dataclass(frozen=True)
-class PhasePlan:
-    """Exactly one of `pairings`, `subtraction` and `problem` is set. Two pairings are one for each breast."""
+def plan_study(study: Study, rules: Sequence[Rule] = ()) -> PhasePlan:
+    """Returns what to read from a DICOM study or a case of volume files. No pixels are read.
 
-    series: list[Series]
-    pairings: tuple[Pairing, ...] = ()
-    subtraction: Phase | None = None
-    problem: Finding | None = None
-    notes: tuple[Note, ...] = ()
-
-    @property
-    def lacks_pair(self) -> bool:
-        """Whether the rest of the dynamic run may be still to come."""
-        return self.problem is not None and self.problem.code is Code.NO_DCE
-
-    @property
-    def names_breast(self) -> bool:
-        return any(names_breast(series) for series in self.series if series.header.modality == "MR")
-
-    @property
-    def may_be_breast_mr(self) -> bool:
-        """It has a dynamic run, and its headers name no other part of the body."""
-        return self.problem is None and all(
-            series.header.body_part in ("", "CHEST", "THORAX") for series in self.series
-        )
-
-    @property
-    def used(self) -> list[Phase]:
-        return [self.subtraction] if self.subtraction else [phase for p in self.pairings for phase in p.phases[:2]]
-
-    def phases_json(self) -> dict[str, Any] | None:
-        def place(phase: Phase) -> dict[str, Any]:
-            return {"series_number": phase.stack.header.number, "index": phase.volume}
-
-        pairs = [{"pre": place(pairing.pre), "post": place(pairing.post)} for pairing in self.pairings]
-        return None if not pairs else pairs[0] if len(pairs) == 1 else pairs[0] | {"other_side": pairs[1]}
-
-    def account(self, series: Series) -> SeriesClassification:
-        """A series' role and why; where it holds several kinds of image, each is mentioned."""
-        if whole := classify_series(series):
-            return whole
-        accounts = sorted(map(self._account, series.stacks), key=lambda account: list(Role).index(account.role))
-        return SeriesClassification(
-            accounts[0].role, "; also ".join(dict.fromkeys(account.reason for account in accounts))
-        )
-
-    def _account(self, stack: Stack) -> SeriesClassification:
-        for pairing in self.pairings:
-            pre, post = pairing.pre, pairing.post
-            if pre.stack is stack and post.stack is stack:
-                return SeriesClassification(
-                    Role.DYNAMIC,
-                    f"volume {pre.volume} is pre-contrast and volume {post.volume} the first post: {pairing.reason}",
-                )
-            if pre.stack is stack:
-                return SeriesClassification(Role.PRE, f"the pre-contrast phase: {pairing.reason}")
-            if post.stack is stack:
-                return SeriesClassification(Role.POST, f"the first post-contrast phase: {pairing.reason}")
-            if any(phase.stack is stack for phase in pairing.phases):
-                return SeriesClassification(Role.LATER_POST, f"a later phase of the same run: {pairing.reason}")
-        if self.subtraction and self.subtraction.stack is stack:
-            return SeriesClassification(
-                Role.SUBTRACTION, "the scanner's subtraction, assessed since there is no pair of phases"
-            )
-        return classify_stack(stack)
+    `rules` are the site's own choices for DICOM. Bad input raises nothing: it gives a plan with a `problem`.
+    """
+    return plan_files(study) if isinstance(study, FileStudy) else _plan_dicom(study, rules)
 
 
-def plan_study(study: DicomStudy, rules: Sequence[Rule] = ()) -> PhasePlan:
-    plan = PhasePlan(study.series, notes=_set_aside(study.series))
+def _plan_dicom(study: DicomStudy, rules: Sequence[Rule]) -> PhasePlan[Phase]:
+    notes = _notes_on_unplaced_files(study.series)
     if problem := study.problem():
-        return replace(plan, problem=problem)
+        return PhasePlan(study, problem=problem, notes=notes)
     stacks = [stack for series in study.series if not classify_series(series) for stack in series.stacks]
     roles = {stack: classify_stack(stack).role for stack in stacks}
-    candidates = [stack for stack in stacks if roles[stack] is Role.T1]
-    if any(stack.header.description for stack in candidates):
-        # Where the scanner names its series, a nameless one was made at a workstation.
-        candidates = [s for s in candidates if s.header.description or "ORIGINAL" in s.protocol.image_type]
+    candidates = _without_workstation_series([stack for stack in stacks if roles[stack] is Role.T1])
     by_rule = pair_by_rule(rules, study.sender, candidates, stacks)
-    if pairings := [by_rule] if by_rule else _choose(candidates):
+    if pairings := [by_rule] if by_rule else choose_runs(candidates):
         if problem := next((pairing.problem for pairing in pairings if pairing.problem), None):
-            return replace(plan, problem=problem)
-        notes = tuple(note for pairing in pairings for note in pairing.notes)
-        if not by_rule and not notes and _follows_another_post(pairings, candidates):
-            notes = (late_note(pairings[0].post.label),)
-        return replace(plan, pairings=tuple(pairings), notes=plan.notes + notes)
-    if problem := next((stack.problem for stack in candidates if stack.problem), None) or _out_of_place(candidates):
-        return replace(plan, problem=problem)
-    if subtractions := [stack for stack in stacks if roles[stack] is Role.SUBTRACTION and stack.slices >= 8]:
-        first = timeline.in_order(subtractions)[0][0]
-        note = Note(
-            "scanner_subtraction", f"There is no pair of phases; the scanner's subtraction was assessed: {first.label}."
-        )
-        return (
-            replace(plan, problem=first.problem)
-            if first.problem
-            else replace(plan, subtraction=Phase(first, 0), notes=(*plan.notes, note))
-        )
-    return replace(plan, problem=_nothing_to_subtract(study.series, candidates))
-
-
-def _set_aside(all_series: Sequence[Series]) -> tuple[Note, ...]:
-    return tuple(
-        Note(
-            "object_set_aside",
-            f"{label(series.header)}: {len(loose)} of its files have no position in the patient and were set "
-            f"aside, first {loose[0].source.name}.",
-        )
-        for series in all_series
-        if series.stacks and (loose := [instance for instance in series.instances if not instance.frames])
-    )
-
-
-def _rank(pairing: Pairing) -> tuple[float, ...]:
-    """How well a run fits "the study's dynamic acquisition, as it was scanned"."""
-    stack = pairing.phases[-1].stack if pairing.problem else pairing.post.stack
-    said = wording(stack)
-    called_dynamic = said.dynamic or said.ordinal not in (None, LATE) or said.timing == "both"
-    repeats = len(pairing.phases) > 2
-    return (
-        not pairing.ultrafast,
-        called_dynamic or repeats or pairing.named,
-        not is_copy(stack),
-        called_dynamic or (repeats and pairing.named),
-        repeats,
-        _COMPONENT_RANK[component(stack)],
-        "orig" in said.stem,  # GE's name for the unfiltered twin of a series
-    )
-
-
-def _choose(candidates: Sequence[Stack]) -> list[Pairing]:
-    """The best run and, if it covers one breast, the best of the other side."""
-    pairings = [
-        pairing
-        for run in runs.group_into_runs(candidates)
-        if (pairing := pair_run(run, [stack for stack in candidates if stack not in run]))
+            return PhasePlan(study, problem=problem, notes=notes)
+        run_notes = [note for pairing in pairings for note in pairing.notes]
+        if not by_rule and not run_notes and _another_post_came_first(pairings, candidates):
+            run_notes.append(late_first_post(pairings[0].post.label))
+        return PhasePlan(study, tuple(pairings), notes=(*notes, *run_notes, *_notes_on_scale(pairings)))
+    if problem := next((stack.problem for stack in candidates if stack.problem), None) or _phases_apart(candidates):
+        return PhasePlan(study, problem=problem, notes=notes)
+    subtractions = [
+        stack for stack in stacks if roles[stack] is Role.SUBTRACTION and stack.slices >= _MIN_SUBTRACTION_SLICES
     ]
-    if not pairings:
-        return []
-    best = _best(pairings)
-    side = side_of(best.pre.stack.grid)
-    opposite = [
-        p
-        for p in pairings
-        if side and side_of(p.pre.stack.grid) not in (None, side) and _rank(p)[:3] >= _rank(best)[:3]
-    ]
-    return sorted([best, _best(opposite)], key=lambda p: -p.pre.stack.grid.centre_mm[0]) if opposite else [best]
+    if subtractions:
+        return _plan_scanner_subtraction(study, subtractions, notes)
+    return PhasePlan(study, problem=_why_no_pair(study.series, candidates), notes=notes)
 
 
-def _best(pairings: Sequence[Pairing]) -> Pairing:
-    top = max(map(_rank, pairings))
-    best, *rivals = (pairing for pairing in pairings if _rank(pairing) == top)
-    for rival in rivals:
-        ours, theirs = best.phases[:2][-1].stack, rival.phases[:2][-1].stack
-        if {side_of(ours.grid), side_of(theirs.grid)} == {"left", "right"}:
-            continue
-        if ours.header.uid == theirs.header.uid:  # two echoes of one acquisition; stacks come shortest echo first
-            continue
-        # There is one injection, so of two runs that both span it, the first post-contrast phase is the earlier.
-        both_span = all(p.named or wording(p.pre.stack).timing for p in (best, rival)) or best.pre == rival.pre
-        order = timeline.is_before(theirs, ours)
-        if not both_span or order is None:
-            stacks = [phase.stack for pairing in (best, rival) for phase in pairing.phases[:2]]
-            return replace(best, problem=ambiguous(stacks, "there is more than one dynamic run"))
-        best = rival if order else best
-    return best
+def _without_workstation_series(stacks: list[Stack]) -> list[Stack]:
+    """Where the scanner names its series, one that has no name and is not ORIGINAL was made at a workstation."""
+    if not any(stack.header.description for stack in stacks):
+        return stacks
+    return [stack for stack in stacks if stack.header.description or "ORIGINAL" in stack.protocol.image_type]
 
 
-def _follows_another_post(pairings: Sequence[Pairing], candidates: Sequence[Stack]) -> bool:
-    """As when the dynamic run is sagittal and cannot be paired, and the chosen axial pair was scanned around it."""
+def _plan_scanner_subtraction(
+    study: DicomStudy, subtractions: Sequence[Stack], notes: tuple[Note, ...]
+) -> PhasePlan[Phase]:
+    """Plans to assess the earliest of the scanner's own subtractions."""
+    (first, *_), _ = timeline.in_time_order(subtractions)
+    if first.problem:
+        return PhasePlan(study, problem=first.problem, notes=notes)
+    message = f"There is no pair of phases; the scanner's subtraction was assessed: {first.label}."
+    return PhasePlan(study, subtraction=Phase(first, 0), notes=(*notes, Note("scanner_subtraction", message)))
+
+
+def _notes_on_unplaced_files(all_series: Sequence[Series]) -> tuple[Note, ...]:
+    """Returns a note for each image series that also holds files without a position in the patient."""
+    notes = []
+    for series in all_series:
+        unplaced = [instance for instance in series.instances if not instance.frames]
+        if series.stacks and unplaced:
+            message = (
+                f"{series.header.label}: {len(unplaced)} of its files have no position in the patient and were set "
+                f"aside, first {unplaced[0].source.name}."
+            )
+            notes.append(Note("object_set_aside", message))
+    return tuple(notes)
+
+
+def _notes_on_scale(pairings: Sequence[Pairing[Phase]]) -> list[Note]:
+    note = Note("scale_slope_absent", "Only one phase has the Philips scale slope, so the two may differ in scale.")
+    return [note for pairing in pairings if has_philips_scale(pairing.pre) != has_philips_scale(pairing.post)]
+
+
+def _another_post_came_first(pairings: Sequence[Pairing[Phase]], candidates: Sequence[Stack]) -> bool:
+    """Returns whether an unused post-contrast series was acquired between the two phases of the chosen pair.
+
+    This happens when an axial pair is scanned around a sagittal dynamic run that cannot be paired.
+    """
     used = {phase.stack for pairing in pairings for phase in pairing.phases}
-    posts = [
-        stack for stack in candidates if stack not in used and wording(stack).timing == "post" and not is_copy(stack)
-    ]
+
+    def lies_within(stack: Stack, pairing: Pairing[Phase]) -> bool:
+        return bool(timeline.is_before(pairing.pre.stack, stack) and timeline.is_before(stack, pairing.post.stack))
+
     return any(
-        all(timeline.is_before(p.pre.stack, stack) and timeline.is_before(stack, p.post.stack) for p in pairings)
-        for stack in posts
+        all(lies_within(stack, pairing) for pairing in pairings)
+        for stack in candidates
+        if stack not in used and description_of(stack).timing == "post" and not is_processed_copy(stack)
     )
 
 
-def _out_of_place(candidates: Sequence[Stack]) -> Finding | None:
-    """Two phases of one sequence that miss each other, other than one on each breast."""
+def _phases_apart(candidates: Sequence[Stack]) -> Finding | None:
+    """Returns a finding if two stacks would be a pair, but their fields of view lie in different places."""
     for a, b in combinations(candidates, 2):
-        timings = {wording(a).timing, wording(b).timing}
-        if (
-            wording(a).stem == wording(b).stem
+        timings = {description_of(a).timing, description_of(b).timing}
+        would_be_a_pair = (
+            runs.same_name(a, b)
             and timings not in ({"pre"}, {"post"})
             and runs.same_contrast(a, b)
             and (a.grid.size == b.grid.size or timings == {"pre", "post"})
-            and not runs.overlap(a, b)
-            and {side_of(a.grid), side_of(b.grid)} != {"left", "right"}
-        ):
-            return apart(a.label, b.label, a.grid.share_inside(b.grid))
+        )
+        if would_be_a_pair and not runs.overlap(a, b) and not on_opposite_sides(a, b):
+            return coverage_problem(a.grid, b.grid, a.label, b.label)
     return None
 
 
-def _nothing_to_subtract(all_series: Sequence[Series], candidates: Sequence[Stack]) -> Finding:
-    accounts = [(series, classify_series(series)) for series in all_series]
-    foreign = sorted(
-        {series.header.modality for series, account in accounts if account and account.role is Role.OTHER_MODALITY}
-    )
-    if foreign and all(account for _, account in accounts):
+def _why_no_pair(all_series: Sequence[Series], candidates: Sequence[Stack]) -> Finding:
+    """Returns the finding for a study that has neither a pair of phases nor a subtraction."""
+    not_mr = [(series, found.role) for series in all_series if (found := classify_series(series))]
+    modalities = sorted({series.header.modality for series, role in not_mr if role is Role.OTHER_MODALITY})
+    if modalities and len(not_mr) == len(all_series):
         return Finding(
             Code.WRONG_MODALITY,
-            f"The study holds {' and '.join(foreign)} images and no MR. Send the patient's breast MR study.",
+            f"The study holds {' and '.join(modalities)} images and no MR. Send the patient's breast MR study.",
         )
     for series in all_series:
-        if (
-            series.header.modality == "MR"
-            and not series.stacks
-            and len(series.instances) >= 16
-            and series.instances[0].has_pixels
-        ):
+        is_mr_volume = len(series.instances) >= _MIN_FILES_OF_A_VOLUME and series.header.modality == "MR"
+        if is_mr_volume and series.instances[0].has_pixels and not series.stacks:
             return Finding(
                 Code.GEOMETRY_MISMATCH,
-                f"{label(series.header)} has no valid position, orientation or pixel spacing (see file "
+                f"{series.header.label} has no valid position, orientation or pixel spacing (see file "
                 f"{series.instances[0].source.name}). Export it again with these attributes kept.",
             )
-    found = "; ".join(stack.label for stack in candidates[:8]) or "none"
+    found_t1 = "; ".join(stack.label for stack in candidates[:_MAX_LISTED_SERIES]) or "none"
     return Finding(
         Code.NO_DCE,
-        f"The study has no pre-contrast and post-contrast pair of one sequence. Possible T1-weighted volumes: {found}. "
+        "The study has no pre-contrast and post-contrast pair of one sequence. "
+        f"Possible T1-weighted volumes: {found_t1}. "
         "Send the whole dynamic run, or name its phases with a rule in the settings.",
     )

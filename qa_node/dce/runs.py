@@ -1,52 +1,56 @@
-"""Group T1-weighted stacks into runs: repeats of one sequence over one field of view."""
+"""Group T1-weighted stacks into runs. A run is one sequence, repeated over one field of view."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.dce.descriptions import ParsedDescription, parse_description
-from qa_node.dce.roles import component, is_copy
+from qa_node.dce import fat_suppression
+from qa_node.dce.descriptions import description_of
+from qa_node.dce.roles import component, is_processed_copy
 from qa_node.dce.timeline import is_before
 from qa_node.imaging.series import Stack
 
-_FAT_SUPPRESSION = {"FS", "SFS", "WE", "FSA", "FSI", "FSS"}
+wording = description_of
 
 
-def wording(stack: Stack) -> ParsedDescription:
-    return parse_description(stack.header.description)
-
-
-def _parameters(a: Stack, b: Stack) -> list[tuple[float, float]]:
-    """TR, TE and flip angle, as far as both have them."""
-    return [(x, y) for x, y in zip(a.protocol[3:], b.protocol[3:], strict=True) if x and y]
+def _shared_parameters(a: Stack, b: Stack) -> list[tuple[float, float]]:
+    """Returns the two stacks' TR, TE and flip angle side by side, leaving out any that one of them lacks."""
+    pairs = [
+        (a.protocol.repetition_ms, b.protocol.repetition_ms),
+        (a.protocol.echo_ms, b.protocol.echo_ms),
+        (a.protocol.flip_degrees, b.protocol.flip_degrees),
+    ]
+    return [(first, second) for first, second in pairs if first and second]
 
 
 def same_contrast(a: Stack, b: Stack) -> bool:
-    """Whether nothing speaks against subtracting one from the other."""
-    options = [bool(_FAT_SUPPRESSION & set(stack.protocol.options)) for stack in (a, b) if stack.protocol.options]
+    """Returns whether two stacks show tissue alike, as far as their headers tell, so that they can be subtracted."""
     return (
-        len(set(options)) < 2
-        and (component(a), is_copy(a), wording(a).no_fat_suppression)
-        == (component(b), is_copy(b), wording(b).no_fat_suppression)
-        and all(math.isclose(x, y, rel_tol=0.15) for x, y in _parameters(a, b))
+        {fat_suppression.in_scan_options(a), fat_suppression.in_scan_options(b)} != {True, False}
+        and description_of(a).no_fat_suppression == description_of(b).no_fat_suppression
+        and component(a) == component(b)
+        and is_processed_copy(a) == is_processed_copy(b)
+        and all(math.isclose(first, second, rel_tol=0.15) for first, second in _shared_parameters(a, b))
     )
 
 
 def same_sequence(a: Stack, b: Stack) -> bool:
-    """Whether TR, TE and flip angle are known, and prove it."""
-    parameters = _parameters(a, b)
-    return len(parameters) == 3 and all(math.isclose(x, y, rel_tol=0.02) for x, y in parameters)
+    """Returns whether both stacks state TR, TE and flip angle, and all three agree within 2 %."""
+    parameters = _shared_parameters(a, b)
+    return len(parameters) == 3 and all(math.isclose(first, second, rel_tol=0.02) for first, second in parameters)
 
 
 def overlap(a: Stack, b: Stack) -> bool:
-    return a.grid.matches(b.grid) or max(a.grid.share_inside(b.grid), b.grid.share_inside(a.grid)) > 0.5
+    """Returns whether more than half of either field of view lies in the other."""
+    return a.grid.matches(b.grid) or max(a.grid.fraction_inside(b.grid), b.grid.fraction_inside(a.grid)) > 0.5
 
 
 def same_voxels(a: Stack, b: Stack) -> bool:
-    """Equal matrix, voxel size and plane, over much the same place. The number of slices may differ."""
-    damaged = a.problem or b.problem
-    axes = 2 if damaged else 3
+    """Returns whether two stacks overlap, with equal matrix, voxel size and plane. The slice count may differ."""
+    # Where slices are missing, the slice spacing is only a guess.
+    axes = 2 if a.problem or b.problem else 3
     return bool(
         a.grid.size[:2] == b.grid.size[:2]
         and np.allclose(a.grid.spacing_mm[:axes], b.grid.spacing_mm[:axes], rtol=0.01)
@@ -55,15 +59,17 @@ def same_voxels(a: Stack, b: Stack) -> bool:
     )
 
 
+def same_name(a: Stack, b: Stack) -> bool:
+    """Returns whether two series descriptions are equal apart from their words about timing."""
+    return description_of(a).stem == description_of(b).stem
+
+
 def group_into_runs(stacks: Sequence[Stack]) -> list[list[Stack]]:
+    """Returns the stacks in groups that have the same name, contrast and voxels."""
     runs: list[list[Stack]] = []
     for stack in stacks:
         for run in runs:
-            if (
-                wording(run[0]).stem == wording(stack).stem
-                and same_contrast(run[0], stack)
-                and same_voxels(run[0], stack)
-            ):
+            if same_name(run[0], stack) and same_contrast(run[0], stack) and same_voxels(run[0], stack):
                 run.append(stack)
                 break
         else:
@@ -71,32 +77,51 @@ def group_into_runs(stacks: Sequence[Stack]) -> list[list[Stack]]:
     return runs
 
 
-def separate_pre(run: Sequence[Stack], others: Sequence[Stack]) -> Stack | None:
-    """The run's pre-contrast series, under another name or on another grid."""
-    first = run[0]
-    dynamic = wording(first).dynamic or len(run) > 1 or len(first.volumes) > 1
-    named_post = wording(first).timing == "post" or wording(first).with_agent
+class _PreEvidence(NamedTuple):
+    """Reasons to take a stack as a run's pre-contrast phase, the strongest first."""
 
-    def evidence(stack: Stack) -> tuple[bool, ...] | None:
-        said = wording(stack)
-        named_pre = said.timing == "pre"
-        if not named_pre and (said.timing or len(stack.volumes) > 1 or said.with_agent or not is_before(stack, first)):
-            return None
-        if not (same_contrast(stack, first) and overlap(stack, first)):
-            return None
-        same_name, proven = said.stem == wording(first).stem, same_sequence(stack, first)
-        same_grid = same_voxels(stack, first) and stack.slices == first.slices
-        if not same_name and is_before(first, stack) and not (named_pre and named_post):
-            return None
-        # Any two of these make the case; a name that says "pre" needs a run that looks like its sequel.
-        named = named_post or (named_pre and (same_name or dynamic))
-        return (same_grid, same_name, proven, named_pre) if same_grid + same_name + proven + named >= 2 else None
+    same_grid: bool
+    same_name: bool
+    same_sequence: bool
+    called_pre: bool
 
-    found = {stack: rank for stack in others if (rank := evidence(stack)) is not None}
-    best = None
-    for stack in found:
-        if found[stack] == max(found.values()) and (
-            best is None or (is_before(best, stack) and is_before(stack, first))
-        ):
-            best = stack
+
+def find_separate_pre(run: Sequence[Stack], others: Sequence[Stack]) -> Stack | None:
+    """Returns the run's pre-contrast series from among `others`, where it has another name or grid; or None.
+
+    Of equally good candidates, the last one before the run is taken.
+    """
+    evidence = {stack: found for stack in others if (found := _evidence_of_pre(stack, run)) is not None}
+    if not evidence:
+        return None
+    strongest = max(evidence.values())
+    best, *rivals = (stack for stack in evidence if evidence[stack] == strongest)
+    for rival in rivals:
+        if is_before(best, rival) and is_before(rival, run[0]):
+            best = rival
     return best
+
+
+def _evidence_of_pre(candidate: Stack, run: Sequence[Stack]) -> _PreEvidence | None:
+    """Returns the reasons to take `candidate` as the run's pre-contrast phase; None if they are too few."""
+    first = run[0]
+    candidate_says, run_says = description_of(candidate), description_of(first)
+    called_pre = candidate_says.timing == "pre"
+    run_called_post = run_says.timing == "post" or run_says.with_agent
+    unlabelled_volume = not candidate_says.timing and not candidate_says.with_agent and len(candidate.volumes) == 1
+    if not (called_pre or (unlabelled_volume and is_before(candidate, first))):
+        return None
+    if not (same_contrast(candidate, first) and overlap(candidate, first)):
+        return None
+    evidence = _PreEvidence(
+        same_grid=same_voxels(candidate, first) and candidate.slices == first.slices,
+        same_name=same_name(candidate, first),
+        same_sequence=same_sequence(candidate, first),
+        called_pre=called_pre,
+    )
+    if is_before(first, candidate) and not evidence.same_name and not (called_pre and run_called_post):
+        return None
+    run_is_dynamic = run_says.dynamic or len(run) > 1 or len(first.volumes) > 1
+    names_fit = run_called_post or (called_pre and (evidence.same_name or run_is_dynamic))
+    reasons = [evidence.same_grid, evidence.same_name, evidence.same_sequence, names_fit]
+    return evidence if reasons.count(True) >= 2 else None

@@ -26,9 +26,7 @@ def load_later_posts(phases: Sequence[Phase]) -> Iterator[Volume]:
 
 
 def scale_notes(phases: Sequence[Phase]) -> list[Note]:
-    if len(set(map(has_philips_scale, phases[:2]))) == 1:
-        return []
-    return [Note("scale_slope_absent", "Only one phase has the Philips scale slope, so the two may differ in scale.")]
+    return []
 
 
 def _stated_side(phase: Phase) -> Side | None:

@@ -1,1 +1,1 @@
-"""DICOM, NIfTI, NRRD and MHA files -> studies, and volumes that carry their geometry."""
+"""Read DICOM, NIfTI, NRRD and MHA files: find the studies, and load volumes that carry their geometry."""

@@ -1,4 +1,4 @@
-"""Tolerant access to DICOM attribute values. A value that makes no sense reads as absent."""
+"""Read DICOM attributes by keyword. A value that makes no sense is treated as absent."""
 
 import re
 from collections.abc import Sequence
@@ -8,25 +8,34 @@ from pydicom.datadict import keyword_dict
 
 from qa_node.imaging.elements import Elements
 
-_TIME = re.compile(r"([01]\d|2[0-3]):?([0-5]\d)?:?([0-6]\d(?:\.\d*)?)?")
+# HH, HHMM or HHMMSS.FFFFFF; old scanners put colons between the parts.
+_TIME = re.compile(r"(?P<hours>[01]\d|2[0-3]):?(?P<minutes>[0-5]\d)?:?(?P<seconds>[0-6]\d(?:\.\d*)?)?")
+_DATE_LENGTH = len("YYYYMMDD")
+_MAX_MAGNITUDE = 1e15
 
 
 @lru_cache(maxsize=4096)
-def _numbers(strings: tuple[str, ...]) -> tuple[float, ...]:
+def _parse_numbers(strings: tuple[str, ...]) -> tuple[float, ...]:
+    """Accepts a decimal comma. Returns nothing if any value is not a finite number of a plausible size."""
     try:
         values = tuple(float(text.replace(",", ".")) for text in strings)
     except ValueError:
         return ()
-    return values if all(abs(value) < 1e15 for value in values) else ()
+    return values if all(abs(value) < _MAX_MAGNITUDE for value in values) else ()
 
 
 class Attributes:
-    """Looks each attribute up in several data sets in turn: a frame's own groups, the shared ones, the top level."""
+    """The attributes of an object or a frame.
+
+    Each is looked up in several data sets in turn. For a frame of an Enhanced MR object, these are its own functional
+    groups, the shared functional groups, and the top level.
+    """
 
     def __init__(self, layers: Sequence[Elements]) -> None:
         self._layers = layers
 
     def strings(self, keyword: str) -> tuple[str, ...]:
+        """Returns each value of the attribute as text; none if it is absent."""
         tag = keyword_dict[keyword]
         for layer in self._layers:
             if found := layer.strings(tag):
@@ -34,26 +43,36 @@ class Attributes:
         return ()
 
     def text(self, keyword: str) -> str:
+        """Returns the values joined by backslashes, as DICOM stores them; "" if the attribute is absent."""
         return "\\".join(self.strings(keyword))
 
     def uid(self, keyword: str) -> str:
-        return next(iter(self.strings(keyword)), "")
+        """Returns the first value; "" if the attribute is absent."""
+        values = self.strings(keyword)
+        return values[0] if values else ""
 
     def numbers(self, keyword: str, count: int) -> tuple[float, ...] | None:
-        values = _numbers(self.strings(keyword))
+        """Returns the values if they are exactly `count` numbers, and otherwise None."""
+        values = _parse_numbers(self.strings(keyword))
         return values if len(values) == count else None
 
     def number(self, *keywords: str) -> float | None:
-        """The first of these attributes that holds one number."""
+        """Returns the value of the first of these attributes that holds exactly one number, or None."""
         for keyword in keywords:
-            if len(values := _numbers(self.strings(keyword))) == 1:
+            values = _parse_numbers(self.strings(keyword))
+            if len(values) == 1:
                 return values[0]
         return None
 
     def seconds_of_day(self, *keywords: str) -> float | None:
-        """The first of these TM or DT attributes that holds a time. Dates are ignored: anonymisers alter them."""
+        """Returns the first time that these TM or DT attributes hold, in seconds after midnight, or None.
+
+        Dates are ignored, since anonymisers change them.
+        """
         for keyword in keywords:
             text = self.text(keyword)
-            if text and (match := _TIME.match(text[8:] if keyword.endswith("DateTime") else text)):
-                return int(match[1]) * 3600 + int(match[2] or 0) * 60 + float(match[3] or 0)
+            if keyword.endswith("DateTime"):
+                text = text[_DATE_LENGTH:]
+            if text and (time := _TIME.match(text)):
+                return int(time["hours"]) * 3600 + int(time["minutes"] or 0) * 60 + float(time["seconds"] or 0)
         return None

@@ -8,116 +8,115 @@ from typing import Protocol
 
 from qa_node.errors import UsageError
 from qa_node.imaging.cases import cases_in
-from qa_node.imaging.study_refs import DicomStudyRef, Part, StudyRef, pack, unpack
-from qa_node.imaging.survey import Batch, refused, survey
+from qa_node.imaging.file_index import FileBatch, index_batch, refused_files
+from qa_node.imaging.folders import list_folders
+from qa_node.imaging.study import FileStudy
+from qa_node.imaging.study_refs import DicomStudyRef, StudyFiles, StudyRef, pack, unpack
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.folders import check_inputs
 from qa_node.runtime.identifiers import file_stamp, opaque_id
 from qa_node.runtime.parallel import map_on_processes, map_serially
 
-_BATCH_FILES = 2000
-_FILES_FOR_ALL_CORES = 40_000  # fewer are done before new processes have started
+_FILES_PER_BATCH = 2000
+_MIN_FILES_FOR_PROCESSES = 40_000  # one process reads fewer before new processes have started
 
 
-class Memory(Protocol):
-    """What earlier runs found in each batch of files."""
+class IndexCache(Protocol):
+    """Remembers what earlier runs found in each batch of files, so that unchanged files are not opened again."""
 
-    def parts(self, stamp: str) -> list[Part] | None: ...
+    def parts(self, stamp: str) -> list[StudyFiles] | None:
+        """Returns what was found in the batch with this stamp, or None if it is new."""
 
-    def keep_parts(self, stamp: str, parts: list[Part]) -> None: ...
+    def keep_parts(self, stamp: str, parts: list[StudyFiles]) -> None:
+        """Stores what was found in the batch with this stamp."""
 
 
-def studies_in(paths: Sequence[Path], out: Path | None = None, memory: Memory | None = None) -> list[StudyRef]:
-    """For a command: there must be at least one, and an output folder inside the input is not read."""
+def studies_in(paths: Sequence[Path], out: Path | None = None, cache: IndexCache | None = None) -> list[StudyRef]:
+    """Finds the studies for a command whose output folder is `out`. Raises UsageError if there is none."""
     check_inputs(paths, out)
-    if not (study_refs := find_studies(paths, skip=out, memory=memory)):
+    study_refs = find_studies(paths, skip=out, cache=cache)
+    if not study_refs:
         raise UsageError(f"no DICOM, NIfTI, NRRD or MHA study found in {', '.join(map(str, paths))}")
     return study_refs
 
 
-def find_studies(paths: Iterable[Path], *, skip: Path | None = None, memory: Memory | None = None) -> list[StudyRef]:
-    """DICOM is recognised by content and grouped by study UID, wherever it lies. The folder `skip` is not entered."""
-    study_refs: list[StudyRef] = []
-    parts: list[Part] = []
-    batches = []
-    for folder, names in _folders(map(Path.absolute, paths), skip, parts):
-        if volumes := [folder / name for name in names if SUFFIX.search(name)]:
-            study_refs += cases_in(folder, volumes)
-        for batch in _batches(str(folder), [name for name in names if not SUFFIX.search(name)]):
-            if memory and (known := memory.parts(batch.stamp)) is not None:
-                parts += known
-            else:
-                batches.append(batch)
+def find_studies(paths: Iterable[Path], *, skip: Path | None = None, cache: IndexCache | None = None) -> list[StudyRef]:
+    """Returns the studies in these folders, files and archives, sorted by source. The folder `skip` is not entered.
 
-    def keep(batch: Batch, found: list[Part] | None) -> None:
+    DICOM files are recognised by content and grouped by study UID, wherever they lie. Volume files are grouped by name.
+    """
+    cases: list[StudyRef] = []
+    refused: list[StudyFiles] = []
+    batches: list[FileBatch] = []
+    for folder, names, error in list_folders(paths, skip):
+        if error:
+            refused += refused_files(str(folder.parent), [folder.name], error)
+        cases += _cases(folder, names)
+        batches += _batches(str(folder), [name for name in names if not SUFFIX.search(name)])
+    dicom_studies = _dicom_studies(sorted(refused + _index(batches, cache)))
+    return sorted([*cases, *dicom_studies], key=lambda study_ref: (study_ref.source, study_ref.id))
+
+
+def cases_in_folder(folder: Path) -> list[FileStudy]:
+    """Returns the cases that the volume files of one folder make. Its subfolders are not searched."""
+    return _cases(folder, next(list_folders([folder])).names)
+
+
+def _cases(folder: Path, names: Sequence[str]) -> list[FileStudy]:
+    return list(cases_in(folder, [folder / name for name in names if SUFFIX.search(name)]))
+
+
+def _batches(folder: str, names: Sequence[str]) -> Iterator[FileBatch]:
+    for start in range(0, len(names), _FILES_PER_BATCH):
+        files = [(name, file_stamp(f"{folder}/{name}")) for name in names[start : start + _FILES_PER_BATCH]]
+        yield FileBatch(folder, pack(files), len(files))
+
+
+def _index(batches: Sequence[FileBatch], cache: IndexCache | None) -> list[StudyFiles]:
+    """Returns the DICOM files of all batches by study. Only the batches that are not in `cache` are read."""
+    parts: list[StudyFiles] = []
+    new_batches = []
+    for batch in batches:
+        cached = cache.parts(batch.stamp) if cache else None
+        if cached is None:
+            new_batches.append(batch)
+        else:
+            parts += cached
+
+    def keep(batch: FileBatch, found: list[StudyFiles] | None) -> None:
         if found is None:
-            found = refused(batch.folder, (name for name, _ in unpack(batch.files)), "reading it exhausted the memory")
-        if memory and all(part.uid for part in found):  # what could not be read may be readable next time
-            memory.keep_parts(batch.stamp, found)
+            names = [name for name, _ in unpack(batch.files)]
+            found = refused_files(batch.folder, names, "reading it exhausted the memory")
+        if cache and all(part.uid for part in found):  # what could not be read may be readable next time
+            cache.keep_parts(batch.stamp, found)
         parts.extend(found)
 
-    many = sum(batch.size for batch in batches) >= _FILES_FOR_ALL_CORES
-    (map_on_processes if many else map_serially)("Finding studies", survey, batches, keep)
-    return sorted([*study_refs, *_dicom_leads(sorted(parts))], key=lambda study_ref: (study_ref.source, study_ref.id))
+    files = sum(batch.size for batch in new_batches)
+    parallel_map = map_on_processes if files >= _MIN_FILES_FOR_PROCESSES else map_serially
+    parallel_map("Finding studies", index_batch, new_batches, keep)
+    return parts
 
 
-def _folders(paths: Iterable[Path], skip: Path | None, failures: list[Part]) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder once, with its files' names. Links are followed, since curators assemble cohorts from them."""
-    entered = {skip.resolve()} if skip else set()
-    named: defaultdict[Path, set[str]] = defaultdict(set)
-    waiting = []
-    for root in (path.parent if path.name.upper() == "DICOMDIR" else path for path in paths):
-        if root.is_dir():
-            waiting.append(root)
-        elif root.is_file():
-            named[root.parent].add(root.name)
-    waiting.reverse()
-    while waiting:
-        folder = waiting.pop()
-        if (real := folder.resolve()) in entered:
-            continue
-        entered.add(real)
-        try:
-            with os.scandir(folder) as listing:
-                # macOS leaves a "._" companion beside each file that it copies to another system's disk.
-                entries = [entry for entry in listing if not entry.name.startswith("._")]
-        except OSError as error:
-            failures.extend(refused(str(folder.parent), [folder.name], str(error.strerror)))
-            continue
-        kinds = {entry.name: _kind(entry) for entry in entries}
-        waiting += [folder / name for name in sorted(kinds, reverse=True) if kinds[name] == "folder"]
-        yield folder, sorted(name for name in kinds if kinds[name] == "file")
-    yield from ((folder, sorted(names)) for folder, names in named.items() if folder.resolve() not in entered)
+def _dicom_studies(parts: Sequence[StudyFiles]) -> Iterator[DicomStudyRef]:
+    """Joins the parts of each study.
 
-
-def _kind(entry: os.DirEntry) -> str | None:
-    """A broken link counts as a file, so that it is reported. A pipe or a device counts as nothing."""
-    try:
-        return "folder" if entry.is_dir() else "file" if entry.is_file() or not entry.stat() else None
-    except OSError:
-        return "file"
-
-
-def _batches(folder: str, names: Sequence[str]) -> Iterator[Batch]:
-    for start in range(0, len(names), _BATCH_FILES):
-        files = [(name, file_stamp(f"{folder}/{name}")) for name in names[start : start + _BATCH_FILES]]
-        yield Batch(folder, pack(files), len(files))
-
-
-def _dicom_leads(parts: Sequence[Part]) -> Iterator[DicomStudyRef]:
-    by_uid: defaultdict[str, list[Part]] = defaultdict(list)
-    uids_at: defaultdict[str, set[str]] = defaultdict(set)
+    A file that is too damaged to name its study counts against the study in its folder, if there is exactly one.
+    Otherwise the damaged files of a folder become a study of their own.
+    """
+    by_uid: defaultdict[str, list[StudyFiles]] = defaultdict(list)
+    uids_in: defaultdict[str, set[str]] = defaultdict(set)
+    without_study: defaultdict[str, list[StudyFiles]] = defaultdict(list)
     for part in parts:
         if part.uid:
             by_uid[part.uid].append(part)
-            uids_at[part.place].add(part.uid)
-    # A file too damaged to name its study counts against the one that it lies with, if there is just one.
-    orphans: defaultdict[str, list[Part]] = defaultdict(list)
-    for part in parts:
-        if not part.uid:
-            uids = uids_at[part.place]
-            (by_uid[min(uids)] if len(uids) == 1 else orphans[part.place]).append(part)
+            uids_in[part.place].add(part.uid)
+    for damaged in (part for part in parts if not part.uid):
+        if len(uids_in[damaged.place]) == 1:
+            (uid,) = uids_in[damaged.place]
+            by_uid[uid].append(damaged)
+        else:
+            without_study[damaged.place].append(damaged)
     for uid, own in by_uid.items():
         yield DicomStudyRef(opaque_id(uid), os.path.commonpath([part.place for part in own]), uid, tuple(own))
-    for place, own in orphans.items():
+    for place, own in without_study.items():
         yield DicomStudyRef(opaque_id(str(Path(place).resolve())), place, None, tuple(own))

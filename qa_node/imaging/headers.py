@@ -1,9 +1,9 @@
-"""One DICOM object's header, reduced to what planning needs."""
+"""Read the header of one DICOM object, classic or enhanced, into an `Instance`."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from pydicom import uid
 from pydicom.datadict import keyword_dict
@@ -11,11 +11,13 @@ from pydicom.datadict import keyword_dict
 from qa_node.imaging import limits, part10
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.elements import PIXEL_DATA, Elements
+from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, RawPixels, Scaling, SeriesHeader, Timing
+from qa_node.imaging.part10 import DamagedFileError
 from qa_node.imaging.sources import Source
 
-T = TypeVar("T")
+Value = TypeVar("Value")
 
-# Only these are searched: Philips keeps a second, shifted position in a private group.
+# Only these functional groups are searched: Philips keeps a second, shifted position in a private one.
 _FUNCTIONAL_GROUPS = (
     "PlanePositionSequence",
     "PlaneOrientationSequence",
@@ -29,120 +31,38 @@ _FUNCTIONAL_GROUPS = (
     "UnassignedSharedConvertedAttributesSequence",
     "UnassignedPerFrameConvertedAttributesSequence",
 )
-_SHARED_GROUPS, _PER_FRAME_GROUPS = 0x52009229, 0x52009230
-_PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
-_NATIVE = (*_PLAIN, uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
+_SHARED_GROUPS = keyword_dict["SharedFunctionalGroupsSequence"]
+_PER_FRAME_GROUPS = keyword_dict["PerFrameFunctionalGroupsSequence"]
+_RAW_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+_NATIVE_SYNTAXES = (*_RAW_SYNTAXES, uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
 _PHILIPS_FRAME_GROUP = 0x2005140F
 _PHILIPS_LABEL_TYPE = 0x20051429
 _GE_COMPONENTS = {1: "PHASE", 2: "REAL", 3: "IMAGINARY"}
-_NO_AGENT = {"", "NONE", "NO", "N", "N/A", "NA", "0"}
-
-
-class SeriesHeader(NamedTuple):
-    uid: str
-    number: int | None = None
-    description: str = ""
-    modality: str = "MR"
-    body_part: str = ""
-    laterality: str = ""
-    context: str = ""  # study description, protocol and coil: free text that may name the organ
-    scanner: str = ""
-
-
-class Protocol(NamedTuple):
-    """What gives a frame its contrast."""
-
-    image_type: tuple[str, ...] = ()
-    sequence: tuple[str, ...] = ()
-    options: tuple[str, ...] = ()
-    repetition_ms: float | None = None
-    echo_ms: float | None = None
-    flip_degrees: float | None = None
-
-
-class Plane(NamedTuple):
-    rows: int
-    columns: int
-    spacing_mm: tuple[float, ...]  # between rows, between columns
-    orientation: tuple[float, ...]
-
-
-class Timing(NamedTuple):
-    """Tags that may put frames in time order, the most trusted first. Times count seconds from midnight."""
-
-    temporal_position: float | None = None
-    trigger_time: float | None = None
-    acquisition_time: float | None = None
-    acquisition_number: float | None = None
-    content_time: float | None = None
-    instance_number: float | None = None
-    frame_number: float | None = None
-
-
-class Scaling(NamedTuple):
-    slope: float = 1.0
-    intercept: float = 0.0
-    philips_slope: float | None = None
-
-
-class Stored(NamedTuple):
-    """Where a file's first frame lies, if its pixels are plain little-endian 16-bit words."""
-
-    offset: int
-    signed: bool
-    unused_bits: int
-
-
-@dataclass(frozen=True, slots=True)
-class Frame:
-    source: Source = field(compare=False)
-    index: int
-    plane: Plane
-    position_mm: tuple[float, ...]
-    protocol: Protocol
-    timing: Timing
-    scaling: Scaling
-    has_agent: bool = False
-    injection_time: float | None = None
-    stored: Stored | None = field(default=None, compare=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Instance:
-    """`frames` holds those with a place in the patient. `damage` says why the object cannot be used."""
-
-    source: Source = field(compare=False)
-    study_uid: str = ""
-    patient_id: str = ""
-    sop_class: str = ""
-    sop_uid: str = ""
-    series: SeriesHeader = field(default_factory=lambda: SeriesHeader(""))
-    has_pixels: bool = False
-    frames: tuple[Frame, ...] = ()
-    damage: str | None = None
+_MEANS_NO_AGENT = {"", "NONE", "NO", "N", "N/A", "NA", "0"}
+_ORIENTATION_TOLERANCE = 0.02
 
 
 def study_uid_of(source: Source) -> str | None:
-    """None for a file that is no DICOM object, and empty for one too damaged to tell."""
+    """Returns a file's Study Instance UID: None if it is no DICOM object, and "" if it is too damaged to tell."""
     try:
         header = part10.read_header(source)
-    except Exception:  # `read_instance` names the cause
+    except Exception:  # `read_instance` will name the cause
         return ""
-    return header and Attributes([header.elements]).uid("StudyInstanceUID")
+    return None if header is None else Attributes([header.elements]).uid("StudyInstanceUID")
 
 
 def read_instance(source: Source) -> Instance | None:
-    """None for a file that is no DICOM object. Never raises: a bad file comes back with its `damage`."""
+    """Reads a header. Returns None for a file that is no DICOM object, and an instance with `damage` for a bad one."""
     instance = Instance(source)
     try:
         if (header := part10.read_header(source)) is None:
             return None
-        top = Attributes([header.elements])
-        instance = _identify(source, top)
+        top_level = Attributes([header.elements])
+        instance = _identify(source, top_level)
         if not instance.study_uid:
-            raise part10.DamagedFileError("it has no StudyInstanceUID")
-        return replace(instance, has_pixels=header.pixel_bytes is not None, frames=_frames(source, header, top))
-    except part10.DamagedFileError as error:
+            raise DamagedFileError("it has no StudyInstanceUID")
+        return replace(instance, has_pixels=header.pixel_bytes is not None, frames=_frames(source, header, top_level))
+    except DamagedFileError as error:
         return replace(instance, damage=str(error))
     except OSError as error:
         return replace(instance, damage=error.strerror or "it cannot be read")
@@ -150,131 +70,189 @@ def read_instance(source: Source) -> Instance | None:
         return replace(instance, damage=f"its header cannot be parsed ({type(error).__name__})")
 
 
-@lru_cache(maxsize=1024, typed=True)
-def _shared(value: T) -> T:
-    """One object for equal values: a study has thousands of slices, and few distinct headers."""
-    return value
-
-
-def _identify(source: Source, top: Attributes) -> Instance:
-    number, sop_class = top.number("SeriesNumber"), top.uid("SOPClassUID")
-    series = SeriesHeader(
-        uid=top.uid("SeriesInstanceUID"),
-        number=None if number is None else int(number),
-        description=top.text("SeriesDescription")[:128],
-        modality=top.text("Modality").upper()[:16] or ("MR" if "MR Image" in uid.UID(sop_class).name else ""),
-        body_part=top.text("BodyPartExamined").upper()[:64],
-        laterality=(top.text("Laterality") or top.text("ImageLaterality")).upper(),
-        context=" ".join(map(top.text, ("StudyDescription", "ProtocolName", "ReceiveCoilName")))[:256],
-        scanner=" ".join(filter(None, map(top.text, ("Manufacturer", "ManufacturerModelName", "StationName")))),
-    )
-    study_uid, patient_id = top.uid("StudyInstanceUID"), top.text("PatientID")
-    return Instance(
-        source, _shared(study_uid), _shared(patient_id), _shared(sop_class), top.uid("SOPInstanceUID"), _shared(series)
-    )
-
-
-def _frames(source: Source, header: part10.Header, top: Attributes) -> tuple[Frame, ...]:
-    rows, columns = int(top.number("Rows") or 0), int(top.number("Columns") or 0)
-    count = int(top.number("NumberOfFrames") or 1)
-    if header.pixel_bytes is None:
-        if top.text("ImagePositionPatient") or (rows and top.text("BitsAllocated")):
-            raise part10.DamagedFileError("it ends before its pixel data")
-        return ()
-    if not (rows and columns and 0 < count <= limits.MAX_FRAMES_PER_FILE):
-        raise part10.DamagedFileError(
-            f"it claims {count} frames of {rows} x {columns} pixels; the limit is {limits.MAX_FRAMES_PER_FILE:,} frames"
-        )
-    needed = rows * columns * count * int(top.number("BitsAllocated") or 0) // 8
-    if header.syntax in _NATIVE and header.pixel_bytes < needed:
-        raise part10.DamagedFileError(
-            f"its pixel data is cut short: {count} x {rows} x {columns} pixels need {needed:,} bytes"
-        )
-    if top.number("SamplesPerPixel") not in (1, None):
-        return ()
-    elements, stored = header.elements, _stored(header, top, needed)
-    if _PER_FRAME_GROUPS not in elements:
-        frame = _frame(source, 0, top, elements, elements, stored) if count == 1 else None
-        return (frame,) if frame else ()
-    items = elements.items(_PER_FRAME_GROUPS)
-    if len(items) != count:
-        raise part10.DamagedFileError(f"it claims {count} frames and describes {len(items)}")
-    shared = _shared_layers(elements)
-    frames = (
-        _frame(source, index, Attributes([*_groups(item), *shared]), elements, _philips_group(item, elements), stored)
-        for index, item in enumerate(items)
-    )
-    return tuple(frame for frame in frames if frame)
-
-
-def _stored(header: part10.Header, top: Attributes, needed: int) -> Stored | None:
-    elements, bits, sign = header.elements, top.number("BitsStored") or 0, top.number("PixelRepresentation")
-    plain = header.syntax in _PLAIN and elements.stopped_at == PIXEL_DATA and top.number("BitsAllocated") == 16
-    if plain and 1 <= bits <= 16 and sign in (0, 1) and needed <= elements.length_at_end <= (header.pixel_bytes or 0):
-        return Stored(elements.end, bool(sign), 16 - int(bits))
-    return None
-
-
-def _groups(item: Elements) -> list[Elements]:
-    return [group[0] for keyword in _FUNCTIONAL_GROUPS if (group := item.items(keyword_dict[keyword]))]
-
-
-def _shared_layers(elements: Elements) -> list[Elements]:
-    return [*(layer for item in elements.items(_SHARED_GROUPS) for layer in _groups(item)), elements]
-
-
 def attributes_of(source: Source) -> Attributes:
-    """What holds for all of an object's frames."""
+    """Reads a header again, and returns the attributes that hold for all of its frames."""
     if (header := part10.read_header(source)) is None:
-        raise part10.DamagedFileError("it is no DICOM object")
+        raise DamagedFileError("it is no DICOM object")
     return Attributes(_shared_layers(header.elements))
 
 
-def _philips_group(item: Elements, elements: Elements) -> Elements:
-    return next(iter(item.items(_PHILIPS_FRAME_GROUP)), elements)
+@lru_cache(maxsize=1024, typed=True)
+def _interned(value: Value) -> Value:
+    """Returns one object for equal values. This saves memory: a study has thousands of slices, and few series."""
+    return value
+
+
+def _identify(source: Source, top_level: Attributes) -> Instance:
+    """Returns the instance with its UIDs and its series, and as yet without frames."""
+    text = top_level.text
+    number, sop_class = top_level.number("SeriesNumber"), top_level.uid("SOPClassUID")
+    series = SeriesHeader(
+        uid=top_level.uid("SeriesInstanceUID"),
+        number=None if number is None else int(number),
+        description=text("SeriesDescription")[:128],
+        modality=text("Modality").upper()[:16] or ("MR" if "MR Image" in uid.UID(sop_class).name else ""),
+        body_part=text("BodyPartExamined").upper()[:64],
+        laterality=(text("Laterality") or text("ImageLaterality")).upper(),
+        context=" ".join(map(text, ("StudyDescription", "ProtocolName", "ReceiveCoilName")))[:256],
+        scanner=" ".join(filter(None, map(text, ("Manufacturer", "ManufacturerModelName", "StationName")))),
+    )
+    return Instance(
+        source,
+        study_uid=_interned(top_level.uid("StudyInstanceUID")),
+        patient_id=_interned(text("PatientID")),
+        sop_class=_interned(sop_class),
+        sop_uid=top_level.uid("SOPInstanceUID"),
+        series=_interned(series),
+    )
+
+
+def _frames(source: Source, header: part10.Header, top_level: Attributes) -> tuple[Frame, ...]:
+    """Returns the object's grey-scale frames that have a position. Raises DamagedFileError."""
+    count = int(top_level.number("NumberOfFrames") or 1)
+    pixel_bytes = _checked_pixel_bytes(header, top_level, count)
+    if pixel_bytes is None or top_level.number("SamplesPerPixel") not in (1, None):
+        return ()
+    elements, raw_pixels = header.elements, _raw_pixels(header, top_level, pixel_bytes)
+    if _PER_FRAME_GROUPS not in elements:
+        frame = _frame(source, 0, top_level, elements, elements, raw_pixels) if count == 1 else None
+        return (frame,) if frame else ()
+    items = elements.items(_PER_FRAME_GROUPS)
+    if len(items) != count:
+        raise DamagedFileError(f"it claims {count} frames and describes {len(items)}")
+    shared_layers, frames = _shared_layers(elements), []
+    for index, item in enumerate(items):
+        attributes = Attributes([*_functional_groups(item), *shared_layers])
+        philips_private = next(iter(item.items(_PHILIPS_FRAME_GROUP)), elements)
+        if frame := _frame(source, index, attributes, elements, philips_private, raw_pixels):
+            frames.append(frame)
+    return tuple(frames)
+
+
+def _checked_pixel_bytes(header: part10.Header, top_level: Attributes, frames: int) -> int | None:
+    """Returns the size of the pixel data without compression, or None if the object is not an image.
+
+    Raises DamagedFileError if the file lacks pixels that its header describes.
+    """
+    rows, columns = int(top_level.number("Rows") or 0), int(top_level.number("Columns") or 0)
+    if header.pixel_bytes is None:
+        if top_level.text("ImagePositionPatient") or (rows and top_level.text("BitsAllocated")):
+            raise DamagedFileError("it ends before its pixel data")
+        return None
+    if not (rows and columns and 0 < frames <= limits.MAX_FRAMES_PER_FILE):
+        raise DamagedFileError(
+            f"it claims {frames} frames of {rows} x {columns} pixels; "
+            f"the limit is {limits.MAX_FRAMES_PER_FILE:,} frames"
+        )
+    needed = rows * columns * frames * int(top_level.number("BitsAllocated") or 0) // 8
+    if header.syntax in _NATIVE_SYNTAXES and header.pixel_bytes < needed:
+        raise DamagedFileError(
+            f"its pixel data is cut short: {frames} x {rows} x {columns} pixels need {needed:,} bytes"
+        )
+    return needed
+
+
+def _raw_pixels(header: part10.Header, top_level: Attributes, needed_bytes: int) -> RawPixels | None:
+    """Returns how to read the pixels without a decoder, or None if they need one."""
+    elements = header.elements
+    bits_stored, representation = top_level.number("BitsStored") or 0, top_level.number("PixelRepresentation")
+    if (
+        header.syntax in _RAW_SYNTAXES
+        and elements.stopped_at == PIXEL_DATA
+        and top_level.number("BitsAllocated") == 16
+        and 1 <= bits_stored <= 16
+        and representation in (0, 1)
+        and needed_bytes <= elements.length_at_end <= (header.pixel_bytes or 0)
+    ):
+        return RawPixels(elements.end, signed=representation == 1, unused_bits=16 - int(bits_stored))
+    return None
+
+
+def _functional_groups(item: Elements) -> list[Elements]:
+    return [group[0] for keyword in _FUNCTIONAL_GROUPS if (group := item.items(keyword_dict[keyword]))]
+
+
+def _shared_layers(top_level: Elements) -> list[Elements]:
+    """Returns the data sets that hold for all frames: the shared functional groups, and then the top level."""
+    return [*(group for item in top_level.items(_SHARED_GROUPS) for group in _functional_groups(item)), top_level]
 
 
 def _frame(
-    source: Source, index: int, values: Attributes, top: Elements, philips: Elements, stored: Stored | None
+    source: Source,
+    index: int,
+    attributes: Attributes,
+    top_level: Elements,
+    philips_private: Elements,
+    raw_pixels: RawPixels | None,
 ) -> Frame | None:
-    position = values.numbers("ImagePositionPatient", 3)
-    orientation = values.numbers("ImageOrientationPatient", 6)
-    spacing = values.numbers("PixelSpacing", 2)
-    if not (position and orientation and spacing):
+    """Returns one frame, or None if it has no valid position, orientation or pixel spacing."""
+    position, plane = attributes.numbers("ImagePositionPatient", 3), _plane(attributes)
+    if not (position and plane):
         return None
-    along, down = orientation[:3], orientation[3:]
-    skew = sum(a * d for a, d in zip(along, down, strict=True))
-    if max(abs(math.hypot(*along) - 1), abs(math.hypot(*down) - 1), abs(skew)) > 0.02:
-        return None
-    plane = Plane(int(values.number("Rows") or 0), int(values.number("Columns") or 0), spacing, orientation)
-    image_type = (values.strings("FrameType") or values.strings("ImageType")) + values.strings("ComplexImageComponent")
-    if component := _GE_COMPONENTS.get(int(top.private_number(0x0043, "GEMS_PARM_01", 0x2F, "<h") or 0)):
-        image_type += (component,)
-    if label := philips.raw(_PHILIPS_LABEL_TYPE):  # spin labelling: two kinds of image at each time
-        image_type += tuple(kind for kind in ("CONTROL", "LABEL") if kind.encode() in label)
-    protocol = Protocol(
-        image_type=tuple(map(str.upper, image_type)),
-        sequence=values.strings("ScanningSequence") or values.strings("EchoPulseSequence"),
-        options=values.strings("ScanOptions"),
-        repetition_ms=values.number("RepetitionTime") or None,
-        echo_ms=values.number("EffectiveEchoTime", "EchoTime") or None,
-        flip_degrees=values.number("FlipAngle") or None,
+    return Frame(
+        source,
+        index,
+        _interned(plane),
+        position,
+        _interned(_protocol(attributes, top_level, philips_private)),
+        _timing(attributes, index),
+        _interned(_scaling(attributes, philips_private)),
+        has_agent=attributes.text("ContrastBolusAgent").upper() not in _MEANS_NO_AGENT,
+        injection_time=attributes.seconds_of_day("ContrastBolusStartTime") or None,
+        raw_pixels=raw_pixels,
     )
-    timing = Timing(
-        temporal_position=values.number("TemporalPositionIndex", "TemporalPositionIdentifier"),
-        trigger_time=values.number("TriggerTime"),
-        acquisition_time=values.seconds_of_day("FrameAcquisitionDateTime", "AcquisitionTime", "AcquisitionDateTime"),
-        acquisition_number=values.number("FrameAcquisitionNumber", "AcquisitionNumber"),
-        content_time=values.seconds_of_day("ContentTime"),
-        instance_number=values.number("InstanceNumber"),
+
+
+def _plane(attributes: Attributes) -> Plane | None:
+    orientation, spacing = attributes.numbers("ImageOrientationPatient", 6), attributes.numbers("PixelSpacing", 2)
+    if not (orientation and spacing and _is_orthonormal(orientation)):
+        return None
+    return Plane(int(attributes.number("Rows") or 0), int(attributes.number("Columns") or 0), spacing, orientation)
+
+
+@lru_cache(maxsize=256)
+def _is_orthonormal(orientation: tuple[float, ...]) -> bool:
+    along_row, down_column = orientation[:3], orientation[3:]
+    dot_product = sum(a * b for a, b in zip(along_row, down_column, strict=True))
+    errors = (math.hypot(*along_row) - 1, math.hypot(*down_column) - 1, dot_product)
+    return max(map(abs, errors)) <= _ORIENTATION_TOLERANCE
+
+
+def _protocol(attributes: Attributes, top_level: Elements, philips_private: Elements) -> Protocol:
+    """Adds to Image Type the kinds of image that GE and Philips state only in private elements."""
+    image_type = attributes.strings("FrameType") or attributes.strings("ImageType")
+    image_type += attributes.strings("ComplexImageComponent")
+    if component := _GE_COMPONENTS.get(int(top_level.private_number(0x0043, "GEMS_PARM_01", 0x2F, "<h") or 0)):
+        image_type += (component,)
+    if label_type := philips_private.raw(_PHILIPS_LABEL_TYPE):  # spin labelling has two images at each time
+        image_type += tuple(kind for kind in ("CONTROL", "LABEL") if kind.encode() in label_type)
+    return Protocol(
+        image_type=tuple(map(str.upper, image_type)),
+        sequence=attributes.strings("ScanningSequence") or attributes.strings("EchoPulseSequence"),
+        options=attributes.strings("ScanOptions"),
+        repetition_ms=attributes.number("RepetitionTime") or None,
+        echo_ms=attributes.number("EffectiveEchoTime", "EchoTime") or None,
+        flip_degrees=attributes.number("FlipAngle") or None,
+        spectral_suppression=attributes.text("SpectrallySelectedSuppression"),
+    )
+
+
+def _timing(attributes: Attributes, index: int) -> Timing:
+    number, seconds_of_day = attributes.number, attributes.seconds_of_day
+    return Timing(
+        temporal_position=number("TemporalPositionIndex", "TemporalPositionIdentifier"),
+        trigger_time=number("TriggerTime"),
+        acquisition_time=seconds_of_day("FrameAcquisitionDateTime", "AcquisitionTime", "AcquisitionDateTime"),
+        acquisition_number=number("FrameAcquisitionNumber", "AcquisitionNumber"),
+        content_time=seconds_of_day("ContentTime"),
+        instance_number=number("InstanceNumber"),
         frame_number=index,
     )
-    scaling = Scaling(
-        slope=values.number("RescaleSlope") or 1.0,
-        intercept=values.number("RescaleIntercept") or 0.0,
-        philips_slope=philips.private_number(0x2005, "Philips MR Imaging DD 001", 0x0E, "<f") or None,
+
+
+def _scaling(attributes: Attributes, philips_private: Elements) -> Scaling:
+    return Scaling(
+        slope=attributes.number("RescaleSlope") or 1.0,
+        intercept=attributes.number("RescaleIntercept") or 0.0,
+        philips_slope=philips_private.private_number(0x2005, "Philips MR Imaging DD 001", 0x0E, "<f") or None,
     )
-    has_agent = values.text("ContrastBolusAgent").upper() not in _NO_AGENT
-    injection = values.seconds_of_day("ContrastBolusStartTime") or None
-    plane, protocol, scaling = _shared(plane), _shared(protocol), _shared(scaling)
-    return Frame(source, index, plane, position, protocol, timing, scaling, has_agent, injection, stored)

@@ -1,65 +1,101 @@
-"""Put frames that share a position into time order, by whichever tags really separate them."""
+"""Put the frames of a series that share a slice position into time order.
+
+No one tag does this on every scanner, and anonymisers remove or shuffle some. So a tag is used only if it really
+separates the frames. Arrays of tag values are indexed (slice position, frame at that position).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.imaging.headers import Frame, Timing
+from qa_node.imaging.frames import Frame, Timing
 
 DAY_SECONDS = 86400
-_CLOCKS = ("acquisition_time", "content_time")
-_TRUSTED = ("temporal_position", "trigger_time", "acquisition_time")
+TIMES_OF_DAY = ("acquisition_time", "content_time")
+_MUST_AGREE = ("temporal_position", "trigger_time", "acquisition_time")
 
 
 def across_midnight(seconds: np.ndarray) -> np.ndarray:
-    """Times of day on one axis. No examination takes 12 hours, so a wider spread has wrapped around."""
+    """Takes seconds after midnight, and adds a day to those that belong to the next day.
+
+    No study takes 12 hours, so times that lie further apart than that are on two sides of midnight.
+    """
     if np.ptp(seconds) < DAY_SECONDS / 2:
         return seconds
     return np.where(seconds < DAY_SECONDS / 2, seconds + DAY_SECONDS, seconds)
 
 
-class Order(NamedTuple):
-    """`volumes` is indexed (time, position). `keys` is empty when nothing gave an order."""
+class TimeOrder(NamedTuple):
+    """`volumes` is indexed (time, slice). `tags` names the fields of `Timing` that gave the order; none if none did."""
 
     volumes: list[list[Frame]]
-    keys: tuple[str, ...]
+    tags: tuple[str, ...]
 
 
-def order_in_time(columns: Sequence[Sequence[Frame]]) -> Order:
-    """`columns` holds the frames at each position, equally many at each."""
-    table = np.array([[frame.timing for frame in column] for column in columns], dtype=float)
-    values = {key: table[..., i] for i, key in enumerate(Timing._fields) if not np.isnan(table[..., i]).any()}
-    values |= {key: across_midnight(values[key]) for key in _CLOCKS if key in values}
-    usable = {key: value for key, value in values.items() if _is_consistent(value)}
-    decisive = {key: value for key, value in usable.items() if _separates([value])}
-    trusted = [np.argsort(decisive[key]) for key in _TRUSTED if key in decisive]
-    keys: tuple[str, ...] = ()
-    if all(np.array_equal(ranks, trusted[0]) for ranks in trusted):
-        # A tag that only splits the frames into equal groups (dynamics of several cardiac phases) leaves ties to the
-        # next.
-        for key in usable:
-            keys += (key,)
-            if _separates([usable[key] for key in keys]):
-                break
-        else:
-            keys = ()
-    ranks = np.lexsort([usable[key] for key in reversed(keys)]) if keys else np.indices(table.shape[:2])[1]
-    return Order([[column[i] for column, i in zip(columns, row, strict=True)] for row in ranks.T], keys)
+def order_in_time(frames_by_position: Sequence[Sequence[Frame]]) -> TimeOrder:
+    """Sorts frames into volumes. Each slice position must have the same number of frames."""
+    values = _usable_tags(frames_by_position)
+    tags = _tags_that_order(values)
+    if tags:
+        ranks = _ranks([values[tag] for tag in tags])
+        frames_by_position = [
+            [frames[index] for index in order] for frames, order in zip(frames_by_position, ranks, strict=True)
+        ]
+    return TimeOrder([list(volume) for volume in zip(*frames_by_position, strict=True)], tags)
 
 
-def _is_consistent(value: np.ndarray) -> bool:
-    """Whether a tag tells one story at every position. A shuffled one would mix the phases from slice to slice."""
-    ordered = np.sort(value)
+def _usable_tags(frames_by_position: Sequence[Sequence[Frame]]) -> dict[str, np.ndarray]:
+    """Returns the values of each tag that all frames have, and that changes in the same way at every position."""
+    table = np.array([[frame.timing for frame in frames] for frames in frames_by_position], dtype=float)
+    usable = {}
+    for index, tag in enumerate(Timing._fields):
+        values = table[..., index]
+        if np.isnan(values).any():
+            continue
+        if tag in TIMES_OF_DAY:
+            values = across_midnight(values)
+        if _is_consistent(values):
+            usable[tag] = values
+    return usable
+
+
+def _tags_that_order(values: dict[str, np.ndarray]) -> tuple[str, ...]:
+    """Returns the most trusted tags that together leave no ties; none if there are none, or if time tags disagree.
+
+    One tag may only split the frames into groups, such as dynamics that each have several cardiac phases. The next
+    tag then orders the frames within each group.
+    """
+    orders = [_ranks([values[tag]]) for tag in _MUST_AGREE if tag in values and _leaves_no_ties([values[tag]])]
+    if not all(np.array_equal(order, orders[0]) for order in orders):
+        return ()
+    tags: list[str] = []
+    for tag in values:
+        tags.append(tag)
+        if _leaves_no_ties([values[each] for each in tags]):
+            return tuple(tags)
+    return ()
+
+
+def _ranks(keys: list[np.ndarray]) -> np.ndarray:
+    """Returns the indices that sort the frames at each position: by the first key, and its ties by the next."""
+    return np.lexsort(keys[::-1])
+
+
+def _is_consistent(values: np.ndarray) -> bool:
+    """Returns whether a tag changes in the same way at every position. A shuffled tag would mix up the phases."""
+    ordered = np.sort(values)
     steps = np.diff(ordered)
-    moves = steps > 0
-    if not moves.any() or (moves != moves[0]).any():
+    rises = steps > 0
+    if not rises.any() or (rises != rises[0]).any():
         return False
-    volume_by_volume = (ordered.max(axis=0)[:-1] < ordered.min(axis=0)[1:])[moves[0]].all()
-    return bool(volume_by_volume or np.allclose(steps, steps[0], rtol=0.02))
+    # Either each volume ends before the next begins, or the tag rises by the same steps at every position.
+    ends_before_next = ordered.max(axis=0)[:-1] < ordered.min(axis=0)[1:]
+    return bool(ends_before_next[rises[0]].all() or np.allclose(steps, steps[0], rtol=0.02))
 
 
-def _separates(values: list[np.ndarray]) -> bool:
-    ranks = np.lexsort(values[::-1])
-    moves = [np.diff(np.take_along_axis(value, ranks, axis=1)) != 0 for value in values]
-    return bool(np.any(moves, axis=0).all())
+def _leaves_no_ties(keys: list[np.ndarray]) -> bool:
+    """Returns whether any two frames at one position differ in at least one of the keys."""
+    ranks = _ranks(keys)
+    differs_from_next = [np.diff(np.take_along_axis(key, ranks, axis=1)) != 0 for key in keys]
+    return bool(np.any(differs_from_next, axis=0).all())

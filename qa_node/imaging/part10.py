@@ -1,4 +1,4 @@
-"""Recognise and open a DICOM file, with or without its preamble."""
+"""Recognise and open a DICOM file (DICOM PS3.10), with or without its preamble and file meta information."""
 
 import io
 import zlib
@@ -9,87 +9,103 @@ from pydicom import uid
 from pydicom.dataset import FileDataset
 
 from qa_node.imaging import limits
-from qa_node.imaging.elements import CutShort, Elements
+from qa_node.imaging.elements import Elements, TruncatedError
 from qa_node.imaging.sources import Source
 
-_SIGNATURE_BYTES = 132
-_FIRST_READ_BYTES = 2**14
-_SOP_CLASS, _TRANSFER_SYNTAX, _LAST_META = 0x00020002, 0x00020010, 0x0002FFFF
+_PREAMBLE_BYTES = 128
+_META_START = _PREAMBLE_BYTES + len(b"DICM")
+_FIRST_READ_BYTES = 2**14  # enough for most classic headers
+_INFLATE_STEP_BYTES = 2**14
+_MEDIA_STORAGE_SOP_CLASS, _TRANSFER_SYNTAX, _LAST_META_TAG = 0x00020002, 0x00020010, 0x0002FFFF
 
 
 class DamagedFileError(Exception):
-    """A cause in our own words, safe to show: a library's message may quote header values."""
+    """A file cannot be used. The message is in our own words and safe to show; a library's may quote header values."""
 
 
 class Header(NamedTuple):
-    """`pixel_bytes` counts from the pixel data's value to the file's end, and is None without pixel data."""
+    """A parsed header. `pixel_bytes` counts from the first pixel to the end of the file; None without pixel data."""
 
     elements: Elements
     syntax: str
     pixel_bytes: int | None
 
 
-def _is_dicom(start: bytes) -> bool:
-    """Without a preamble, a data set opens with a short element of group 2 or 8."""
-    if start[128:_SIGNATURE_BYTES] == b"DICM":
-        return True
-    bare = len(start) >= _SIGNATURE_BYTES and start[:2] in (b"\x02\0", b"\x08\0") and start[2] <= 0x18
-    return bare and start[3] == 0 and start[7] == 0 and (start[4:6].isupper() or (start[4] > 0 and start[5] == 0))
-
-
 def read_header(source: Source) -> Header | None:
-    """None for a DICOMDIR, and for a file that is no DICOM. Reads little more than the header."""
-    data, size = source.start(_FIRST_READ_BYTES)
-    if not _is_dicom(data):
+    """Parses a file's header, and reads little more of the file than that.
+
+    Returns None for a DICOMDIR and for a file that is not DICOM. Raises DamagedFileError.
+    """
+    data, file_bytes = source.start(_FIRST_READ_BYTES)
+    if not (_has_preamble(data) or _looks_like_data_set(data)):
         return None
-    if size > limits.MAX_FILE_BYTES:
+    if file_bytes > limits.MAX_FILE_BYTES:
         raise DamagedFileError(f"it is larger than the limit of {limits.MAX_FILE_BYTES // 2**30} GiB")
     while True:
         try:
-            return _parse(data, size)
-        except CutShort:
-            more = source.start(16 * len(data))[0] if len(data) < size else data
-            if len(more) <= len(data):
+            return _parse(data, file_bytes)
+        except TruncatedError:
+            bytes_before = len(data)
+            if bytes_before < file_bytes:
+                data, _ = source.start(16 * bytes_before)
+            if len(data) <= bytes_before:
                 raise DamagedFileError("it is cut short inside its header") from None
-            data = more
-
-
-def _parse(data: bytes, size: int) -> Header | None:
-    meta = Elements(data, _SIGNATURE_BYTES if data[128:_SIGNATURE_BYTES] == b"DICM" else 0, last=_LAST_META)
-    if meta.strings(_SOP_CLASS) == (uid.MediaStorageDirectoryStorage,):
-        return None
-    start, syntax = meta.end, "".join(meta.strings(_TRANSFER_SYNTAX))
-    if syntax == uid.DeflatedExplicitVRLittleEndian:
-        if len(data) < size:
-            raise CutShort
-        data = _inflated(data[start:])
-        start, size = 0, len(data)
-    little = syntax != uid.ExplicitVRBigEndian if syntax else data[start : start + 2] != b"\0\x08"
-    elements = Elements(data, start, little=little)
-    if elements.end == start or (elements.stopped_at is None and len(data) < size):
-        raise CutShort
-    if not syntax:
-        explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
-        syntax = uid.ImplicitVRLittleEndian if elements.implicit else explicit
-    return Header(elements, syntax, None if elements.stopped_at is None else size - elements.end)
-
-
-def _inflated(packed: bytes) -> bytes:
-    inflater, parts, total = zlib.decompressobj(-zlib.MAX_WBITS), [], 0
-    for start in range(0, len(packed), 2**14):
-        parts.append(inflater.decompress(packed[start : start + 2**14]))
-        total += len(parts[-1])
-        if limits.is_bomb(len(packed), total) or total > limits.MAX_FILE_BYTES:
-            raise DamagedFileError(
-                f"it inflates to over {limits.MAX_INFLATION} times its size, or past the file size limit"
-            )
-    return b"".join(parts)
 
 
 def read_dataset(source: Source) -> FileDataset:
-    """The whole file, for pydicom's codecs."""
+    """Reads a whole file with pydicom, whose decoders need that."""
     header = read_header(source)
     assert header
     dataset = pydicom.dcmread(io.BytesIO(source.read()), force=True)
     dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax)
     return dataset
+
+
+def _has_preamble(data: bytes) -> bool:
+    return data[_PREAMBLE_BYTES:_META_START] == b"DICM"
+
+
+def _looks_like_data_set(data: bytes) -> bool:
+    """Returns whether `data` begins with a short little-endian element from the start of group 0002 or 0008."""
+    if len(data) < _META_START:
+        return False
+    group, element = int.from_bytes(data[:2], "little"), int.from_bytes(data[2:4], "little")
+    has_explicit_vr = data[4:6].isupper()
+    has_short_implicit_length = data[4] > 0 and data[5] == 0
+    return group in (2, 8) and element <= 0x18 and data[7] == 0 and (has_explicit_vr or has_short_implicit_length)
+
+
+def _parse(data: bytes, file_bytes: int) -> Header | None:
+    """Parses the first bytes of a file. Raises TruncatedError if the header needs more of them."""
+    meta = Elements(data, _META_START if _has_preamble(data) else 0, last=_LAST_META_TAG)
+    if meta.strings(_MEDIA_STORAGE_SOP_CLASS) == (uid.MediaStorageDirectoryStorage,):
+        return None
+    start, syntax = meta.end, "".join(meta.strings(_TRANSFER_SYNTAX))
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        if len(data) < file_bytes:
+            raise TruncatedError
+        data = _inflate(data[start:])
+        start, file_bytes = 0, len(data)
+    # With no transfer syntax, the bytes of the first group number, 0008, show the byte order.
+    big_endian = syntax == uid.ExplicitVRBigEndian if syntax else data[start : start + 2] == b"\0\x08"
+    elements = Elements(data, start, little=not big_endian)
+    has_pixels = elements.stopped_at is not None
+    if elements.end == start or (not has_pixels and len(data) < file_bytes):
+        raise TruncatedError
+    if not syntax:
+        explicit = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
+        syntax = uid.ImplicitVRLittleEndian if elements.implicit else explicit
+    return Header(elements, syntax, file_bytes - elements.end if has_pixels else None)
+
+
+def _inflate(compressed: bytes) -> bytes:
+    """Inflates in small steps, so that it can stop at the limit. Raises DamagedFileError there."""
+    inflater, parts, total_bytes = zlib.decompressobj(-zlib.MAX_WBITS), [], 0
+    for start in range(0, len(compressed), _INFLATE_STEP_BYTES):
+        parts.append(inflater.decompress(compressed[start : start + _INFLATE_STEP_BYTES]))
+        total_bytes += len(parts[-1])
+        if limits.inflates_too_much(len(compressed), total_bytes) or total_bytes > limits.MAX_FILE_BYTES:
+            raise DamagedFileError(
+                f"it inflates to over {limits.MAX_INFLATION} times its size, or past the file size limit"
+            )
+    return b"".join(parts)

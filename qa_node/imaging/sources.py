@@ -1,4 +1,4 @@
-"""Where an object's bytes lie: in a file, in a zip archive, or in a stretch of the node's spool."""
+"""Where the bytes of a DICOM object are: in a file, in a zip archive, or in a part of the node's spool file."""
 
 import os
 import zipfile
@@ -9,31 +9,37 @@ from typing import Protocol
 
 
 class Source(Protocol):
+    """The bytes of one object."""
+
     @property
     def place(self) -> Path:
-        """Its folder, archive or spool."""
+        """The folder, archive or spool file that holds it."""
 
     @property
     def name(self) -> str:
-        """What messages call it. Never a folder's name, since those often hold a patient's."""
+        """What messages call it. This never holds a folder's name, since that is often the patient's."""
 
     def start(self, count: int) -> tuple[bytes, int]:
-        """Its first bytes, and its size."""
+        """Returns up to `count` bytes from its start, and its whole size in bytes."""
 
-    def read(self, offset: int = 0, count: int | None = None) -> bytes: ...
+    def read(self, offset: int = 0, count: int | None = None) -> bytes:
+        """Returns `count` bytes from `offset`, or all the rest if `count` is None."""
 
 
 @dataclass(frozen=True, slots=True)
 class File:
+    """A `Source` that is the file `name` in the folder `place`."""
+
     place: Path
     name: str
 
     @property
     def path(self) -> Path:
+        """The whole path."""
         return self.place / self.name
 
     def start(self, count: int) -> tuple[bytes, int]:
-        # Joining two Paths takes as long as reading a header's bytes.
+        # Joining two Path objects would take as long as reading the header.
         with open(f"{self.place}/{self.name}", "rb", buffering=0) as file:  # noqa: PTH123
             size = os.fstat(file.fileno()).st_size
             return file.read(min(count, size)), size
@@ -44,6 +50,8 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class ZipMember:
+    """A `Source` that is a member of the zip archive `place`."""
+
     place: Path
     member: str
 
@@ -57,12 +65,14 @@ class ZipMember:
             return file.read(count), archive.getinfo(self.member).file_size
 
     def read(self, offset: int = 0, count: int | None = None) -> bytes:
-        """Unpacks it whole, so that its checksum is tested."""
-        return open_archive(self.place).read(self.member)[offset : None if count is None else offset + count]
+        content = open_archive(self.place).read(self.member)  # only a whole member has its checksum tested
+        return content[offset:] if count is None else content[offset : offset + count]
 
 
 @dataclass(frozen=True, slots=True)
 class ByteRange:
+    """A `Source` that is `length` bytes of the file `place`, from `offset` on."""
+
     place: Path
     offset: int
     length: int
@@ -82,10 +92,13 @@ def _read(path: Path, offset: int, count: int | None) -> bytes:
 
 
 def open_archive(path: Path) -> zipfile.ZipFile:
-    """Opening an archive reads its whole directory, which once per member would take quadratic time."""
-    return _archive(path, path.stat().st_ctime_ns)
+    """Returns the opened archive, and keeps it open until it changes.
+
+    Opening an archive reads its whole directory. Doing that for each member would take quadratic time.
+    """
+    return _cached_archive(path, path.stat().st_ctime_ns)
 
 
 @lru_cache(maxsize=8)
-def _archive(path: Path, _changed_ns: int) -> zipfile.ZipFile:
+def _cached_archive(path: Path, _changed_ns: int) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)

@@ -1,22 +1,30 @@
-"""The unit that is assessed: a DICOM study, or a case made of volume files."""
+"""The unit that is assessed: a DICOM study, or a case that is made of volume files."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydicom.pixels import pixel_array
 
 from qa_node.imaging import part10
-from qa_node.imaging.headers import Instance
+from qa_node.imaging.frames import Instance
 from qa_node.imaging.series import Series, build_series
-from qa_node.runtime.identifiers import file_stamp, opaque_id
+from qa_node.runtime.identifiers import file_stamp, short_hash
 from qa_node.taxonomy import Code, Finding, Side
 
 
 @dataclass(frozen=True, eq=False)
 class DicomStudy:
-    """`uid` is None for damaged files that belong to no known study."""
+    """The headers of one DICOM study.
+
+    Attributes:
+        id: Its name in results, which reveals nothing about the patient.
+        source: Where it was found, for the user.
+        uid: Its Study Instance UID; None for damaged files that belong to no known study.
+        sender: The calling AE title, if the node received it.
+    """
 
     id: str
     source: str
@@ -26,59 +34,96 @@ class DicomStudy:
 
     @property
     def patient(self) -> str:
-        """A key that is equal for studies of one patient."""
-        return opaque_id(max(instance.patient_id for instance in self.instances) or self.id)
+        """A key that is equal for the studies of one patient."""
+        return short_hash(max(instance.patient_id for instance in self.instances) or self.id)
 
     @cached_property
     def series(self) -> list[Series]:
-        """With each instance once, however many copies of it there are."""
-        whole = (instance for instance in self.instances if not instance.damage)
-        return build_series({instance.sop_uid or instance.source: instance for instance in whole}.values())
+        """Its series. An instance that is stored several times counts once."""
+        return build_series({instance.sop_uid or instance.source: instance for instance in self._readable}.values())
+
+    @property
+    def _readable(self) -> list[Instance]:
+        return [instance for instance in self.instances if not instance.damage]
 
     def problem(self) -> Finding | None:
-        """What rules out any assessment, whichever series it touches."""
-        by_patient = {
-            each.patient_id: each.source.name for each in self.instances if each.patient_id and not each.damage
-        }
-        if len(by_patient) > 1:
-            first, second, *_ = sorted(by_patient.values())
-            return Finding(
-                Code.CONFLICTING_IDENTITY,
-                f"Files {first} and {second} share a study UID but have different patient IDs. "
-                "Correct the study at its source.",
-            )
-        seen: dict[str, Instance] = {}
-        for instance in self.instances:
-            if instance.sop_uid and not instance.damage:
-                earlier = seen.setdefault(instance.sop_uid, instance)
-                if earlier is not instance and not _same_content(earlier, instance):
-                    return Finding(
-                        Code.CONFLICTING_IDENTITY,
-                        f"Files {earlier.source.name} and {instance.source.name} share an instance UID but differ in "
-                        "content. Keep one version of the study, or give the other new UIDs.",
-                    )
-        if damaged := [instance for instance in self.instances if instance.damage and instance.sop_uid not in seen]:
-            others = f" Damaged files in all: {len(damaged)}." if len(damaged) > 1 else ""
-            return Finding(
-                Code.UNREADABLE, f"File {damaged[0].source.name} cannot be used: {damaged[0].damage}.{others}"
-            )
+        """Returns what rules out any assessment, whichever series it is in; or None."""
+        return self._two_patients() or self._two_versions() or self._damaged_files()
+
+    def _two_patients(self) -> Finding | None:
+        file_of_patient = {each.patient_id: each.source.name for each in self._readable if each.patient_id}
+        if len(file_of_patient) < 2:
+            return None
+        first, second, *_ = sorted(file_of_patient.values())
+        return Finding(
+            Code.CONFLICTING_IDENTITY,
+            f"Files {first} and {second} share a study UID but have different patient IDs. "
+            "Correct the study at its source.",
+        )
+
+    def _two_versions(self) -> Finding | None:
+        first_with_uid: dict[str, Instance] = {}
+        for instance in self._readable:
+            first = first_with_uid.setdefault(instance.sop_uid, instance)
+            if instance.sop_uid and first is not instance and not _same_content(first, instance):
+                return Finding(
+                    Code.CONFLICTING_IDENTITY,
+                    f"Files {first.source.name} and {instance.source.name} share an instance UID but differ in "
+                    "content. Keep one version of the study, or give the other new UIDs.",
+                )
         return None
+
+    def _damaged_files(self) -> Finding | None:
+        """A damaged file does not count if there is a readable copy of it."""
+        readable_uids = {instance.sop_uid for instance in self._readable if instance.sop_uid}
+        damaged = [each for each in self.instances if each.damage and each.sop_uid not in readable_uids]
+        if not damaged:
+            return None
+        message = f"File {damaged[0].source.name} cannot be used: {damaged[0].damage}."
+        if len(damaged) > 1:
+            message += f" Damaged files in all: {len(damaged)}."
+        return Finding(Code.UNREADABLE, message)
 
 
 def _same_content(a: Instance, b: Instance) -> bool:
-    """A copy in another transfer syntax is the same instance."""
+    """Returns whether two objects hold the same images, even if they are stored in different transfer syntaxes."""
     if a.frames != b.frames or a.series.uid != b.series.uid:
         return False
-    if not a.frames:
+    if not a.frames or a.source.read() == b.source.read():
         return True
-    return a.source.read() == b.source.read() or np.array_equal(
-        pixel_array(part10.read_dataset(a.source)), pixel_array(part10.read_dataset(b.source))
-    )
+    return np.array_equal(pixel_array(part10.read_dataset(a.source)), pixel_array(part10.read_dataset(b.source)))
+
+
+class FilePhase(NamedTuple):
+    """A phase in a volume file. `number` is 0 for the pre-contrast phase, and n for the nth post-contrast phase."""
+
+    path: Path
+    number: int
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return self.path.name
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns how results.json names it."""
+        return {"series_number": None, "index": self.number}
 
 
 @dataclass(frozen=True, eq=False)
 class FileStudy:
-    """`phases` maps 0 to the pre-contrast file and n to the nth post-contrast one."""
+    """A case that is made of NIfTI, NRRD or MHA files. It is also its own `StudyRef`.
+
+    Attributes:
+        id: Its name in results, which reveals nothing about the patient.
+        source: Its folder, or its first file.
+        patient: A key that is equal for the cases of one patient.
+        side: The side that its name gives.
+        phases: The file of each phase: 0 is the pre-contrast phase, and n the nth post-contrast phase.
+        subtraction: The stored subtraction of the first post-contrast phase.
+        others: Files that belong to it and are not phases, such as masks.
+        clash: Files that claim the same role, if there are any.
+    """
 
     id: str
     source: str
@@ -87,19 +132,22 @@ class FileStudy:
     phases: dict[int, Path] = field(default_factory=dict)
     subtraction: Path | None = None
     others: tuple[Path, ...] = ()
-    clash: tuple[Path, ...] = ()  # files that claim the same role
+    clash: tuple[Path, ...] = ()
     uid: None = None
 
     @property
     def files(self) -> list[Path]:
-        return [*self.phases.values(), *filter(None, [self.subtraction]), *self.others, *self.clash]
+        """All its files."""
+        subtractions = [self.subtraction] if self.subtraction else []
+        return [*self.phases.values(), *subtractions, *self.others, *self.clash]
 
     @property
     def stamp(self) -> str:
-        return opaque_id(str([(self.source, str(path), file_stamp(path)) for path in self.files]))
+        """A value that changes when any of its files does."""
+        return short_hash(str([(self.source, str(path), file_stamp(path)) for path in self.files]))
 
     def read(self) -> "FileStudy":
-        """As a lead, it is its own study: its files are opened only when they are subtracted."""
+        """Returns the case itself. Its files are opened only when their voxels are needed."""
         return self
 
 

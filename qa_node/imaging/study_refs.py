@@ -1,4 +1,4 @@
-"""A study that has been found and not yet read. It is small, so that a cohort of any size fits in memory."""
+"""A study that has been found but not yet read. It is small, so that a cohort of any size fits in memory."""
 
 import json
 import zlib
@@ -7,42 +7,54 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from qa_node.imaging.headers import Instance, read_instance
+from qa_node.imaging.frames import Instance
+from qa_node.imaging.headers import read_instance
 from qa_node.imaging.sources import File, Source, ZipMember
 from qa_node.imaging.study import DicomStudy, Study
-from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.identifiers import short_hash
 
 
 class StudyRef(Protocol):
-    """`stamp` changes when any of the study's files does."""
+    """What is known of a study before it is read."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """Its name in results, which reveals nothing about the patient."""
 
     @property
-    def source(self) -> str: ...
+    def source(self) -> str:
+        """Where it was found, for the user."""
 
     @property
-    def uid(self) -> str | None: ...
+    def uid(self) -> str | None:
+        """Its Study Instance UID, if it has one."""
 
     @property
-    def stamp(self) -> str: ...
+    def stamp(self) -> str:
+        """A value that changes when any of its files does."""
 
-    def read(self) -> Study: ...
+    def read(self) -> Study:
+        """Reads its headers."""
 
 
 def pack(entries: Sequence) -> bytes:
+    """Returns a list as compressed JSON. A cohort has millions of file names, and they compress well."""
     return zlib.compress(json.dumps(entries).encode(), 1)
 
 
 def unpack(packed: bytes) -> list:
+    """Returns the list that `pack` was given."""
     return json.loads(zlib.decompress(packed))
 
 
-class Part(NamedTuple):
-    """One study's files in one folder or archive. `uid` is empty for files too damaged to name their study.
+class StudyFiles(NamedTuple):
+    """The files of one DICOM study that lie in one folder or archive.
 
-    `entries` packs, for each file, its name and why it is refused, or None. `stamp` changes when any of them does.
+    Attributes:
+        place: The folder or archive.
+        uid: The Study Instance UID; "" for files that are too damaged to name their study.
+        entries: A packed list with each file's name, and the reason why it is refused or None.
+        stamp: A value that changes when any of the files does.
     """
 
     place: str
@@ -52,23 +64,29 @@ class Part(NamedTuple):
     stamp: str
 
     def instances(self) -> Iterator[Instance]:
+        """Reads the header of each file."""
         place = Path(self.place)
-        for name, cause in unpack(self.entries):
+        for name, refusal in unpack(self.entries):
             source: Source = ZipMember(place, name) if self.is_archive else File(place, name)
-            instance = None if cause else read_instance(source)
-            yield instance or Instance(source, damage=cause or "it changed while it was being read")
+            if refusal:
+                yield Instance(source, damage=refusal)
+            else:
+                yield read_instance(source) or Instance(source, damage="it changed while it was being read")
 
 
 @dataclass(frozen=True, slots=True)
 class DicomStudyRef:
+    """The `StudyRef` of a DICOM study. `parts` lists its files, by folder or archive."""
+
     id: str
     source: str
     uid: str | None
-    parts: tuple[Part, ...]
+    parts: tuple[StudyFiles, ...]
 
     @property
     def stamp(self) -> str:
-        return opaque_id(" ".join(part.stamp for part in self.parts))
+        return short_hash(" ".join(part.stamp for part in self.parts))
 
     def read(self) -> DicomStudy:
-        return DicomStudy(self.id, self.source, self.uid, [each for part in self.parts for each in part.instances()])
+        instances = [instance for part in self.parts for instance in part.instances()]
+        return DicomStudy(self.id, self.source, self.uid, instances)

@@ -7,13 +7,13 @@ from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.imaging.pixels import load_phase
 from qa_node.imaging.series import Phase
 from qa_node.imaging.volume import Volume
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline.study import load_study
 from tests.support.layouts import part
 from tests.support.phantoms import phases, read_studies
 
 
-def examined(path):
-    return Examination(*read_studies([path])).plan_phases().subtract()
+def load_folder(path):
+    return load_study(*read_studies([path]))
 
 
 @pytest.mark.parametrize(("front_row", "start"), [(400, 154), (200, 0), (510, 256)])
@@ -50,16 +50,16 @@ def test_zero_level_and_padding_of_a_lone_subtraction_are_undone(padding):
 
 
 def test_hff_13_equals_the_scanners_own_subtraction(samples):
-    examination = examined(samples / "dce/hff-13")
-    subtraction = examination.scans[0].subtraction.voxels
-    assert examination.phases == {"pre": {"series_number": 8, "index": 0}, "post": {"series_number": 9, "index": 0}}
+    loaded = load_folder(samples / "dce/hff-13")
+    subtraction = loaded.scans[0].subtraction.voxels
+    assert loaded.phases == {"pre": {"series_number": 8, "index": 0}, "post": {"series_number": 9, "index": 0}}
     assert subtraction.sum(dtype=float) == 96_070_686
-    (theirs,) = next(series for series in examination.study.series if series.header.number == 10).stacks
+    (theirs,) = next(series for series in loaded.study.series if series.header.number == 10).stacks
     np.testing.assert_array_equal(np.maximum(subtraction + 100, 0), load_phase(Phase(theirs, 0)).reoriented().voxels)
 
 
 def test_dukes_tumour_lands_in_the_left_crop(samples):
-    (scan,) = examined(samples / "dce/duke-001").scans
+    (scan,) = load_folder(samples / "dce/duke-001").scans
     assert scan.subtraction.voxels.sum(dtype=float) == 184_935_384
     left, right = cut_breasts(scan)
     tumour = np.array([72, 26, -13])
@@ -71,6 +71,6 @@ def test_dukes_tumour_lands_in_the_left_crop(samples):
 
 
 def test_nact_06_is_one_left_breast(samples):
-    examination = examined(samples / "dce/nact-06")
-    assert examination.phases == {"pre": {"series_number": 2, "index": 0}, "post": {"series_number": 2, "index": 1}}
-    assert [breast.side for breast in cut_breasts(*examination.scans)] == ["left"]
+    loaded = load_folder(samples / "dce/nact-06")
+    assert loaded.phases == {"pre": {"series_number": 2, "index": 0}, "post": {"series_number": 2, "index": 1}}
+    assert [breast.side for breast in cut_breasts(*loaded.scans)] == ["left"]

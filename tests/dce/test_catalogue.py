@@ -1,7 +1,7 @@
 import re
 
 from qa_node.benchmark.catalogue import plans
-from tests.dce.read_catalogue import breast_studies
+from tests.evaluation.planner_on_catalogue import breast_studies
 
 
 def phase_by_name(description):

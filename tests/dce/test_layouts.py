@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from qa_node.imaging.volume import Volume
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_attributes
 from qa_node.simulate.phantom import Site, make_phantom
 from tests.support import encodings
@@ -37,7 +37,7 @@ def phantom_phases():
 @pytest.fixture(scope="module")
 def duke_phases(samples):
     """Every fifth real pixel in each direction; a later phase is the first with more enhancement."""
-    (scan,) = Examination(*read_studies([samples / "dce/duke-001"])).plan_phases().subtract().scans
+    (scan,) = load_study(*read_studies([samples / "dce/duke-001"])).scans
     pre, post = (
         Volume(each.voxels[::5, ::5, ::5], each.grid.window(np.zeros(3), (90, 90, 32), 5).affine)
         for each in (scan.pre, scan.post)
@@ -53,9 +53,9 @@ def assert_same_subtraction(phases, layout, encoding, direction, tilt=(0, 0, 0),
     datasets = LAYOUTS[layout]([phase.reoriented(direction) for phase in phases], study_attributes("P"))
     with tempfile.TemporaryDirectory() as folder:
         (study,) = read_studies([encodings.write(datasets, Path(folder), encoding, seed)])
-        examination = Examination(study).plan_phases().subtract()
-    assert examination.problem is None
-    scans = examination.scans
+        loaded = load_study(study)
+    assert loaded.problem is None
+    scans = loaded.scans
     assert [side for scan in scans for side in scan.sides] == ["left", "right"]
     np.testing.assert_array_equal(np.concatenate([s.subtraction.voxels for s in scans[::-1]], axis=2), expected.voxels)
     np.testing.assert_allclose(scans[-1].subtraction.affine, expected.affine, atol=1e-3)

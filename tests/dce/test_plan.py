@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from qa_node.dce.plan import plan_study
-from qa_node.imaging.headers import Frame, Instance, Plane, Protocol, Scaling, SeriesHeader, Timing
+from qa_node.dce.series_table import series_role
+from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, Scaling, SeriesHeader, Timing
 from qa_node.imaging.sources import File
 from qa_node.imaging.study import DicomStudy
 from qa_node.settings import Rule
@@ -130,7 +131,7 @@ def test_the_original_run_wins_over_its_copies():
 def test_other_objects_are_accounted_for():
     others = [series(1, modality="MG"), series(2, modality="SEG"), series(3, "dyn MIP"), series(4, "dyn: SER")]
     result = plan(*others, series(6, "dyn", 2))
-    roles = [result.account(each).role for each in result.series]
+    roles = [series_role(result, each).role for each in result.series]
     assert roles == ["other_modality", "not_a_scan", "projection", "map", "dynamic"]
 
 

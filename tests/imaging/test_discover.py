@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from pydicom.fileset import FileSet
 
 from qa_node.imaging.volume_files import write_nifti
-from qa_node.pipeline.study import Examination
+from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support import encodings
 from tests.support.phantoms import check, codes, phases, read_studies
@@ -21,7 +21,7 @@ def pair(name="A"):
 
 
 def assert_is_the_phantom(study):
-    (scan,) = Examination(study).plan_phases().subtract().scans
+    (scan,) = load_study(study).scans
     np.testing.assert_array_equal(scan.subtraction.voxels, phases()[1].voxels - phases()[0].voxels)
     np.testing.assert_allclose(scan.subtraction.affine, phases()[0].affine, atol=1e-3)
 

@@ -45,5 +45,5 @@ def test_bits_that_are_not_stored_are_dropped(tmp_path, signed):
         dataset.add_new(0x00291010, "OB", bytes(40_000 * (number % 2)))  # past the first read
     (study,) = read_studies([write_files(datasets, tmp_path)])
     phase = Phase(study.series[0].stacks[0], 0)
-    assert all(frame.stored for frame in phase.frames)
+    assert all(frame.raw_pixels for frame in phase.frames)
     np.testing.assert_array_equal(load_phase(phase).voxels, [dataset.pixel_array for dataset in datasets])

@@ -7,6 +7,7 @@ import pytest
 from pydicom.uid import JPEGBaseline8Bit, JPEGLosslessSV1, MRImageStorage
 
 from qa_node.dce.plan import plan_study
+from qa_node.dce.series_table import series_role
 from qa_node.imaging.pixels import load_phase
 from qa_node.imaging.series import Phase
 from qa_node.imaging.volume import Volume
@@ -68,7 +69,7 @@ def test_dixon_components_in_one_object_are_all_accounted_for(tmp_path):
     (series,) = study.series
     found = {stack.protocol.image_type[2]: corners(stack)[0].tolist() for stack in series.stacks}
     assert found == dict(zip(kinds, values.tolist(), strict=True))
-    reason = plan_study(study).account(series).reason
+    reason = series_role(plan_study(study), series).reason
     assert "the fat component" in reason and "FAT_FRACTION" in reason
 
 
@@ -76,7 +77,7 @@ def test_an_anonymiser_removed_the_ordering(tmp_path):
     datasets, _ = numbered(3, 8)
     tagged(datasets, 3, ContentTime=lambda *_: "120000", TemporalPositionIdentifier=lambda *_: 1)
     study = read(datasets, tmp_path / "in order")
-    assert "in order of instance number" in plan_study(study).account(study.series[0]).reason
+    assert "in order of instance number" in series_role(plan_study(study), study.series[0]).reason
     numbers = np.random.default_rng(0).permutation(24).reshape(3, 8).tolist()
     study = read(tagged(datasets, 3, InstanceNumber=lambda phase, i: numbers[phase][i]), tmp_path / "shuffled")
     assert plan_study(study).problem.code == "ambiguous_phases"

@@ -1,13 +1,14 @@
 """The planner on the Imaging Data Commons' breast MR studies.
 
-python -m tests.dce.read_catalogue                 # resolved and ambiguous shares of each collection
-python -m tests.dce.read_catalogue ispy2 --seed 1  # 30 random plans to read
+python -m tests.evaluation.planner_on_catalogue                 # resolved and ambiguous shares of each collection
+python -m tests.evaluation.planner_on_catalogue ispy2 --seed 1  # 30 random plans to read
 """
 
 import argparse
 from collections import Counter
 
 from qa_node.benchmark.catalogue import plans, series_table
+from qa_node.dce.series_table import series_role
 
 HELD_OUT = "tcga_brca"
 
@@ -31,7 +32,7 @@ def describe(plan):
     shown = [
         f"{marks[role]}{series.header.number}:{series.header.description}[{stack.slices}x{len(stack.volumes)}]"
         for series in plan.series
-        if (role := plan.account(series).role) in marks
+        if (role := series_role(plan, series).role) in marks
         for stack in series.stacks[:1]
     ]
     return f"{outcome(plan)} {[note.code for note in plan.notes] or ''} " + " | ".join(shown)

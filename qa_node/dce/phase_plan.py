@@ -1,0 +1,130 @@
+"""The result of planning: which volumes of a study are its pre-contrast and post-contrast phases."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from qa_node.dce import timeline
+from qa_node.dce.roles import names_breast
+from qa_node.imaging.series import Phase, Series
+from qa_node.imaging.study import DicomStudy, FilePhase, Study
+from qa_node.taxonomy import Code, Finding, Note
+
+AnyPhase = TypeVar("AnyPhase", Phase, FilePhase)
+
+_BODY_PARTS_OF_BREAST_MR = ("", "CHEST", "THORAX")
+
+
+@dataclass(frozen=True)
+class Pairing(Generic[AnyPhase]):
+    """The phases of one dynamic run, in time order.
+
+    Attributes:
+        phases: The pre-contrast phase, then the post-contrast phases. With a `problem`, these are only candidates.
+        reason: How the order was found, in words for the user.
+        injection_known: Whether names or tags say where the contrast agent arrives. If not, the earliest phase was
+            taken as the pre-contrast one.
+        ultrafast: Whether the run has a frame every few seconds.
+        notes: Remarks on this choice.
+        problem: Why the run cannot be used, or None.
+    """
+
+    phases: list[AnyPhase]
+    reason: str
+    injection_known: bool = False
+    ultrafast: bool = False
+    notes: tuple[Note, ...] = ()
+    problem: Finding | None = None
+
+    @property
+    def pre(self) -> AnyPhase:
+        """The pre-contrast phase."""
+        return self.phases[0]
+
+    @property
+    def post(self) -> AnyPhase:
+        """The first post-contrast phase."""
+        return self.phases[1]
+
+    @property
+    def named(self) -> bool:
+        return self.injection_known
+
+    @property
+    def may_repeat_pre(self) -> bool:
+        """Whether `post` may really be a second pre-contrast scan, which only the pixels can show.
+
+        That is so if nothing marks the injection, `pre` is a series of its own, and another phase follows `post`.
+        """
+        if self.injection_known or len(self.phases) <= 2 or isinstance(self.pre, FilePhase):
+            return False
+        return self.pre.stack is not self.post.stack
+
+    def from_next_phase(self) -> Self:
+        """Returns the run without its first phase, so that the present `post` becomes `pre`."""
+        return replace(self, phases=self.phases[1:])
+
+
+@dataclass(frozen=True)
+class PhasePlan(Generic[AnyPhase]):
+    """What to read from a DICOM study, or from a case of volume files.
+
+    Exactly one of `pairings`, `subtraction` and `problem` is set.
+
+    Attributes:
+        pairings: One dynamic run; or two, left then right, if each breast was scanned by itself.
+        subtraction: A stored subtraction, which is assessed because there is no pair of phases.
+        problem: Why the study cannot be assessed.
+        notes: Remarks that change no verdict.
+    """
+
+    study: Study
+    pairings: tuple[Pairing[AnyPhase], ...] = ()
+    subtraction: AnyPhase | None = None
+    problem: Finding | None = None
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def series(self) -> list[Series]:
+        """The study's DICOM series. Volume files have none."""
+        return self.study.series if isinstance(self.study, DicomStudy) else []
+
+    @property
+    def used(self) -> list[Phase]:
+        """The DICOM phases behind the subtraction: pre and first post of each run, or the stored subtraction."""
+        phases = [phase for pairing in self.pairings for phase in (pairing.pre, pairing.post)]
+        return [phase for phase in (*phases, self.subtraction) if isinstance(phase, Phase)]
+
+    @property
+    def lacks_pair(self) -> bool:
+        """Whether there is no pair of phases, so that the rest of the dynamic run may be still to come."""
+        return self.problem is not None and self.problem.code is Code.NO_DCE
+
+    @property
+    def names_breast(self) -> bool:
+        """Whether the header of any MR series names the breast."""
+        return any(names_breast(series) for series in self.series if series.header.modality == "MR")
+
+    @property
+    def may_be_breast_mr(self) -> bool:
+        """Whether the study has a dynamic run, and its headers name no other part of the body."""
+        body_parts = {series.header.body_part for series in self.series}
+        return self.problem is None and body_parts.issubset(_BODY_PARTS_OF_BREAST_MR)
+
+    def seconds_from_start(self) -> np.ndarray | None:
+        """Returns when each phase of the first run began, in seconds after its pre-contrast phase, or None."""
+        phases = [phase for pairing in self.pairings[:1] for phase in pairing.phases if isinstance(phase, Phase)]
+        return timeline.seconds_from_start(phases) if phases else None
+
+    def phases_json(self) -> dict[str, Any] | None:
+        """Returns the `phases` entry of results.json, or None if there is no pair."""
+        pairs = [{"pre": pairing.pre.to_json(), "post": pairing.post.to_json()} for pairing in self.pairings]
+        if len(pairs) == 2:
+            return pairs[0] | {"other_side": pairs[1]}
+        return pairs[0] if pairs else None
+
+    def account(self, series: Series) -> Any:
+        from qa_node.dce.series_table import series_role
+
+        return series_role(self, series)

@@ -1,0 +1,63 @@
+"""List the files under the paths that a user names."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Listing(NamedTuple):
+    """A folder and the sorted names of its files. If it cannot be listed, there are none, and `error` says why."""
+
+    folder: Path
+    names: list[str]
+    error: str | None = None
+
+
+def list_folders(paths: Iterable[Path], skip: Path | None = None) -> Iterator[Listing]:
+    """Yields each folder under `paths` once, but not the folder `skip`.
+
+    A path that names a file gives its folder with only that file, but a DICOMDIR gives its whole folder. Links are
+    followed, since curators assemble cohorts from them.
+    """
+    roots = [path.parent if path.name.upper() == "DICOMDIR" else path for path in map(Path.absolute, paths)]
+    visited = {skip.resolve()} if skip else set()
+    to_visit = [root for root in reversed(roots) if root.is_dir()]
+    while to_visit:
+        folder = to_visit.pop()
+        if (real_folder := folder.resolve()) in visited:
+            continue
+        visited.add(real_folder)
+        try:
+            files, subfolders = _scan(folder)
+        except OSError as error:
+            yield Listing(folder, [], str(error.strerror))
+            continue
+        to_visit += [folder / name for name in sorted(subfolders, reverse=True)]
+        yield Listing(folder, sorted(files))
+    named_files: defaultdict[Path, set[str]] = defaultdict(set)
+    for file in filter(Path.is_file, roots):
+        named_files[file.parent].add(file.name)
+    for folder, names in named_files.items():
+        if folder.resolve() not in visited:
+            yield Listing(folder, sorted(names))
+
+
+def _scan(folder: Path) -> tuple[list[str], list[str]]:
+    """Returns the names of a folder's files and of its subfolders. Pipes and devices are left out."""
+    files, subfolders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith("._"):  # macOS adds one to each file that it copies to another system's disk
+                continue
+            try:
+                if entry.is_dir():
+                    subfolders.append(entry.name)
+                elif entry.is_file():
+                    files.append(entry.name)
+                else:
+                    entry.stat()  # this fails for a broken link
+            except OSError:
+                files.append(entry.name)  # so that it is reported as unreadable
+    return files, subfolders

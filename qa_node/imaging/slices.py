@@ -1,0 +1,98 @@
+"""Sort frames of one orientation by slice position, and check that they form a regular grid."""
+
+import numpy as np
+
+from qa_node.imaging.frames import Frame, Plane, SeriesHeader
+from qa_node.imaging.volume import SAME_PLACE_MM, Grid
+from qa_node.taxonomy import Code, Finding
+
+FramesByPosition = list[list[Frame]]  # the frames at each slice position, sorted along the slice normal
+
+_MIN_SLAB_SLICES = 8
+_MIDLINE_TOLERANCE_MM = 30
+# These three are in units of the usual distance between slices.
+_MIN_MIDLINE_GAP = 3.5
+_MAX_SLICE_STEP = 1.5
+_MAX_OFFSET_FROM_GRID = 0.25
+
+
+def _normal(plane: Plane) -> np.ndarray:
+    normal = np.cross(plane.orientation[:3], plane.orientation[3:])
+    return normal / np.linalg.norm(normal)
+
+
+def _positions_mm(by_position: FramesByPosition) -> np.ndarray:
+    return np.array([frames[0].position_mm for frames in by_position])
+
+
+def group_by_position(frames: list[Frame]) -> FramesByPosition:
+    """Groups frames of one orientation by their position along the slice normal."""
+    depths_mm = np.array([frame.position_mm for frame in frames]) @ _normal(frames[0].plane)
+    order = np.argsort(depths_mm, kind="stable")
+    new_position = np.flatnonzero(np.diff(depths_mm[order]) > SAME_PLACE_MM) + 1
+    return [[frames[index] for index in indices] for indices in np.split(order, new_position)]
+
+
+def split_at_midline(by_position: FramesByPosition) -> list[FramesByPosition]:
+    """Returns one slab for each breast if the slices are sagittal and have a gap at the midline; else one slab."""
+    normal = _normal(by_position[0][0].plane)
+    is_sagittal = abs(normal[0]) > 0.9
+    if not is_sagittal or len(by_position) < 2 * _MIN_SLAB_SLICES:
+        return [by_position]
+    positions_mm = _positions_mm(by_position)
+    gaps_mm, x_mm = np.diff(positions_mm @ normal), positions_mm[:, 0]
+    cut = int(gaps_mm.argmax()) + 1
+    on_both_sides = np.median(x_mm[:cut]) * np.median(x_mm[cut:]) < 0
+    at_midline = abs(x_mm[cut - 1] + x_mm[cut]) / 2 < _MIDLINE_TOLERANCE_MM
+    is_wide = gaps_mm.max() > _MIN_MIDLINE_GAP * np.median(gaps_mm)
+    if on_both_sides and at_midline and is_wide and min(cut, len(by_position) - cut) >= _MIN_SLAB_SLICES:
+        return [by_position[:cut], by_position[cut:]]
+    return [by_position]
+
+
+def grid_of(by_position: FramesByPosition) -> Grid:
+    """Returns the grid from the first slice to the last. Slice Thickness is not used: slices may overlap."""
+    plane, slices = by_position[0][0].plane, len(by_position)
+    first_mm, last_mm = np.array(by_position[0][0].position_mm), np.array(by_position[-1][0].position_mm)
+    row_mm, column_mm = plane.spacing_mm
+    affine = np.eye(4)
+    affine[:3, 0] = np.multiply(plane.orientation[:3], column_mm)
+    affine[:3, 1] = np.multiply(plane.orientation[3:], row_mm)
+    affine[:3, 2] = (last_mm - first_mm) / (slices - 1) if slices > 1 else _normal(plane)
+    affine[:3, 3] = first_mm
+    return Grid((plane.columns, plane.rows, slices), affine)
+
+
+def irregularity(header: SeriesHeader, by_position: FramesByPosition) -> Finding | None:
+    """Returns why the frames do not form whole, evenly spaced volumes, or None if they do."""
+    count = max(map(len, by_position))
+    if short := [frames for frames in by_position if len(frames) < count]:
+        return Finding(
+            Code.MISSING_SLICES,
+            f"{header.label} has {count} images at some slice positions and fewer at {len(short)} of "
+            f"{len(by_position)}, first at that of file {short[0][0].source.name}. Send the series again, complete.",
+        )
+    if len(by_position) == 1:
+        return None
+    positions_mm = _positions_mm(by_position)
+    steps_mm = np.diff(positions_mm @ _normal(by_position[0][0].plane))
+    usual_step_mm = np.percentile(steps_mm, 25)
+    gaps = np.flatnonzero(steps_mm > _MAX_SLICE_STEP * usual_step_mm)
+    if gaps.size:
+        absent = int((np.round(steps_mm[gaps] / usual_step_mm) - 1).sum())
+        return Finding(
+            Code.MISSING_SLICES,
+            f"{header.label} lacks {absent} of {len(by_position) + absent} slices, first next to file "
+            f"{by_position[gaps[0]][0].source.name}. Send the series again, complete.",
+        )
+    expected_mm = np.linspace(positions_mm[0], positions_mm[-1], len(by_position))
+    actual_mm = np.array([[frame.position_mm for frame in frames] for frames in by_position])
+    offsets_mm = np.abs(actual_mm - expected_mm[:, None])
+    if offsets_mm.max() > _MAX_OFFSET_FROM_GRID * usual_step_mm:
+        position, index, _ = np.unravel_index(offsets_mm.argmax(), offsets_mm.shape)
+        return Finding(
+            Code.GEOMETRY_MISMATCH,
+            f"The slices of {header.label} do not lie on a regular grid: file "
+            f"{by_position[position][index].source.name} is {offsets_mm.max():.3g} mm off. Export the original series.",
+        )
+    return None
