@@ -14,8 +14,9 @@ from typing import Any
 import idc_index_data
 import pandas as pd
 
-from qa_node.dce.plan import PhasePlan, plan_study
-from qa_node.imaging.headers import Frame, Instance, Plane, Protocol, Scaling, SeriesHeader, Timing
+from qa_node.dce.phase_plan import PhasePlan
+from qa_node.dce.plan import plan_study
+from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, Scaling, SeriesHeader, Timing
 from qa_node.imaging.sources import File
 from qa_node.imaging.study import DicomStudy
 

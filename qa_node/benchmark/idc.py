@@ -9,8 +9,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from qa_node.benchmark.catalogue import plans, series_table
-from qa_node.dce.plan import PhasePlan
+from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.roles import Role
+from qa_node.dce.series_table import series_role
 from qa_node.errors import UsageError
 
 # Patients with has_implant = 1 in MAMA-MIA's clinical table (Garrucho et al., CC BY-NC 4.0), under their TCIA ids.
@@ -55,7 +56,7 @@ def _t2_series(plan: PhasePlan) -> list[str]:
     return [
         series.header.uid
         for series in plan.series
-        if plan.account(series).role is Role.T2 and "sag" not in series.header.description.lower()
+        if series_role(plan, series).role is Role.T2 and "sag" not in series.header.description.lower()
     ]
 
 

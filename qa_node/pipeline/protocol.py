@@ -1,16 +1,11 @@
 """Read how a study was acquired. The result is `protocol` in results.json."""
 
-import re
-
 import numpy as np
 
 from qa_node.dce import timeline
-from qa_node.dce.descriptions import normalised, words
-from qa_node.dce.plan import PhasePlan
-from qa_node.dce.roles import component
-from qa_node.dce.runs import wording
+from qa_node.dce.fat_suppression import is_fat_suppressed
+from qa_node.dce.phase_plan import PhasePlan
 from qa_node.imaging.attributes import Attributes
-from qa_node.imaging.series import Stack
 from qa_node.imaging.study import FileStudy
 from qa_node.pipeline.study import LoadedStudy
 
@@ -18,8 +13,6 @@ Value = float | str
 
 _PLANES = ("sagittal", "coronal", "axial")  # by the LPS axis that is nearest to the slice normal
 _GAUSS_PER_TESLA = 10_000
-_FAT_OPTIONS = re.compile(r"S?FS.?|WE|WEX|SPIR|SPAIR|FAT.*")
-_FAT_WORDS = words(r"fs|fat ?(?:sat|supp?)\w*|spai?r|vibrant|e?thrive|special")
 
 
 def read_protocol(loaded: LoadedStudy, header: Attributes | None) -> dict[str, Value]:
@@ -30,7 +23,8 @@ def read_protocol(loaded: LoadedStudy, header: Attributes | None) -> dict[str, V
     if not loaded.scans:
         return {}
     scan, plan = loaded.scans[0], loaded.plan
-    spacing_mm = np.sort(scan.subtraction.grid.spacing_mm) if plan is None else plan.used[-1].stack.grid.spacing_mm
+    used = plan.used if plan else []
+    spacing_mm = used[-1].stack.grid.spacing_mm if used else np.sort(scan.subtraction.grid.spacing_mm)
     values: dict[str, Value | None] = {
         "plane": _PLANES[int(np.abs(scan.native_direction[:, 2]).argmax())],
         "pixel_mm": float(spacing_mm[:2].mean()),
@@ -50,7 +44,7 @@ def _dicom_parameters(plan: PhasePlan, header: Attributes) -> dict[str, Value | 
         "echo_ms": stack.protocol.echo_ms,
         "flip_degrees": stack.protocol.flip_degrees,
         "field_tesla": _field_tesla(header),
-        "fat_suppression": _fat_suppression(stack, header),
+        "fat_suppression": "stated" if is_fat_suppressed(stack) else "not stated",
     }
     if plan.pairings:
         phases = plan.pairings[0].phases
@@ -64,13 +58,3 @@ def _field_tesla(header: Attributes) -> float | None:
     """Older GE scanners give the field strength in gauss."""
     field = header.number("MagneticFieldStrength")
     return field / _GAUSS_PER_TESLA if field and field > 100 else field
-
-
-def _fat_suppression(stack: Stack, header: Attributes) -> str:
-    stated = (
-        any(_FAT_OPTIONS.fullmatch(option.upper()) for option in stack.protocol.options)
-        or "FAT" in header.text("SpectrallySelectedSuppression")
-        or component(stack) == "water"
-        or (_FAT_WORDS.search(normalised(stack.header.description)) and not wording(stack).no_fat_suppression)
-    )
-    return "stated" if stated else "not stated"

@@ -8,7 +8,7 @@ from pydicom.dataset import Dataset
 from pydicom.uid import UID, generate_uid
 
 from qa_node import __version__
-from qa_node.imaging.headers import Instance
+from qa_node.imaging.frames import Instance
 from qa_node.reports import codes
 from qa_node.reports.subject import subject_attributes
 from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID

@@ -11,7 +11,7 @@ from pydicom.sr.coding import Code as Concept
 from pydicom.uid import generate_uid
 
 from qa_node import __version__
-from qa_node.imaging.headers import Instance
+from qa_node.imaging.frames import Instance
 from qa_node.imaging.series import Phase
 from qa_node.imaging.study import DicomStudy
 from qa_node.reports import codes

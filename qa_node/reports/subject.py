@@ -5,7 +5,8 @@ from datetime import datetime
 
 from pydicom.dataset import Dataset
 
-from qa_node.imaging.headers import Instance, attributes_of
+from qa_node.imaging.frames import Instance
+from qa_node.imaging.headers import attributes_of
 
 # A PACS matches on these, so they are copied as they are, even if they are longer than DICOM allows.
 _COPIED_WHOLE = ("PatientID", "PatientName", "AccessionNumber")
