@@ -48,10 +48,6 @@ class Pairing(Generic[AnyPhase]):
         return self.phases[1]
 
     @property
-    def named(self) -> bool:
-        return self.injection_known
-
-    @property
     def may_repeat_pre(self) -> bool:
         """Whether `post` may really be a second pre-contrast scan, which only the pixels can show.
 

@@ -1,6 +1,6 @@
 """List each series or file of a study with its role and the reason, as `inspect` and the report show them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.roles import Role, SeriesClassification, classify_series, classify_stack
@@ -25,12 +25,6 @@ def series_table(plan: PhasePlan) -> list[SeriesRow]:
     if isinstance(plan.study, FileStudy):
         return _file_rows(plan, plan.study)
     return [_series_row(plan, series) for series in plan.series]
-
-
-def series_rows(study: Any, plan: PhasePlan | None, phases: dict | None) -> list[SeriesRow]:
-    from qa_node.dce.plan import plan_study
-
-    return series_table(plan or plan_study(study)) if plan or isinstance(study, FileStudy) else []
 
 
 def series_role(plan: PhasePlan, series: Series) -> SeriesClassification:

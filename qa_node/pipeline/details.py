@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from qa_node.dce.series_table import SeriesRow, series_rows
+from qa_node.dce.series_table import SeriesRow, series_table
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.cases import names_a_role
 from qa_node.imaging.headers import attributes_of
@@ -101,7 +101,7 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
         file_names = [path.name for path in study.files if not names_a_role(path)]
         places = {Path(study.source)}
     text = (header or Attributes([])).text
-    rows = series_rows(study, assessed.plan, assessed.phases)
+    rows = series_table(assessed.plan) if assessed.plan else []
     messages, descriptions = _messages(assessed.assessment), [row.description for row in rows]
     wording = privacy.public_wording(messages + descriptions, file_names, descriptions if header else (), identity)
     headers = {name: text(name)[:_MAX_HEADER_LENGTH] for name in SITE_HEADERS}

@@ -13,11 +13,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from qa_node.dce import subtract
+from qa_node.dce import load
 from qa_node.dce.breasts import Breast, cut_breasts
-from qa_node.dce.plan import PhasePlan, plan_study
+from qa_node.dce.phase_plan import PhasePlan
+from qa_node.dce.plan import plan_study
 from qa_node.dce.scan import Scan
-from qa_node.imaging.study import DicomStudy, FileStudy, Study
+from qa_node.imaging.study import Study
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.repeated_pre import subtract_first_enhanced_pair
 from qa_node.pipeline.scoring import Model, ScoringResult, score_scans
@@ -61,22 +62,10 @@ class AssessedStudy(LoadedStudy):
 def plan_phases(study: Study, rules: Sequence[Rule] = ()) -> PlannedStudy:
     """Chooses the pre-contrast and the first post-contrast phase, from headers and file names alone."""
     try:
-        if isinstance(study, FileStudy):
-            return _plan_files(study)
         plan = plan_study(study, rules)
         return PlannedStudy(study=study, plan=plan, phases=plan.phases_json(), notes=plan.notes, problem=plan.problem)
     except Exception as error:
         return PlannedStudy(study=study, problem=problem_from(error, study.id))
-
-
-def _plan_files(study: FileStudy) -> PlannedStudy:
-    numbers = subtract.plan_case(study)
-    if numbers is None:
-        return PlannedStudy(study=study)
-    pre, post = numbers
-    phases = {"pre": {"series_number": None, "index": pre}, "post": {"series_number": None, "index": post}}
-    late = Note("late_first_post", f"The first post-contrast phase is absent; phase {post} was used.")
-    return PlannedStudy(study=study, phases=phases, notes=(late,) if post > 1 else ())
 
 
 def load_scans(planned: PlannedStudy) -> LoadedStudy:
@@ -91,13 +80,11 @@ def load_scans(planned: PlannedStudy) -> LoadedStudy:
 
 
 def _with_scans(loaded: LoadedStudy) -> LoadedStudy:
-    study, plan = loaded.study, loaded.plan
-    if plan is None:
-        assert not isinstance(study, DicomStudy)
-        return replace(loaded, scans=(subtract.subtract_case(study),))
+    plan = loaded.plan
+    assert plan
     if plan.subtraction:
-        return replace(loaded, scans=(subtract.load_subtraction(plan.subtraction),))
-    pairs = [subtract_first_enhanced_pair(pairing) for pairing in plan.pairings]
+        return replace(loaded, scans=load.load_scans(plan))
+    pairs = [subtract_first_enhanced_pair(plan, pairing) for pairing in plan.pairings]
     plan = replace(plan, pairings=tuple(pair.pairing for pair in pairs))
     notes = loaded.notes + tuple(note for pair in pairs for note in pair.notes)
     return replace(loaded, plan=plan, phases=plan.phases_json(), notes=notes, scans=tuple(pair.scan for pair in pairs))

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.dce.breasts import crop_grids
+from qa_node.dce.load import load_later_posts
 from qa_node.dce.scan import Scan, on_grid_of
-from qa_node.dce.subtract import load_later_posts
-from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Grid, Volume
-from qa_node.imaging.volume_files import read_volume, write_nifti
+from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.study import LoadedStudy
 from qa_node.runtime.threads import map_ahead
 
@@ -54,19 +53,11 @@ def _images(loaded: LoadedStudy, scan_number: int, *, shift: bool) -> Iterator[_
     scan = loaded.scans[scan_number]
     voxels = scan.subtraction.voxels
     yield _Image(_SUBTRACTION, scan.subtraction.with_voxels(voxels - voxels.min()) if shift else scan.subtraction)
-    if scan.pre and scan.post:
+    if loaded.plan and scan.pre and scan.post:
         yield _Image("Pre", scan.pre)
         yield _Image("Post_1", scan.post)
-        for number, volume in enumerate(_later_posts(loaded, scan_number), 2):
+        for number, volume in enumerate(load_later_posts(loaded.plan.pairings[scan_number]), 2):
             yield _Image(f"Post_{number}", on_grid_of(scan.pre, volume))
-
-
-def _later_posts(loaded: LoadedStudy, scan_number: int) -> Iterator[Volume]:
-    study = loaded.study
-    if isinstance(study, FileStudy):
-        return (read_volume(study.phases[number]) for number in sorted(study.phases)[2:])
-    assert loaded.plan
-    return load_later_posts(loaded.plan.pairings[scan_number].phases)
 
 
 def _write_image(image: _Image, scan: Scan, whole_folder: Path, crops: dict[Path, Grid]) -> None:
