@@ -3,15 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
 
-import numpy as np
-
-from qa_node.dce import timeline
 from qa_node.dce.roles import names_breast
 from qa_node.imaging.series import Phase, Series
 from qa_node.imaging.study import DicomStudy, FilePhase, Study
 from qa_node.taxonomy import Code, Finding, Note
 
-AnyPhase = TypeVar("AnyPhase", Phase, FilePhase)
+AnyPhase = TypeVar("AnyPhase", bound=Phase | FilePhase)
 
 _BODY_PARTS_OF_BREAST_MR = ("", "CHEST", "THORAX")
 
@@ -53,9 +50,10 @@ class Pairing(Generic[AnyPhase]):
 
         That is so if nothing marks the injection, `pre` is a series of its own, and another phase follows `post`.
         """
-        if self.injection_known or len(self.phases) <= 2 or isinstance(self.pre, FilePhase):
+        if self.injection_known or len(self.phases) <= 2:
             return False
-        return self.pre.stack is not self.post.stack
+        pre, post = self.pre, self.post
+        return isinstance(pre, Phase) and isinstance(post, Phase) and pre.stack is not post.stack
 
     def from_next_phase(self) -> Self:
         """Returns the run without its first phase, so that the present `post` becomes `pre`."""
@@ -108,19 +106,9 @@ class PhasePlan(Generic[AnyPhase]):
         body_parts = {series.header.body_part for series in self.series}
         return self.problem is None and body_parts.issubset(_BODY_PARTS_OF_BREAST_MR)
 
-    def seconds_from_start(self) -> np.ndarray | None:
-        """Returns when each phase of the first run began, in seconds after its pre-contrast phase, or None."""
-        phases = [phase for pairing in self.pairings[:1] for phase in pairing.phases if isinstance(phase, Phase)]
-        return timeline.seconds_from_start(phases) if phases else None
-
     def phases_json(self) -> dict[str, Any] | None:
         """Returns the `phases` entry of results.json, or None if there is no pair."""
         pairs = [{"pre": pairing.pre.to_json(), "post": pairing.post.to_json()} for pairing in self.pairings]
         if len(pairs) == 2:
             return pairs[0] | {"other_side": pairs[1]}
         return pairs[0] if pairs else None
-
-    def account(self, series: Series) -> Any:
-        from qa_node.dce.series_table import series_role
-
-        return series_role(self, series)

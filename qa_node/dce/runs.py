@@ -12,8 +12,6 @@ from qa_node.dce.roles import component, is_processed_copy
 from qa_node.dce.timeline import is_before
 from qa_node.imaging.series import Stack
 
-wording = description_of
-
 
 def _shared_parameters(a: Stack, b: Stack) -> list[tuple[float, float]]:
     """Returns the two stacks' TR, TE and flip angle side by side, leaving out any that one of them lacks."""
