@@ -6,10 +6,12 @@ from typing import Any, Self
 
 from qa_node.taxonomy import GRADES, Category, Code, Finding, Grades, Note, Side, grade, worst
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Verdict(StrEnum):
+    """`pass`: assessed, with no finding. `flag`: the images have a major fault. `not_assessed`: none was judged."""
+
     PASS = "pass"
     FLAG = "flag"
     NOT_ASSESSED = "not_assessed"
@@ -17,26 +19,50 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class ModelIdentity:
+    """What made a verdict. `digest` changes with anything that can change a verdict."""
+
     name: str
     digest: str
     device: str = "cpu"
 
 
 @dataclass(frozen=True)
+class Requirement:
+    """One protocol requirement of a profile. `met` is None if the study does not tell."""
+
+    name: str
+    required: Any
+    measured: Any
+    met: bool | None
+
+
+@dataclass(frozen=True)
 class BreastResult:
+    """One breast's result. `score` runs from 0 to 1, and `detectors` holds the raw scores of learned detectors.
+
+    `measurements` has each value under a name that ends in its unit. For each None, `not_measured` gives the reason.
+    """
+
     side: Side | None
     score: float
     grades: Grades
     p_value: float | None = None
     detectors: dict[str, float] = field(default_factory=dict)
+    measurements: dict[str, float | None] = field(default_factory=dict)
+    not_measured: dict[str, str] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"grades": self.grades._asdict(), "category": self.grades.category}
 
+    @classmethod
+    def from_json(cls, breast: dict[str, Any]) -> Self:
+        stored = {name: value for name, value in breast.items() if name != "category"}
+        return cls(**stored | {"grades": Grades(**breast["grades"])})
+
 
 @dataclass(frozen=True)
 class Assessment:
-    """`score` is None exactly when no image was judged."""
+    """One study's result. `score` is that of its worst breast, and is None exactly when no image was judged."""
 
     id: str
     source: str
@@ -46,6 +72,7 @@ class Assessment:
     findings: tuple[Finding, ...] = ()
     notes: tuple[Note, ...] = ()
     breasts: tuple[BreastResult, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -73,19 +100,23 @@ class Assessment:
             "score": self.score,
             "category": self.category,
             "phases": self.phases,
-            "findings": [{"code": f.code, "side": f.side, "message": f.message} for f in self.findings],
-            "notes": [asdict(note) for note in self.notes],
+            "findings": [_code_first(finding) for finding in self.findings],
+            "notes": [_code_first(note) for note in self.notes],
             "breasts": [breast.to_json() for breast in self.breasts],
+            "requirements": [asdict(requirement) for requirement in self.requirements],
         }
 
     @classmethod
     def from_json(cls, study: dict[str, Any]) -> Self:
+        """Reads a study of results.json. Format 1 has no measurements and no requirements."""
         return cls(
             **{name: study[name] for name in ("id", "source", "study_uid", "score", "phases")},
-            findings=tuple(Finding(Code(each["code"]), each["message"], each["side"]) for each in study["findings"]),
+            findings=tuple(Finding(**each | {"code": Code(each["code"])}) for each in study["findings"]),
             notes=tuple(Note(**each) for each in study["notes"]),
-            breasts=tuple(
-                BreastResult(each["side"], each["score"], Grades(**each["grades"]), each["p_value"], each["detectors"])
-                for each in study["breasts"]
-            ),
+            breasts=tuple(BreastResult.from_json(each) for each in study["breasts"]),
+            requirements=tuple(Requirement(**each) for each in study.get("requirements", [])),
         )
+
+
+def _code_first(remark: Finding | Note) -> dict[str, Any]:
+    return {"code": remark.code, "side": remark.side, "message": remark.message} | asdict(remark)

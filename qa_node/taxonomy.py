@@ -9,6 +9,8 @@ Side = Literal["left", "right"]
 
 
 class Code(StrEnum):
+    """What is wrong. A code of the first group flags a study; one of the second means that it was not assessed."""
+
     WRONG_ORIENTATION = "wrong_orientation"
     WRONG_CROP = "wrong_crop"
     IMPLANT = "implant"
@@ -21,12 +23,26 @@ class Code(StrEnum):
     WRONG_MODALITY = "wrong_modality"
     NO_ENHANCEMENT = "no_enhancement"
     WRONG_ANATOMY = "wrong_anatomy"
+    FAT_SUPPRESSION_FAILURE = "fat_suppression_failure"
+    SIGNAL_LOSS = "signal_loss"
+    METAL_ARTEFACT = "metal_artefact"
+    GHOSTING = "ghosting"
+    WRAP_AROUND = "wrap_around"
+    STRIPES = "stripes"
+    LOW_SNR = "low_snr"
+    WEAK_ENHANCEMENT = "weak_enhancement"
+    CONTRAST_IN_PRE = "contrast_in_pre"
+    SCALE_MISMATCH = "scale_mismatch"
+    BLANK_SLICES = "blank_slices"
+    SUBTRACTION_MISMATCH = "subtraction_mismatch"
+    PROTOCOL_VIOLATION = "protocol_violation"
     UNEXPLAINED = "unexplained"
 
     NO_DCE = "no_dce"
     MISSING_SLICES = "missing_slices"
     AMBIGUOUS_PHASES = "ambiguous_phases"
     GEOMETRY_MISMATCH = "geometry_mismatch"
+    UNKNOWN_GEOMETRY = "unknown_geometry"
     UNREADABLE = "unreadable"
     CONFLICTING_IDENTITY = "conflicting_identity"
 
@@ -41,7 +57,7 @@ class Category(StrEnum):
 
 
 class Grades(NamedTuple):
-    """Each dimension runs from 0 to 2, and is None where it could not be determined."""
+    """How far a scan is from normal in four respects. Each is 0, 1 or 2, or None if it could not be determined."""
 
     protocol: int | None
     anatomy: int | None
@@ -50,6 +66,7 @@ class Grades(NamedTuple):
 
     @property
     def category(self) -> Category | None:
+        """The category that the sum of the grades gives, or None if an unknown grade could change it."""
         known = [grade for grade in self if grade is not None]
         total = sum(known)
         if total >= 5:
@@ -74,12 +91,74 @@ GRADES = {
     Code.WRONG_MODALITY: Grades(2, 0, 0, 2),
     Code.NO_ENHANCEMENT: Grades(1, 0, 2, 2),
     Code.WRONG_ANATOMY: Grades(1, 2, 2, 2),
+    Code.FAT_SUPPRESSION_FAILURE: Grades(1, 0, 0, 1),
+    Code.SIGNAL_LOSS: Grades(1, 0, 0, 1),
+    Code.METAL_ARTEFACT: Grades(0, 1, 0, 1),
+    Code.GHOSTING: Grades(1, 0, 0, 1),
+    Code.WRAP_AROUND: Grades(0, 0, 1, 1),
+    Code.STRIPES: Grades(1, 0, 0, 2),
+    Code.LOW_SNR: Grades(1, 0, 0, 2),
+    Code.WEAK_ENHANCEMENT: Grades(1, 0, 0, 2),
+    Code.CONTRAST_IN_PRE: Grades(1, 0, 0, 2),
+    Code.SCALE_MISMATCH: Grades(1, 0, 0, 2),
+    Code.BLANK_SLICES: Grades(1, 0, 0, 1),
+    Code.SUBTRACTION_MISMATCH: Grades(1, 0, 0, 2),
+    Code.PROTOCOL_VIOLATION: Grades(1, 0, 0, 0),
+}
+
+_REPEAT = "repeat the dynamic run when a new injection is allowed"
+
+# What can be done at the scanner. The message of a finding says what a curator can do.
+RADIOGRAPHER_ADVICE = {
+    Code.WRONG_ORIENTATION: "Check that the patient position is entered as prone, with head or feet first as she lies.",
+    Code.WRONG_CROP: f"Move or enlarge the field of view to hold the whole breast, and {_REPEAT}.",
+    Code.IMPLANT: "No rescan is needed. Check that the implant is recorded in the request.",
+    Code.MASTECTOMY: "Check the patient's history. If the breast is present, check that it hangs freely in the coil.",
+    Code.MISREGISTRATION: "Make the patient comfortable and ask her to lie still. Ask the radiologist about a repeat.",
+    Code.MISMATCHED_PHASES: "Check that both phases have the same position, and belong to this patient.",
+    Code.REVERSED_SUBTRACTION: "Check the order and the names of the phases, and send the study again.",
+    Code.NOT_A_SUBTRACTION: "Send the pre-contrast and the post-contrast phases.",
+    Code.BREAST_NOT_VISIBLE: f"Move the field of view forwards onto the breasts, and {_REPEAT}.",
+    Code.WRONG_MODALITY: "Send the patient's breast MR study.",
+    Code.NO_ENHANCEMENT: "Check the injector, the line and the injection site. Tell the radiologist before she leaves.",
+    Code.WRONG_ANATOMY: "Check which study was sent.",
+    Code.FAT_SUPPRESSION_FAILURE: f"Shim again, check the centre frequency, smooth any skin folds, and {_REPEAT}.",
+    Code.SIGNAL_LOSS: "Check that all coil elements are plugged in and selected. If they are, have the coil tested.",
+    Code.METAL_ARTEFACT: "Look for metal on the patient or her clothes, and ask about a port or a tissue expander.",
+    Code.GHOSTING: "Ask the patient to lie still and breathe calmly. Check that phase encoding is not front to back.",
+    Code.WRAP_AROUND: "Add phase oversampling or enlarge the field of view, and move the arms away from the breasts.",
+    Code.STRIPES: "Close the door of the scanner room, and look for new equipment in it. If it recurs, call service.",
+    Code.LOW_SNR: "Check that the breast coil is selected and plugged in, and that the protocol is unchanged.",
+    Code.WEAK_ENHANCEMENT: "Check the injected dose, and look for a leak or extravasation. Tell the radiologist.",
+    Code.CONTRAST_IN_PRE: "Send the pre-contrast phase. If the agent was injected before it, tell the radiologist.",
+    Code.SCALE_MISMATCH: "Keep the receiver gain and the image scaling fixed, with no new prescan between the phases.",
+    Code.BLANK_SLICES: "Reconstruct the phase again, and send it again.",
+    Code.SUBTRACTION_MISMATCH: "Make the subtraction again, as post-contrast minus pre-contrast.",
+    Code.PROTOCOL_VIOLATION: "Use the agreed protocol, or have the scanner's protocol corrected.",
+    Code.UNEXPLAINED: "Look through the subtraction images before the patient leaves.",
+    Code.NO_DCE: "Send the whole dynamic run.",
+    Code.MISSING_SLICES: "Send the series again. If the scan was stopped early, tell the radiologist.",
+    Code.AMBIGUOUS_PHASES: "Tell the PACS administrator which series are the dynamic run.",
+    Code.GEOMETRY_MISMATCH: "Copy the position of the pre-contrast phase to all later phases.",
+    Code.UNKNOWN_GEOMETRY: "Send the original DICOM images.",
+    Code.UNREADABLE: "Send the study again.",
+    Code.CONFLICTING_IDENTITY: "Check the patient's identity, and have the study corrected in the PACS.",
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Measured:
+    """The measurement behind a finding or a note, if there is one: its name, its value, the limit, and the phase."""
+
+    phase: str | None = None
+    measurement: str | None = None
+    value: float | None = None
+    limit: float | None = None
+
+
 @dataclass(frozen=True)
-class Finding:
-    """Something wrong. The message says what was seen and what to do; no side means the whole study."""
+class Finding(_Measured):
+    """A major fault. The message says what was seen and what to do. No side means the whole study."""
 
     code: Code
     message: str
@@ -87,11 +166,12 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Note:
-    """A remark that changes no verdict."""
+class Note(_Measured):
+    """A remark that changes no verdict, such as a minor fault."""
 
     code: str
     message: str
+    side: Side | None = None
 
 
 class NotAssessable(Exception):
@@ -109,7 +189,7 @@ def grade(findings: Iterable[Finding]) -> Grades:
 
 
 def worst(categories: Iterable[Category | None]) -> Category | None:
-    """The farthest category. A normal breast does not vouch for one whose category is unknown."""
+    """The farthest category. It is unknown if one breast is normal and the category of the other is unknown."""
     seen = set(categories)
     farthest = next((category for category in reversed(Category) if category in seen), None)
     return None if farthest is Category.ID and None in seen else farthest

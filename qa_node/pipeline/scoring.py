@@ -18,6 +18,7 @@ from qa_node.dce.scan import Scan
 from qa_node.detectors import calibration
 from qa_node.detectors.ensemble import Ensemble, EnsembleScore
 from qa_node.imaging.volume import Volume
+from qa_node.quality.profile import Profile, load_profile
 from qa_node.results import Assessment, BreastResult, ModelIdentity
 from qa_node.settings import Settings
 from qa_node.taxonomy import NORMAL, Code, Finding, Grades, Note, grade
@@ -40,14 +41,16 @@ class Model:
 
     ensemble: Ensemble | None = None
     false_alarm_rate: float = 0.01
+    profile: Profile = field(default_factory=load_profile)
 
     @classmethod
     def load(cls, bundle: Path | None, settings: Settings) -> "Model":
+        profile = load_profile(settings.profile)
         if bundle is None:
-            return cls()
+            return cls(profile=profile)
         from qa_node.detectors.devices import choose_device
 
-        return cls(Ensemble.load(bundle, choose_device(settings.device)), settings.false_alarm_rate)
+        return cls(Ensemble.load(bundle, choose_device(settings.device)), settings.false_alarm_rate, profile)
 
     @property
     def identity(self) -> ModelIdentity:

@@ -1,0 +1,122 @@
+"""The name, unit and meaning of each measurement. docs/quality.md gives the formulas."""
+
+from typing import NamedTuple
+
+_UCUM = {"mm": "mm", "%": "%", "mL": "mL", "": "1"}
+
+
+class Measurement(NamedTuple):
+    """`unit` is empty for a ratio, a count or a probability. Of several phases, the worst value is reported."""
+
+    title: str
+    unit: str
+    explanation: str
+    higher_is_worse: bool = True
+
+    @property
+    def ucum(self) -> str:
+        """The unit's code in UCUM, as DICOM needs it."""
+        return _UCUM[self.unit]
+
+    def text(self, value: float) -> str:
+        """A value with its unit, for a message."""
+        number = f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        return f"{number} {self.unit}".strip()
+
+
+def _lower_is_worse(title: str, unit: str, explanation: str) -> Measurement:
+    return Measurement(title, unit, explanation, higher_is_worse=False)
+
+
+def _probability(title: str, that: str) -> Measurement:
+    return Measurement(f"Probability of {title}", "", f"How sure the tissue network is that {that}.")
+
+
+MEASUREMENTS = {
+    "snr": _lower_is_worse(
+        "Signal-to-noise ratio", "", "The signal of gland, skin or muscle over the noise in the breast."
+    ),
+    "motion_mm": Measurement(
+        "Motion", "mm", "How far the breast moved since the pre-contrast phase (95th percentile)."
+    ),
+    "subtraction_motion_mm": Measurement(
+        "Motion in the subtraction", "mm", "The motion that the tissue network reads from a subtraction alone."
+    ),
+    "phase_correlation": _lower_is_worse(
+        "Correlation of the phases", "", "How well fine detail agrees with the pre-contrast phase, once aligned."
+    ),
+    "blood_enhancement_percent": _lower_is_worse(
+        "Enhancement of the blood pool", "%", "The signal that the heart and great vessels gain."
+    ),
+    "peak_enhancement_percent": _lower_is_worse(
+        "Peak enhancement", "%", "The largest gain in the blood pool or in the vessels of the breasts."
+    ),
+    "pre_blood_to_muscle_ratio": Measurement(
+        "Blood over muscle before contrast", "", "Blood is no brighter than muscle until the agent arrives."
+    ),
+    "unsuppressed_fat_percent": Measurement(
+        "Unsuppressed fat", "%", "The share of the breast's fat that is as bright as gland."
+    ),
+    "fat_change_percent": Measurement(
+        "Fat that changes between phases", "%", "The share of the breast's fat that is suppressed in one phase only."
+    ),
+    "side_signal_ratio": _lower_is_worse(
+        "Signal over that of the other breast", "", "Left over right for the left breast, and right over left."
+    ),
+    "signal_loss_percent": Measurement(
+        "Region without signal", "%", "The share of the breast that has under a third of its normal signal."
+    ),
+    "ghost_ratio": Measurement("Ghost ratio", "", "The signal of a displaced copy of the body over that of the body."),
+    "blur_mm": Measurement("Blur", "mm", "How much more one phase is blurred than the other (Gaussian sigma)."),
+    "wrap_percent": Measurement("Wrap-around", "%", "The share of the breast that other anatomy is folded over."),
+    "stripe_strength_percent": Measurement(
+        "Stripe strength", "%", "The amplitude of regular stripes or of a noise line, relative to the tissue signal."
+    ),
+    "largest_void_mm": Measurement("Largest void", "mm", "The diameter of the largest signal void in the breast."),
+    "front_margin_mm": _lower_is_worse(
+        "Margin in front",
+        "mm",
+        "From the nipple to the front edge of the image. It is negative if the edge cuts the breast.",
+    ),
+    "side_margin_mm": _lower_is_worse(
+        "Margin to the side", "mm", "From the breast's foremost part to the nearer left or right edge of the image."
+    ),
+    "head_foot_margin_mm": _lower_is_worse(
+        "Margin to head or feet",
+        "mm",
+        "From the breast's foremost part to the nearer upper or lower edge of the image.",
+    ),
+    "intensity_scale_ratio": Measurement(
+        "Intensity scale between the phases", "", "The larger scale over the smaller one, as fat and air show them."
+    ),
+    "blank_slice_count": Measurement(
+        "Blank slices", "", "The number of slices through the breasts that hold no image."
+    ),
+    "subtraction_error_percent": Measurement(
+        "Error of the stored subtraction", "%", "How much a stored subtraction differs from post minus pre."
+    ),
+    "clipped_percent": Measurement(
+        "Clipped voxels", "%", "The share of the breast where a subtraction's negative values were set to zero."
+    ),
+    "breast_volume_ml": _lower_is_worse("Breast volume", "mL", "The volume of the breast in view, with any implant."),
+    "gland_percent": Measurement("Gland", "%", "The share of the breast that is fibroglandular tissue or a lesion."),
+    "implant_volume_ml": Measurement("Implant volume", "mL", "The volume of the implant in view."),
+    "flat_chest_percent": Measurement(
+        "Flat chest", "%", "The share of this side's breast region that looks as it does after a mastectomy."
+    ),
+    "heart_offset_mm": _lower_is_worse(
+        "Heart's offset to the left",
+        "mm",
+        "From the midline to the middle of the blood pool. A mirror makes it negative.",
+    ),
+    "flipped_probability": _probability("a flip", "the breasts point to the back"),
+    "rotated_probability": _probability("a rotation", "the breasts point to a side, the head or the feet"),
+    "thorax_only_probability": _probability("no breast in view", "the image shows only the inside of the chest"),
+    "other_anatomy_probability": _probability("other anatomy", "the image shows another part of the body"),
+    "ct_probability": _probability("CT", "the image is a CT"),
+    "single_phase_probability": _probability("a single phase", "a lone volume is one image and not a subtraction"),
+    "reversed_probability": _probability("a reversed subtraction", "the subtraction is pre minus post"),
+    "no_agent_probability": _probability("no agent", "neither phase shows contrast agent"),
+    "agent_in_pre_probability": _probability("agent before contrast", "the first phase already shows the agent"),
+    "mismatch_probability": _probability("mismatched phases", "the phases show different tissue"),
+}

@@ -1,0 +1,53 @@
+"""What the tissue network takes and returns. Training and inference both use these definitions."""
+
+from enum import IntEnum
+
+VOXEL_MM = 3.0  # the network, and most measurements, work on cubic voxels of this size
+SIZE_STEP = 16  # the network halves its input four times, so each side must be a multiple of this
+
+
+class Tissue(IntEnum):
+    """The labels of a tissue map."""
+
+    AIR = 0
+    FAT = 1  # of a breast, with its skin
+    GLAND = 2  # with any lesion
+    IMPLANT = 3
+    SURROUNDING_FAT = 4  # between, above and below the breasts, back to 30 mm behind the front of the sternum
+    FLAT_CHEST = 5  # skin and fat where a breast was removed
+    CHEST_WALL = 6
+    BLOOD_POOL = 7  # the heart's chambers and the great vessels
+    OTHER = 8  # the rest of the body
+
+
+class Region(IntEnum):
+    """The network's maps. Each gives a probability for every voxel, except MOTION, which is in mm."""
+
+    LEFT_HALF = 0  # left of the sternum
+    BRIGHT_FAT = 1  # fat is about as bright as gland, or brighter
+    VOID = 2  # no signal, as around metal
+    WRAP = 3  # other anatomy is folded over this voxel
+    SIGNAL_LOSS = 4  # the coil receives less than a third of its normal signal
+    MOTION = 5  # the displacement that a lone subtraction shows
+
+
+class View(IntEnum):
+    """What the field of view shows."""
+
+    UPRIGHT = 0
+    FLIPPED = 1  # the breasts point to the back
+    ROTATED = 2  # the breasts point to a side, the head or the feet
+    THORAX = 3  # the inside of the chest only
+    OTHER_ANATOMY = 4
+
+
+class Content(IntEnum):
+    """What kind of image a lone volume is, or what the difference of a pair shows."""
+
+    ENHANCEMENT = 0  # post-contrast minus pre-contrast
+    REVERSED = 1  # pre-contrast minus post-contrast
+    NO_AGENT = 2  # neither phase shows contrast agent
+    AGENT_IN_BOTH = 3
+    MISMATCHED = 4  # the phases show different tissue
+    SINGLE_PHASE = 5  # one MR image, and no subtraction
+    CT = 6
