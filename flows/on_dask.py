@@ -1,6 +1,7 @@
 """Spread studies over a Dask cluster, as Prefect tasks."""
 
 import logging
+import os
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from prefect_dask import DaskTaskRunner
 
 from qa_node.errors import UsageError
 from qa_node.flows.launch import keep_prefect_private
+from qa_node.runtime import site_key
 from qa_node.runtime.logs import set_up_logging
 from qa_node.runtime.parallel import Keep, ParallelMap, Work, keep_each
 from qa_node.runtime.threads import submit_ahead
@@ -25,7 +27,8 @@ def _run(pickled_call: bytes) -> bytes:
     """Runs on a worker. The call, its result and its error travel as bytes, so Prefect cannot store patient data."""
     set_up_logging(logging.INFO)
     try:
-        work, item = pickle.loads(pickled_call)
+        work, item, key = pickle.loads(pickled_call)
+        os.environ[site_key.VARIABLE] = key
         return pickle.dumps((work(item), None))
     except Exception as error:
         return pickle.dumps((None, error))
@@ -54,8 +57,12 @@ class _Batch:
     in_flight: int
     error: Exception | None = None
 
+    def _submit(self, item: Any) -> Any:
+        """The key goes along, so that every machine makes the same ids."""
+        return _run.submit(pickle.dumps((self.work, item, site_key.site_key())))
+
     def run(self, label: str) -> None:
-        futures = submit_ahead(lambda item: _run.submit(pickle.dumps((self.work, item))), self.items, self.in_flight)
+        futures = submit_ahead(self._submit, self.items, self.in_flight)
         try:
             keep_each(label, self.items, map(_result, futures), self.keep)
         except Exception as error:

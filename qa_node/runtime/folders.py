@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from qa_node.errors import UsageError
+from qa_node.runtime.files import make_private
 
 
-def make_folder(folder: Path) -> Path:
-    """Creates `folder` and its parents if they are absent, and returns it."""
+def make_folder(folder: Path, *, private: bool = False) -> Path:
+    """Creates `folder` and its parents if need be, and returns it. Only its owner can open a `private` one."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"cannot create the folder {folder}: {error.strerror}") from None
+    if private:
+        make_private(folder)
     return folder
 
 

@@ -1,22 +1,46 @@
 """Ids for studies, short hashes, and stamps that tell when a file has changed."""
 
 import hashlib
+import hmac
 import os
+import re
+
+from qa_node.runtime.site_key import site_key
 
 IMPLEMENTATION_CLASS_UID = "2.25.201743816593807364155213849920712467301"
 
+_UNKEYED_ID = re.compile(r"(?P<hash>s[0-9a-f]{15})(?P<side>|_left|_right|_unknown)")
+
 
 def short_hash(text: str) -> str:
-    """Returns a hash of 16 characters that is the same on every machine. Stored fingerprints and stamps rest on it."""
+    """Returns a hash of 16 characters that is the same on every machine. Stored fingerprints and stamps rest on it.
+
+    Anyone can test a guess against it. So do not show the hash of a name, a number or a path; use `opaque_id`.
+    """
     return "s" + hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:15]
 
 
 def opaque_id(text: str) -> str:
-    """Returns the id that stands for a study UID or a path in logs, reports and file names.
+    """Returns the id that stands for a UID, a path or a patient in logs, reports and file names.
 
-    It starts with a letter, so that spreadsheets do not read it as a number.
+    It is a keyed hash, so it may leave the site. It starts with a letter, so spreadsheets do not read it as a number.
     """
-    return short_hash(text)
+    return _keyed(short_hash(text))
+
+
+def current_id(name: str) -> str:
+    """Returns the id of a study that is named by its study UID, or by the unkeyed id that release 0.1.0 gave it.
+
+    Any other name, such as a keyed id, is returned as it is.
+    """
+    if unkeyed := _UNKEYED_ID.fullmatch(name):
+        return _keyed(unkeyed["hash"]) + unkeyed["side"]
+    return opaque_id(name) if "." in name else name
+
+
+def _keyed(unkeyed: str) -> str:
+    """The key is applied to the unkeyed hash, so that an id of release 0.1.0 can be upgraded without its path."""
+    return "k" + hmac.digest(os.fsencode(site_key()), unkeyed.encode(), "sha256").hex()[:15]
 
 
 def file_stamp(path: str | os.PathLike) -> str:

@@ -8,14 +8,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, Executor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from tqdm import tqdm
 
 from qa_node.runtime.logs import set_up_logging
-from qa_node.runtime.memory import keep_freed_memory
+from qa_node.runtime.memory import available_bytes, keep_freed_memory
 from qa_node.runtime.threads import map_ahead, submit_ahead
 
 Item = TypeVar("Item")
@@ -86,9 +86,8 @@ def _worker_count(items: int) -> int:
     if worth_starting < 2:
         return worth_starting
     import loky
-    import psutil
 
-    return min(worth_starting, loky.cpu_count(), int(psutil.virtual_memory().available / _BYTES_PER_PROCESS))
+    return min(worth_starting, loky.cpu_count(), int(available_bytes() / _BYTES_PER_PROCESS))
 
 
 def _results_of_processes(work: Work, items: Sequence[Any], processes: int) -> Generator[Any, None, None]:
@@ -118,9 +117,13 @@ def _result_alone(pool: Executor, work: Work, item: Any) -> Any:
 
 
 def _start_worker(parent_pid: int) -> None:
+    import psutil
+
     def end_with_parent() -> None:
-        while os.getppid() == parent_pid:
-            time.sleep(1)
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(parent_pid)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
         os._exit(1)
 
     set_up_logging(logging.INFO)
