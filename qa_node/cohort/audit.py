@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from qa_node.cohort.decisions import Decision
+from qa_node.cohort.decision_log import Histories
 from qa_node.cohort.leaks import Leak, find_leaks
 from qa_node.cohort.lookup import Table
 from qa_node.cohort.shift import FeatureSpace
@@ -42,7 +42,7 @@ class Audit:
     duplicates: list[list[str]]  # each list holds the ids of studies that show the same scan
     leaks: list[Leak]
     sites: list[dict[str, Any]]  # as in results.json
-    decisions: dict[str, Decision] = field(default_factory=dict)
+    decisions: Histories = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)  # only those that may leave the site
     remarks: list[str] = field(default_factory=list)  # sentences about the run as a whole
     reused: int = 0  # how many studies did not have to be assessed again

@@ -1,104 +1,132 @@
-"""Read the curator's decisions from a table, which the report page exported or a person typed."""
+"""A reviewer's decision, and the table of decisions that the page exports or a person types (docs/review.md)."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.errors import UsageError
-from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.formats import refuse_later_format
+from qa_node.runtime.identifiers import current_id
 from qa_node.runtime.user_tables import read_table
 
-FORMAT = 1
+FORMAT = 2
 FILE = "decisions.csv"
-ACCEPT, REJECT, UNDECIDED = "accept", "reject", ""
 
-# What people type in the column `decision`, and what it means.
-_SPELLINGS = {
+# The values of `Decision.decision`. UNDO takes back the same reviewer's decision, and NOTE_ONLY changes none.
+ACCEPT, REJECT, UNDO, NOTE_ONLY = "accept", "reject", "undo", ""
+# The values of `Decision.applies_to`. For DUPLICATE, ACCEPT means "keep this copy" and REJECT "keep another".
+WHOLE_STUDY, LEFT, RIGHT, DUPLICATE = "", "left", "right", "duplicate"
+
+# What people type in a column, and what it means.
+_DECISION_SPELLINGS = {
     **dict.fromkeys(("accept", "accepted", "keep", "include", "yes", "y", "a"), ACCEPT),
     **dict.fromkeys(("reject", "rejected", "drop", "exclude", "no", "n", "r"), REJECT),
-    **dict.fromkeys(("", "undecided"), UNDECIDED),
+    **dict.fromkeys(("", "undecided"), NOTE_ONLY),
+    "undo": UNDO,
+}
+_APPLIES_TO_SPELLINGS = {
+    **dict.fromkeys(("", "study", "both", "bilateral"), WHOLE_STUDY),
+    **dict.fromkeys(("left", "l"), LEFT),
+    **dict.fromkeys(("right", "r"), RIGHT),
+    "duplicate": DUPLICATE,
 }
 # Each column, with the other names that it may have.
 _REQUIRED_COLUMNS = {"id": ("study", "study_uid"), "decision": ()}
-_OPTIONAL_COLUMNS = {"note": ("comment",), "decided_at": (), "fingerprint": (), "format": ()}
+_OPTIONAL_COLUMNS = {
+    "note": ("comment",),
+    "applies_to": ("breast", "side"),
+    **dict.fromkeys(("reviewer", "settles", "decided_at", "fingerprint", "format"), ()),
+}
 
 
 class Decision(NamedTuple):
-    """What the curator decided about one study."""
+    """One step in the review of a study. It is never changed: a change of mind is a later Decision."""
 
     id: str  # the study's
-    decision: str  # ACCEPT, REJECT, or UNDECIDED if a decision was taken back
+    decision: str
     note: str
     decided_at: str  # ISO 8601 in UTC, so it sorts as text
-    fingerprint: str  # of the images that the curator saw; empty in a typed table
+    fingerprint: str  # of the images that the reviewer saw; empty in a typed table
+    reviewer: str = ""  # empty in format 1, which has no names
+    applies_to: str = WHOLE_STUDY
+    settles: bool = False  # it ends a disagreement, and so overrules the earlier decisions of other reviewers
 
     def holds_for(self, fingerprint: str) -> bool:
         """Whether the decision applies to the images that have this fingerprint."""
         return self.fingerprint in ("", fingerprint)
 
 
-def rejected_elsewhere(decisions: Mapping[str, Decision], studies: Container[str]) -> set[str]:
-    """The fingerprints of the rejected studies whose ids are not in `studies`.
-
-    A volume file gets a new id when it moves. Its fingerprint shows that it is still the rejected study.
-    """
-    absent = (each for each in decisions.values() if each.id not in studies)
-    return {each.fingerprint for each in absent if each.decision == REJECT and each.fingerprint}
+def from_format_1(study: str, decision: str, note: str, decided_at: str, fingerprint: str) -> Decision:
+    """Converts a decision as format 1 stores it. There, an empty decision is one that was taken back."""
+    return Decision(current_id(study), decision or UNDO, note, decided_at, fingerprint)
 
 
-def read_decisions(path: Path, earlier: Mapping[str, Decision] | None = None) -> dict[str, Decision]:
-    """The newest decision on each study in the table at `path`, by study id.
+def utc_text(time: datetime) -> str:
+    """The time as `Decision.decided_at` holds it."""
+    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
-    Decisions that are older than the `earlier` ones, or equal to them, are left out. A row that was typed or edited
-    by hand gets the time at which the file was saved.
+
+def read_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]:
+    """The rows of the table at `path` that add something to the `known` decisions, which are given oldest first.
+
+    A row that was typed, or edited after its export, gets the time at which the file was saved.
     """
     rows = read_table(path, _REQUIRED_COLUMNS | _OPTIONAL_COLUMNS, optional=list(_OPTIONAL_COLUMNS))
-    saved_at = _utc_text(datetime.fromtimestamp(path.stat().st_mtime, UTC))
-    newest: dict[str, Decision] = {}
+    saved_at = utc_text(datetime.fromtimestamp(path.stat().st_mtime, UTC))
+    known = list(known)
+    unchanged = set(known)
+    known_times = {(_subject(each), each.decided_at) for each in known}
+    newest = {_subject(each): each for each in known}
+    found = []
     for row in rows:
-        new = _parse_row(row, path, saved_at)
-        other = newest.get(new.id)
-        if other and other.decided_at == new.decided_at and other.decision != new.decision:
-            raise UsageError(f"{path} gives two decisions for {row['id']}; keep one")
-        is_blank = not new.decision and not new.note and new.decided_at == saved_at
-        if not is_blank and (other is None or other.decided_at <= new.decided_at):
-            newest[new.id] = new
-    return _changes(newest, earlier or {}, saved_at)
+        new = _parse_row(row, path)
+        if new in unchanged or not (new.decision or new.note or new.decided_at):
+            continue
+        if not new.decided_at or (_subject(new), new.decided_at) in known_times:
+            old = newest.get(_subject(new))
+            if old and new._replace(decided_at=old.decided_at) == old:  # the same table, saved again
+                continue
+            new = new._replace(decided_at=max(saved_at, new.decided_at))
+        found.append(new)
+    _refuse_contradictions(found, path)
+    return found
 
 
-def _changes(found: Mapping[str, Decision], earlier: Mapping[str, Decision], saved_at: str) -> dict[str, Decision]:
-    """Those of `found` that replace an `earlier` decision, or that have none."""
-    changes = {}
-    for study_id, new in found.items():
-        old = earlier.get(study_id)
-        if old is None or new.decided_at > old.decided_at:
-            changes[study_id] = new
-        elif new.decided_at == old.decided_at and new != old:  # an exported row that was then edited
-            changes[study_id] = new._replace(decided_at=max(saved_at, old.decided_at))
-    return changes
+def _subject(decision: Decision) -> tuple[str, str, str]:
+    """Who decided about what. Of the decisions with one subject, the newest counts."""
+    return decision.id, decision.applies_to, decision.reviewer
 
 
-def _parse_row(row: Mapping[str, str], path: Path, saved_at: str) -> Decision:
-    if row["format"] not in ("", str(FORMAT)):
-        raise UsageError(f"{path} has format {row['format']}; this qa-node reads up to {FORMAT}")
-    decision = _SPELLINGS.get(row["decision"].casefold())
+def _refuse_contradictions(decisions: Iterable[Decision], path: Path) -> None:
+    seen: dict[object, str] = {}
+    for each in decisions:
+        if each.decision and seen.setdefault((_subject(each), each.decided_at), each.decision) != each.decision:
+            raise UsageError(f"{path} gives two decisions for {each.id}; keep one")
+
+
+def _parse_row(row: Mapping[str, str], path: Path) -> Decision:
+    """`decided_at` is empty if the row has no readable time."""
+    if row["format"].isdecimal():
+        refuse_later_format(path, int(row["format"]), FORMAT)
+    decision = _DECISION_SPELLINGS.get(row["decision"].casefold())
     if decision is None:
         raise UsageError(f"{path}: the decision for {row['id']} is {row['decision']!r}; write accept or reject")
-    name = row["id"].casefold()
-    is_study_uid = "." in name
+    applies_to = _APPLIES_TO_SPELLINGS.get(row["applies_to"].casefold())
+    if applies_to is None:
+        raise UsageError(f"{path}: the breast of {row['id']} is {row['applies_to']!r}; write left, right or nothing")
     try:
-        decided_at = _utc_text(datetime.fromisoformat(row["decided_at"]))
+        decided_at = utc_text(datetime.fromisoformat(row["decided_at"]))
     except ValueError:
-        decided_at = saved_at
-    study_id = opaque_id(name) if is_study_uid else name
-    return Decision(study_id, decision, _unescaped(row["note"]), decided_at, row["fingerprint"].casefold())
+        decided_at = ""
+    name, note, fingerprint = row["id"].casefold(), _unescaped(row["note"]), row["fingerprint"].casefold()
+    if row["format"] == "1":
+        return from_format_1(name, decision, note, decided_at, fingerprint)
+    settles = row["settles"].casefold() in ("true", "yes", "1")
+    reviewer = _unescaped(row["reviewer"])
+    return Decision(current_id(name), decision, note, decided_at, fingerprint, reviewer, applies_to, settles)
 
 
 def _unescaped(cell: str) -> str:
     """Removes the apostrophe with which the page keeps a spreadsheet from running a cell as a formula."""
     return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
-
-
-def _utc_text(time: datetime) -> str:
-    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,77 +1,140 @@
-"""From verdicts and the curator's decisions to the list of studies to keep."""
+"""From verdicts and the reviewers' decisions to the studies and breasts that `export` and `fit` use."""
 
-from collections.abc import Container, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from qa_node.cohort.decisions import ACCEPT, FILE, Decision, read_decisions, rejected_elsewhere
-from qa_node.cohort.store import AuditStore
+from qa_node.cohort.decision_log import Histories
+from qa_node.cohort.decisions import ACCEPT, LEFT, REJECT, RIGHT, Decision
+from qa_node.cohort.standing import DISPUTED, LAPSED, UNDECIDED, breast_standing, copy_standing, current_notes
 from qa_node.results import Verdict
 
+Study = Mapping[str, Any]  # as in results.json
 
-def take_decisions(store: AuditStore, out: Path, given: Path | None) -> dict[str, Decision]:
-    """Stores the decisions in `out`/decisions.csv and in the table `given`. Returns all stored ones, by study id."""
-    tables = [out / FILE] if (out / FILE).exists() else []
-    if given:
-        tables.append(given)
-    for table in tables:
-        store.keep_decisions(read_decisions(table, store.decisions()).values())
-    return store.decisions()
-
-
-def remarks_on(decisions: Mapping[str, Decision], fingerprints: Mapping[str, str]) -> list[str]:
-    """Sentences that count the decisions which cannot be applied. `fingerprints` has each study's, by its id."""
-    made = [each for each in decisions.values() if each.decision]
-    absent = sum(each.id not in fingerprints for each in made)
-    lapsed = sum(each.id in fingerprints and not each.holds_for(fingerprints[each.id]) for each in made)
-    remarks = []
-    if absent:
-        remarks.append(f"Decisions that name no study of this cohort: {absent}.")
-    if lapsed:
-        remarks.append(f"Studies whose images changed after their decision, and which need a new one: {lapsed}.")
-    return remarks
+_REASONS = {DISPUTED: "reviewers disagree", LAPSED: "changed since its review", REJECT: "rejected"}
 
 
 class ExportDecision(NamedTuple):
-    """Whether `export` keeps a study, and why."""
+    """Whether a study is kept, and why."""
 
     kept: bool
     reason: str
+    sides: tuple[str, ...] | None = None  # the breasts that are kept, or None if that is the whole study
+    accepted: bool = False  # a reviewer has accepted all that is kept
+    note: str = ""
+    reviewer: str = ""
+    decided_at: str = ""
 
 
 def export_decisions(
-    studies: Sequence[Mapping[str, Any]],
+    studies: Sequence[Study],
     duplicates: Sequence[Sequence[str]],
-    decisions: Mapping[str, Decision],
+    leaks: Sequence[Mapping[str, Any]],
+    histories: Histories,
     *,
     reviewed_only: bool = False,
 ) -> dict[str, ExportDecision]:
-    """What `export` does with each study, by its id. `studies` and `duplicates` are as in results.json.
+    """What to do with each study, by its id. `studies`, `duplicates` and `leaks` are as in results.json.
 
-    A curator's decision overrules the verdict. An undecided study is left out if a duplicate of it is kept.
+    Each step below can only leave more out. docs/review.md states the rules for users.
     """
-    moved = rejected_elsewhere(decisions, {study["id"] for study in studies})
-    found = {study["id"]: _decide(study, decisions.get(study["id"]), moved, reviewed_only) for study in studies}
+    found = {study["id"]: _by_itself(study, histories.get(study["id"], ()), reviewed_only) for study in studies}
+    copies = {study["id"]: copy_standing(histories.get(study["id"], ()), study["fingerprint"]) for study in studies}
+    # A reviewer has looked at these studies and wants them, so nothing is presumed about them from other studies.
+    wanted = {name for name, each in found.items() if each.accepted or copies[name] == ACCEPT}
+
+    def leave_out(reasons: Mapping[str, str]) -> None:
+        found.update({name: ExportDecision(False, reason) for name, reason in reasons.items() if found[name].kept})
+
+    leave_out(_copies_not_chosen(duplicates, copies))
+    leave_out(
+        {name: why for name, why in _rejected_copies(studies, duplicates, histories).items() if name not in wanted}
+    )
+    for leak in leaks:
+        remaining = [name for name in leak["studies"] if found[name].kept and name in wanted]
+        is_resolved = len(remaining) == 1 and len(leak["studies"]) > 1
+        leaked = [name for name in leak["studies"] if not (is_resolved and name in remaining)]
+        leave_out(dict.fromkeys(leaked, f"leak between {' and '.join(leak['splits'])}"))
     for group in duplicates:
-        accepted = [study for study in group if found[study].reason == "accepted"]
-        undecided = [study for study in group if found[study].reason == "pass"]
-        kept = accepted + undecided
-        for study in undecided:
-            if study != kept[0]:
-                found[study] = ExportDecision(False, f"duplicate of {kept[0]}")
-    return found
+        kept = sorted((name for name in group if found[name].kept), key=lambda name: name not in wanted)
+        leave_out({name: f"duplicate of {kept[0]}" for name in kept[1:] if name not in wanted})
+    return {name: _with_history(each, histories.get(name, ())) for name, each in found.items()}
 
 
-def _decide(
-    study: Mapping[str, Any], decision: Decision | None, moved: Container[str], reviewed_only: bool
-) -> ExportDecision:
-    """For one study by itself. `moved` holds the fingerprints of studies that were rejected under another id."""
-    if decision and decision.decision:
-        if not decision.holds_for(study["fingerprint"]):
-            return ExportDecision(False, "changed since its review")
-        return ExportDecision(True, "accepted") if decision.decision == ACCEPT else ExportDecision(False, "rejected")
-    if not study["study_uid"] and study["fingerprint"] in moved:
-        return ExportDecision(False, "rejected under another path")
-    if study["verdict"] != Verdict.PASS:
-        return ExportDecision(False, study["verdict"])
-    return ExportDecision(False, "not reviewed") if reviewed_only else ExportDecision(True, "pass")
+def remarks_on(histories: Histories, studies: Sequence[Study]) -> list[str]:
+    """Sentences that count the decisions which cannot be applied."""
+    names = {study["id"] for study in studies}
+    standings = [
+        {*_standings(study, history).values(), copy_standing(history, study["fingerprint"])}
+        for study in studies
+        if (history := histories.get(study["id"]))
+    ]
+    counts = {
+        "Decisions that name no study of this cohort": sum(
+            breast_standing(history, "", None) != UNDECIDED for name, history in histories.items() if name not in names
+        ),
+        "Studies whose images changed after their decision, and which need a new one": sum(
+            LAPSED in each for each in standings
+        ),
+        "Studies on which the reviewers disagree": sum(DISPUTED in each for each in standings),
+    }
+    return [f"{what}: {count}." for what, count in counts.items() if count]
+
+
+def _standings(study: Study, history: Sequence[Decision]) -> dict[Any, str]:
+    """The standing of each breast, by its side. A study that was not assessed has one entry, for None."""
+    sides = [breast["side"] for breast in study["breasts"]] or [None]
+    return {side: breast_standing(history, study["fingerprint"], side) for side in sides}
+
+
+def _by_itself(study: Study, history: Sequence[Decision], reviewed_only: bool) -> ExportDecision:
+    """A decision overrules the verdict. An undecided breast follows the verdict of its study."""
+    standings, passes = _standings(study, history), study["verdict"] == Verdict.PASS
+    keeping = (ACCEPT, UNDECIDED) if passes and not reviewed_only else (ACCEPT,)
+    sides = tuple(side for side, standing in standings.items() if standing in keeping)
+    if not sides:
+        reasons = [reason for standing, reason in _REASONS.items() if standing in standings.values()]
+        return ExportDecision(False, reasons[0] if reasons else "not reviewed" if passes else study["verdict"])
+    accepted = all(standings[side] == ACCEPT for side in sides)
+    if len(sides) < len(standings):
+        return ExportDecision(True, f"{sides[0]} breast only", sides, accepted)
+    return ExportDecision(True, "accepted" if accepted else "pass", None, accepted)
+
+
+def _copies_not_chosen(duplicates: Sequence[Sequence[str]], copies: Mapping[str, str]) -> dict[str, str]:
+    """The reason to leave out each study of which another copy was chosen. `copies` has each `copy_standing`."""
+    reasons = {name: "another copy was chosen" for name, standing in copies.items() if standing == REJECT}
+    for group in duplicates:
+        if chosen := [name for name in group if copies[name] == ACCEPT]:
+            reasons |= {name: f"duplicate of {chosen[0]}" for name in group if name in reasons}
+    return reasons | {name: _REASONS[DISPUTED] for name, standing in copies.items() if standing == DISPUTED}
+
+
+def _rejected_copies(
+    studies: Sequence[Study], duplicates: Sequence[Sequence[str]], histories: Histories
+) -> dict[str, str]:
+    """The reason to leave out each study that shows the same scan as one that a reviewer has rejected."""
+    present = {study["id"]: study["fingerprint"] for study in studies}
+    rejected = {}  # for each fingerprint, the study that was rejected with these images
+    for name, history in histories.items():
+        # A volume file gets a new id when it moves, so the rejected study may be absent.
+        fingerprints = [present[name]] if name in present else [each.fingerprint for each in history]
+        for fingerprint in filter(None, fingerprints):
+            if {breast_standing(history, fingerprint, side) for side in (LEFT, RIGHT)} & {REJECT, DISPUTED}:
+                rejected[fingerprint] = name
+    originals = {name: rejected[fingerprint] for name, fingerprint in present.items() if fingerprint in rejected}
+    for group in duplicates:
+        if known := [originals[name] for name in group if name in originals]:
+            originals |= {name: known[0] for name in group if name not in originals}
+    return {
+        name: f"copy of the rejected study {original}" if original in present else "rejected under another path"
+        for name, original in originals.items()
+        if name != original
+    }
+
+
+def _with_history(decision: ExportDecision, history: Sequence[Decision]) -> ExportDecision:
+    if not history:
+        return decision
+    reviewers = dict.fromkeys(each.reviewer for each in history if each.reviewer)
+    note = "; ".join(current_notes(history))
+    return decision._replace(note=note, reviewer="; ".join(reviewers), decided_at=history[-1].decided_at)

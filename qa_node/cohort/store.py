@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.cohort.decisions import Decision
 from qa_node.imaging.study_refs import StudyFiles
 from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import StudyDetails
@@ -137,12 +136,6 @@ class AuditStore(Database):
         rows = self.run("SELECT content FROM arrays WHERE id = ? AND kind = ?", study_id, kind)
         return np.load(io.BytesIO(rows[0]["content"])) if rows else np.zeros(0)
 
-    def decisions(self) -> dict[str, Decision]:
-        """Returns the stored decisions, by study id."""
-        return {row["id"]: Decision(*row) for row in self.run("SELECT * FROM decisions")}
-
-    def keep_decisions(self, decisions: Iterable[Decision]) -> None:
-        """Stores decisions so that they survive a power cut. Each replaces an earlier one on the same study."""
-        with self.transaction(durable=True):
-            for decision in decisions:
-                self.run("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?, ?)", *decision)
+    def decisions_of_format_1(self) -> list[tuple[str, ...]]:
+        """Returns the decisions that release 0.1.0 stored here. Today's are in decisions.sqlite."""
+        return [tuple(row) for row in self.run("SELECT * FROM decisions")]

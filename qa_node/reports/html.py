@@ -38,7 +38,7 @@ def write_page(audit: Audit, path: Path, picture_of: Callable[[str], Path]) -> N
         studies.append(_shareable_study(entry) | {"picture": address})
     data = _about_the_cohort(audit) | {"key": opaque_id(str(path.resolve())), "studies": studies}
     # Only decisions on these studies. Any other row of the user's table may hold a patient's name as its id.
-    data["decisions"] = [audit.decisions[study["id"]]._asdict() for study in studies if study["id"] in audit.decisions]
+    data["decisions"] = [each._asdict() for study in studies for each in audit.decisions.get(study["id"], ())]
     path.write_text(_filled_template(data), "utf-8", newline="")
 
 

@@ -37,11 +37,10 @@ def write_audit(audit: Audit, out: Path, settings: Settings, inputs: dict[str, A
 
     `inputs` says where the images are. It is stored with the settings, so that `export` can find them.
     """
-    fingerprints = {entry.assessment.id: entry.details.fingerprint for entry in audit.entries}
-    audit.remarks += remarks_on(audit.decisions, fingerprints)
     studies = [entry.to_json() for entry in audit.entries]
     write_json(audit, studies, out / RESULTS)
     write_csv(studies, out / "results.csv")
     stored_settings = settings.model_dump(mode="json", include=_STORED_SETTINGS) | inputs
     replace_file(out / SETTINGS, json.dumps(stored_settings, indent=1))
     write_page(audit, out / PAGE, lambda study_id: picture_path(out, study_id))
+    audit.remarks += remarks_on(audit.decisions, studies)  # the page counts these itself, as they change

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from qa_node.cohort.review import ExportDecision, export_decisions, remarks_on, take_decisions
+from qa_node.cohort.decision_log import take_decisions
+from qa_node.cohort.review import ExportDecision, export_decisions, remarks_on
 from qa_node.cohort.store import AuditStore
 from qa_node.errors import UsageError
 from qa_node.reports.output import RESULTS
@@ -46,19 +47,19 @@ def export_results(
     fingerprints = {study["id"]: study["fingerprint"] for study in studies}
     with closing(AuditStore(results_folder)) as store:
         decisions = take_decisions(store, results_folder, decisions_file)
-        choices = export_decisions(studies, results["duplicates"], decisions, reviewed_only=reviewed_only)
+        choices = export_decisions(
+            studies, results["duplicates"], results["leaks"], decisions, reviewed_only=reviewed_only
+        )
         make_folder(out)
         if layout == "odelia":
             kept = {study: fingerprint for study, fingerprint in fingerprints.items() if choices[study].kept}
             written = _write_images(results_folder, store, kept, out, shift=shift)
             choices |= dict.fromkeys(kept.keys() - written, ExportDecision(False, "unreadable, gone or changed"))
 
-    export = Export([], [], remarks_on(decisions, fingerprints))
+    export = Export([], [], remarks_on(decisions, studies))
     for study in studies:
-        decision, choice = decisions.get(study["id"]), choices[study["id"]]
-        cells = study | {"findings": codes_text(study["findings"]), "reason": choice.reason}
-        if decision:
-            cells |= {"note": decision.note, "decided_at": decision.decided_at}
+        choice = choices[study["id"]]
+        cells = study | {"findings": codes_text(study["findings"])} | choice._asdict()
         (export.kept if choice.kept else export.excluded).append({column: cells.get(column) for column in _COLUMNS})
     write_rows(out / MANIFEST, _COLUMNS, export.kept)
     write_rows(out / EXCLUDED, _COLUMNS, export.excluded)

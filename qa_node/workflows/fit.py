@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from qa_node.cohort.decisions import read_decisions, rejected_elsewhere
+from qa_node.cohort.decision_log import by_study, load_decisions
 from qa_node.detectors import adaptation
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.devices import choose_device
@@ -107,9 +107,10 @@ def _refuse_existing_model(out: Path) -> None:
 def _training_set(
     paths: Sequence[Path], out: Path, settings: Settings, decisions_file: Path | None
 ) -> Iterator[TrainingSet]:
-    decisions = read_decisions(decisions_file) if decisions_file else {}
+    decisions = by_study(load_decisions(decisions_file)) if decisions_file else {}
     studies = studies_in(paths, out)
-    may_have_moved = rejected_elsewhere(decisions, ()) and not all(study.uid for study in studies)
+    has_fingerprints = any(each.fingerprint for history in decisions.values() for each in history)
+    may_have_moved = has_fingerprints and not all(study.uid for study in studies)
     if decisions and not may_have_moved and not any(study.id in decisions for study in studies):
         raise UsageError(f"no row of {decisions_file} names one of these studies, by its id or study UID")
     make_folder(out)

@@ -8,8 +8,8 @@ from typing import Any
 
 from qa_node.checks.evidence import THRESHOLD
 from qa_node.cohort.audit import Audit, compare, patients_of
+from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.duplicates import find_duplicates
-from qa_node.cohort.review import take_decisions
 from qa_node.cohort.store import AuditStore, StudyRecord
 from qa_node.errors import UsageError
 from qa_node.node.folder import DataFolder

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.cohort.decisions import ACCEPT, REJECT, Decision, rejected_elsewhere
+from qa_node.cohort.decision_log import Histories
+from qa_node.cohort.decisions import ACCEPT
+from qa_node.cohort.review import export_decisions
 from qa_node.detectors import screening
 from qa_node.detectors.base import LazyCrops
 from qa_node.detectors.calibration import Split, split_patients
@@ -25,28 +27,31 @@ from qa_node.pipeline.study import assess, assessment_of_lost_study, load_study
 from qa_node.results import Assessment, Verdict
 from qa_node.runtime.parallel import ParallelMap, map_serially
 from qa_node.settings import Settings
-from qa_node.taxonomy import Code, Finding
+from qa_node.taxonomy import Code, Finding, Side
+
+_Crop = tuple[Side | None, np.ndarray]
 
 
 class _Candidate(NamedTuple):
-    """A study to be read, and the curator's decision on it."""
+    """A study to be read. `may_be_accepted` if any reviewer has ever accepted it."""
 
     study_ref: StudyRef
-    decision: Decision | None
+    may_be_accepted: bool
 
 
 class _PreparedStudy(NamedTuple):
-    """`accepted` means that the curator has accepted these very images."""
-
     assessment: Assessment
     patient: str = ""
     fingerprint: str = ""
-    accepted: bool = False
 
 
 class _StoredCrop(NamedTuple):
+    """`accepted` means that a reviewer has accepted these very images."""
+
     study: _PreparedStudy
+    side: Side | None
     path: Path
+    accepted: bool = False
 
 
 @dataclass
@@ -69,8 +74,8 @@ class TrainingSet:
         outliers = screening.find_outliers(detector, {patient: self.crops(patient) for patient in self.kept}, seed)
         for patient, indices in outliers.items():
             crops = self.kept.pop(patient)
-            studies = [crops[index].study for index in indices]
-            odd = {study.assessment.id: study.assessment for study in studies if not study.accepted}
+            assessments = [crops[index].study.assessment for index in indices if not crops[index].accepted]
+            odd = {assessment.id: assessment for assessment in assessments}
             self.left_out += [replace(assessment, findings=(finding,)) for assessment in odd.values()]
             if rest := [crop for crop in crops if crop.study.assessment.id not in odd]:
                 self.kept[patient] = rest
@@ -81,49 +86,62 @@ def prepare_training_set(
     study_refs: Sequence[StudyRef],
     settings: Settings,
     parallel_map: ParallelMap = map_serially,
-    decisions: Mapping[str, Decision] | None = None,
+    decisions: Histories | None = None,
 ) -> Iterator[TrainingSet]:
     """Gives the crops of the studies that pass the built-in checks or were accepted. They last until the block ends."""
     decisions = decisions or {}
-    rejected_fingerprints = rejected_elsewhere(decisions, {study_ref.id for study_ref in study_refs})
-    candidates = [_Candidate(study_ref, decisions.get(study_ref.id)) for study_ref in study_refs]
-    candidates = [each for each in candidates if not each.decision or each.decision.decision != REJECT]
-    training_set = TrainingSet(rejected=len(study_refs) - len(candidates))
+    candidates = [
+        _Candidate(study_ref, any(each.decision == ACCEPT for each in decisions.get(study_ref.id, ())))
+        for study_ref in study_refs
+    ]
+    studies: list[_PreparedStudy] = []
     stored: list[_StoredCrop] = []
 
     with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
 
-        def keep(candidate: _Candidate, result: tuple[_PreparedStudy, list[np.ndarray]] | None) -> None:
+        def keep(candidate: _Candidate, result: tuple[_PreparedStudy, list[_Crop]] | None) -> None:
             study, crops = result or (_PreparedStudy(assessment_of_lost_study(candidate.study_ref)), [])
-            if study.fingerprint in rejected_fingerprints and not (study.assessment.study_uid or study.accepted):
-                training_set.rejected += 1
-                return
-            if not crops:
-                training_set.left_out.append(study.assessment)
-            for crop in crops:
+            studies.append(study)
+            for side, crop in crops:
                 path = Path(scratch, f"{len(stored)}.npy")
                 np.save(path, crop)
-                stored.append(_StoredCrop(study, path))
+                stored.append(_StoredCrop(study, side, path))
 
         parallel_map("Preparing", partial(_prepare, settings=settings), candidates, keep)
-        # The images alone decide the order, so that one seed gives one model wherever the files lie.
-        for crop in sorted(stored, key=lambda crop: crop.study.fingerprint):
-            training_set.kept[crop.study.patient].append(crop)
+        training_set = _select(studies, stored, decisions)
         if not training_set.kept:
             codes = ", ".join(sorted({code for assessment in training_set.left_out for code in assessment.codes}))
             raise UsageError(f"no study passes the built-in checks ({codes}), so there is nothing to learn from")
         yield training_set
 
 
-def _prepare(candidate: _Candidate, settings: Settings) -> tuple[_PreparedStudy, list[np.ndarray]]:
-    """Returns a study with its crops. It has none unless it passes the built-in checks or was accepted."""
+def _prepare(candidate: _Candidate, settings: Settings) -> tuple[_PreparedStudy, list[_Crop]]:
+    """Returns a study with its crops. It has none unless it passes the built-in checks or may be accepted."""
     assessed = assess(load_study(candidate.study_ref.read(), settings.rules), Model.load(None, settings))
-    decision, images = candidate.decision, fingerprint(assessed)
-    accepted = bool(decision and decision.decision == ACCEPT and decision.holds_for(images))
-    study = _PreparedStudy(assessed.assessment, assessed.study.patient, images, accepted)
-    if not accepted and assessed.assessment.verdict is not Verdict.PASS:
+    study = _PreparedStudy(assessed.assessment, assessed.study.patient, fingerprint(assessed))
+    if not candidate.may_be_accepted and assessed.assessment.verdict is not Verdict.PASS:
         return study, []
-    return study, [detector_input(breast) for _, breast in assessed.breasts()]
+    return study, [(breast.side, detector_input(breast)) for _, breast in assessed.breasts()]
+
+
+def _select(studies: Sequence[_PreparedStudy], crops: Sequence[_StoredCrop], decisions: Histories) -> TrainingSet:
+    """Keeps the crops of the breasts that `export` would keep."""
+    results = [study.assessment.to_json() | {"fingerprint": study.fingerprint} for study in studies]
+    choices = export_decisions(results, [], [], decisions)
+    training_set = TrainingSet()
+    # The images alone decide the order, so that one seed gives one model wherever the files lie.
+    for crop in sorted(crops, key=lambda crop: crop.study.fingerprint):
+        choice = choices[crop.study.assessment.id]
+        if choice.kept and (choice.sides is None or crop.side in choice.sides):
+            training_set.kept[crop.study.patient].append(crop._replace(accepted=choice.accepted))
+    with_crops = {crop.study.assessment.id for crop in crops}
+    for assessment in (study.assessment for study in studies):
+        choice = choices[assessment.id]
+        if not choice.kept and choice.reason != assessment.verdict:
+            training_set.rejected += 1
+        elif not choice.kept or assessment.id not in with_crops:
+            training_set.left_out.append(assessment)
+    return training_set
 
 
 def fit_ensemble(ensemble: Ensemble, training_set: TrainingSet, false_alarm_rate: float, seed: int = 0) -> Split:

@@ -86,7 +86,7 @@ def test_export_follows_decisions_then_verdicts_and_keeps_one_duplicate(folder):
         {"a": "rejected", "b": "duplicate"},
     ]
     assert export(folder, "--decisions", decide(folder, d="reject"), "--reviewed-only")[0] == {"c": "accepted"}
-    assert export(folder)[0] == {"b": "pass", "c": "accepted"}
+    assert export(folder) == [{"c": "accepted"}, {"a": "rejected", "b": "copy", "d": "rejected"}]
 
 
 def test_a_decision_survives_a_rerun_but_not_other_images(folder, capsys):

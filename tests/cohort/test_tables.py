@@ -57,7 +57,7 @@ def test_tables_as_excel_saves_them(folder, tmp_path, style):
     assert sites(folder, "--sites", table) == ["a", "unknown", "b"]
     assert [leak["splits"] for leak in audit(folder, "--split", table)["leaks"]] == [["test", "train"]]
     table = saved(tmp_path, style, ("id", "decision"), ("s00ab", "Accept"), ("s00ac", "reject"))
-    assert {each.id: each.decision for each in read_decisions(table).values()} == {"s00ab": "accept", "s00ac": "reject"}
+    assert {each.id: each.decision for each in read_decisions(table)} == {"s00ab": "accept", "s00ac": "reject"}
     table = saved(tmp_path, style, ("Accession",), ("12",), ("34",))
     assert read_list(table, "accession", ()) == ["12", "34"]
 

@@ -1,0 +1,80 @@
+"""decisions.sqlite: every decision that was made about the studies of a results folder.
+
+Decisions cannot be computed again, so they have a file of their own. Rows are only ever added.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from qa_node.cohort import decisions as table
+from qa_node.cohort.decisions import Decision, from_format_1, read_decisions
+from qa_node.cohort.store import AuditStore
+from qa_node.errors import UsageError
+from qa_node.runtime.database import Database
+
+FORMAT = 1
+FILE = "decisions.sqlite"
+_COLUMNS = ", ".join(Decision._fields)
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS decisions (
+    number INTEGER PRIMARY KEY,
+    id TEXT, decision TEXT, note TEXT, decided_at TEXT, fingerprint TEXT, reviewer TEXT, applies_to TEXT,
+    settles INTEGER,
+    UNIQUE ({_COLUMNS})
+);
+"""
+
+Histories = Mapping[str, Sequence[Decision]]  # each study's decisions, oldest first, by its id
+
+
+class DecisionLog(Database):
+    """The decisions of one results folder. Several processes may use it at once."""
+
+    recovery = "Restore it from a backup, or move it away and give an exported decisions.csv with --decisions."
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / FILE, _SCHEMA, FORMAT, wal=False)  # the folder may be on a network share
+
+    def add(self, decisions: Iterable[Decision]) -> None:
+        """Returns once they are on the disk. Adding a decision a second time changes nothing."""
+        with self.transaction(durable=True):
+            for decision in decisions:
+                self.run(f"INSERT OR IGNORE INTO decisions ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *decision)
+
+    def read(self, skip: int = 0) -> list[Decision]:
+        """The decisions, oldest first, without the first `skip` that were added."""
+        rows = self.run(f"SELECT {_COLUMNS} FROM decisions WHERE number > ? ORDER BY decided_at, number", skip)
+        return [Decision(*row)._replace(settles=bool(row["settles"])) for row in rows]
+
+
+def by_study(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
+    """Groups decisions into histories."""
+    histories: dict[str, list[Decision]] = {}
+    for decision in sorted(decisions, key=lambda each: each.decided_at):
+        histories.setdefault(decision.id, []).append(decision)
+    return histories
+
+
+def take_decisions(store: AuditStore, folder: Path, given: Path | None = None) -> Histories:
+    """Returns all decisions of a results folder, after storing those in its decisions.csv and in `given`.
+
+    `store` is the folder's. In format 1 it holds the decisions, and they are copied from there.
+    """
+    with closing(DecisionLog(folder)) as log:
+        log.add(from_format_1(*row) for row in store.decisions_of_format_1())
+        if (folder / table.FILE).exists():
+            log.add(read_decisions(folder / table.FILE, log.read()))
+        if given:
+            log.add(load_decisions(given, log.read()))
+        return by_study(log.read())
+
+
+def load_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]:
+    """Reads what `--decisions` names: a table, or a results folder that was reviewed."""
+    if not path.is_dir():
+        return read_decisions(path, known)
+    if not (path / FILE).exists():
+        raise UsageError(f"{path} holds no decisions; name a table, or a results folder that was reviewed")
+    with closing(DecisionLog(path)) as log:
+        return log.read()
