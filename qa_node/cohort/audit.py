@@ -13,9 +13,10 @@ from qa_node.cohort.site_summary import summarise_site
 from qa_node.cohort.store import SITE_FEATURES, AuditStore, StudyRecord, shuffled
 from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment, ModelIdentity, Verdict
+from qa_node.runtime.identifiers import opaque_id
 from qa_node.taxonomy import Note
 
-_MAX_STUDIES_OF_A_PATIENT = 30  # beyond this, the ID is an anonymiser's placeholder
+MAX_STUDIES_OF_A_PATIENT = 30  # beyond this, the ID is an anonymiser's placeholder
 _STUDIES_NAMED_IN_A_NOTE = 3
 
 
@@ -46,13 +47,31 @@ class Audit:
     settings: dict[str, Any] = field(default_factory=dict)  # only those that may leave the site
     remarks: list[str] = field(default_factory=list)  # sentences about the run as a whole
     reused: int = 0  # how many studies did not have to be assessed again
+    failed: int = 0  # how many studies met a fault of the machine or of qa-node
+    personal_sites: set[str] = field(default_factory=set)  # names that may be those of patients' folders
+
+    def for_sharing(self) -> "Audit":
+        """Returns the audit with a pseudonym in place of each of the `personal_sites`."""
+        names = {site: f"site {opaque_id(site)[:8]}" for site in self.personal_sites}
+        entries = [entry._replace(site=names.get(entry.site, entry.site)) for entry in self.entries]
+        sites = [summary | {"site": names.get(summary["site"], summary["site"])} for summary in self.sites]
+        # The order of the true names would give a hint of them.
+        return replace(self, entries=entries, sites=sorted(sites, key=lambda summary: summary["site"].casefold()))
 
 
 def patients_of(records: Sequence[StudyRecord], sites: Mapping[str, str] | None) -> dict[str, str]:
     """Returns a key for the patient of each study, by study id. With `sites`, one ID at two sites is two patients."""
     keys = {record.id: f"{record.details.patient} {sites[record.id] if sites else ''}" for record in records}
     counts = Counter(keys.values())
-    return {study: key if counts[key] <= _MAX_STUDIES_OF_A_PATIENT else study for study, key in keys.items()}
+    return {study: key if counts[key] <= MAX_STUDIES_OF_A_PATIENT else study for study, key in keys.items()}
+
+
+def records_by_site(records: Sequence[StudyRecord], sites: Mapping[str, str]) -> dict[str, list[StudyRecord]]:
+    """Groups records by their site. `sites` gives the site of each study id."""
+    by_site: defaultdict[str, list[StudyRecord]] = defaultdict(list)
+    for record in records:
+        by_site[sites[record.id]].append(record)
+    return by_site
 
 
 def compare(
@@ -72,9 +91,7 @@ def compare(
     leaks = find_leaks(split_rows, duplicates, patients)
     space = _feature_space(records, store, patients, duplicates)
 
-    by_site: defaultdict[str, list[StudyRecord]] = defaultdict(list)
-    for record in records:
-        by_site[sites[record.id]].append(record)
+    by_site = records_by_site(records, sites)
     summaries = [summarise_site(name, by_site[name], space) for name in sorted(by_site, key=str.casefold)]
 
     notes: defaultdict[str, list[Note]] = defaultdict(list)

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from qa_node.checks import registration
 from qa_node.cohort.store import EMBEDDINGS, TEXTURES, AuditStore
 from qa_node.pipeline.descriptors import TEXTURE_MM
 
 _NEIGHBOURS = 6
+_ROWS_AT_ONCE = 256  # of the matrix of similarities, which would not fit in memory whole
 _CANDIDATE_SIMILARITY = 0.33  # five standard deviations of the embeddings' agreement by chance
 # Resampled copies reach 0.8 or more. Phantoms of one build, which differ only in their tissue, stay below 0.5.
 _DUPLICATE_CORRELATION = 0.7
@@ -41,8 +43,12 @@ def find_duplicates(store: AuditStore, ids: Sequence[str]) -> list[list[str]]:
 
 
 def _correlation(store: AuditStore, first: _Texture, second: _Texture) -> float:
+    """Returns the normalised cross-correlation of two textures, at the shift where it is highest."""
     one, other = (store.array(each.study, TEXTURES)[each.number].astype(np.float32) for each in (first, second))
-    return registration.match(one, other, np.full(3, TEXTURE_MM)).after
+    padded = [fft.next_fast_len(size + 2, real=True) for size in one.shape]
+    by_shift = fft.irfftn(fft.rfftn(other, padded) * fft.rfftn(one, padded).conj(), padded)
+    _, height = registration.peak(by_shift, one.shape, np.full(3, TEXTURE_MM))
+    return height / float(np.linalg.norm(one) * np.linalg.norm(other))
 
 
 def _candidates(store: AuditStore, ids: Sequence[str]) -> list[tuple[_Texture, _Texture]]:
@@ -56,10 +62,11 @@ def _candidates(store: AuditStore, ids: Sequence[str]) -> list[tuple[_Texture, _
     }
     if not embeddings:
         return []
-    import faiss
-
     textures, matrix = list(embeddings), np.array(list(embeddings.values()), np.float32)
-    similarities, nearest = faiss.knn(matrix, matrix, min(_NEIGHBOURS, len(matrix)), faiss.METRIC_INNER_PRODUCT)
-    rows, ranks = np.nonzero(similarities >= _CANDIDATE_SIMILARITY)
-    pairs = {(min(pair), max(pair)) for pair in zip(rows, nearest[rows, ranks], strict=True)}
+    pairs = set()
+    for start in range(0, len(matrix), _ROWS_AT_ONCE):
+        for row, similarities in enumerate(matrix[start : start + _ROWS_AT_ONCE] @ matrix.T, start):
+            similar = np.flatnonzero(similarities >= _CANDIDATE_SIMILARITY)
+            nearest = similar[np.argsort(-similarities[similar], kind="stable")[:_NEIGHBOURS]]
+            pairs |= {(min(row, other), max(row, other)) for other in nearest.tolist()}
     return [(textures[first], textures[second]) for first, second in sorted(pairs)]

@@ -1,8 +1,15 @@
 """Find patients and scans that lie in more than one split, such as in both the training and the test set."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+from qa_node.cohort.lookup import IDENTIFIERS, Table
+from qa_node.runtime.user_tables import MissingColumnsError, Row, key, read_table
+
+_SPELLINGS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+_USUAL_NAME = {spelling: split for split, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
 class Leak(NamedTuple):
@@ -16,10 +23,40 @@ class Leak(NamedTuple):
     cause: str
 
 
+def read_splits(path: Path) -> Table:
+    """Reads a table with a column `split`, or one with a column of names for each split, as MAMA-MIA has."""
+    try:
+        return Table.read(path, "split", ("set", "subset", "partition"), optional=["fold"])
+    except MissingColumnsError as error:
+        columns = {
+            split: [f"{spelling} {word}" for spelling in spellings for word in ("", "split", "set", "ids")]
+            for split, spellings in _SPELLINGS.items()
+        }
+        try:
+            lines = read_table(path, columns | {"fold": ()}, optional=["fold"], one_of=["val", "test"])
+        except MissingColumnsError:
+            raise error from None
+    rows = [
+        dict.fromkeys(IDENTIFIERS, "") | {"id": line[split], "split": split, "fold": line["fold"]}
+        for line in lines
+        for split in columns
+        if line[split]
+    ]
+    return Table(path, rows)
+
+
 def find_leaks(
-    rows: Mapping[str, list[dict[str, str]]], duplicates: Iterable[list[str]], patients: Mapping[str, str]
+    rows: Mapping[str, list[Row]], duplicates: Iterable[list[str]], patients: Mapping[str, str]
 ) -> list[Leak]:
-    """Returns the leaks. `rows` holds each study's rows of the user's table. Each fold is checked by itself."""
+    """Returns the leaks. `rows` holds each study's rows of the table of splits, by study id.
+
+    A column `fold` has two uses. Some tables list every study once for each fold, and then each fold is a separate
+    way to split the cohort. Others list a study once, and then the folds divide the cohort, just as the splits do.
+    """
+    with_folds = [folds for own in rows.values() if (folds := _folds(own))]
+    lists_each_fold = sum(len(folds) > 1 for folds in with_folds) > len(with_folds) / 2
+    crossed_splits = _crossed_in_any_fold if lists_each_fold else _crossed_splits_or_folds
+
     by_patient: defaultdict[str, list[str]] = defaultdict(list)
     for study, patient in patients.items():
         by_patient[patient].append(study)
@@ -27,13 +64,39 @@ def find_leaks(
     for cause, groups in (("same_patient", by_patient.values()), ("duplicate", duplicates)):
         for group in groups:
             listed = [study for study in group if study in rows]
-            if splits := _crossed_splits([row for study in listed for row in rows[study]]):
-                leaks[tuple(listed)] = Leak(listed, splits, cause)
+            if splits := crossed_splits([rows[study] for study in listed]):
+                leaks[tuple(listed)] = Leak(listed, sorted(splits), cause)
     return list(leaks.values())
 
 
-def _crossed_splits(rows: Iterable[Mapping[str, str]]) -> list[str]:
-    by_fold: defaultdict[str, set[str]] = defaultdict(set)
-    for row in rows:
-        by_fold[row["fold"]].add(row["split"].casefold())
-    return sorted({split for splits in by_fold.values() if len(splits) > 1 for split in splits})
+def _fold(row: Row) -> str:
+    """pandas writes fold 1 as "1.0" if the column has empty cells."""
+    return key(row["fold"].removesuffix(".0")) if row["fold"] else ""
+
+
+def _folds(rows: Iterable[Row]) -> set[str]:
+    return set(filter(None, map(_fold, rows)))
+
+
+def _crossed(rows: Iterable[Row]) -> set[str]:
+    """Returns the splits of the rows if there are several, and otherwise none."""
+    splits = {row["split"].casefold() for row in rows}
+    return splits if len({_USUAL_NAME.get(split, split) for split in splits}) > 1 else set()
+
+
+def _crossed_splits_or_folds(studies: Sequence[list[Row]]) -> set[str]:
+    rows = [row for own in studies for row in own]
+    if splits := _crossed(rows):
+        return splits
+    folds = _folds(rows)
+    return {f"fold {fold}" for fold in folds} if len(folds) > 1 else set()
+
+
+def _crossed_in_any_fold(studies: Sequence[list[Row]]) -> set[str]:
+    """A row without a fold counts in every fold. So does a study that is listed only once, as in a fixed test set."""
+    in_every_fold: list[Row] = []
+    by_fold: defaultdict[str, list[Row]] = defaultdict(list)
+    for own in studies:
+        for row in own:
+            (by_fold[_fold(row)] if _fold(row) and len(own) > 1 else in_every_fold).append(row)
+    return {split for rows in [[], *by_fold.values()] for split in _crossed(rows + in_every_fold)}

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from qa_node.checks.evidence import THRESHOLD, strength
 from qa_node.cohort.store import PATCH_EMBEDDINGS, AuditStore, StudyRecord, shuffled
 from qa_node.detectors.patchcore import PatchCore
 from qa_node.detectors.screening import PANEL_PATIENTS, BaggedMemoryBanks, Screening, screen
 from qa_node.pipeline.scoring import JUST_BELOW, DetectorResult
+from qa_node.quality.score import THRESHOLD, to_score
 from qa_node.runtime.identifiers import short_hash
 from qa_node.runtime.parallel import progress
 
@@ -88,7 +88,7 @@ def _detector_results(study: str, breasts: np.ndarray, screening: Screening) -> 
     """Puts the score of each breast on the checks' scale, where only an outlier reaches the threshold."""
     p_values, is_outlier, results = screening.p_values(study), screening.is_outlier(study), []
     for number, (value, heat) in enumerate(breasts):
-        level = strength(screening.z_scores[study][number], normal=0, limit=max(screening.z_limit(study), 1))
+        level = to_score(screening.z_scores[study][number], typical=0, limit=max(screening.z_limit(study), 1))
         level = max(level, THRESHOLD) if is_outlier[number] else min(level, JUST_BELOW)
         p_value = float(f"{p_values[number]:.3g}")
         results.append(DetectorResult(level, p_value, {DETECTOR: round(float(value), 4)}, heat))

@@ -3,16 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
 from qa_node.imaging.cases import split_side
 from qa_node.imaging.volume_files import SUFFIX
-from qa_node.runtime.user_tables import Row, key, read_table
+from qa_node.runtime.identifiers import current_id
+from qa_node.runtime.user_tables import Name, Row, read_table
 
 # The columns that can name a study, each with its other accepted headers.
-_IDENTIFIERS = {
+IDENTIFIERS = {
     "study_uid": ("StudyInstanceUID",),
     "id": ("uid", "study", "study_id", "case", "case_id", "name", "folder", "source", "path", "file", "filename"),
     "accession": ("AccessionNumber",),
@@ -20,41 +23,43 @@ _IDENTIFIERS = {
 }
 
 
+@dataclass(frozen=True)
 class Table:
-    """A user's table that gives a value, such as a site or a split, for each study or patient.
+    """A user's table that gives a value, such as a site or a split, for each study or patient."""
 
-    The value is in `column`, whose header may also be one of `other_names`. The file is read at once, so a mistake in
-    it shows before any study is assessed.
-    """
+    path: Path
+    rows: list[Row]
 
-    def __init__(self, path: Path, column: str, other_names: Sequence[str], optional: Sequence[str] = ()) -> None:
-        columns = {**_IDENTIFIERS, column: other_names, **dict.fromkeys(optional, ())}
-        self.path = path
-        self._rows = [row for row in read_table(path, columns, optional, one_of=list(_IDENTIFIERS)) if row[column]]
+    @classmethod
+    def read(cls, path: Path, column: str, other_names: Sequence[str], optional: Sequence[str] = ()) -> Self:
+        """Reads the rows that have a value in `column`, whose header may also be one of `other_names`."""
+        columns = {**IDENTIFIERS, column: other_names, **dict.fromkeys(optional, ())}
+        return cls(path, [row for row in read_table(path, columns, optional, one_of=list(IDENTIFIERS)) if row[column]])
 
     def match(self, records: Sequence[StudyRecord]) -> dict[str, list[Row]]:
         """Returns the rows of each study that has any, by study id.
 
         The study's most specific name counts. A name matches exactly or, failing that, without its leading zeros.
         """
-        names_of = {record.id: list(_names(record)) for record in records}
-        known = {name.casefold() for groups in names_of.values() for _, names in groups for name in names}
+        names_of = {record.id: [(column, name) for column, name in _names(record) if name] for record in records}
+        known = {name.exact for names in names_of.values() for _, name in names}
         exact: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
         loose: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
-        for row in self._rows:
-            for column in filter(row.get, _IDENTIFIERS):
-                name = row[column].lstrip("'").replace("\\", "/").rstrip("/").casefold()
-                exact[column, name].append(row)
-                if name not in known:  # a row for patient "7" must not also count for patient "007"
-                    loose[column, key(name)].append(row)
+        for row in self.rows:
+            for column in filter(row.get, IDENTIFIERS):
+                plain = Name.of(row[column].lstrip("'").replace("\\", "/").rstrip("/"))
+                keyed = plain.keyed()  # patient IDs and accession numbers are stored in this form
+                spellings = {plain.exact, keyed.exact, current_id(plain.exact)}
+                for spelling in spellings:
+                    exact[column, spelling].append(row)
+                if not spellings & known:  # a row for patient "7" must not also count for patient "007"
+                    loose[column, plain.loose].append(row)
+                    loose[column, keyed.loose].append(row)
 
         found = {}
-        for study, groups in names_of.items():
-            for column, names in groups:
-                rows = []
-                for name in filter(None, names):
-                    rows += exact[column, name.casefold()] or loose[column, key(name)]
-                if rows:
+        for study, names in names_of.items():
+            for column, name in names:
+                if rows := exact.get((column, name.exact)) or loose.get((column, name.loose)):
                     found[study] = rows
                     break
         if not found:
@@ -64,22 +69,19 @@ class Table:
         return found
 
 
-def _names(record: StudyRecord) -> Iterator[tuple[str, list[str]]]:
-    """Yields a column, and names that the study may have in it. The most specific names come first."""
+def _names(record: StudyRecord) -> Iterator[tuple[str, Name | None]]:
+    """Yields a column, and a name that the study may have in it. The most specific names come first."""
     assessment, details = record.assessment, record.details
-    source, uid = Path(assessment.source), assessment.study_uid or ""
-    path_endings = [Path(*source.parts[start:]).as_posix() for start in range(len(source.parts))]
+    source = Path(assessment.source)
+    uid = Name.of(assessment.study_uid) if assessment.study_uid else None
+    path_endings = [Name.of(Path(*source.parts[start:]).as_posix()) for start in range(len(source.parts))]
     stem = re.sub(r"_0000$|\.zip$", "", SUFFIX.sub("", source.name))
-    stems = [stem, split_side(stem)[0]]
-    parents = [parent.name for parent in source.parents[:3]]
+    stems = [Name.of(name) for name in (stem, split_side(stem)[0]) if name]
+    parents = [Name.of(parent.name) for parent in source.parents[:3] if parent.name]
 
-    yield "study_uid", [uid]
-    for name in (assessment.id, uid, *path_endings, *stems, details.patient_id, details.accession):
-        yield "id", [name]
-    if details.stored_twice:  # its copies lie in several folders below its source
-        yield "id", sorted({part for place in details.places for part in Path(place).parts[len(source.parts) :][:2]})
-    for name in parents:
-        yield "id", [name]
-    yield "accession", [details.accession]
+    yield "study_uid", uid
+    for name in (Name.of(record.id), uid, *path_endings, *stems, details.patient_id, details.accession, *parents):
+        yield "id", name
+    yield "accession", details.accession
     for name in (details.patient_id, *stems, *parents):
-        yield "patient_id", [name]
+        yield "patient_id", name

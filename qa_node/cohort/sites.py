@@ -1,13 +1,12 @@
 """Tell which site each study comes from."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from qa_node.cohort.audit import MAX_STUDIES_OF_A_PATIENT, records_by_site
 from qa_node.cohort.lookup import Table
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
-from qa_node.pipeline import privacy
 from qa_node.pipeline.details import SITE_HEADERS
 from qa_node.runtime.user_tables import Row
 
@@ -33,7 +32,7 @@ class Sites:
         self._roots = {root.absolute() for root in roots}
         self._level = level
         self._header = _site_header(header) if header else None
-        self._table = Table(table, "site", ("centre", "center", "institution", "hospital")) if table else None
+        self._table = Table.read(table, "site", ("centre", "center", "institution", "hospital")) if table else None
 
     def of(self, records: Sequence[StudyRecord]) -> dict[str, str]:
         """Returns the site of each study, by study id. Names that differ only in case or spacing are one site."""
@@ -44,8 +43,25 @@ class Sites:
             name = " ".join(self._name(record, rows.get(record.id, [])).split()) or UNKNOWN
             sites[record.id] = first_spelling.setdefault(name.casefold(), name)
         if self._level is not None:
-            self._refuse_patients_folders(records, sites)
+            self._refuse_patients_folders(records_by_site(records, sites))
         return sites
+
+    def possibly_personal(self, records: Sequence[StudyRecord], sites: Mapping[str, str]) -> set[str]:
+        """Returns the sites that may really be one patient's folder, and whose names therefore must not be shared.
+
+        Volume files do not say who the patient is. So a folder of them is surely a site only if it holds more cases
+        than one patient can have.
+        """
+        if self._level is None:
+            return set()
+        doubtful = set()
+        for site, own in records_by_site(records, sites).items():
+            patient_ids = {record.details.patient_id for record in own} - {None}
+            patients = {record.details.patient for record in own}
+            has_several_patients = len(patient_ids) > 1 or len(patients) > MAX_STUDIES_OF_A_PATIENT
+            if not has_several_patients or _names_a_patient(site, own):
+                doubtful.add(site)
+        return doubtful - {UNKNOWN}
 
     def _name(self, record: StudyRecord, rows: list[Row]) -> str:
         headers = record.details.headers
@@ -74,19 +90,20 @@ class Sites:
                 return [folder.resolve().name, *place.relative_to(folder).parts]
         return []
 
-    def _refuse_patients_folders(self, records: Sequence[StudyRecord], sites: Mapping[str, str]) -> None:
-        """The report shows the names of sites, and it must not show the names of patients."""
-        patients: defaultdict[str, set[str]] = defaultdict(set)
-        named_after_a_patient = set()
-        for record in records:
-            site = sites[record.id]
-            patients[site].add(record.details.patient)
-            if privacy.without(site, record.details.identity) != site:
-                named_after_a_patient.add(site)
-        with_one_patient = {site for site, own in patients.items() if len(own) == 1} - {UNKNOWN}
-        too_many = len(with_one_patient) > max(_MAX_ONE_PATIENT_SITES, len(patients) / 2)
-        if too_many or with_one_patient & named_after_a_patient:
+    def _refuse_patients_folders(self, by_site: Mapping[str, Sequence[StudyRecord]]) -> None:
+        with_one_patient = [
+            site
+            for site, own in by_site.items()
+            if site != UNKNOWN and len({each.details.patient for each in own}) == 1
+        ]
+        too_many = len(with_one_patient) > max(_MAX_ONE_PATIENT_SITES, len(by_site) / 2)
+        if too_many or any(_names_a_patient(site, by_site[site]) for site in with_one_patient):
             raise UsageError(f"the folders at level {self._level} are patients' own, and not sites; choose another")
+
+
+def _names_a_patient(site: str, records: Sequence[StudyRecord]) -> bool:
+    folders = {" ".join(name.casefold().split()) for record in records for name in record.details.personal_folders}
+    return site.casefold() in folders
 
 
 def _site_header(keyword: str) -> str:

@@ -2,19 +2,21 @@
 
 import io
 import json
-from collections.abc import Iterable
+import sqlite3
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.imaging.study_refs import StudyFiles
+from qa_node.imaging.study_refs import StudyFiles, StudyRef
 from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment
 from qa_node.runtime.database import Database
+from qa_node.runtime.identifiers import current_id
 
-FORMAT = 1
+FORMAT = 2
 FILE = "audit.sqlite"
 
 # The kinds of array that are stored for a study. The values are part of the format.
@@ -22,6 +24,7 @@ TEXTURES = "prints"
 EMBEDDINGS = "embeddings"
 SITE_FEATURES = "looks"
 PATCH_EMBEDDINGS = "appearance"
+OVERLAYS = "overlays"
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS parts (
@@ -36,17 +39,14 @@ CREATE TABLE IF NOT EXISTS studies (
     details TEXT NOT NULL
 );
 CREATE TABLE IF NOT EXISTS arrays (id TEXT, kind TEXT, content BLOB NOT NULL, PRIMARY KEY (id, kind));
-CREATE TABLE IF NOT EXISTS decisions (
-    id TEXT PRIMARY KEY, decision TEXT, note TEXT, decided_at TEXT, fingerprint TEXT
-);
 """
 
 
 class StudyRecord(NamedTuple):
     """What is stored about one study, apart from its arrays.
 
-    `stamp` changes when the study's files, the model or the settings do. `learned_stamp` stands for the result of
-    `--learn` that the study's Structured Report and picture show, and is empty if they show none.
+    `stamp` is that of the study's files, a space, and a hash of the model and the settings. `learned_stamp` stands
+    for the result of `--learn` that the study's Structured Report and picture show, and is empty if they show none.
     """
 
     assessment: Assessment
@@ -59,8 +59,9 @@ class StudyRecord(NamedTuple):
         """The study's id."""
         return self.assessment.id
 
-
-Record = StudyRecord
+    def is_about(self, study_ref: StudyRef) -> bool:
+        """Whether the study's files are as they were when it was assessed."""
+        return self.stamp.partition(" ")[0] == study_ref.stamp
 
 
 def shuffled(records: Iterable[StudyRecord]) -> list[StudyRecord]:
@@ -68,14 +69,33 @@ def shuffled(records: Iterable[StudyRecord]) -> list[StudyRecord]:
     return sorted(records, key=lambda record: record.details.fingerprint)
 
 
+def _from_format_1(database: sqlite3.Connection) -> None:
+    """Gives the studies keyed ids, and removes the patients' identities. The table of decisions stays as it is."""
+    for old_id, assessment, details in database.execute("SELECT id, assessment, details FROM studies").fetchall():
+        new_id = current_id(old_id)
+        values = json.dumps(json.loads(assessment) | {"id": new_id}), StudyDetails.from_format_1(details).to_json()
+        database.execute(
+            "UPDATE studies SET id = ?, assessment = ?, details = ? WHERE id = ?", (new_id, *values, old_id)
+        )
+        database.execute("UPDATE arrays SET id = ? WHERE id = ?", (new_id, old_id))
+
+
 class AuditStore(Database):
     """The audit.sqlite of a results folder, or of a node's data folder. It is made if it is absent."""
 
+    recovery = (
+        "Move it away, and `check` assesses every study again. Decisions are safe in decisions.sqlite; "
+        "if that file is absent, give them again with --decisions."
+    )
+
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder / FILE, _SCHEMA, FORMAT)
+        self._batches_seen: set[str] = set()
+        super().__init__(folder / FILE, _SCHEMA, FORMAT, {1: _from_format_1}, wal=False)  # it may be on a share
+        self.run("PRAGMA secure_delete = ON")  # a study that is removed must not stay in the free pages
 
     def parts(self, stamp: str) -> list[StudyFiles] | None:
         """Returns what an earlier search found in the batch of files with this stamp, or None if it is new."""
+        self._batches_seen.add(stamp)
         rows = self.run("SELECT place, is_archive, uid, entries, stamp FROM parts WHERE batch = ?", stamp)
         parts = [
             StudyFiles(json.loads(place), bool(is_archive), json.loads(uid), entries, part_stamp)
@@ -93,16 +113,37 @@ class AuditStore(Database):
 
     def record(self, study_id: str) -> StudyRecord | None:
         """Returns the record of a study, or None if there is none."""
-        rows = self.run("SELECT assessment, details, stamp, overlay FROM studies WHERE id = ?", study_id)
-        if not rows:
-            return None
-        assessment, details, stamp, learned_stamp = rows[0]
-        return StudyRecord(
-            Assessment.from_json(json.loads(assessment)), StudyDetails.from_json(details), stamp, learned_stamp
-        )
+        return next(map(self._record, self.run("SELECT * FROM studies WHERE id = ?", study_id)), None)
+
+    def records(self) -> dict[str, StudyRecord]:
+        """Returns all records, by study id."""
+        return {row["id"]: self._record(row) for row in self.run("SELECT * FROM studies")}
+
+    def _record(self, row: sqlite3.Row) -> StudyRecord:
+        try:
+            assessment = Assessment.from_json(json.loads(row["assessment"]))
+            return StudyRecord(assessment, StudyDetails.from_json(row["details"]), row["stamp"], row["overlay"])
+        except (ValueError, KeyError, TypeError):
+            raise self.damaged(f"the record of study {row['id']} cannot be read") from None
+
+    def forget_all_but(self, study_ids: Container[str]) -> None:
+        """Removes all other studies, and the batches of files that this run has not come across."""
+        with self.transaction():
+            for (study_id,) in self.run("SELECT id FROM studies"):
+                if study_id not in study_ids:
+                    self.run("DELETE FROM studies WHERE id = ?", study_id)
+                    self.run("DELETE FROM arrays WHERE id = ?", study_id)
+            for (stamp,) in self.run("SELECT DISTINCT batch FROM parts"):
+                if stamp not in self._batches_seen:
+                    self.run("DELETE FROM parts WHERE batch = ?", stamp)
 
     def keep(
-        self, record: StudyRecord, descriptors: Descriptors | None, patch_embeddings: np.ndarray | None = None
+        self,
+        record: StudyRecord,
+        descriptors: Descriptors | None,
+        patch_embeddings: np.ndarray | None = None,
+        *,
+        overlays: bytes | None = None,
     ) -> None:
         """Replaces all that is stored about a study, in one transaction."""
         assessment, details = json.dumps(record.assessment.to_json()), record.details.to_json()
@@ -116,6 +157,8 @@ class AuditStore(Database):
                 self.keep_array(record.id, SITE_FEATURES, descriptors.site_features)
             if patch_embeddings is not None:
                 self.keep_array(record.id, PATCH_EMBEDDINGS, patch_embeddings)
+            if overlays:
+                self.keep_array(record.id, OVERLAYS, np.frombuffer(overlays, np.uint8))
 
     def keep_learned_stamp(self, study_id: str, learned_stamp: str) -> None:
         """Changes only the `learned_stamp` of a record."""
@@ -134,8 +177,17 @@ class AuditStore(Database):
     def array(self, study_id: str, kind: str) -> np.ndarray:
         """Returns a stored array, or an empty one if there is none."""
         rows = self.run("SELECT content FROM arrays WHERE id = ? AND kind = ?", study_id, kind)
-        return np.load(io.BytesIO(rows[0]["content"])) if rows else np.zeros(0)
+        try:
+            return np.load(io.BytesIO(rows[0]["content"])) if rows else np.zeros(0)
+        except (ValueError, EOFError):
+            raise self.damaged(f"an array of study {study_id} cannot be read") from None
+
+    def overlays(self, study_id: str) -> bytes | None:
+        """Returns the study's packed tissue maps and heat maps, or None if it has none."""
+        return self.array(study_id, OVERLAYS).tobytes() or None
 
     def decisions_of_format_1(self) -> list[tuple[str, ...]]:
         """Returns the decisions that release 0.1.0 stored here. Today's are in decisions.sqlite."""
+        if not self.run("SELECT 1 FROM sqlite_master WHERE name = 'decisions'"):
+            return []
         return [tuple(row) for row in self.run("SELECT * FROM decisions")]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from qa_node.checks.view import View
-from qa_node.dce.scan import sample
+from qa_node.dce.scan import Scan, field_of_view, sample
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.runtime.threads import map_in_two_threads
 
+_WORKING_MM = 2.5
 TEXTURE_MM = 6.0  # the voxel size of a texture
 _TEXTURE_SIZE = (64, 56, 24)  # columns, rows, slices
 _MIN_TEXTURE_VOXELS = 1000  # fewer could agree by chance
@@ -30,14 +30,37 @@ class Descriptors(NamedTuple):
     site_features: np.ndarray
 
 
-def compute_descriptors(view: View) -> Descriptors:
+class _Images(NamedTuple):
+    """A scan without its padding. All but `native` have voxels of about _WORKING_MM. Arrays are in LPS order."""
+
+    native: np.ndarray  # the subtraction
+    subtraction: Volume
+    post: Volume | None
+    signal: np.ndarray  # high in tissue and low in air
+
+    @classmethod
+    def of(cls, scan: Scan) -> "_Images":
+        box = field_of_view((scan.pre or scan.subtraction).voxels)
+        if any(side.stop <= side.start for side in box):  # a blank scan is all padding
+            box = (slice(0, None),) * 3
+        native = scan.subtraction.cropped(box)
+        # Without a pre-contrast phase, noise shows the tissue: a subtraction has more of it there than in air.
+        source = scan.pre.cropped(box) if scan.pre else native.with_voxels(np.abs(native.voxels))
+        subtraction, signal = map_in_two_threads(lambda volume: volume.coarsened(_WORKING_MM), [native, source])
+        if scan.pre is None:
+            return cls(native.voxels, subtraction, None, signal.voxels)
+        pre = signal.voxels - source.voxels[::4].min()  # without any offset that it was stored with
+        return cls(native.voxels, subtraction, subtraction.with_voxels(pre + subtraction.voxels), np.abs(pre))
+
+
+def compute_descriptors(scan: Scan) -> Descriptors:
     """Returns the descriptors of a scan. A blank image gives no texture."""
+    images = _Images.of(scan)
     # If a copy's phases were rescaled one by one, its subtraction differs, but its post-contrast texture does not.
-    images = [view.subtraction, view.pair[1]] if view.pair else [view.subtraction]
-    found = map_in_two_threads(_texture, [Volume(image, view.grid.affine) for image in images])
+    found = map_in_two_threads(_texture, [images.subtraction, images.post] if images.post else [images.subtraction])
     textures = np.array([each for each in found if each.any()], np.int8).reshape(-1, *_TEXTURE_SIZE[::-1])
     embeddings = np.array([_embedding(texture) for texture in textures]).reshape(-1, _EMBEDDING_LENGTH)
-    return Descriptors(textures, embeddings, _site_features(view))
+    return Descriptors(textures, embeddings, _site_features(images))
 
 
 def _texture(image: Volume) -> np.ndarray:
@@ -89,24 +112,25 @@ def _embedding(texture: np.ndarray) -> np.ndarray:
     return (vector / (np.linalg.norm(vector) or 1)).astype(np.float32)
 
 
-def _site_features(view: View) -> np.ndarray:
+def _site_features(images: _Images) -> np.ndarray:
     """Returns features that depend on the scanner and the protocol more than on the patient."""
+    native, subtraction = images.native, images.subtraction.voxels
+
     # The distribution of the subtraction's values.
-    scale = float(np.percentile(np.abs(sample(view.subtraction)), 99)) or 1.0
-    features = [*np.arcsinh(10 * np.percentile(sample(view.subtraction), _PERCENTILES) / scale)]
+    scale = float(np.percentile(np.abs(sample(subtraction)), 99)) or 1.0
+    features = [*np.arcsinh(10 * np.percentile(sample(subtraction), _PERCENTILES) / scale)]
 
     # Noise and sharpness: the steps between neighbouring voxels, at full and at reduced resolution.
-    native = view.native.voxels
     few_slices = native[:: max(len(native) // 4, 1)]
-    for image, axes in ((few_slices, (1, 2)), (view.subtraction[:, ::2], (0, 2))):
+    for image, axes in ((few_slices, (1, 2)), (subtraction[:, ::2], (0, 2))):
         for axis in axes:
             steps = np.abs(sample(np.diff(image, axis=axis, prepend=0)))
             features += [*np.log(np.percentile(steps, [50, 95]) / scale + 1e-3)]
 
     # The distribution of the signal, and how the coil lets it fade from the front to the back.
-    bright = float(np.percentile(sample(view.activity), 99)) or 1.0
-    by_row = view.activity.mean(axis=(0, 2))
+    bright = float(np.percentile(sample(images.signal), 99)) or 1.0
+    by_row = images.signal.mean(axis=(0, 2))
     at_six_depths = np.interp(np.linspace(0, len(by_row) - 1, 6), range(len(by_row)), by_row)
-    for signal in (np.percentile(sample(view.activity), _PERCENTILES), at_six_depths):
+    for signal in (np.percentile(sample(images.signal), _PERCENTILES), at_six_depths):
         features += [*np.log(signal / bright + 1e-2)]
     return np.nan_to_num(np.array(features, np.float32))

@@ -1,7 +1,6 @@
 """What the report and the comparisons need to know of a study, beside its assessment."""
 
 import json
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -17,7 +16,8 @@ from qa_node.pipeline import privacy
 from qa_node.pipeline.protocol import Value, read_protocol
 from qa_node.pipeline.study import AssessedStudy, LoadedStudy
 from qa_node.results import Assessment
-from qa_node.runtime.identifiers import short_hash
+from qa_node.runtime.identifiers import opaque_id, short_hash
+from qa_node.runtime.user_tables import Name
 
 SITE_HEADERS = (
     *("InstitutionName", "InstitutionalDepartmentName", "StationName", "Manufacturer", "ManufacturerModelName"),
@@ -30,14 +30,17 @@ _STORED_TWICE_FROM = 1.5  # files for each instance UID
 
 @dataclass(frozen=True, slots=True)
 class StudyDetails:
-    """`series` and `headers` may leave the site. So may a message, once it has gone through `public`."""
+    """`series` and `headers` may leave the site. So may a message, once it has gone through `public`.
+
+    The patient's name and birth date are not kept. Her ID and the accession number are kept as keyed hashes.
+    """
 
     fingerprint: str
-    patient: str  # a key that is equal for the studies of one patient
-    patient_id: str = ""
-    accession: str = ""
-    identity: list[str] = field(default_factory=list)  # the words that would identify the patient
+    patient: str  # a pseudonym that the studies of one patient share
+    patient_id: Name | None = None
+    accession: Name | None = None
     places: list[str] = field(default_factory=list)  # the study's folders, archives or files
+    personal_folders: list[str] = field(default_factory=list)  # the names in `places` that identify the patient
     date: str = ""  # YYYYMMDD
     headers: dict[str, str] = field(default_factory=dict)  # those of SITE_HEADERS that it has
     protocol: dict[str, Value] = field(default_factory=dict)
@@ -59,7 +62,17 @@ class StudyDetails:
     def from_json(cls, text: str) -> Self:
         """Reads what `to_json` returned."""
         values = json.loads(text)
-        return cls(**values | {"series": [SeriesRow(*row) for row in values["series"]]})
+        names = {key: Name(*values[key]) for key in ("patient_id", "accession") if values[key]}
+        return cls(**values | names | {"series": [SeriesRow(*row) for row in values["series"]]})
+
+    @classmethod
+    def from_format_1(cls, text: str) -> Self:
+        """Reads details as release 0.1.0 stored them, and leaves out what identifies the patient."""
+        values = json.loads(text)
+        values["personal_folders"] = privacy.personal_folders(values["places"], values.pop("identity"))
+        values["patient"] = opaque_id(values["patient"])
+        values |= {key: _keyed_name(values[key]) for key in ("patient_id", "accession")}
+        return cls.from_json(json.dumps(values))
 
     @classmethod
     def unknown(cls, assessment: Assessment, *, may_quote: bool = False) -> Self:
@@ -71,6 +84,10 @@ class StudyDetails:
         return cls("", assessment.id, places=[assessment.source], public_wording=wording)
 
 
+def _keyed_name(identifier: str) -> Name | None:
+    return Name.of(identifier).keyed() if identifier else None
+
+
 def _messages(assessment: Assessment) -> list[str]:
     return [each.message for each in assessment.findings] + [each.message for each in assessment.notes]
 
@@ -78,14 +95,14 @@ def _messages(assessment: Assessment) -> list[str]:
 def fingerprint(loaded: LoadedStudy) -> str:
     """Returns a hash that changes with the study's images, so that a decision about other images is not applied.
 
-    It rests on whether the subtraction rises or falls between some of its voxels. A study without images is known
-    by its number of files. Stored decisions cite the fingerprint, so this formula must never change.
+    It rests on whether the subtraction rises or falls between some of its voxels. A study with too few voxels is
+    known by its number of files. Stored decisions cite the fingerprint, so this formula must never change.
     """
-    if not loaded.scans:
-        study = loaded.study
-        return short_hash(str(len(study.files if isinstance(study, FileStudy) else study.instances)))
     rises = [np.diff(scan.subtraction.voxels[::3, ::7, ::7]) > 0 for scan in loaded.scans]
-    return short_hash("".join(np.packbits(each).tobytes().hex() for each in rises))
+    if bits := "".join(np.packbits(each).tobytes().hex() for each in rises):
+        return short_hash(bits)
+    study = loaded.study
+    return short_hash(str(len(study.files if isinstance(study, FileStudy) else study.instances)))
 
 
 def describe(assessed: AssessedStudy) -> StudyDetails:
@@ -107,11 +124,11 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
     headers = {name: text(name)[:_MAX_HEADER_LENGTH] for name in SITE_HEADERS}
     return StudyDetails(
         fingerprint=fingerprint(assessed),
-        patient=study.patient,
-        patient_id=text("PatientID"),
-        accession=text("AccessionNumber"),
-        identity=identity,
+        patient=opaque_id(study.patient),
+        patient_id=_keyed_name(text("PatientID")),
+        accession=_keyed_name(text("AccessionNumber")),
         places=sorted(map(str, places)),
+        personal_folders=privacy.personal_folders(places, identity),
         date="".join(filter(str.isdigit, text("StudyDate")))[:8],
         headers={name: privacy.without(value, identity) for name, value in headers.items() if value},
         protocol=read_protocol(assessed, header),
@@ -124,13 +141,10 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
 
 
 def _header(loaded: LoadedStudy, study: DicomStudy) -> Attributes | None:
-    """Returns the header of a post-contrast image or, failing that, of the study's first file."""
-    used = [phase.frames[0].source for phase in loaded.plan.used] if loaded.plan else []
-    all_files = [instance.source for instance in study.instances if instance.study_uid]
-    for source in used[-1:] + all_files[:1]:
-        with suppress(Exception):  # the file has gone, or changed, since it was read
-            return attributes_of(source)
-    return None
+    """Returns the header of a post-contrast image or else of the first readable file, or None if there is none."""
+    if loaded.plan and loaded.plan.used:
+        return attributes_of(loaded.plan.used[-1].frames[0].source)
+    return next((attributes_of(instance.source) for instance in study.instances if not instance.damage), None)
 
 
 def _identity(study: DicomStudy, header: Attributes | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from qa_node.imaging.attributes import Attributes
 
@@ -30,6 +31,12 @@ def without(text: str, identity: Sequence[str]) -> str:
             pattern = re.escape(word)
             patterns.append(pattern if len(word) > _MAX_SHORT_WORD else rf"(?<![^\W\d_]){pattern}(?![^\W\d_])")
     return re.sub("|".join(patterns), WITHHELD, text, flags=re.IGNORECASE) if patterns else text
+
+
+def personal_folders(places: Iterable[str | Path], identity: Sequence[str]) -> list[str]:
+    """Returns the names within the paths `places` that hold a word of `identity`."""
+    names = {name for place in places for name in Path(place).parts}
+    return sorted(name for name in names if without(name, identity) != name)
 
 
 def public_wording(

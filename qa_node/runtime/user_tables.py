@@ -5,8 +5,10 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from qa_node.errors import UsageError
+from qa_node.runtime.identifiers import opaque_id
 
 Row = dict[str, str]
 
@@ -15,6 +17,26 @@ _MAX_TITLE_ROWS = 20
 _SEPARATORS = ",;\t|"
 _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
 _WORD_WITH_A_DIGIT = re.compile(r"[^\s,;|]*\d[^\s,;|]*")
+
+
+class MissingColumnsError(UsageError):
+    """No line of a table is a header with the required columns."""
+
+
+class Name(NamedTuple):
+    """The two forms in which an identifier is looked up: without its letter case, and also without leading zeros."""
+
+    exact: str
+    loose: str
+
+    @classmethod
+    def of(cls, identifier: str) -> "Name":
+        """Returns the forms of an identifier."""
+        return cls(identifier.casefold(), key(identifier))
+
+    def keyed(self) -> "Name":
+        """Returns keyed hashes of both forms. They can be stored and matched without revealing the identifier."""
+        return Name(opaque_id(self.exact), opaque_id(self.loose))
 
 
 def key(identifier: str) -> str:
@@ -43,7 +65,7 @@ def read_table(
             return rows
     if one_of:
         required.append(f"one of {', '.join(one_of)}")
-    raise UsageError(
+    raise MissingColumnsError(
         f"the table {path} needs a header row with the columns {' and '.join(required)}, and must be saved as CSV UTF-8"
     )
 
@@ -60,7 +82,13 @@ def _text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"the table {path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"line {line} of the table {path} is not in the encoding UTF-8; it may be Windows-1252 or UTF-16, "
+            'or the file may be a workbook. Save it as "CSV UTF-8"'
+        ) from None
     except OSError as error:
         raise UsageError(f"cannot read the table {path}: {error.strerror}") from None
 
