@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from qa_node.api import Results, calibrate, check, check_arrays, convert, export, filter_dataset, fit, report
-    from qa_node.errors import UsageError
+    from qa_node.errors import ProcessingError, UsageError
     from qa_node.results import Assessment
     from qa_node.workflows.pull import pull
 
 __version__ = "0.1.0"
 __all__ = [
     "Assessment",
+    "ProcessingError",
     "Results",
     "UsageError",
     "calibrate",

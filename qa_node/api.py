@@ -1,31 +1,31 @@
 """qa-node from Python (docs/python.md). Each function takes plain arguments, and calls the workflow of its command.
 
 In every function, `config` names a TOML file of settings, and further keywords are settings that override it.
+A function that works through many studies raises ProcessingError at its end if the machine or qa-node failed on any.
 """
 
 import os
 import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
-from qa_node.errors import UsageError
-from qa_node.imaging.discover import find_studies
-from qa_node.imaging.study import FileStudy
-from qa_node.imaging.volume_files import SUFFIX
+from qa_node.errors import ProcessingError, UsageError
 from qa_node.reports.output import RESULTS
 from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json
 from qa_node.results import Assessment, Verdict
+from qa_node.runtime.site_key import using_key
 from qa_node.settings import Settings
 from qa_node.taxonomy import Side
 from qa_node.workflows.arrays import assess_arrays
 from qa_node.workflows.check import Request, check_cohort
-from qa_node.workflows.convert import convert_paths
+from qa_node.workflows.convert import convert_paths, count_failed
 from qa_node.workflows.export import Export, Layout, export_results
+from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,10 @@ class Results:
         return cls([Assessment.from_json(study) for study in results["studies"]], results)
 
     def to_dataframe(self, *, by_breast: bool = False) -> "pd.DataFrame":
-        """Returns one row for each study or, with `by_breast`, the rows of results.csv."""
+        """Returns one row for each study or, with `by_breast`, the rows of results.csv.
+
+        Both have a column for each measurement. In a study's row, its name starts with the side, as in `left_`.
+        """
         import pandas as pd
 
         if by_breast:
@@ -61,7 +65,11 @@ class Results:
 
 def _study_row(study: Mapping[str, Any]) -> dict[str, Any]:
     codes = {key: codes_text(study[key]) for key in ("findings", "notes")}
-    return {name: study[name] for name in STUDY_COLUMNS} | codes | study["protocol"]
+    row = {name: study[name] for name in STUDY_COLUMNS} | codes | study["protocol"]
+    for breast in study["breasts"]:
+        side = breast["side"] or "unknown"
+        row |= {f"{side}_{name}": value for name, value in breast.get("measurements", {}).items()}
+    return row
 
 
 def check(
@@ -69,6 +77,7 @@ def check(
     out: PathLike | None = None,
     *,
     model: PathLike | None = None,
+    profile: PathLike | None = None,
     learn: bool = False,
     site_level: int | None = None,
     site_header: str | None = None,
@@ -79,11 +88,14 @@ def check(
     **settings: Any,
 ) -> Results:
     """Runs `qa-node check` on one path or several, and returns the results. Without `out`, nothing stays on disk."""
-    with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
+    with (
+        _settings(config, model=model, profile=profile, **settings) as resolved,
+        tempfile.TemporaryDirectory(prefix="qa-node-") as scratch,
+    ):
         folder, tables = Path(out or scratch), map(_path, (sites, split, decisions))
         request = Request(_paths(paths), folder, learn, site_level, site_header, *tables)
-        check_cohort(request, Settings.load(_path(config), model=model, **settings))
-        return Results.load(folder)
+        audit = check_cohort(request, resolved)
+        return _unless_failed(Results.load(folder), audit.failed)
 
 
 def check_arrays(
@@ -94,6 +106,7 @@ def check_arrays(
     subtraction: ArrayLike | None = None,
     side: Side | None = None,
     model: PathLike | None = None,
+    profile: PathLike | None = None,
     config: PathLike | None = None,
     **settings: Any,
 ) -> Assessment:
@@ -101,7 +114,8 @@ def check_arrays(
 
     `affine` is 4 x 4, and maps an index into the arrays to RAS millimetres. A leading channel of one is dropped.
     """
-    return assess_arrays(affine, pre, post, subtraction, side, Settings.load(_path(config), model=model, **settings))
+    with _settings(config, model=model, profile=profile, **settings) as resolved:
+        return assess_arrays(affine, pre, post, subtraction, side, resolved)
 
 
 def report(
@@ -113,17 +127,25 @@ def report(
     **settings: Any,
 ) -> Results:
     """Runs `qa-node report` on the folder `data` of a node, and returns the results."""
-    resolved = Settings.load(_path(config), data=data, **settings)
-    folder = _path(out) or default_report_folder(resolved)
-    report_node(resolved, folder, _path(decisions))
+    with _settings(config, data=data, **settings) as resolved:
+        folder = _path(out) or default_report_folder(resolved)
+        report_node(resolved, folder, _path(decisions))
     return Results.load(folder)
 
 
 def convert(
-    paths: Paths, out: PathLike, *, shift: bool = False, config: PathLike | None = None, **settings: Any
+    paths: Paths,
+    out: PathLike,
+    *,
+    profile: PathLike | None = None,
+    shift: bool = False,
+    config: PathLike | None = None,
+    **settings: Any,
 ) -> list[dict[str, Any]]:
     """Runs `qa-node convert`, and returns the entry of conversion.json for each study."""
-    return convert_paths(_paths(paths), Path(out), Settings.load(_path(config), **settings), shift=shift)
+    with _settings(config, profile=profile, **settings) as resolved:
+        entries = convert_paths(_paths(paths), Path(out), resolved, shift=shift)
+    return _unless_failed(entries, count_failed(entries))
 
 
 def export(
@@ -134,24 +156,29 @@ def export(
     decisions: PathLike | None = None,
     reviewed_only: bool = False,
     shift: bool = False,
+    config: PathLike | None = None,
+    **settings: Any,
 ) -> Export:
     """Runs `qa-node export` on the folder `results`, and returns the rows of the kept and the excluded studies."""
     if layout not in ("manifest", "odelia"):
         raise UsageError(f"the layout is manifest or odelia; got {layout!r}")
-    return export_results(
-        Path(results),
-        Path(out),
-        layout=layout,
-        decisions_file=_path(decisions),
-        reviewed_only=reviewed_only,
-        shift=shift,
-    )
+    with _settings(config, **settings):
+        exported = export_results(
+            Path(results),
+            Path(out),
+            layout=layout,
+            decisions_file=_path(decisions),
+            reviewed_only=reviewed_only,
+            shift=shift,
+        )
+    return _unless_failed(exported, exported.failed)
 
 
 def fit(
     paths: Paths,
     out: PathLike,
     *,
+    profile: PathLike | None = None,
     detector: Paths | None = None,
     size: str | None = None,
     backbone: str | None = None,
@@ -164,17 +191,19 @@ def fit(
     """Runs `qa-node fit`, which saves a model in `out`. `detector` is one recipe or several, by name or as files."""
     from qa_node.workflows.fit import fit_model  # it imports PyTorch, which takes seconds
 
-    return fit_model(
-        _paths(paths),
-        Path(out),
-        Settings.load(_path(config), **settings),
-        detectors=[str(recipe) for recipe in _paths(detector or [])],
-        size=size,
-        backbone=backbone,
-        seed=seed,
-        keep_odd=keep_odd,
-        decisions_file=_path(decisions),
-    )
+    with _settings(config, profile=profile, **settings) as resolved:
+        fitted = fit_model(
+            _paths(paths),
+            Path(out),
+            resolved,
+            detectors=[str(recipe) for recipe in _paths(detector or [])],
+            size=size,
+            backbone=backbone,
+            seed=seed,
+            keep_odd=keep_odd,
+            decisions_file=_path(decisions),
+        )
+    return _unless_failed(fitted, fitted.failed)
 
 
 def calibrate(
@@ -182,6 +211,7 @@ def calibrate(
     out: PathLike,
     *,
     model: PathLike | None = None,
+    profile: PathLike | None = None,
     decisions: PathLike | None = None,
     config: PathLike | None = None,
     **settings: Any,
@@ -189,8 +219,9 @@ def calibrate(
     """Runs `qa-node calibrate`, which adapts `model` to the studies under `paths` and saves the result in `out`."""
     from qa_node.workflows.fit import calibrate_model
 
-    resolved = Settings.load(_path(config), model=model, **settings)
-    return calibrate_model(_paths(paths), Path(out), resolved, decisions_file=_path(decisions))
+    with _settings(config, model=model, profile=profile, **settings) as resolved:
+        fitted = calibrate_model(_paths(paths), Path(out), resolved, decisions_file=_path(decisions))
+    return _unless_failed(fitted, fitted.failed)
 
 
 def filter_dataset(
@@ -203,23 +234,7 @@ def filter_dataset(
     wanted = {verdicts} if isinstance(verdicts, str) else set(verdicts)
     if not wanted <= set(Verdict):
         raise UsageError(f"the verdicts are {', '.join(Verdict)}; got {', '.join(wanted)}")
-    verdict_of = {study.id: study.verdict for study in results.studies}
-
-    @cache
-    def case_ids(folder: Path) -> dict[Path, list[str]]:
-        cases = [study for study in find_studies([folder]) if isinstance(study, FileStudy)]
-        return {path: [case.id] for case in cases for path in case.files}
-
-    def verdicts_at(path: Path) -> set[Verdict]:
-        if SUFFIX.search(path.name):
-            ids = case_ids(path.parent).get(path.absolute(), [])
-        else:
-            ids = [study.id for study in find_studies([path])]
-        if not ids or not set(ids) <= verdict_of.keys():
-            raise UsageError(f"{path} is not among the studies that were checked")
-        return {verdict_of[study] for study in ids}
-
-    kept = []
+    verdicts_at, kept = PathVerdicts(results.studies).at, []
     for index, item in enumerate(getattr(dataset, "data", dataset)):
         paths = _paths(item[key] if isinstance(item, Mapping) else item)
         if {verdict for path in paths for verdict in verdicts_at(path)} <= wanted:
@@ -229,6 +244,19 @@ def filter_dataset(
     from torch.utils.data import Subset
 
     return Subset(dataset, kept)  # type: ignore[arg-type, return-value]
+
+
+@contextmanager
+def _settings(config: PathLike | None, *, profile: PathLike | None = None, **settings: Any) -> Iterator[Settings]:
+    resolved = Settings.load(_path(config), profile=None if profile is None else os.fspath(profile), **settings)
+    with using_key(resolved.id_key):
+        yield resolved
+
+
+def _unless_failed(result: Result, failed: int) -> Result:
+    if failed:
+        raise ProcessingError(failed, result)
+    return result
 
 
 def _path(path: PathLike | None) -> Path | None:

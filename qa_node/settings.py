@@ -87,6 +87,7 @@ class Settings(BaseSettings):
 
     model: Annotated[Path, AfterValidator(lambda path: path.absolute())] | None = None
     profile: str = "default"
+    id_key: str | None = Field(None, min_length=16, repr=False)
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     false_alarm_rate: float = Field(0.01, gt=0, lt=1)
     false_discovery_rate: float = Field(0.1, gt=0, lt=1)

@@ -11,8 +11,11 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from qa_node.cli.arguments import build_parser
-from qa_node.errors import UsageError
+from qa_node.cli.common import PROCESSING_FAILED, exit_status
+from qa_node.errors import ProcessingError, UsageError
+from qa_node.runtime.failures import log_failure
 from qa_node.runtime.logs import set_up_logging
+from qa_node.runtime.site_key import using_key
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,19 +26,24 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         flags = {name: getattr(arguments, name) for name in arguments.setting_flags}
-        return import_module(f"qa_node.cli.{arguments.module}").run(arguments, Settings.load(arguments.config, **flags))
+        settings = Settings.load(arguments.config, **flags)
+        with using_key(settings.id_key):
+            return import_module(f"qa_node.cli.{arguments.module}").run(arguments, settings)
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141  # as if SIGPIPE had ended the process
     except (UsageError, OSError, sqlite3.OperationalError) as error:
         print(f"qa-node: {error}", file=sys.stderr)
         return 2
+    except ProcessingError as error:
+        return exit_status(failed=error.failed)
     except KeyboardInterrupt:
         return 130  # as if SIGINT had ended the process
 
 
 def _set_up_process() -> None:
     set_up_logging(logging.INFO)
+    sys.excepthook = _exit_after_unexpected
     # OpenBLAS keeps idle threads busy, and the matrices here are too small to gain from them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The libraries load a million lasting objects. Searching those for garbage slows the start and the end.
@@ -43,3 +51,9 @@ def _set_up_process() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+
+
+def _exit_after_unexpected(_type: object, error: BaseException, _traceback: object) -> None:
+    """Python would print the error's text, which may name a patient, and exit with the status that --strict uses."""
+    log_failure("the command stopped", error)
+    sys.exit(PROCESSING_FAILED)

@@ -21,6 +21,8 @@ def show_audit(audit: Audit, out: Path) -> None:
         for finding in assessment.findings:
             side = f" ({finding.side})" if finding.side else ""
             show(f"  {finding.code}{side}: {finding.message}")
+        for note in assessment.notes if not assessment.findings else ():
+            show(f"  {note.code}: {note.message}")
     if len(not_passed) > _MAX_LISTED:
         show(f"... and {len(not_passed) - _MAX_LISTED} more")
 

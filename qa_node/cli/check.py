@@ -5,6 +5,7 @@ from argparse import Namespace
 from dataclasses import fields
 
 from qa_node.cli.audits import show_audit
+from qa_node.cli.common import exit_status
 from qa_node.results import Verdict
 from qa_node.runtime.memory import keep_freed_memory
 from qa_node.settings import Settings
@@ -22,4 +23,4 @@ def run(arguments: Namespace, settings: Settings) -> int:
         raise
     show_audit(audit, request.out)
     all_pass = all(entry.assessment.verdict is Verdict.PASS for entry in audit.entries)
-    return 1 if arguments.strict and not all_pass else 0
+    return exit_status(failed=audit.failed) or (1 if arguments.strict and not all_pass else 0)

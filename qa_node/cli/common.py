@@ -1,7 +1,12 @@
 """What several commands share."""
 
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
+
+from qa_node.errors import ProcessingError
+
+PROCESSING_FAILED = 3  # the exit status after a fault of the machine or of qa-node
 
 
 def show(line: str = "") -> None:
@@ -16,3 +21,11 @@ def show_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         show(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def exit_status(*, failed: int) -> int:
+    """Returns 0 if no study met a fault of the machine or of qa-node. Otherwise it says so, and returns 3."""
+    if not failed:
+        return 0
+    print(f"qa-node: {ProcessingError(failed)}", file=sys.stderr)
+    return PROCESSING_FAILED

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections import Counter
 
-from qa_node.cli.common import show
+from qa_node.cli.common import exit_status, show
 from qa_node.settings import Settings
 from qa_node.workflows.export import MANIFEST, export_results
 
@@ -24,4 +24,4 @@ def run(arguments: Namespace, settings: Settings) -> int:
         reasons = Counter(row["reason"].split(" of ")[0] for row in rows)  # "duplicate of X" counts as "duplicate"
         show(f"{title}: {len(rows)}" + "".join(f"; {reason}: {count}" for reason, count in reasons.most_common()))
     show(f"See {arguments.out / MANIFEST}")
-    return 0
+    return exit_status(failed=export.failed)

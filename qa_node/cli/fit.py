@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from qa_node.cli.common import show
+from qa_node.cli.common import exit_status, show
 from qa_node.settings import Settings
 from qa_node.workflows.fit import calibrate_model, fit_model
 
@@ -24,7 +24,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
             decisions_file=arguments.decisions,
         )
     for assessment in fitted.left_out:
-        show(f"left out ({', '.join(assessment.codes)}): {assessment.source}")
+        show(f"left out ({', '.join(assessment.codes) or 'processing failed'}): {assessment.source}")
     if fitted.left_out:
         show(f"These are listed in {fitted.left_out_table}")
     if arguments.decisions:
@@ -32,4 +32,4 @@ def run(arguments: Namespace, settings: Settings) -> int:
     for remark in fitted.remarks:
         show(remark)
     show(f"The model is in {fitted.folder}; use it with --model.")
-    return 0
+    return exit_status(failed=fitted.failed)

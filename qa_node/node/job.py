@@ -8,7 +8,7 @@ from typing import Any
 
 import pydicom
 
-from qa_node.cohort.store import AuditStore, Record
+from qa_node.cohort.store import AuditStore, StudyRecord
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Claim, Ledger, Report
 from qa_node.node.outbox import deliver_due
@@ -118,7 +118,7 @@ class Job:
         if picture:
             self._folder.picture(assessment.id).write_bytes(picture)
         with closing(AuditStore(self._folder.root)) as store:
-            store.keep(Record(assessment, details), descriptors)
+            store.keep(StudyRecord(assessment, details), descriptors)
 
     def _is_to_be_sent(self) -> bool:
         """Returns whether the report goes to the PACS. With two identities it could reach the wrong patient's chart."""

@@ -5,10 +5,10 @@
     assessed = assess(loaded, model)      # scores the scans
 
 Each step returns a frozen value that also holds all that the earlier steps found. A step that cannot use the study
-stores the reason as `problem`, and the later steps pass that on.
+stores the reason as `problem`, and the later steps pass that on. Any other error is a fault of the machine or of
+qa-node, and not of the scan. The steps let it propagate, so that the caller can try again.
 """
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,20 +24,24 @@ from qa_node.pipeline.repeated_pre import subtract_first_enhanced_pair
 from qa_node.pipeline.scoring import Model, ScoringResult, score_scans
 from qa_node.results import Assessment
 from qa_node.settings import Rule
-from qa_node.taxonomy import GRADES, Code, Finding, NotAssessable, Note
+from qa_node.taxonomy import GRADES, Finding, NotAssessable, Note
 
-log = logging.getLogger(__name__)
+PROCESSING_FAILED = "processing_failed"  # the code of a note
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedStudy:
-    """A study whose phases have been chosen. `phases` names them as results.json does."""
+    """A study whose phases have been chosen. `notes` and `problem` are the plan's, and those of the later steps."""
 
     study: Study
-    plan: PhasePlan | None = None
-    phases: dict[str, Any] | None = None
+    plan: PhasePlan
     notes: tuple[Note, ...] = ()
     problem: Finding | None = None
+
+    @property
+    def phases(self) -> dict[str, Any] | None:
+        """The chosen phases, as results.json names them."""
+        return self.plan.phases_json()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +65,8 @@ class AssessedStudy(LoadedStudy):
 
 def plan_phases(study: Study, rules: Sequence[Rule] = ()) -> PlannedStudy:
     """Chooses the pre-contrast and the first post-contrast phase, from headers and file names alone."""
-    try:
-        plan = plan_study(study, rules)
-        return PlannedStudy(study=study, plan=plan, phases=plan.phases_json(), notes=plan.notes, problem=plan.problem)
-    except Exception as error:
-        return PlannedStudy(study=study, problem=problem_from(error, study.id))
+    plan = plan_study(study, rules)
+    return PlannedStudy(study=study, plan=plan, notes=plan.notes, problem=plan.problem)
 
 
 def load_scans(planned: PlannedStudy) -> LoadedStudy:
@@ -75,19 +76,18 @@ def load_scans(planned: PlannedStudy) -> LoadedStudy:
         return without_images
     try:
         return _with_scans(without_images)
-    except Exception as error:
-        return replace(without_images, problem=problem_from(error, planned.study.id))
+    except NotAssessable as error:
+        return replace(without_images, problem=error.finding)
 
 
 def _with_scans(loaded: LoadedStudy) -> LoadedStudy:
     plan = loaded.plan
-    assert plan
     if plan.subtraction:
         return replace(loaded, scans=load.load_scans(plan))
     pairs = [subtract_first_enhanced_pair(plan, pairing) for pairing in plan.pairings]
     plan = replace(plan, pairings=tuple(pair.pairing for pair in pairs))
     notes = loaded.notes + tuple(note for pair in pairs for note in pair.notes)
-    return replace(loaded, plan=plan, phases=plan.phases_json(), notes=notes, scans=tuple(pair.scan for pair in pairs))
+    return replace(loaded, plan=plan, notes=notes, scans=tuple(pair.scan for pair in pairs))
 
 
 def load_study(study: Study, rules: Sequence[Rule] = ()) -> LoadedStudy:
@@ -105,8 +105,8 @@ def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
         return AssessedStudy(**vars(loaded), assessment=replace(unscored, score=score, findings=(loaded.problem,)))
     try:
         scoring = score_scans(loaded.scans, model)
-    except Exception as error:
-        return assess(replace(loaded, problem=problem_from(error, study.id)), model)
+    except NotAssessable as error:
+        return assess(replace(loaded, problem=error.finding), model)
     assessment = replace(
         unscored,
         score=max(breast.score for breast in scoring.breasts),
@@ -117,40 +117,12 @@ def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
     return AssessedStudy(**vars(loaded), assessment=assessment, scoring=scoring)
 
 
-def problem_from(error: Exception, study_id: str) -> Finding:
-    """Turns an error into a finding. The text of an unforeseen error is dropped, since it may quote a header."""
-    if isinstance(error, NotAssessable):
-        return error.finding
-    kind = type(error).__name__
-    log.error("study %s: unexpected %s", study_id, kind)
-    message = f"The study could not be processed ({kind}). Export it again; if that fails, report this."
-    return Finding(Code.UNREADABLE, message)
+def failed_assessment(study: StudyRef) -> Assessment:
+    """Returns the assessment of a study that met a fault of the machine or of qa-node. It has no finding."""
+    message = "A fault of this machine or of qa-node stopped the work on it, most often a lack of memory. See the log."
+    return Assessment(study.id, study.source, study.uid, notes=(Note(PROCESSING_FAILED, message),))
 
 
-def assessment_of_lost_study(study: StudyRef) -> Assessment:
-    """Returns the assessment of a study whose worker processes all died."""
-    message = "The process that assessed it ended, most likely for lack of memory. Check it alone, on a larger machine."
-    return Assessment(study.id, study.source, study.uid, findings=(Finding(Code.UNREADABLE, message),))
-
-
-class Examination:
-    """Replaced by the functions above; it goes once its callers have moved."""
-
-    def __init__(self, study: Study, rules: Sequence[Rule] = ()) -> None:
-        self._rules = rules
-        self.value: Any = LoadedStudy(study=study)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.value, name, ()) if name == "scans" else getattr(self.value, name)
-
-    def plan_phases(self) -> "Examination":
-        self.value = plan_phases(self.value.study, self._rules)
-        return self
-
-    def subtract(self) -> "Examination":
-        self.value = load_scans(self.value)
-        return self
-
-    def score(self, model: Model) -> Assessment:
-        self.value = assess(self.value, model)
-        return self.value.assessment
+def has_failed(assessment: Assessment) -> bool:
+    """Whether a fault of the machine or of qa-node left the study's results absent or incomplete."""
+    return any(note.code == PROCESSING_FAILED for note in assessment.notes)

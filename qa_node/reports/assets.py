@@ -1,14 +1,12 @@
 """What is kept of a study's images and headers, so that the report page can be made without them."""
 
-import logging
 from typing import NamedTuple
 
 from qa_node.pipeline.descriptors import Descriptors, compute_descriptors
 from qa_node.pipeline.details import StudyDetails, describe
 from qa_node.pipeline.study import AssessedStudy
 from qa_node.reports.pictures import picture
-
-log = logging.getLogger(__name__)
+from qa_node.runtime.failures import log_failure
 
 
 class ReportAssets(NamedTuple):
@@ -20,13 +18,15 @@ class ReportAssets(NamedTuple):
 
 
 def report_assets(assessed: AssessedStudy) -> ReportAssets:
-    """Returns the assets of a study. If they cannot be made, the verdict still stands, and this logs the error."""
+    """Returns the assets of a study. After a bug, it logs that and returns details with no fingerprint."""
     scoring = assessed.scoring
     try:
         details = describe(assessed)
         if scoring.heat is None:
             return ReportAssets(details)
-        return ReportAssets(details, compute_descriptors(scoring.views[0]), picture(scoring.heat))
+        return ReportAssets(details, compute_descriptors(assessed.scans[0]), picture(scoring.heat))
+    except (MemoryError, OSError):  # these may pass, so the caller tries again
+        raise
     except Exception as error:
-        log.error("study %s: no pictures or details (%s)", assessed.study.id, type(error).__name__)
+        log_failure(f"study {assessed.study.id} gets no picture and no details", error)
         return ReportAssets(StudyDetails.unknown(assessed.assessment, may_quote=True))

@@ -42,5 +42,5 @@ def write_audit(audit: Audit, out: Path, settings: Settings, inputs: dict[str, A
     write_csv(studies, out / "results.csv")
     stored_settings = settings.model_dump(mode="json", include=_STORED_SETTINGS) | inputs
     replace_file(out / SETTINGS, json.dumps(stored_settings, indent=1))
-    write_page(audit, out / PAGE, lambda study_id: picture_path(out, study_id))
+    write_page(audit.for_sharing(), out / PAGE, lambda study_id: picture_path(out, study_id))
     audit.remarks += remarks_on(audit.decisions, studies)  # the page counts these itself, as they change

@@ -10,6 +10,7 @@ from qa_node.runtime.site_key import site_key
 IMPLEMENTATION_CLASS_UID = "2.25.201743816593807364155213849920712467301"
 
 _UNKEYED_ID = re.compile(r"(?P<hash>s[0-9a-f]{15})(?P<side>|_left|_right|_unknown)")
+_LEADING_ID = re.compile(r"[sk][0-9a-f]{15}(?![0-9a-z])")
 
 
 def short_hash(text: str) -> str:
@@ -36,6 +37,12 @@ def current_id(name: str) -> str:
     if unkeyed := _UNKEYED_ID.fullmatch(name):
         return _keyed(unkeyed["hash"]) + unkeyed["side"]
     return opaque_id(name) if "." in name else name
+
+
+def leading_id(name: str) -> str | None:
+    """Returns the id that the name of a file or folder starts with, in today's form and without a side; or None."""
+    found = _LEADING_ID.match(name)
+    return current_id(found[0]) if found else None
 
 
 def _keyed(unkeyed: str) -> str:

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.errors import UsageError
 from qa_node.imaging.part10 import DamagedFileError
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import volume_of
-from qa_node.pipeline.study import LoadedStudy, assess, problem_from
+from qa_node.pipeline.study import LoadedStudy, assess
 from qa_node.results import Assessment
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, NotAssessable, Side
@@ -35,14 +36,17 @@ def assess_arrays(
             scan = scan_of_pair(_volume(pre, affine), _volume(post, affine), side)
         else:
             scan = scan_of_subtraction(_volume(subtraction, affine), side)
-        loaded = LoadedStudy(study=study, scans=(scan,))
-    except Exception as error:
-        loaded = LoadedStudy(study=study, problem=problem_from(error, study.id))
+        loaded = LoadedStudy(study=study, plan=PhasePlan(study), scans=(scan,))
+    except NotAssessable as error:
+        loaded = LoadedStudy(study=study, plan=PhasePlan(study), problem=error.finding)
     return assess(loaded, model_for(settings)).assessment
 
 
 def _volume(array: ArrayLike | None, affine: ArrayLike) -> Volume:
-    voxels = np.asarray(array, np.float32)
+    try:
+        voxels = np.asarray(array, np.float32)
+    except (TypeError, ValueError):
+        raise UsageError(f"an image must be an array of numbers; got {type(array).__name__}") from None
     if voxels.ndim == 4 and len(voxels) == 1:  # MONAI puts a channel first
         voxels = voxels[0]
     try:

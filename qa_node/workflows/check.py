@@ -1,25 +1,29 @@
 """`check`: assess the studies of a cohort, compare them with each other, and write the results folder."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from qa_node.cohort.audit import Audit, compare, patients_of
 from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.duplicates import find_duplicates
+from qa_node.cohort.leaks import read_splits
 from qa_node.cohort.lookup import Table
 from qa_node.cohort.sites import Sites
-from qa_node.cohort.store import AuditStore
+from qa_node.cohort.store import StudyRecord
 from qa_node.flows.launch import parallel_map_for
 from qa_node.imaging.discover import studies_in
-from qa_node.reports.output import shown_settings, write_audit
-from qa_node.runtime.folders import check_inputs, make_folder
+from qa_node.pipeline.study import has_failed
+from qa_node.reports.output import shown_settings
+from qa_node.runtime.folders import check_inputs
+from qa_node.runtime.locks import locked_folder
 from qa_node.runtime.parallel import map_on_threads
 from qa_node.settings import Settings
 from qa_node.workflows.check_learn import learn_cohort, update_learned_files
 from qa_node.workflows.check_run import CheckRun
+from qa_node.workflows.known_ids import with_known_ids
 from qa_node.workflows.loaded_models import cohort_detector, model_for
+from qa_node.workflows.results_folder import open_store, write_results
 
 
 @dataclass(frozen=True)
@@ -41,31 +45,46 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
     # Tables and models are read first, so that a mistake in one shows before the long work starts.
     out = request.out
     sites = Sites(request.paths, request.site_level, request.site_header, request.sites)
-    split = Table(request.split, "split", ("set", "subset", "partition"), ["fold"]) if request.split else None
+    split = read_splits(request.split) if request.split else None
     model = model_for(settings)
     device = cohort_detector(settings.device).context.device if request.learn else model.identity.device
     check_inputs(request.paths, out)
 
-    with closing(AuditStore(make_folder(out))) as store, parallel_map_for(settings) as parallel_map:
-        decisions = take_decisions(store, out, request.decisions)
-        study_refs = {study_ref.id: study_ref for study_ref in studies_in(request.paths, out, store)}
+    with locked_folder(out), open_store(out) as store, parallel_map_for(settings) as parallel_map:
+        decisions, stored = take_decisions(store, out, request.decisions), store.records()
+        found = with_known_ids(studies_in(request.paths, out, store), (each.assessment for each in stored.values()))
         on_one_gpu = device != "cpu" and not settings.dask_scheduler
+        study_refs = {study_ref.id: study_ref for study_ref in found}
         run = CheckRun(study_refs, out, settings, store, map_on_threads if on_one_gpu else parallel_map)
-        records, reused = run.update_records(learn=request.learn)
+        records, reused = run.update_records(stored, learn=request.learn)
 
-        site_of = sites.of(records)
-        patients = patients_of(records, site_of if sites.are_named else None)
-        duplicates = find_duplicates(store, list(study_refs))
-        # For learning, copies of one scan are one patient, so that no scan is scored against its own copy.
-        patients_of_copies = {study: patients[group[0]] for group in duplicates for study in group}
-        learning = learn_cohort(run, records, patients | patients_of_copies, site_of, asked=request.learn)
-        update_learned_files(run, records, learning)
-        records = [learning.applied_to(record) for record in records]
-        audit = compare(records, store, learning.identity, site_of, patients, duplicates, split)
+        audit = _compare(run, records, sites, split, learn=request.learn)
+        audit.decisions, audit.reused = decisions, reused
+        write_results(audit, out, settings, {"paths": [str(path.absolute()) for path in request.paths]})
+        store.forget_all_but(study_refs)
+    return audit
 
-    audit.decisions = decisions
-    audit.settings = {**shown_settings(settings, model), **learning.thresholds}
+
+def _compare(run: CheckRun, records: list[StudyRecord], sites: Sites, split: Table | None, *, learn: bool) -> Audit:
+    """Does all that needs the whole cohort: sites, duplicates, learning, leaks and drift."""
+    site_of = sites.of(records)
+    patients = patients_of(records, site_of if sites.are_named else None)
+    duplicates = find_duplicates(run.store, list(run.study_refs))
+    # For learning, copies of one scan are one patient, so that no scan is scored against its own copy.
+    patients_of_copies = {study: patients[group[0]] for group in duplicates for study in group}
+    learning = learn_cohort(run, records, patients | patients_of_copies, site_of, asked=learn)
+    failed = update_learned_files(run, records, learning)
+    records = [learning.applied_to(record) for record in records]
+
+    model = model_for(run.settings)
+    audit = compare(records, run.store, learning.identity, site_of, patients, duplicates, split)
+    audit.settings = {**shown_settings(run.settings, model), **learning.thresholds}
     audit.remarks += [*(note.message for note in model.notes()), *learning.remarks]
-    audit.reused = reused
-    write_audit(audit, out, settings, {"paths": [str(path.absolute()) for path in request.paths]})
+    audit.failed = len(failed | {record.id for record in records if has_failed(record.assessment)})
+    audit.personal_sites = sites.possibly_personal(records, site_of)
+    if audit.personal_sites:
+        audit.remarks.append(
+            "Sites that report.html shows under a pseudonym, since each may be one patient's folder: "
+            f"{len(audit.personal_sites)}. results.csv has their names. Names from a table (--sites) are always shown."
+        )
     return audit

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from qa_node.checks.evidence import THRESHOLD
 from qa_node.cohort.store import StudyRecord
 from qa_node.pipeline.scoring import DetectorResult, with_detector_results
+from qa_node.quality.score import THRESHOLD
 from qa_node.results import ModelIdentity, Verdict
+from qa_node.runtime.failures import attempt
 from qa_node.workflows.check_run import CheckRun
 from qa_node.workflows.check_study import CheckedStudy, LearnedStudy, check_with_learned
 from qa_node.workflows.loaded_models import cohort_detector, model_for
@@ -61,9 +62,12 @@ def learn_cohort(
     )
 
 
-def update_learned_files(run: CheckRun, records: Sequence[StudyRecord], learning: Learning) -> None:
-    """Writes the report and picture again for each study that the cohort detector flags, or no longer flags."""
-    due, stamps = [], {}
+def update_learned_files(run: CheckRun, records: Sequence[StudyRecord], learning: Learning) -> set[str]:
+    """Writes the report and picture again for each study that the cohort detector flags, or no longer flags.
+
+    Returns the ids of the studies for which that failed. They lose both files, so the next run assesses them again.
+    """
+    due, stamps, failed = [], {}, set()
     for record in records:
         results = learning.detector_results.get(record.id, [])
         strengths = [result.strength for result in results]
@@ -73,8 +77,11 @@ def update_learned_files(run: CheckRun, records: Sequence[StudyRecord], learning
             due.append(LearnedStudy(run.study_refs[record.id], results if flagged else []))
 
     def keep(learned: LearnedStudy, checked: CheckedStudy | None) -> None:
-        run.write_files(checked or CheckedStudy.lost(learned.study_ref))
-        run.store.keep_learned_stamp(learned.study_ref.id, stamps[learned.study_ref.id])
+        run.write_files(checked or CheckedStudy.failed(learned.study_ref))
+        run.store.keep_learned_stamp(learned.id, stamps[learned.id])
+        if checked is None:
+            failed.add(learned.id)
 
     work = partial(check_with_learned, settings=run.settings, identity=learning.identity)
-    run.parallel_map("Marking", work, due, keep)
+    run.parallel_map("Marking", partial(attempt, work), due, keep)
+    return failed

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from qa_node.cohort.store import PATCH_EMBEDDINGS, AuditStore, StudyRecord
 from qa_node.imaging.study_refs import StudyRef
-from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.study import has_failed
 from qa_node.reports.output import picture_path
 from qa_node.results import Verdict
+from qa_node.runtime.failures import attempt
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
-from qa_node.runtime.identifiers import short_hash
+from qa_node.runtime.identifiers import opaque_id
 from qa_node.runtime.parallel import ParallelMap
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code
@@ -31,51 +32,47 @@ class CheckRun:
     store: AuditStore
     parallel_map: ParallelMap
 
-    def update_records(self, *, learn: bool) -> tuple[list[StudyRecord], int]:
-        """Returns the record of each study, and how many of them were reused from an earlier run."""
+    def update_records(self, stored: Mapping[str, StudyRecord], *, learn: bool) -> tuple[list[StudyRecord], int]:
+        """Returns the record of each study, and how many of the `stored` ones could be reused."""
         basis = self._basis()
-        stamps = {study: short_hash(basis + study_ref.stamp) for study, study_ref in self.study_refs.items()}
+        stamps = {study: f"{study_ref.stamp} {basis}" for study, study_ref in self.study_refs.items()}
         records = {}
         for study, stamp in stamps.items():
-            record = self.store.record(study)
+            record = stored.get(study)
             if record and record.stamp == stamp and self._is_complete(record, learn=learn):
                 records[study] = record
         reused = len(records)
 
         def keep(study_ref: StudyRef, checked: CheckedStudy | None) -> None:
-            checked = checked or CheckedStudy.lost(study_ref)
+            checked = checked or CheckedStudy.failed(study_ref)
             self.write_files(checked)
             record = StudyRecord(checked.assessment, checked.assets.details, stamps[study_ref.id])
             self.store.keep(record, checked.assets.descriptors, checked.patch_embeddings)
             records[record.id] = record
 
         due = [study_ref for study, study_ref in self.study_refs.items() if study not in records]
-        self.parallel_map("Assessing", partial(check_study, settings=self.settings, learn=learn), due, keep)
+        work = partial(check_study, settings=self.settings, learn=learn)
+        self.parallel_map("Assessing", partial(attempt, work), due, keep)
         return [records[study] for study in self.study_refs], reused
 
     def write_files(self, checked: CheckedStudy) -> None:
         """Writes a study's Structured Report and picture. If it now has none, the old one is removed."""
         study_id = checked.assessment.id
-        contents = {
-            report_path(self.out, study_id): checked.report,
-            picture_path(self.out, study_id): checked.assets.picture,
-        }
-        for path, content in contents.items():
-            if content:
-                make_folder(path.parent)
-                replace_file(path, content)
-            else:
-                path.unlink(missing_ok=True)
+        _write_or_remove(report_path(self.out, study_id), checked.report, private=True)  # it names the patient
+        _write_or_remove(picture_path(self.out, study_id), checked.assets.picture, private=False)
 
     def _basis(self) -> str:
-        """Returns a text for all that decides a verdict, apart from the study's own files."""
-        digests = [Model().identity.digest, model_for(self.settings).identity.digest]
-        return f"{digests} {self.settings.model_dump_json(include={'false_alarm_rate', 'rules'})}"
+        """Returns a hash of all that a record depends on, apart from the study's files.
+
+        The model's digest covers the checks and the profile. The hash is keyed, as the pseudonyms in a record are.
+        """
+        settings = self.settings.model_dump_json(include={"false_alarm_rate", "rules"})
+        return opaque_id(f"{model_for(self.settings).identity.digest} {settings}")
 
     def _is_complete(self, record: StudyRecord, *, learn: bool) -> bool:
         """Whether the earlier run left all that this one needs."""
         assessment = record.assessment
-        if Code.UNREADABLE in assessment.codes:  # its disk may have been away
+        if has_failed(assessment) or Code.UNREADABLE in assessment.codes:  # its disk may have been away
             return False
         if assessment.study_uid and not report_path(self.out, record.id).exists():
             return False
@@ -83,3 +80,11 @@ class CheckRun:
             return False
         needs_embeddings = learn and assessment.verdict is Verdict.PASS
         return not needs_embeddings or self.store.has_array(record.id, PATCH_EMBEDDINGS)
+
+
+def _write_or_remove(path: Path, content: bytes | None, *, private: bool) -> None:
+    if content:
+        make_folder(path.parent, private=private)
+        replace_file(path, content, private=private)
+    else:
+        path.unlink(missing_ok=True)

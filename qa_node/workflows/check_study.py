@@ -10,9 +10,10 @@ from qa_node.imaging.study import DicomStudy
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import StudyDetails
 from qa_node.pipeline.scoring import DetectorResult, detector_heat_map, detector_input, with_detector_results
-from qa_node.pipeline.study import AssessedStudy, assess, assessment_of_lost_study, load_study
+from qa_node.pipeline.study import PROCESSING_FAILED, AssessedStudy, assess, failed_assessment, load_study
 from qa_node.reports.assets import ReportAssets, report_assets
 from qa_node.results import Assessment, ModelIdentity, Verdict
+from qa_node.runtime.failures import log_failure
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
 from qa_node.workflows.loaded_models import cohort_detector, model_for
@@ -30,9 +31,9 @@ class CheckedStudy(NamedTuple):
     patch_embeddings: np.ndarray | None = None
 
     @classmethod
-    def lost(cls, study_ref: StudyRef) -> Self:
-        """Stands for a study whose worker processes all died."""
-        assessment = assessment_of_lost_study(study_ref)
+    def failed(cls, study_ref: StudyRef) -> Self:
+        """Stands for a study that met a fault of the machine or of qa-node."""
+        assessment = failed_assessment(study_ref)
         return cls(assessment, ReportAssets(StudyDetails.unknown(assessment)))
 
 
@@ -41,6 +42,11 @@ class LearnedStudy(NamedTuple):
 
     study_ref: StudyRef
     detector_results: Sequence[DetectorResult]
+
+    @property
+    def id(self) -> str:
+        """The study's id."""
+        return self.study_ref.id
 
 
 def check_study(study_ref: StudyRef, settings: Settings, *, learn: bool = False) -> CheckedStudy:
@@ -72,17 +78,19 @@ def check_with_learned(learned: LearnedStudy, settings: Settings, identity: Mode
 
 
 def _with_report(assessed: AssessedStudy, model: ModelIdentity) -> CheckedStudy:
-    study, assessment = assessed.study, assessed.assessment
-    checked = CheckedStudy(assessment, report_assets(assessed))
-    if not isinstance(study, DicomStudy):
-        return checked
-    from qa_node.reports.sr import build_report, can_report, encoded
+    """The verdict stands even if the picture or the Structured Report cannot be made."""
+    study, assets, report, notes = assessed.study, report_assets(assessed), None, []
+    if not assets.details.fingerprint:
+        message = "A fault of qa-node left it without a picture, and it was not compared with others. See the log."
+        notes.append(Note(PROCESSING_FAILED, message))
+    if isinstance(study, DicomStudy):
+        from qa_node.reports.sr import build_report, can_report, encoded
 
-    if not can_report(study):
-        return checked
-    try:
-        used = assessed.plan.used if assessed.plan else []
-        return checked._replace(report=encoded(build_report(study, used, assessment, model)))
-    except Exception as error:  # the verdict stands without a report
-        note = Note("no_report", f"No Structured Report could be written for this study ({type(error).__name__}).")
-        return checked._replace(assessment=replace(assessment, notes=(*assessment.notes, note)))
+        try:
+            if can_report(study):
+                report = encoded(build_report(study, assessed.plan.used, assessed.assessment, model))
+        except (ValueError, TypeError, AttributeError) as error:  # highdicom refuses some headers in these ways
+            log_failure(f"study {study.id} gets no Structured Report", error)
+            message = f"No Structured Report could be written for this study ({type(error).__name__})."
+            notes.append(Note("no_report", message))
+    return CheckedStudy(replace(assessed.assessment, notes=(*assessed.assessment.notes, *notes)), assets, report)

@@ -20,8 +20,9 @@ from qa_node.imaging.discover import studies_in
 from qa_node.pipeline.scoring import Model
 from qa_node.reports.tables import write_csv
 from qa_node.results import Assessment
-from qa_node.runtime.folders import make_folder
+from qa_node.runtime.locks import locked_folder
 from qa_node.settings import Settings
+from qa_node.workflows.loaded_models import built_in_model
 from qa_node.workflows.training_set import TrainingSet, fit_ensemble, prepare_training_set
 
 _CHECKPOINTS = "checkpoints-in-progress"
@@ -32,12 +33,13 @@ class FittedModel:
     """What `fit` or `calibrate` did. `folder` holds the model, and `remarks` says in sentences what it can do.
 
     `left_out` has the studies that did not pass, or looked unlike the rest. `rejected` counts those that a curator
-    had rejected.
+    had rejected. `failed` counts those of `left_out` that met a fault of the machine or of qa-node.
     """
 
     folder: Path
     left_out: list[Assessment]
     rejected: int
+    failed: int
     remarks: list[str]
 
     @property
@@ -69,11 +71,11 @@ def fit_model(
             (screening_recipe,) = load_recipes([DEFAULT], "small", backbone)
             training_set.screen(cast(PatchCore, screening_recipe.build(context)), seed)
         split = fit_ensemble(ensemble, training_set, settings.false_alarm_rate, seed)
-    summary = (
-        f"Fitted {ensemble.name} on {ensemble.device}. Patients: {len(split.train)} to learn from, "
-        f"{len(split.validation)} to validate, {len(split.calibration)} to calibrate."
-    )
-    return _save(ensemble, training_set, out, settings, summary)
+        summary = (
+            f"Fitted {ensemble.name} on {ensemble.device}. Patients: {len(split.train)} to learn from, "
+            f"{len(split.validation)} to validate, {len(split.calibration)} to calibrate."
+        )
+        return _save(ensemble, training_set, out, settings, summary)
 
 
 def calibrate_model(
@@ -91,11 +93,11 @@ def calibrate_model(
                 f"{count} patients pass the checks; adapting needs {adaptation.MIN_PATIENTS}, and ten are better"
             )
         adapted = adaptation.adapt(ensemble, [training_set.crops(patient) for patient in training_set.kept])
-    summary = (
-        f"External AUROC (0.5 is ideal): {adapted.before:.2f} before, {adapted.after:.2f} after. "
-        f"Each of the {count} patients was judged by a model that was not adapted to her."
-    )
-    return _save(adapted.ensemble, training_set, out, settings, summary)
+        summary = (
+            f"External AUROC (0.5 is ideal): {adapted.before:.2f} before, {adapted.after:.2f} after. "
+            f"Each of the {count} patients was judged by a model that was not adapted to her."
+        )
+        return _save(adapted.ensemble, training_set, out, settings, summary)
 
 
 def _refuse_existing_model(out: Path) -> None:
@@ -107,17 +109,20 @@ def _refuse_existing_model(out: Path) -> None:
 def _training_set(
     paths: Sequence[Path], out: Path, settings: Settings, decisions_file: Path | None
 ) -> Iterator[TrainingSet]:
+    """Gives the training set, and holds the folder `out` for the block."""
     decisions = by_study(load_decisions(decisions_file)) if decisions_file else {}
+    built_in_model(settings)  # a wrong profile shows before the long work starts
     studies = studies_in(paths, out)
     has_fingerprints = any(each.fingerprint for history in decisions.values() for each in history)
     may_have_moved = has_fingerprints and not all(study.uid for study in studies)
     if decisions and not may_have_moved and not any(study.id in decisions for study in studies):
         raise UsageError(f"no row of {decisions_file} names one of these studies, by its id or study UID")
-    make_folder(out)
     with (
+        locked_folder(out),
         parallel_map_for(settings) as parallel_map,
         prepare_training_set(studies, settings, parallel_map, decisions) as training_set,
     ):
+        _refuse_existing_model(out)  # another run may have finished one since the start
         yield training_set
 
 
@@ -125,7 +130,7 @@ def _save(ensemble: Ensemble, training_set: TrainingSet, out: Path, settings: Se
     ensemble.save(out)
     shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
     notes = [note.message for note in Model(ensemble, settings.false_alarm_rate).notes()]
-    fitted = FittedModel(out, training_set.left_out, training_set.rejected, [summary, *notes])
+    fitted = FittedModel(out, training_set.left_out, training_set.rejected, training_set.failed, [summary, *notes])
     if fitted.left_out:
         write_csv([assessment.to_json() for assessment in fitted.left_out], fitted.left_out_table)
     return fitted

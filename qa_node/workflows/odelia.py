@@ -1,19 +1,32 @@
 """Write the images of one study in ODELIA's layout: whole volumes in `data/`, and breasts in `data_unilateral/`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from qa_node.dce.breasts import crop_grids
 from qa_node.dce.load import load_later_posts
-from qa_node.dce.scan import Scan, on_grid_of
+from qa_node.dce.phase_plan import Pairing
+from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.study import LoadedStudy
 from qa_node.runtime.threads import map_ahead
+from qa_node.taxonomy import NotAssessable
 
+WHOLE, BREASTS = "data", "data_unilateral"
 _SUBTRACTION = "Sub_1"
+
+
+class Written(NamedTuple):
+    """The folders of a study, relative to the data set's folder, and the phases that are not in them."""
+
+    folders: list[str]
+    omitted: list[str]
 
 
 class _Image(NamedTuple):
@@ -21,48 +34,52 @@ class _Image(NamedTuple):
     volume: Volume
 
 
-def folders_of(loaded: LoadedStudy) -> list[str]:
-    """Returns the folders that `write_study` writes, relative to the data set's folder."""
-    return [folder for scan in loaded.scans for folder in (_whole_folder(loaded, scan), *_breast_folders(loaded, scan))]
+def write_study(loaded: LoadedStudy, out: Path, *, shift: bool, sides: Collection[str] | None = None) -> Written:
+    """Writes the phases and the subtraction as NIfTI. With `shift`, the subtraction is shifted to start at 0.
 
-
-def write_study(loaded: LoadedStudy, out: Path, *, shift: bool) -> None:
-    """Writes every phase and the subtraction as NIfTI. With `shift`, the subtraction is shifted to start at 0."""
-    for number, scan in enumerate(loaded.scans):
-        breast_folders = [out / folder for folder in _breast_folders(loaded, scan)]
-        crops = dict(zip(breast_folders, crop_grids(scan).values(), strict=True))
-        write = partial(_write_image, scan=scan, whole_folder=out / _whole_folder(loaded, scan), crops=crops)
-        list(map_ahead(write, _images(loaded, number, shift=shift), threads=2))
-
-
-def _whole_folder(loaded: LoadedStudy, scan: Scan) -> str:
-    """If each breast has a scan of its own, the folder's name has the side."""
-    return f"data/{loaded.study.id if len(loaded.scans) == 1 else _breast_names(loaded, scan)[0]}"
-
-
-def _breast_folders(loaded: LoadedStudy, scan: Scan) -> list[str]:
-    return [f"data_unilateral/{name}" for name in _breast_names(loaded, scan)]
-
-
-def _breast_names(loaded: LoadedStudy, scan: Scan) -> list[str]:
+    With `sides`, only those breasts are written, and no volume that shows another one.
+    """
+    written = Written([], [])
     without_side = loaded.study.id.removesuffix("_left").removesuffix("_right")
-    return [f"{without_side}_{side or 'unknown'}" for side in scan.sides]
+    for scan, pairing in zip_longest(loaded.scans, loaded.plan.pairings if loaded.scans else ()):
+        names = {side: f"{without_side}_{side or 'unknown'}" for side in scan.sides}
+        grids = {side: grid for side, grid in crop_grids(scan).items() if sides is None or side in sides}
+        targets: dict[str, Grid | None] = {}
+        if sides is None or len(grids) == len(scan.sides):
+            # If each breast has a scan of its own, the name of the whole volume has the side too.
+            targets[f"{WHOLE}/{loaded.study.id if len(loaded.scans) == 1 else names[scan.sides[0]]}"] = None
+        targets |= {f"{BREASTS}/{names[side]}": grid for side, grid in grids.items()}
+        if targets:
+            write = partial(_write_image, scan=scan, targets={out / folder: grid for folder, grid in targets.items()})
+            list(map_ahead(write, _images(scan, pairing, written.omitted, shift=shift), threads=2))
+            written.folders.extend(targets)
+    return written
 
 
-def _images(loaded: LoadedStudy, scan_number: int, *, shift: bool) -> Iterator[_Image]:
-    scan = loaded.scans[scan_number]
+def _images(scan: Scan, pairing: Pairing, omitted: list[str], *, shift: bool) -> Iterator[_Image]:
+    """Yields the images to write. A later phase that cannot be read, or lacks voxels, is added to `omitted` instead."""
     voxels = scan.subtraction.voxels
     yield _Image(_SUBTRACTION, scan.subtraction.with_voxels(voxels - voxels.min()) if shift else scan.subtraction)
-    if loaded.plan and scan.pre and scan.post:
-        yield _Image("Pre", scan.pre)
-        yield _Image("Post_1", scan.post)
-        for number, volume in enumerate(load_later_posts(loaded.plan.pairings[scan_number]), 2):
-            yield _Image(f"Post_{number}", on_grid_of(scan.pre, volume))
+    if scan.pre is None or scan.post is None:
+        return
+    yield _Image("Pre", scan.pre)
+    yield _Image("Post_1", scan.post)
+    later = load_later_posts(pairing)
+    for number in range(2, len(pairing.phases)):
+        name = f"Post_{number}"
+        try:
+            volume = next(later).resampled(scan.pre.grid, np.nan)
+        except (NotAssessable, StopIteration):
+            volume = None
+        if volume is None or np.isnan(volume.voxels).any():
+            omitted.append(name)
+        else:
+            yield _Image(name, volume)
 
 
-def _write_image(image: _Image, scan: Scan, whole_folder: Path, crops: dict[Path, Grid]) -> None:
-    file_name = f"{image.name}.nii.gz"
-    write_nifti(image.volume.reoriented(scan.native_direction), whole_folder / file_name)
+def _write_image(image: _Image, scan: Scan, targets: dict[Path, Grid | None]) -> None:
+    """`targets` has the grid of a breast's crop for each folder, or None for the whole volume."""
     padding = 0 if image.name == _SUBTRACTION else image.volume.voxels.min()
-    for folder, grid in crops.items():
-        write_nifti(image.volume.resampled(grid, padding), folder / file_name)
+    for folder, grid in targets.items():
+        volume = image.volume.resampled(grid, padding) if grid else image.volume.reoriented(scan.native_direction)
+        write_nifti(volume, folder / f"{image.name}.nii.gz")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qa_node.checks.evidence import THRESHOLD
 from qa_node.cohort.audit import Audit, compare, patients_of
 from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.duplicates import find_duplicates
@@ -15,12 +14,16 @@ from qa_node.errors import UsageError
 from qa_node.node.folder import DataFolder
 from qa_node.node.worklist import StudyStatus, Worklist
 from qa_node.pipeline.details import StudyDetails
-from qa_node.reports.output import picture_path, write_audit
+from qa_node.pipeline.study import PROCESSING_FAILED
+from qa_node.quality.score import THRESHOLD
+from qa_node.reports.output import picture_path
 from qa_node.results import Assessment, ModelIdentity
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
+from qa_node.runtime.locks import locked_folder
 from qa_node.settings import Settings
-from qa_node.taxonomy import Code, Finding
+from qa_node.taxonomy import Note
+from qa_node.workflows.results_folder import open_store, write_results
 
 
 def default_report_folder(settings: Settings) -> Path:
@@ -40,7 +43,7 @@ def report_node(settings: Settings, out: Path, decisions_file: Path | None = Non
         raise UsageError(f"the node on {folder.root} has finished no study yet")
     used = [results[study.id] for study in shown if study.state != "failed"]
 
-    with closing(AuditStore(folder.root)) as store, closing(AuditStore(make_folder(out))) as reviewed:
+    with locked_folder(out), open_store(out) as reviewed, closing(AuditStore(folder.root)) as store:
         records, sites = [], {}
         for study in shown:
             if study.state == "failed":
@@ -52,18 +55,18 @@ def report_node(settings: Settings, out: Path, decisions_file: Path | None = Non
         audit = compare(records, store, _joint_identity(used), sites, patients_of(records, sites), duplicates)
         audit.decisions = take_decisions(reviewed, out, decisions_file)
 
-    audit.settings = {"score_threshold": THRESHOLD}
-    for result in used:
-        audit.settings |= result["settings"]
-    if pending := sum(study.id not in sites and not study.state.startswith("discard") for study in studies):
-        audit.remarks.append(f"Studies that are still arriving or being assessed, and are not shown: {pending}.")
-    write_audit(audit, out, settings, {"data": str(folder.root.absolute())})
+        audit.settings = {"score_threshold": THRESHOLD}
+        for result in used:
+            audit.settings |= result["settings"]
+        if pending := sum(study.id not in sites and not study.state.startswith("discard") for study in studies):
+            audit.remarks.append(f"Studies that are still arriving or being assessed, and are not shown: {pending}.")
+        write_results(audit, out, settings, {"data": str(folder.root.absolute())})
     return audit
 
 
 def _failed_record(study: StudyStatus, folder: DataFolder) -> StudyRecord:
-    failure = Finding(Code.UNREADABLE, f"The node gave up on it: {study.reason}. Try `qa-node retry`.")
-    assessment = Assessment(study.id, folder.source(study.id), study.study_uid, findings=(failure,))
+    note = Note(PROCESSING_FAILED, f"The node gave up on it: {study.reason}. Try `qa-node retry`.")
+    assessment = Assessment(study.id, folder.source(study.id), study.study_uid, notes=(note,))
     return StudyRecord(assessment, StudyDetails.unknown(assessment))
 
 

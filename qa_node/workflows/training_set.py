@@ -1,12 +1,10 @@
 """Turn a user's scans, which need not be clean, into the breast crops that detectors learn from."""
 
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +17,18 @@ from qa_node.detectors.base import LazyCrops
 from qa_node.detectors.calibration import Split, split_patients
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.patchcore import PatchCore
-from qa_node.errors import UsageError
+from qa_node.errors import ProcessingError, UsageError
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import fingerprint
-from qa_node.pipeline.scoring import Model, detector_input
-from qa_node.pipeline.study import assess, assessment_of_lost_study, load_study
+from qa_node.pipeline.scoring import detector_input
+from qa_node.pipeline.study import failed_assessment, has_failed
 from qa_node.results import Assessment, Verdict
+from qa_node.runtime.array_file import ArrayFile
+from qa_node.runtime.failures import attempt
 from qa_node.runtime.parallel import ParallelMap, map_serially
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, Side
+from qa_node.workflows.loaded_models import assess_built_in
 
 _Crop = tuple[Side | None, np.ndarray]
 
@@ -37,6 +38,10 @@ class _Candidate(NamedTuple):
 
     study_ref: StudyRef
     may_be_accepted: bool
+
+    @property
+    def id(self) -> str:
+        return self.study_ref.id
 
 
 class _PreparedStudy(NamedTuple):
@@ -50,7 +55,7 @@ class _StoredCrop(NamedTuple):
 
     study: _PreparedStudy
     side: Side | None
-    path: Path
+    load: Callable[[], np.ndarray]
     accepted: bool = False
 
 
@@ -62,9 +67,14 @@ class TrainingSet:
     left_out: list[Assessment] = field(default_factory=list)
     rejected: int = 0
 
+    @property
+    def failed(self) -> int:
+        """How many of the studies that were left out met a fault of the machine or of qa-node."""
+        return sum(map(has_failed, self.left_out))
+
     def crops(self, *patients: str) -> LazyCrops:
         """Returns the crops of these patients. Each is read from disk when it is used."""
-        return LazyCrops([partial(np.load, crop.path) for patient in patients for crop in self.kept[patient]])
+        return LazyCrops([crop.load for patient in patients for crop in self.kept[patient]])
 
     def screen(self, detector: PatchCore, seed: int) -> None:
         """Leaves out each study with a breast that is unlike the others, unless the curator has accepted it."""
@@ -97,18 +107,17 @@ def prepare_training_set(
     studies: list[_PreparedStudy] = []
     stored: list[_StoredCrop] = []
 
-    with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
+    with closing(ArrayFile()) as scratch:
 
         def keep(candidate: _Candidate, result: tuple[_PreparedStudy, list[_Crop]] | None) -> None:
-            study, crops = result or (_PreparedStudy(assessment_of_lost_study(candidate.study_ref)), [])
+            study, crops = result or (_PreparedStudy(failed_assessment(candidate.study_ref)), [])
             studies.append(study)
-            for side, crop in crops:
-                path = Path(scratch, f"{len(stored)}.npy")
-                np.save(path, crop)
-                stored.append(_StoredCrop(study, side, path))
+            stored.extend(_StoredCrop(study, side, scratch.add(crop)) for side, crop in crops)
 
-        parallel_map("Preparing", partial(_prepare, settings=settings), candidates, keep)
+        parallel_map("Preparing", partial(attempt, partial(_prepare, settings=settings)), candidates, keep)
         training_set = _select(studies, stored, decisions)
+        if not training_set.kept and training_set.failed:
+            raise ProcessingError(training_set.failed)
         if not training_set.kept:
             codes = ", ".join(sorted({code for assessment in training_set.left_out for code in assessment.codes}))
             raise UsageError(f"no study passes the built-in checks ({codes}), so there is nothing to learn from")
@@ -117,7 +126,7 @@ def prepare_training_set(
 
 def _prepare(candidate: _Candidate, settings: Settings) -> tuple[_PreparedStudy, list[_Crop]]:
     """Returns a study with its crops. It has none unless it passes the built-in checks or may be accepted."""
-    assessed = assess(load_study(candidate.study_ref.read(), settings.rules), Model.load(None, settings))
+    assessed = assess_built_in(candidate.study_ref, settings)
     study = _PreparedStudy(assessed.assessment, assessed.study.patient, fingerprint(assessed))
     if not candidate.may_be_accepted and assessed.assessment.verdict is not Verdict.PASS:
         return study, []
@@ -137,7 +146,7 @@ def _select(studies: Sequence[_PreparedStudy], crops: Sequence[_StoredCrop], dec
     with_crops = {crop.study.assessment.id for crop in crops}
     for assessment in (study.assessment for study in studies):
         choice = choices[assessment.id]
-        if not choice.kept and choice.reason != assessment.verdict:
+        if not choice.kept and choice.reason != assessment.verdict and not has_failed(assessment):
             training_set.rejected += 1
         elif not choice.kept or assessment.id not in with_crops:
             training_set.left_out.append(assessment)

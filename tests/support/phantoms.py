@@ -3,6 +3,7 @@
 import csv
 import json
 from functools import cache
+from pathlib import Path
 
 from qa_node.cli import main
 from qa_node.imaging.discover import find_studies
@@ -57,3 +58,20 @@ def page_data(out):
 
 def codes(study, key="findings"):
     return [item["code"] for item in study[key]]
+
+
+def export(folder, *flags, status=0):
+    """Exports the results of `folder`. Returns the reasons' first words for the kept and the excluded studies."""
+    out = folder.with_name("set")
+    assert qa_node("export", out_of(folder), "--out", out, *flags) == status
+    tables = rows_of(out / "manifest.csv"), rows_of(out / "excluded.csv")
+    return [{Path(row["source"]).name: row["reason"].split()[0] for row in rows} for rows in tables]
+
+
+def decide(folder, **words):
+    """Checks `folder`, and returns a table with a decision for each study that is named."""
+    studies = {Path(study["source"]).name: study for study in check(folder)}
+    rows = (f"{studies[name]['id']},{word},{studies[name]['fingerprint']}\n" for name, word in words.items())
+    table = folder.with_name("d.csv")
+    table.write_text("id,decision,fingerprint\n" + "".join(rows))
+    return table

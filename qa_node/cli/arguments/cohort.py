@@ -7,6 +7,7 @@ from qa_node.cli.arguments.common import (
     DASK_SCHEDULER,
     DATA,
     MODEL_FLAGS,
+    PROFILE,
     Commands,
     SettingFlag,
     add_command,
@@ -31,7 +32,7 @@ def add_commands(commands: Commands) -> None:
 
 def _add_check(commands: Commands) -> None:
     summary = "assess studies on disk, compare them, and write a report; a rerun does only what changed"
-    check = add_command(commands, "check", summary, [*MODEL_FLAGS, FALSE_DISCOVERY_RATE, DASK_SCHEDULER])
+    check = add_command(commands, "check", summary, [PROFILE, *MODEL_FLAGS, FALSE_DISCOVERY_RATE, DASK_SCHEDULER])
     add_paths(check)
     add_out(check, "where to write results and reports")
     check.add_argument("--strict", action="store_true", help="exit with status 1 if any study does not pass")
@@ -71,7 +72,7 @@ def _add_inspect(commands: Commands) -> None:
 
 
 def _add_convert(commands: Commands) -> None:
-    convert = add_command(commands, "convert", "write studies as NIfTI in ODELIA's layout")
+    convert = add_command(commands, "convert", "write studies as NIfTI in ODELIA's layout", [PROFILE])
     add_paths(convert)
     add_out(convert, "the data set's folder")
     _add_image_flags(convert)

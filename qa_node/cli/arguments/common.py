@@ -26,6 +26,7 @@ DEVICE = SettingFlag("device", "NAME", "auto (default), cpu, cuda or cuda:N")
 FALSE_ALARM_RATE = SettingFlag(
     "false_alarm_rate", "RATE", "share of normal patients that a fitted model may flag (default 0.01)"
 )
+PROFILE = SettingFlag("profile", "NAME|FILE", "limits and protocol requirements: default, acr, or a TOML file")
 MODEL_FLAGS = (MODEL, DEVICE, FALSE_ALARM_RATE)
 
 
@@ -58,7 +59,9 @@ def add_out(parser: ArgumentParser, help_text: str) -> None:
 
 def add_decisions(parser: ArgumentParser) -> None:
     """Adds `--decisions`."""
-    parser.add_argument("--decisions", type=Path, metavar="CSV", help="the decisions exported from report.html")
+    parser.add_argument(
+        "--decisions", type=Path, metavar="PATH", help="a decisions.csv, or a results folder that was reviewed"
+    )
 
 
 def add_recipe_flags(parser: ArgumentParser) -> None:

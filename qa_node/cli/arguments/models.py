@@ -5,6 +5,7 @@ from qa_node.cli.arguments.common import (
     DEVICE,
     FALSE_ALARM_RATE,
     MODEL_FLAGS,
+    PROFILE,
     Commands,
     add_command,
     add_decisions,
@@ -17,7 +18,7 @@ from qa_node.cli.arguments.common import (
 def add_commands(commands: Commands) -> None:
     """Adds `fit` and `calibrate`."""
     summary = "learn and calibrate a model from your scans"
-    fit = add_command(commands, "fit", summary, [DEVICE, FALSE_ALARM_RATE, DASK_SCHEDULER])
+    fit = add_command(commands, "fit", summary, [PROFILE, DEVICE, FALSE_ALARM_RATE, DASK_SCHEDULER])
     add_paths(fit)
     add_out(fit, "the model's folder")
     fit.add_argument("--seed", type=int, default=0)
@@ -26,7 +27,7 @@ def add_commands(commands: Commands) -> None:
     add_recipe_flags(fit)
 
     summary = "adapt a model to a new site, from about ten normal studies"
-    calibrate = add_command(commands, "calibrate", summary, MODEL_FLAGS, module="fit")
+    calibrate = add_command(commands, "calibrate", summary, [PROFILE, *MODEL_FLAGS], module="fit")
     add_paths(calibrate)
     add_out(calibrate, "the adapted model's folder")
     add_decisions(calibrate)

@@ -5,18 +5,9 @@ import shutil
 
 import pytest
 
-from qa_node.imaging.volume_files import read_volume
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.workflows.check_study import check_study
-from tests.support.phantoms import check, out_of, page_data, phases, qa_node, rows_of, write_case
-
-
-@pytest.fixture
-def folder(tmp_path):
-    write_files(study_datasets(phases(0, 2), "A"), tmp_path / "in/a")
-    write_case(tmp_path / "in/b", *phases(1, 2))
-    write_case(tmp_path / "in/c", *phases(2, 2)[::-1])
-    return tmp_path / "in"
+from tests.support.phantoms import check, decide, export, out_of, page_data, phases, qa_node, write_case
 
 
 @pytest.fixture
@@ -63,20 +54,6 @@ def test_only_changes_are_assessed_again(folder, assessed, tmp_path):
     assert again("--config", tmp_path / "s.toml") == (["pass", "pass"], "ab")
 
 
-def export(folder, *flags, name="set"):
-    out = folder.with_name(name)
-    assert qa_node("export", out_of(folder), "--out", out, *flags) == 0
-    rows = rows_of(out / "manifest.csv"), rows_of(out / "excluded.csv")
-    return [{row["source"][-1]: row["reason"].split()[0] for row in each} for each in rows]
-
-
-def decide(folder, **words):
-    studies = {study["source"][-1]: study for study in check(folder)}
-    rows = (f"{studies[name]['id']},{word},{studies[name]['fingerprint']}\n" for name, word in words.items())
-    (path := folder.with_name("d.csv")).write_text("id,decision,fingerprint\n" + "".join(rows))
-    return path
-
-
 def test_export_follows_decisions_then_verdicts_and_keeps_one_duplicate(folder):
     shutil.copytree(folder / "b", folder / "d")
     check(folder)
@@ -115,15 +92,3 @@ def test_an_edited_export_beats_the_original_for_good(folder):
     for path, word in ((out_of(folder) / "decisions.csv", "accept"), (folder.with_name("edited.csv"), "reject")):
         path.write_text(f"id,decision,decided_at\n{study},{word},2020-01-01T00:00:00.000Z")
     assert export(folder, "--decisions", path)[1]["a"] == export(folder)[1]["a"] == "rejected"
-
-
-def test_export_in_odelias_layout(folder, capsys):
-    first = check(folder)[0]["id"]
-    write_case(folder / "b", *phases(1, 2)[::-1])
-    assert export(folder, "--layout", "odelia") == [{"a": "pass"}, {"b": "unreadable,", "c": "flag"}]
-    (written,) = folder.with_name("set").glob("data/*")
-    assert written.name == first
-    assert (read_volume(written / "Sub_1.nii.gz").voxels == phases()[1].voxels - phases()[0].voxels).all()
-    flags = ["--layout", "odelia", "--decisions", decide(folder, a="reject")]
-    assert qa_node("export", out_of(folder), "--out", folder.with_name("set"), *flags) == 2
-    assert "no longer to be kept" in capsys.readouterr().err
