@@ -106,9 +106,39 @@ GRADES = {
     Code.PROTOCOL_VIOLATION: Grades(1, 0, 0, 0),
 }
 
+_LEAVE_OUT = "Leave the study out, or have it repeated."
+
+# What a curator can do. The message of a measured finding ends with this text.
+CURATOR_ADVICE = {
+    Code.WRONG_MODALITY: "Supply the breast MR study.",
+    Code.WRONG_ANATOMY: "Check which series was sent.",
+    Code.BREAST_NOT_VISIBLE: "Check the crop.",
+    Code.WRONG_ORIENTATION: "Check the orientation in the header, and any conversion that the images went through.",
+    Code.NOT_A_SUBTRACTION: "Supply the subtraction, or both phases.",
+    Code.BLANK_SLICES: "Export the phase again.",
+    Code.REVERSED_SUBTRACTION: "Check the order of the phases.",
+    Code.STRIPES: _LEAVE_OUT,
+    Code.SIGNAL_LOSS: _LEAVE_OUT,
+    Code.LOW_SNR: _LEAVE_OUT,
+    Code.WRAP_AROUND: _LEAVE_OUT,
+    Code.GHOSTING: _LEAVE_OUT,
+    Code.MISMATCHED_PHASES: "Check that both come from this patient, this side and this visit.",
+    Code.SCALE_MISMATCH: "Export them with one scale, and do not normalise them one by one.",
+    Code.MISREGISTRATION: "Register the phases, or leave the study out.",
+    Code.CONTRAST_IN_PRE: "Supply the phase from before the injection.",
+    Code.NO_ENHANCEMENT: "Check the injection record, and that the right series were paired.",
+    Code.WEAK_ENHANCEMENT: "Check the injection record.",
+    Code.FAT_SUPPRESSION_FAILURE: _LEAVE_OUT,
+    Code.METAL_ARTEFACT: "Check whether it hides what you need.",
+    Code.WRONG_CROP: "Check the field of view or the crop.",
+    Code.IMPLANT: "Check the patient's history.",
+    Code.MASTECTOMY: "Check the patient's history.",
+    Code.SUBTRACTION_MISMATCH: "Make it again from the phases.",
+}
+
 _REPEAT = "repeat the dynamic run when a new injection is allowed"
 
-# What can be done at the scanner. The message of a finding says what a curator can do.
+# What can be done at the scanner.
 RADIOGRAPHER_ADVICE = {
     Code.WRONG_ORIENTATION: "Check that the patient position is entered as prone, with head or feet first as she lies.",
     Code.WRONG_CROP: f"Move or enlarge the field of view to hold the whole breast, and {_REPEAT}.",
