@@ -3,7 +3,7 @@
 import torch
 
 _PROJECTED_FEATURES = 128
-_QUERIES_AT_A_TIME = 2048
+_BANK_ROWS_AT_A_TIME = 2048
 
 
 def coreset(points: torch.Tensor, count: int, generator: torch.Generator) -> torch.Tensor:
@@ -30,19 +30,14 @@ def coreset(points: torch.Tensor, count: int, generator: torch.Generator) -> tor
     return chosen
 
 
-def nearest_by_torch(bank: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:
-    """`nearest_distances` on any device."""
-    return torch.cat([torch.cdist(part, bank).amin(dim=1) for part in queries.split(_QUERIES_AT_A_TIME)])
-
-
-def nearest_by_faiss(bank: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:
-    """`nearest_distances` on a CPU."""
-    import faiss  # a GPU host needs no FAISS
-
-    squared, _ = faiss.knn(queries.contiguous().numpy(), bank.numpy(), 1)
-    return torch.from_numpy(squared[:, 0]).clamp(min=0).sqrt()
-
-
 def nearest_distances(bank: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:
-    """Returns the Euclidean distance from each row of `queries` to the nearest row of `bank`."""
-    return nearest_by_torch(bank, queries) if bank.is_cuda else nearest_by_faiss(bank, queries)
+    """Returns the Euclidean distance from each row of `queries` to the nearest row of `bank`.
+
+    The search is exact. It does not use FAISS, which brings a second OpenMP library and so aborts the process on macOS.
+    """
+    smallest = torch.full((len(queries),), torch.inf, device=queries.device)
+    for rows in bank.split(_BANK_ROWS_AT_A_TIME):
+        # |row - query|^2 without |query|^2, which is the same for all rows.
+        partial = torch.addmm(torch.linalg.vector_norm(rows, dim=1).square(), queries, rows.T, alpha=-2)
+        torch.minimum(smallest, partial.amin(dim=1), out=smallest)
+    return (smallest + queries.square().sum(dim=1)).clamp(min=0).sqrt()

@@ -103,7 +103,7 @@ class PatchCore:
             bank, queries = embeddings[0].flatten(0, 2), embeddings[-1].flatten(0, 2)
         else:
             bank, queries = embeddings[0].flatten(0, 2).chunk(2)
-        self.position_scale = self.options.position_weight * nearest_distances(bank.contiguous(), queries).mean()
+        self.position_scale = self.options.position_weight * nearest_distances(bank, queries).mean()
 
     def fit(self, train: Crops, validation: Crops) -> None:
         """Fills the memory bank with a coreset of the training patches."""

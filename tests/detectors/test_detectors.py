@@ -100,6 +100,13 @@ def test_a_convolutional_backbone_drops_in(crops):
     assert detector.score(crops[0][0]).value < 0.05 * detector.score(crops[2][0]).value
 
 
+def test_patchcore_needs_no_second_openmp_library(crops, monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)  # importing it now fails
+    detector = load_recipes(["patchcore-pe"], "quick")[0].build(DetectorContext())
+    detector.fit(crops[0][:2], [])
+    assert detector.score(crops[0][0]).value < detector.score(-crops[0][0]).value
+
+
 def test_the_papers_encoder_needs_the_users_own_licence(crops, monkeypatch):
     (recipe,) = load_recipes(["patchcore-pe-mevis"], "quick")
     with pytest.raises(UsageError, match="MMM_LICENSE_ACCEPTED"):

@@ -15,10 +15,11 @@ from qa_node.detectors.ra_network import Posterior
 from qa_node.detectors.recipes import load_recipes
 
 
-@pytest.mark.parametrize("search", [memory_bank.nearest_by_faiss, memory_bank.nearest_by_torch])
-def test_both_searches_find_the_true_distance(search):
-    known, queries = torch.randn(2, 300, 40, generator=torch.Generator().manual_seed(0))
-    np.testing.assert_allclose(search(known, queries), cdist(queries, known).min(axis=1), rtol=1e-4)
+def test_the_search_finds_the_true_distance():
+    points = torch.randn(5300, 40, generator=torch.Generator().manual_seed(0))
+    bank, queries = points[:5000], points[5000:]
+    expected = cdist(queries, bank).min(axis=1)
+    np.testing.assert_allclose(memory_bank.nearest_distances(bank, queries), expected, rtol=1e-4)
 
 
 def test_the_coreset_takes_the_farthest_point_each_time():
