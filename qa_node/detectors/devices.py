@@ -4,6 +4,9 @@ import torch
 
 from qa_node.errors import UsageError
 
+# Older GPUs, such as the T4 and the V100, have no convolutions in bfloat16.
+_BFLOAT16_CAPABILITY = (8, 0)
+
 
 def choose_device(setting: str) -> str:
     """Turns the setting `device` (auto, cpu, cuda or cuda:N) into the name of a device that exists."""
@@ -17,5 +20,7 @@ def choose_device(setting: str) -> str:
 
 
 def mixed_precision(device: str) -> torch.autocast:
-    """Returns a context that computes in bfloat16 on a GPU, which needs no loss scaling, and in float32 on a CPU."""
-    return torch.autocast(torch.device(device).type, torch.bfloat16, enabled=device != "cpu")
+    """Returns a context that computes in bfloat16 on a GPU that supports it, and in float32 everywhere else."""
+    is_gpu = device != "cpu"
+    use_bfloat16 = is_gpu and torch.cuda.get_device_capability(device) >= _BFLOAT16_CAPABILITY
+    return torch.autocast("cuda" if use_bfloat16 else "cpu", torch.bfloat16, enabled=use_bfloat16)

@@ -23,7 +23,7 @@ class MevisBackbone:
         try:
             from mmm.api.M3Model import M3_MODELS, UNICORN_ENCODER, M3Model
         except ImportError:
-            raise UsageError(f"the backbone {NAME} needs `pip install medicalmultitaskmodeling`") from None
+            raise UsageError(f"the backbone {NAME} needs `pip install medicalmultitaskmodeling m3-sdk`") from None
         self.encoder = M3Model(M3_MODELS[UNICORN_ENCODER], device_identifier=device)["encoder"]
 
     def save(self, bundle: Path) -> None:

@@ -112,6 +112,10 @@ def test_the_papers_encoder_needs_the_users_own_licence(crops, monkeypatch):
     with pytest.raises(UsageError, match="MMM_LICENSE_ACCEPTED"):
         recipe.build(DetectorContext())
 
+    monkeypatch.setenv("MMM_LICENSE_ACCEPTED", "i accept")
+    with pytest.raises(UsageError, match="pip install medicalmultitaskmodeling m3-sdk"):
+        recipe.build(DetectorContext())
+
     def encoder(images):
         return [torch.nn.functional.avg_pool2d(images, stride) for stride in (1, 4, 8, 16, 32)]
 
@@ -119,7 +123,6 @@ def test_the_papers_encoder_needs_the_users_own_licence(crops, monkeypatch):
         M3_MODELS={"u": ""}, UNICORN_ENCODER="u", M3Model=lambda *_, **__: {"encoder": encoder}
     )
     monkeypatch.setitem(sys.modules, "mmm.api.M3Model", stand_in)
-    monkeypatch.setenv("MMM_LICENSE_ACCEPTED", "i accept")
     detector = recipe.build(DetectorContext())
     detector.fit(crops[0][:2], [])
     assert detector.score(crops[2][0]).heat.shape == (4, 32, 32)
