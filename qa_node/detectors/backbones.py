@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -22,15 +23,12 @@ class Backbone:
     """
 
     def __init__(self, name: str, context: DetectorContext) -> None:
-        from transformers import AutoModel
-        from transformers.utils import logging
-
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
         self.name, self.device = name, context.device
-        source = self._folder_in(context.bundle) if context.bundle else name
         try:
-            network = AutoModel.from_pretrained(source, use_safetensors=True, local_files_only=bool(context.bundle))
+            if context.bundle:
+                network = _load_network(self._folder_in(context.bundle), may_download=False)
+            else:
+                network = _load_network(name, may_download=True)
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"cannot load the backbone {name}; give a Hugging Face id that can be reached, or a folder with "
@@ -42,9 +40,8 @@ class Backbone:
         return bundle / f"backbone-{hashlib.sha256(self.name.encode()).hexdigest()[:8]}"
 
     def save(self, bundle: Path) -> None:
-        """Copies the weights into the bundle, unless another detector has done so."""
-        if not self._folder_in(bundle).exists():
-            self.network.save_pretrained(self._folder_in(bundle))
+        """Copies the weights into the bundle. It overwrites what is there, which an interrupted run may have left."""
+        self.network.save_pretrained(self._folder_in(bundle))
 
     def feature_maps(self, images: torch.Tensor, layers: Sequence[int]) -> list[torch.Tensor]:
         """Returns one map of the shape (image, channel, row, column) for each of `layers`. Layer 0 is the stem.
@@ -79,6 +76,21 @@ class Backbone:
         for block in blocks[:last_layer]:
             states.append(block(states[-1]))
         return states
+
+
+def _load_network(source: str | Path, *, may_download: bool) -> Any:
+    """Loads from a folder or from the local cache. The network is used only if the weights are in neither."""
+    from transformers import AutoModel
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        return AutoModel.from_pretrained(source, use_safetensors=True, local_files_only=True)
+    except OSError:
+        if not may_download:
+            raise
+    return AutoModel.from_pretrained(source, use_safetensors=True)
 
 
 def shared_backbone(name: str, context: DetectorContext) -> Backbone | mevis.MevisBackbone:

@@ -1,6 +1,7 @@
 """Every detector, at its smallest size, on phantoms."""
 
 import json
+import subprocess
 import sys
 import types
 from dataclasses import replace
@@ -91,6 +92,28 @@ def test_save_and_load_without_a_network_give_the_same_scores(fitted, crops, tmp
     (tmp_path / "bundle.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UsageError, match="has format 99"):
         Ensemble.load(tmp_path, "cpu")
+
+
+def test_a_cached_backbone_loads_without_the_network(fitted):
+    """In a new process, so that no connection is open already. Any look-up or connection ends that process."""
+    script = (
+        "import os, sys\n"
+        "sys.addaudithook(lambda event, _: event in ('socket.getaddrinfo', 'socket.connect') and os._exit(3))\n"
+        "from qa_node.detectors.base import DetectorContext\n"
+        "from qa_node.detectors.recipes import DEFAULT, load_recipes\n"
+        "load_recipes([DEFAULT])[0].build(DetectorContext())"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_an_interrupted_save_leaves_no_part_in_the_next_bundle(crops, tmp_path):
+    ensemble = Ensemble.build(load_recipes(["patchcore"], "quick"), DetectorContext())
+    ensemble.fit(crops[0][:1], [], [])
+    ensemble.save(tmp_path)
+    (tmp_path / "bundle.json").unlink()
+    next(tmp_path.glob("backbone-*/*.safetensors")).write_bytes(b"cut short")
+    ensemble.save(tmp_path)
+    assert Ensemble.load(tmp_path, "cpu").score(crops[2][0]).raw == ensemble.score(crops[2][0]).raw
 
 
 def test_a_convolutional_backbone_drops_in(crops):
