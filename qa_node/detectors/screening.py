@@ -20,7 +20,8 @@ _CROPS_PER_PATIENT = 2
 PANEL_PATIENTS = _BANKS * _PATIENTS_PER_BANK
 JURORS = PANEL_PATIENTS
 
-_OUTLIER_Z_SCORE = 4.0
+# Of the scans that `fit` leaves out. It is low, because a model that lacks normal scans raises more false alarms.
+_TRAINING_FALSE_DISCOVERY_RATE = 0.05
 _MIN_STUDIES_FOR_SITE_MEDIAN = 8
 _DEGREES_OF_FREEDOM = 15  # of the t distribution: normal anatomy has heavier tails than a Gaussian
 
@@ -127,10 +128,10 @@ def find_outliers(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: 
     crops = LazyCrops([patients[patient].loaders[index] for patient, index in owners])
     embeddings = detector.patch_embeddings_of(crops, range(len(crops)))
     progress = tqdm(embeddings, "Screening", len(crops), disable=None, leave=False)
-    scores = [banks.score(patient, each).value for (patient, _), each in zip(owners, progress, strict=True)]
-    scale = Scale.of(scores)
-    outliers: dict[str, list[int]] = {}
-    for (patient, index), score in zip(owners, scores, strict=True):
-        if scale.standardise(score) > _OUTLIER_Z_SCORE:
-            outliers.setdefault(patient, []).append(index)
-    return outliers
+    scores: defaultdict[str, list[float]] = defaultdict(list)
+    for (patient, _), each in zip(owners, progress, strict=True):
+        scores[patient].append(banks.score(patient, each).value)
+    arrays = {patient: np.array(values) for patient, values in scores.items()}
+    screening = screen(arrays, dict.fromkeys(patients, "one site"), _TRAINING_FALSE_DISCOVERY_RATE)
+    outliers = {patient: np.flatnonzero(screening.is_outlier(patient)).tolist() for patient in patients}
+    return {patient: indices for patient, indices in outliers.items() if indices}
