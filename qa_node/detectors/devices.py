@@ -1,5 +1,8 @@
-"""The device on which the networks run, and their floating-point precision there."""
+"""The device on which the networks run, their floating-point precision there, and their memory."""
 
+import sys
+
+import psutil
 import torch
 
 from qa_node.errors import UsageError
@@ -24,3 +27,15 @@ def mixed_precision(device: str) -> torch.autocast:
     is_gpu = device != "cpu"
     use_bfloat16 = is_gpu and torch.cuda.get_device_capability(device) >= _BFLOAT16_CAPABILITY
     return torch.autocast("cuda" if use_bfloat16 else "cpu", torch.bfloat16, enabled=use_bfloat16)
+
+
+def peak_memory_bytes(device: str) -> int:
+    """Returns the most memory that this process has used on the device so far."""
+    if device != "cpu":
+        return torch.cuda.max_memory_reserved(device)
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024  # Linux counts in kibibytes

@@ -2,10 +2,12 @@
 
 import copy
 import hashlib
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +16,14 @@ from torch import nn
 from tqdm import tqdm
 
 from qa_node.detectors.base import DetectorContext
-from qa_node.detectors.devices import mixed_precision
+from qa_node.detectors.devices import mixed_precision, peak_memory_bytes
 from qa_node.errors import UsageError
 from qa_node.runtime.files import replacing
 
+log = logging.getLogger(__name__)
+
 CHECKPOINT_SECONDS = 30
+LONG_TRAINING_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,8 @@ def train_network(
         progress = _load_checkpoint(checkpoint, task, context.device)
     else:
         progress = _Progress(copy.deepcopy(task.network.state_dict()))
+    if progress.epoch < schedule.epochs:
+        _announce_cost(task, data, schedule, schedule.epochs - progress.epoch, context.device)
     saved_at = time.monotonic()
     for epoch in tqdm(range(progress.epoch, schedule.epochs), task.name, unit="epoch", disable=None, leave=False):
         if epoch - progress.best_epoch > schedule.patience:
@@ -109,9 +116,32 @@ def train_network(
     task.network.eval()
 
 
+def _announce_cost(task: TrainingTask, data: torch.Tensor, schedule: Schedule, epochs: int, device: str) -> None:
+    """Times a trial step, and logs the time and the memory that a long training will need. The trial is undone."""
+    before = copy.deepcopy(_state_of(task))
+    task.network.train()
+    for _ in range(2):  # the first step is slower, since it allocates memory and chooses kernels
+        start = time.monotonic()
+        with mixed_precision(device):
+            task.step(_on_device(data[: schedule.batch], device)).item()
+        step_seconds = time.monotonic() - start
+    _restore_state(task, before)
+    steps = epochs * math.ceil(_samples_per_epoch(len(data), schedule) / schedule.batch)
+    if steps * step_seconds >= LONG_TRAINING_SECONDS:
+        log.info(
+            "%s: training takes up to about %s (%d steps of %.2g s), and needs %.1f GB of memory on %s",
+            *(task.name, timedelta(minutes=math.ceil(steps * step_seconds / 60)), steps, step_seconds),
+            *(peak_memory_bytes(device) / 1e9, device),
+        )
+
+
+def _samples_per_epoch(available: int, schedule: Schedule) -> int:
+    return schedule.steps_per_epoch * schedule.batch if schedule.steps_per_epoch else available
+
+
 def _train_one_epoch(task: TrainingTask, data: torch.Tensor, schedule: Schedule, device: str) -> float:
     """Returns the mean training loss."""
-    sample_count = schedule.steps_per_epoch * schedule.batch if schedule.steps_per_epoch else len(data)
+    sample_count = _samples_per_epoch(len(data), schedule)
     passes = math.ceil(sample_count / len(data))
     order = torch.cat([torch.randperm(len(data)) for _ in range(passes)])[:sample_count]
     task.network.train()
@@ -152,7 +182,7 @@ def _save_checkpoint(path: Path, task: TrainingTask, progress: _Progress) -> Non
         "best_epoch": progress.best_epoch,
         "best_loss": progress.best_loss,
         "best": progress.best_weights,
-        "parts": [task.network.state_dict(), *(optimizer.state_dict() for optimizer in task.optimizers)],
+        "parts": _state_of(task),
     }
     with replacing(path) as partial:
         torch.save(state, partial)
@@ -161,8 +191,17 @@ def _save_checkpoint(path: Path, task: TrainingTask, progress: _Progress) -> Non
 def _load_checkpoint(path: Path, task: TrainingTask, device: str) -> _Progress:
     """Restores the task's network and optimizers."""
     state = torch.load(path, map_location=device, weights_only=True)
-    weights, *optimizer_states = state["parts"]
+    _restore_state(task, state["parts"])
+    return _Progress(state["best"], state["epoch"], state["best_epoch"], state["best_loss"])
+
+
+def _state_of(task: TrainingTask) -> list[dict[str, Any]]:
+    """Returns the state of the network, and then that of each optimizer."""
+    return [task.network.state_dict(), *(optimizer.state_dict() for optimizer in task.optimizers)]
+
+
+def _restore_state(task: TrainingTask, state: Sequence[dict[str, Any]]) -> None:
+    weights, *optimizer_states = state
     task.network.load_state_dict(weights)
     for optimizer, saved in zip(task.optimizers, optimizer_states, strict=True):
         optimizer.load_state_dict(saved)
-    return _Progress(state["best"], state["epoch"], state["best_epoch"], state["best_loss"])

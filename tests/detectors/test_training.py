@@ -1,3 +1,7 @@
+import itertools
+import re
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -7,10 +11,11 @@ from qa_node.detectors.training import Schedule, TrainingTask, optimizer_step, t
 from qa_node.errors import UsageError
 
 DATA = torch.linspace(1, 2, 10)[:, None]
+TRIAL_STEPS = 2
 
 
 def learn(schedule, context, validation=DATA, stop_after=None):
-    """The fitted weight, and the number of steps taken."""
+    """The fitted weight, and the number of steps taken after the trial steps."""
     network, steps = torch.nn.Linear(1, 1, bias=False), []
     torch.nn.init.zeros_(network.weight)
     optimizer = torch.optim.Adam(network.parameters(), schedule.learning_rate)
@@ -19,13 +24,13 @@ def learn(schedule, context, validation=DATA, stop_after=None):
         return (network(batch) - 3 * batch.abs() + 0.1 * torch.randn_like(batch)).square().mean()
 
     def step(batch):
-        if len(steps) == stop_after:
+        if len(steps) - TRIAL_STEPS == stop_after:
             raise KeyboardInterrupt
         steps.append(1)
         return optimizer_step(optimizer, loss(batch))
 
     train_network(TrainingTask("line", schedule, network, [optimizer], step, loss), DATA, validation, schedule, context)
-    return network.weight.item(), len(steps)
+    return network.weight.item(), len(steps) - TRIAL_STEPS
 
 
 def test_an_interrupted_training_resumes_to_the_same_result(tmp_path, monkeypatch):
@@ -48,3 +53,16 @@ def test_early_stopping_keeps_the_best_epoch():
 def test_divergence_is_reported():
     with pytest.raises(UsageError, match="diverged"):
         learn(Schedule(epochs=5, batch=10, learning_rate=1e30, patience=5), DetectorContext())
+
+
+def test_a_long_training_says_what_it_will_cost_before_it_starts(monkeypatch):
+    lines, clock = [], itertools.count(step=3.0)
+    monkeypatch.setattr(training.log, "info", lambda text, *values: lines.append(text % values))
+    monkeypatch.setattr(training, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    learn(Schedule(epochs=2, batch=4, learning_rate=0.1, patience=2), DetectorContext())
+    assert not lines
+    with pytest.raises(KeyboardInterrupt):
+        learn(Schedule(epochs=1000, batch=4, learning_rate=0.1, patience=2), DetectorContext(), stop_after=0)
+    (line,) = lines
+    assert "up to about 2:30:00 (3000 steps of 3 s)" in line
+    assert 0.1 <= float(re.search(r"needs (\S+) GB of memory on cpu", line)[1]) < 100
