@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.benchmark import idc, odelia
+from qa_node.benchmark import idc, odelia, odelia_download
 from qa_node.benchmark.suites import DATASETS
 from qa_node.errors import UsageError
 from qa_node.runtime.folders import make_folder
@@ -36,7 +36,7 @@ def download(name: str, root: Path) -> None:
     """Downloads what is missing of one data set into its folder under `root`."""
     folder = make_folder(root / name)
     if name == "odelia":
-        odelia.download(folder)
+        odelia_download.download(folder)
     else:
         idc.download(idc.SELECTIONS[name](), folder)
 
@@ -47,7 +47,9 @@ def status(name: str, root: Path) -> DatasetStatus:
     suites = [suite for suite, names in DATASETS.items() if name in names]
     if name == "odelia":
         licence = "CC BY-NC 4.0 and a usage agreement; needs HF_TOKEN"
-        return DatasetStatus(name, suites, None, None, None, licence, f"{len(odelia.exams(folder))} exams")
+        gigabytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e9
+        on_disk = f"{len(odelia.exams(folder))} exams, {gigabytes:.1f} GB"
+        return DatasetStatus(name, suites, None, None, None, licence, on_disk)
     selection = idc.SELECTIONS[name]()
     complete = sum(idc.is_complete(folder, row) for _, row in selection.iterrows())
     return DatasetStatus(

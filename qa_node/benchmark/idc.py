@@ -9,6 +9,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from qa_node.benchmark.catalogue import plans, series_table
+from qa_node.benchmark.disk import announce_download
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.roles import Role
 from qa_node.dce.series_table import series_role
@@ -117,6 +118,7 @@ def download(selection: pd.DataFrame, root: Path) -> None:
     missing = [row for _, row in selection.iterrows() if not is_complete(root, row)]
     if not missing:
         return
+    announce_download(root, 1e6 * sum(row.series_size_MB for row in missing))
     client, staging = IDCClient(), root.with_name(f".{root.name}-partial")
     staging.mkdir(parents=True, exist_ok=True)
     for row in tqdm(missing, root.name, unit="series", disable=None):
@@ -128,7 +130,8 @@ def download(selection: pd.DataFrame, root: Path) -> None:
         )
         if not is_complete(staging, row):
             raise UsageError(
-                f"series {row.SeriesInstanceUID} did not arrive whole; check the connection and run this again"
+                f"series {row.SeriesInstanceUID} did not arrive whole; "
+                "check the network and the free space, and run this again"
             )
         _series_folder(root, row).mkdir(parents=True, exist_ok=True)
         for file in _series_folder(staging, row).iterdir():

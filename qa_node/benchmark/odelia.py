@@ -1,4 +1,4 @@
-"""Download the ODELIA data set, and read it from its Parquet shards or from its folder layout."""
+"""Read the ODELIA data set from its Parquet shards or from its folder layout."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qa_node.benchmark.subjects import SubjectImages, loader
@@ -19,9 +18,8 @@ from qa_node.imaging.volume_files import LPS_RAS, SUFFIX
 from qa_node.runtime.user_tables import key, read_table
 from qa_node.taxonomy import Side
 
-REPOSITORY = "ODELIA-AI/ODELIA-Challenge-2025"
-_SEQUENCES = ("Pre", "Post_1", "Sub_1", "T2")
 _IMAGE_FOLDERS = ("data", "data_unilateral")
+_READ_BUFFER_BYTES = 2**22
 
 
 class Exam(NamedTuple):
@@ -33,22 +31,6 @@ class Exam(NamedTuple):
     patient: str
     split: str
     load: Callable[[], SubjectImages]
-
-
-def download(folder: Path) -> None:
-    """Downloads the shards that hold both breasts, which the simulated crop faults need.
-
-    The Hugging Face client resumes a download, and takes the token from HF_TOKEN.
-    """
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HfHubHTTPError
-
-    try:
-        snapshot_download(REPOSITORY, repo_type="dataset", allow_patterns="data/*.parquet", local_dir=folder)
-    except (HfHubHTTPError, OSError) as error:
-        raise UsageError(
-            f"cannot download {REPOSITORY}: accept its terms on Hugging Face, and set HF_TOKEN ({type(error).__name__})"
-        ) from None
 
 
 def exams(root: Path) -> list[Exam]:
@@ -73,27 +55,32 @@ def _exams_in_parquet(root: Path) -> Iterator[Exam]:
 
 
 def _load_row(shard: Path, index: int, side: Side | None) -> SubjectImages:
-    """Decodes only the four sequences that the benchmark uses, and only in the row group that holds the row."""
-    file, row_group = pq.ParquetFile(shard), 0
-    while index >= file.metadata.row_group(row_group).num_rows:
-        index -= file.metadata.row_group(row_group).num_rows
-        row_group += 1
-    present = [name for name in _SEQUENCES if f"Image_{name}" in file.schema_arrow.names]
-    columns = [f"{kind}_{name}" for name in present for kind in ("Image", "Affine")]
-    row = next(islice(file.iter_batches(1, [row_group], columns), index, None))
-    pre, post, subtraction, t2 = (_volume(row, name) for name in _SEQUENCES)
+    pre, post, t2 = (_read_volume(shard, index, name) for name in ("Pre", "Post_1", "T2"))
     if pre and post:
         return SubjectImages(scan_of_pair(pre, post, side), t2)
+    subtraction = _read_volume(shard, index, "Sub_1")
     if subtraction is None:
         raise UsageError(f"a row of {shard} has neither both phases nor Sub_1")
     return SubjectImages(scan_of_subtraction(subtraction, side), t2)
 
 
-def _volume(row: pa.RecordBatch, name: str) -> Volume | None:
-    """An image is stored as nested lists of the shape (1, X, Y, Z), with an affine to RAS millimetres."""
-    if f"Image_{name}" not in row.schema.names or row[f"Image_{name}"].null_count:
-        return None
+def _read_volume(shard: Path, index: int, name: str) -> Volume | None:
+    """Reads one sequence of one row. Decoding takes many times the image's size, so only one is decoded at a time.
+
+    An image is stored as nested lists of the shape (1, X, Y, Z), with an affine to RAS millimetres.
+    """
+    with pq.ParquetFile(shard, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False) as file:
+        if f"Image_{name}" not in file.schema_arrow.names:
+            return None
+        row_group = 0
+        while index >= file.metadata.row_group(row_group).num_rows:
+            index -= file.metadata.row_group(row_group).num_rows
+            row_group += 1
+        rows = file.iter_batches(1, [row_group], [f"Image_{name}", f"Affine_{name}"], use_threads=False)
+        row = next(islice(rows, index, None))
     values, shape = row[f"Image_{name}"], []
+    if values.null_count:
+        return None
     for _ in range(4):
         shape.append(len(values[0]))
         values = values.flatten()

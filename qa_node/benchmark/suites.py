@@ -8,6 +8,7 @@ from pathlib import Path
 
 from qa_node.benchmark import odelia
 from qa_node.benchmark.groups import EXTERNAL, GROUPS, NORMAL, SIMULATED, SURGERY
+from qa_node.benchmark.odelia_download import check_shards
 from qa_node.benchmark.subjects import BOTH_SIDES, SplitName, Subject, Suite, loader, split
 from qa_node.errors import UsageError
 from qa_node.imaging.cases import split_side
@@ -61,7 +62,9 @@ def open_suite(root: Path, *, quick: bool) -> Suite:
 
 def paper_suite(root: Path, cases: Path | None, *, quick: bool) -> Suite:
     """Returns the paper's suite. `cases` is the user's table of ODELIA's implants and mastectomies."""
-    exams = odelia.exams(root.absolute() / "odelia")
+    folder = root.absolute() / "odelia"
+    check_shards(list(folder.rglob("*.parquet")))
+    exams = odelia.exams(folder)
     if not exams:
         raise UsageError(f"{root} lacks ODELIA; run `qa-node datasets --suite paper --download --datasets {root}`")
     surgeries = _read_cases(cases, {key(exam.name) for exam in exams}) if cases else {}

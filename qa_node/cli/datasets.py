@@ -25,5 +25,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
         suites = " ".join(status.suites)
         rows.append((name, suites, status.patients, status.series, size, status.licence, status.on_disk))
     show_table(rows)
+    if "odelia" in (names or datasets.NAMES):
+        show("Only Hugging Face knows ODELIA's size. --download shows it first, and stops if the disk is too small.")
     show(f"Folder: {arguments.datasets}")
     return 0

@@ -52,6 +52,10 @@ def test_a_download_resumes_with_what_is_missing(tmp_path, monkeypatch):
     monkeypatch.setattr("idc_index.IDCClient.__init__", lambda self: None)
     monkeypatch.setattr("idc_index.IDCClient.download_from_selection", fetch)
     selection = pd.DataFrame({"PatientID": "P", "SeriesInstanceUID": ["2.25.1", "2.25.2"], "instanceCount": 3})
+    (tmp_path / "set").mkdir()
+    with pytest.raises(UsageError, match="no space left"):
+        idc.download(selection.assign(series_size_MB=1e12), tmp_path / "set")
+    selection["series_size_MB"] = 1.0
     with pytest.raises(UsageError, match="did not arrive whole"):
         idc.download(selection, tmp_path / "set")
     assert len(list((tmp_path / "set").rglob("*.dcm"))) == 3
@@ -118,6 +122,14 @@ def test_odelia_in_both_forms(tmp_path, write):
     (tmp_path / "cases.csv").write_text("id,finding\n43,implant\n")
     with pytest.raises(UsageError, match="no examination 43"):
         suites.paper_suite(tmp_path, tmp_path / "cases.csv", quick=True)
+
+
+def test_a_split_that_lacks_shards_is_refused(tmp_path):
+    as_parquet(tmp_path / "odelia")
+    (shard,) = tmp_path.rglob("*.parquet")
+    shard.rename(shard.with_stem("train-00001-of-00003"))
+    with pytest.raises(UsageError, match="only 1 of the 3 shards of the split train"):
+        suites.paper_suite(tmp_path, None, quick=True)
 
 
 def test_the_open_suite_reads_downloaded_dicom(tmp_path):
