@@ -24,6 +24,7 @@ from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
 from qa_node.pipeline.scoring import Model, score_scans
 from qa_node.runtime.files import replace_file
+from qa_node.runtime.folders import make_folder
 from qa_node.runtime.formats import refuse_later_format
 from qa_node.runtime.parallel import ParallelMap
 
@@ -113,7 +114,7 @@ class Experiment:
             "samples": [asdict(sample) for sample in made],
             "skipped": skipped,
         }
-        replace_file(self.out / _MANIFEST, json.dumps(manifest, indent=1))
+        replace_file(self.out / _MANIFEST, json.dumps(manifest, indent=1), private=True)
 
     def fit_and_score(self, seed: int, fold: int) -> None:
         """Fits each recipe, and scores the fold's validation and test crops.
@@ -165,9 +166,12 @@ class Experiment:
         """No figure comes from the saved model, so the normal patients of the test split may calibrate it."""
         normals = scores[(scores.part == "test") & (scores.group == NORMAL)]
         model.normals = normals.groupby("patient").standard.max().tolist()
-        folder = self.out / "models" / model.name
+        # An earlier bundle goes only when the new one is whole.
+        whole, folder = self._work / "new-bundle", make_folder(self.out / "models") / model.name
+        shutil.rmtree(whole, ignore_errors=True)
+        model.save(whole)
         shutil.rmtree(folder, ignore_errors=True)
-        model.save(folder)
+        whole.rename(folder)
 
     def _has_bundle(self, recipe: Recipe) -> bool:
         path = self.out / "models" / recipe.name / MANIFEST
@@ -187,7 +191,7 @@ class Experiment:
         evaluation = metrics.evaluate(scores)
         for name, table in {"scores": scores, **evaluation._asdict()}.items():
             labelled = table.assign(data=self.suite.data)
-            replace_file(self.out / f"{name}.csv", labelled.to_csv(index=False, float_format="%.6g"))
+            replace_file(self.out / f"{name}.csv", labelled.to_csv(index=False, float_format="%.6g"), private=True)
         replace_file(self.out / "report.html", page.render(self.suite, self.size, scores, evaluation))
 
     def _scores_with_checks(self, default_scores: pd.DataFrame) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from qa_node.taxonomy import GRADES, Grades
 
 RESAMPLES = 500
 PERCENTILES = (90, 95, 99)
+CONTROL_TOLERANCE = 0.1  # of its AUROC, around 0.5
 
 
 class Evaluation(NamedTuple):
@@ -101,6 +102,16 @@ def evaluate(scores: pd.DataFrame) -> Evaluation:
         summary += [labels | {"group": name} | auroc.row() for name, auroc in bootstrap.summary()]
         thresholds += [labels | rates for rates in _error_rates(run)]
     return Evaluation(pd.DataFrame(by_group), pd.DataFrame(summary), pd.DataFrame(thresholds))
+
+
+def failed_controls(summary: pd.DataFrame) -> list[str]:
+    """Returns the detectors that tell the control from the normal crops. `summary` is `Evaluation.summary`.
+
+    A detector does so if its mean AUROC lies beyond the tolerance, and its interval does not include 0.5.
+    """
+    control = summary[summary.group == CONTROL].groupby("detector", sort=False)[["auroc", "low", "high"]].mean()
+    is_far = (control.auroc - 0.5).abs() > CONTROL_TOLERANCE
+    return list(control.index[is_far & ((control.low > 0.5) | (control.high < 0.5))])
 
 
 def group_weighted_auroc(groups: Sequence[str], scores: Sequence[float]) -> float:

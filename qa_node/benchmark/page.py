@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Collection
 from html import escape
 
 import pandas as pd
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from qa_node.benchmark.groups import BUILT_IN, CONTROL, ENSEMBLE, EXTERNAL, GROUPS, NORMAL, PAPER
-from qa_node.benchmark.metrics import Evaluation
+from qa_node.benchmark.metrics import Evaluation, failed_controls
 from qa_node.benchmark.subjects import Suite
 from qa_node.taxonomy import GRADES
 
@@ -25,10 +24,18 @@ img { max-width: 100% }
 """
 
 
-def caveat(suite: Suite, size: str, detectors: Collection[str]) -> str:
-    """Returns the sentences that say what data the figures come from, and what they may be compared with."""
+def caveat(suite: Suite, size: str, summary: pd.DataFrame) -> str:
+    """Returns the sentences that say what data the figures come from, and what they may be compared with.
+
+    `summary` is `Evaluation.summary`.
+    """
     text = f"Data: {suite.data}. Recipes: {size}. "
-    if BUILT_IN in detectors:
+    if failed := failed_controls(summary):
+        text += (
+            f"THE CONTROL FAILED for {', '.join(failed)}: a crop with no fault looks anomalous after the fault "
+            "simulator, so their figures for simulated faults cannot be trusted. "
+        )
+    if BUILT_IN in set(summary.detector):
         text += f"{BUILT_IN} and {ENSEMBLE} are not unsupervised: they were written and trained for these faults. "
     if suite.name == "paper":
         return text + (
@@ -46,7 +53,7 @@ def render(suite: Suite, size: str, scores: pd.DataFrame, evaluation: Evaluation
     with_paper = suite.name == "paper"
     return f"""<!doctype html><html lang="en">
 <meta charset="utf-8"><title>qa-node benchmark</title><style>{_STYLE}</style>
-<h1>Benchmark: {suite.name} suite</h1><p class="label">{escape(caveat(suite, size, set(scores.detector)))}</p>
+<h1>Benchmark: {suite.name} suite</h1><p class="label">{escape(caveat(suite, size, evaluation.summary))}</p>
 <p>AUROC against the test split's normal breasts: mean ± standard deviation over {scores.seed.nunique()} seeds, and the
 95 % bootstrap interval by patient. For external normals and the do-nothing control, 0.5 is ideal.</p>
 <h2>Summary</h2>{_table(evaluation.summary, with_paper=with_paper)}

@@ -1,6 +1,7 @@
 """Turn a suite's subjects into stored crops, with and without simulated faults.
 
-Normal and faulty crops are cut, stored and read by the same code, so a detector cannot tell them apart by that.
+A normal crop is cut as `check` cuts it. A faulty crop comes from the fault simulator, and so does the control, which
+has no fault. If a detector can tell the control from the normal crops, the simulator leaves traces of its own.
 """
 
 import json
@@ -8,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +18,9 @@ import numpy as np
 
 from qa_node.benchmark.groups import CONTROL, GROUPS, NORMAL, SURGERY
 from qa_node.benchmark.subjects import Subject, Suite
-from qa_node.dce.breasts import SPACING_MM, Breast, crop_grids
+from qa_node.dce.breasts import SPACING_MM, Breast, cut_breasts
 from qa_node.dce.scan import Scan, scan_of_subtraction
-from qa_node.imaging.volume import LPS, Volume
+from qa_node.imaging.volume import Volume
 from qa_node.pipeline.scoring import detector_input
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.parallel import ParallelMap
@@ -28,6 +29,7 @@ from qa_node.taxonomy import NotAssessable, Side
 
 INJECTED = [group for group in GROUPS if group in FAULTS]
 _FAULTS_PER_VALIDATION_BREAST = 2
+_MAX_CONTROL_SHIFT_VOXELS = 3
 _MAX_STORED_VALUE = 4095
 
 
@@ -133,7 +135,7 @@ def _run_job(job: _Job) -> None:
         record = {"samples": [asdict(sample) for sample in _store_crops(job)]}
     except NotAssessable as error:
         record = {"skipped": [{"source": job.subject.source, "reason": error.finding.message}]}
-    replace_file(job.record, json.dumps(record))
+    replace_file(job.record, json.dumps(record), private=True)
 
 
 def _store_crops(job: _Job) -> Iterator[Sample]:
@@ -142,19 +144,28 @@ def _store_crops(job: _Job) -> Iterator[Sample]:
     if job.donor:
         with suppress(NotAssessable):
             donor_pre = job.donor.load().scan.pre
-    grids = crop_grids(images.scan)
-    is_bilateral = len(grids) == 2
-    for index, (side, grid) in enumerate(grids.items()):
+    breasts = cut_breasts(images.scan)
+    is_bilateral = len(breasts) == 2
+    for index, (side, crop) in enumerate(breasts):
         # The only crop of a one-breast scan is always used, unless the surgery is on the other side.
         if side not in subject.sides and (is_bilateral or subject.group in SURGERY):
             continue
-        host = Host(images.scan, side, grid.reoriented(LPS), images.t2, donor_pre)
+        host = Host(images.scan, side, crop.grid, images.t2, donor_pre)
         faults = job.faults[index] if is_bilateral else max(job.faults, key=len)
-        for group, fault in [(subject.group, CONTROL), *((fault, fault) for fault in faults)]:
+        for group in [subject.group, *faults]:
             name = f"{subject.id}-{index}-{group}"
             try:
-                volume = FAULTS[fault](host, np.random.default_rng(zlib.crc32(name.encode()))).lone()
+                volume = crop if group == subject.group else _simulate(group, host, seed=zlib.crc32(name.encode()))
             except Unavailable:
                 continue
             np.save(job.record.with_name(f"{name}.npy"), stored(volume))
             yield Sample(name, subject.patient, subject.source, group, subject.part, side)
+
+
+def _simulate(fault: str, host: Host, seed: int) -> Volume:
+    """Returns the host's crop with a fault. The control is cut a few voxels aside, so it is no copy of the normal."""
+    rng = np.random.default_rng(seed)
+    if fault == CONTROL:
+        column, row = rng.integers(1, _MAX_CONTROL_SHIFT_VOXELS, 2, endpoint=True) * rng.choice([-1, 1], 2)
+        host = replace(host, frame=host.frame.window(np.array([column, row, 0]), host.frame.size))
+    return FAULTS[fault](host, rng).lone()

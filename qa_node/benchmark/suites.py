@@ -13,7 +13,6 @@ from qa_node.benchmark.subjects import BOTH_SIDES, SplitName, Subject, Suite, lo
 from qa_node.errors import UsageError
 from qa_node.imaging.cases import split_side
 from qa_node.imaging.discover import find_studies
-from qa_node.imaging.study import FileStudy
 from qa_node.runtime.identifiers import short_hash
 from qa_node.runtime.user_tables import key, read_table
 from qa_node.taxonomy import Side
@@ -90,17 +89,16 @@ def _faults_per_group(quick: bool) -> int:
 def _subjects(paths: Sequence[Path], group: str) -> Iterator[Subject]:
     """Yields the studies under `paths`.
 
-    A subject's name decides its split and its faults, so it must be the same on every machine. It comes from the study
-    UID. Volume files have none, and are numbered.
+    Names and order decide the split and the faults, so they must be the same on every machine, which the keyed ids are
+    not. So a subject is named after its study UID or its number, and a patient after her first study.
     """
     is_breast = group in (NORMAL, EXTERNAL, *SURGERY)
     sides: tuple[Side, ...] = BOTH_SIDES if is_breast else ("left",)
-    first_names: dict[str, str] = {}
-    for number, study_ref in enumerate(find_studies([path for path in paths if path.exists()])):
+    study_refs = find_studies([path for path in paths if path.exists()])
+    patient_names: dict[str, str] = {}
+    for number, study_ref in enumerate(sorted(study_refs, key=lambda each: (each.uid or "", each.source))):
         name = short_hash(study_ref.uid or f"{group} {number}")
-        patient = study_ref.read().patient
-        if isinstance(study_ref, FileStudy):
-            patient = first_names.setdefault(patient, name)
+        patient = patient_names.setdefault(study_ref.read().patient, name)
         yield Subject(name, patient, study_ref.source, loader(study_ref, breast=is_breast), group, sides=sides)
 
 

@@ -17,6 +17,7 @@ from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
 from qa_node.flows.launch import parallel_map_for
 from qa_node.runtime.folders import check_inputs, make_folder
+from qa_node.runtime.locks import locked_folder
 from qa_node.settings import Settings
 
 _SEEDS = 5
@@ -59,8 +60,9 @@ def run_benchmark(request: BenchmarkRequest, settings: Settings) -> BenchmarkSum
     seed_count = request.seeds or (1 if request.quick else _SEEDS)
     seeds = range(max(seed_count, 1))
     device = choose_device(settings.device)
-    out = make_folder(request.out).absolute()
-    with parallel_map_for(settings, out / "work/prefect") as parallel_map:
+    out = request.out.absolute()
+    make_folder(out / "work", private=True)  # it holds patients' images
+    with locked_folder(out), parallel_map_for(settings, out / "work/prefect") as parallel_map:
         from qa_node.flows.benchmark import run_as_flow  # Prefect reads its settings when it is imported
 
         run_as_flow(Experiment(suite, recipes, size, seeds, device, out, parallel_map, request.ensemble))
@@ -68,7 +70,7 @@ def run_benchmark(request: BenchmarkRequest, settings: Settings) -> BenchmarkSum
     summary, by_group = pd.read_csv(out / "summary.csv"), pd.read_csv(out / "metrics.csv")
     aurocs = summary.pivot_table("auroc", "detector", "group", dropna=False, sort=False)
     absent_groups = list(by_group[by_group.samples == 0].group.unique())
-    return BenchmarkSummary(aurocs, absent_groups, caveat(suite, size, aurocs.index))
+    return BenchmarkSummary(aurocs, absent_groups, caveat(suite, size, summary))
 
 
 def _default_size(request: BenchmarkRequest, suite: Suite) -> str:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,15 @@ import pytest
 
 from qa_node.benchmark.experiment import folds
 from qa_node.benchmark.groups import GROUPS
-from qa_node.benchmark.samples import Sample
+from qa_node.benchmark.metrics import evaluate, failed_controls
+from qa_node.benchmark.samples import Sample, prepare
+from qa_node.benchmark.subjects import Subject, SubjectImages, Suite
 from qa_node.benchmark.suites import folder_suite
+from qa_node.dce.scan import scan_of_pair
+from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.recipes import load_recipes
+from qa_node.runtime.parallel import map_serially
+from qa_node.simulate.injection import FAULTS
 from tests.support.phantoms import check, phases, write_case
 
 
@@ -33,7 +41,8 @@ def test_the_phantom_suite_has_all_groups_and_resumes(tmp_path):
         "histogram": set(GROUPS),
         "patchcore-pe": set(GROUPS),
     }
-    assert summary[summary.group == "do_nothing"].auroc.tolist() == pytest.approx([0.5, 0.5], abs=0.02)
+    assert summary[summary.group == "do_nothing"].auroc.tolist() == pytest.approx([0.5, 0.5], abs=0.1)
+    assert "CONTROL FAILED" not in printed
     assert summary.query("detector == 'patchcore-pe' and group == 'group_weighted'").auroc.item() > 0.85
     page = (out / "report.html").read_text()
     assert "cannot be compared with the paper" in page and "cannot be compared" in printed
@@ -76,6 +85,35 @@ def test_the_folder_suite_is_the_same_wherever_its_files_lie(tmp_path):
     here = drawn(tmp_path / "here")
     assert [len(set(column)) for column in zip(*here, strict=True)] == [24, 18, 3]
     assert drawn((tmp_path / "here").rename(tmp_path / "there")) == here
+
+
+def control_result(tmp_path):
+    """The detectors whose control fails, on eight phantoms, and whether any control is a copy of its normal crop."""
+    subjects = [
+        Subject(f"p{seed}", f"p{seed}", "", lambda seed=seed: SubjectImages(scan_of_pair(*phases(seed, 2))))
+        for seed in range(8)
+    ]
+    made, _ = prepare(Suite("test", "phantom", subjects, faults_per_group=0), tmp_path, map_serially)
+    crops = [sample.crop(tmp_path) for sample in made]
+    detector = load_recipes(["histogram"])[0].build(DetectorContext())
+    detector.fit(crops[:12:2], [])
+    scores = pd.DataFrame(made[12:]).assign(detector="histogram", seed=0, fold=0)
+    scores["score"] = [detector.score(crop).value for crop in crops[12:]]
+    assert [sample.group for sample in made[:2]] == ["normal", "do_nothing"]
+    return failed_controls(evaluate(scores).summary), any(map(np.array_equal, crops[::2], crops[1::2]))
+
+
+def test_the_control_passes_although_it_is_no_copy(tmp_path):
+    assert control_result(tmp_path) == ([], False)
+
+
+def test_the_control_fails_if_the_simulator_leaves_a_trace(tmp_path, monkeypatch):
+    def clipped(host, rng):
+        subtraction = host.scan.subtraction.resampled(host.frame)
+        return SimpleNamespace(lone=lambda: subtraction.with_voxels(subtraction.voxels.clip(min=0)))
+
+    monkeypatch.setitem(FAULTS, "do_nothing", clipped)
+    assert control_result(tmp_path) == (["histogram"], False)
 
 
 def test_leaving_one_patient_out():
