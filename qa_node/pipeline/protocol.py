@@ -1,4 +1,7 @@
-"""Read how a study was acquired. The result is `protocol` in results.json."""
+"""How a study was acquired: `protocol` and `requirements` in results.json."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -7,15 +10,19 @@ from qa_node.dce.fat_suppression import is_fat_suppressed
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.study import FileStudy
-from qa_node.pipeline.study import LoadedStudy
+from qa_node.quality.acquisition import field_tesla, plane_of, read_acquisitions
+from qa_node.quality.profile import Profile
+from qa_node.quality.requirements import compare, violations
+from qa_node.quality.score import THRESHOLD
+from qa_node.results import Assessment, BreastResult, Requirement
+
+if TYPE_CHECKING:
+    from qa_node.pipeline.study import LoadedStudy
 
 Value = float | str
 
-_PLANES = ("sagittal", "coronal", "axial")  # by the LPS axis that is nearest to the slice normal
-_GAUSS_PER_TESLA = 10_000
 
-
-def read_protocol(loaded: LoadedStudy, header: Attributes | None) -> dict[str, Value]:
+def read_protocol(loaded: "LoadedStudy", header: Attributes | None) -> dict[str, Value]:
     """Returns the acquisition parameters of the assessed pair. A parameter that is unknown is left out.
 
     `header` belongs to one of the pair's DICOM files.
@@ -26,7 +33,7 @@ def read_protocol(loaded: LoadedStudy, header: Attributes | None) -> dict[str, V
     used = plan.used if plan else []
     spacing_mm = used[-1].stack.grid.spacing_mm if used else np.sort(scan.subtraction.grid.spacing_mm)
     values: dict[str, Value | None] = {
-        "plane": _PLANES[int(np.abs(scan.native_direction[:, 2]).argmax())],
+        "plane": plane_of(scan.native_direction),
         "pixel_mm": float(spacing_mm[:2].mean()),
         "slice_mm": float(spacing_mm[2]),
     }
@@ -43,7 +50,7 @@ def _dicom_parameters(plan: PhasePlan, header: Attributes) -> dict[str, Value | 
         "repetition_ms": stack.protocol.repetition_ms,
         "echo_ms": stack.protocol.echo_ms,
         "flip_degrees": stack.protocol.flip_degrees,
-        "field_tesla": _field_tesla(header),
+        "field_tesla": field_tesla(header),
         "fat_suppression": "stated" if is_fat_suppressed(stack) else "not stated",
     }
     if plan.pairings:
@@ -54,7 +61,29 @@ def _dicom_parameters(plan: PhasePlan, header: Attributes) -> dict[str, Value | 
     return values
 
 
-def _field_tesla(header: Attributes) -> float | None:
-    """Older GE scanners give the field strength in gauss."""
-    field = header.number("MagneticFieldStrength")
-    return field / _GAUSS_PER_TESLA if field and field > 100 else field
+def requirements_of(loaded: "LoadedStudy", profile: Profile) -> tuple[Requirement, ...]:
+    """Compares the study with each protocol requirement of the profile. Without scans, every one is unknown."""
+    if not profile.requirements:
+        return ()
+    return compare(profile.requirements, read_acquisitions(loaded.plan, loaded.scans))
+
+
+def with_requirements(assessment: Assessment, loaded: "LoadedStudy", profile: Profile) -> Assessment:
+    """Returns the assessment with the profile's requirements, and with a finding for each one that is not met."""
+    requirements = requirements_of(loaded, profile)
+    findings = violations(requirements, profile.name)
+    if not findings or assessment.score is None:
+        return replace(assessment, requirements=requirements)
+    return replace(
+        assessment,
+        requirements=requirements,
+        findings=(*assessment.findings, *findings),
+        score=max(assessment.score, THRESHOLD),
+        breasts=tuple(map(_with_violation, assessment.breasts)),
+    )
+
+
+def _with_violation(breast: BreastResult) -> BreastResult:
+    """The score becomes the lowest that a finding can have, so that faults of the images are listed first."""
+    grades = breast.grades._replace(protocol=max(breast.grades.protocol or 0, 1))
+    return replace(breast, score=max(breast.score, THRESHOLD), grades=grades)

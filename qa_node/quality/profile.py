@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError,
 
 from qa_node.errors import UsageError
 from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.quality.requirements import parse_requirements
 from qa_node.taxonomy import GRADES, Code
 
 DEFAULT = "default"
@@ -78,8 +79,9 @@ def load_profile(name_or_path: str | Path = DEFAULT) -> Profile:
             raise UsageError(f"the profile {path} has a limit for {name!r}, which is not a measurement")
         levels = {key: value for key, value in values.items() if value is not False}  # `false` removes a level
         limits[name] = levels | {"higher_is_worse": MEASUREMENTS[name].higher_is_worse}
+    requirements = parse_requirements(table.get("requirements", {}), path)
     try:
-        return Profile.model_validate({"name": path.stem} | table | {"limits": limits})
+        return Profile.model_validate({"name": path.stem} | table | {"limits": limits, "requirements": requirements})
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         raise UsageError(f"wrong profile {path}: {'; '.join(problems)}") from None
