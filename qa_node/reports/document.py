@@ -2,8 +2,10 @@
 
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 
 from highdicom import sr
+from pydicom.charset import python_encoding
 from pydicom.dataset import Dataset
 from pydicom.uid import UID, generate_uid
 
@@ -14,7 +16,10 @@ from qa_node.reports.subject import subject_attributes
 from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 
 SERIES_NUMBER = 9901
-UTF_8 = "ISO_IR 192"
+_UTF_8 = "ISO_IR 192"
+# Latin 1, Latin 2, Cyrillic, Greek, Arabic, Hebrew and Turkish.
+_ONE_BYTE_CHARACTER_SETS = [f"ISO_IR {number}" for number in (100, 101, 144, 126, 127, 138, 148)]
+_MAX_LENGTH_BY_VR = {"SH": 16, "LO": 64, "PN": 64}
 
 
 class _Document(sr.ComprehensiveSR):
@@ -47,14 +52,31 @@ def new_document(
         manufacturer="qa-node",
         software_versions=__version__,
         is_complete=True,
-        specific_character_set=UTF_8,
+        specific_character_set=_UTF_8,
         coding_schemes=[codes.SCHEME_ITEM],
     )
     document.update(subject)
+    document.SpecificCharacterSet = _character_set(document, subject)
     document.SeriesDate, document.SeriesTime = document.ContentDate, document.ContentTime
     document.file_meta.ImplementationClassUID = UID(IMPLEMENTATION_CLASS_UID)
     document.file_meta.ImplementationVersionName = f"QA_NODE_{__version__}"
     return document
+
+
+def _character_set(document: Dataset, subject: Dataset) -> str:
+    """Returns UTF-8, unless that makes a value of `subject` too long and one byte for each character is enough.
+
+    DICOM's length limits count characters, but some validators and archives count bytes.
+    """
+    limited = [element for element in subject if element.VR in _MAX_LENGTH_BY_VR]
+    if all(len(str(element.value).encode()) <= _MAX_LENGTH_BY_VR[element.VR] for element in limited):
+        return _UTF_8
+    text = "".join(str(element.value) for element in document.iterall() if element.VR != "SQ")
+    for character_set in _ONE_BYTE_CHARACTER_SETS:
+        with suppress(UnicodeEncodeError):
+            text.encode(python_encoding[character_set])
+            return character_set
+    return _UTF_8
 
 
 def _reference(instance: Instance) -> Dataset:

@@ -30,7 +30,7 @@ def subject_attributes(instance: Instance) -> Dataset:
     for keyword in _COPIED_WHOLE:
         setattr(subject, keyword, first_value(keyword))
     for keyword, max_length in _MAX_LENGTHS.items():
-        setattr(subject, keyword, first_value(keyword).encode()[:max_length].decode(errors="ignore"))
+        setattr(subject, keyword, first_value(keyword)[:max_length])
     if issuer := source.text("IssuerOfPatientID"):
         subject.IssuerOfPatientID = issuer
     sex = source.text("PatientSex").upper()

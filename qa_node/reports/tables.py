@@ -12,6 +12,7 @@ from typing import Any
 
 from qa_node.cohort.audit import Audit
 from qa_node.errors import UsageError
+from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.results import FORMAT
 from qa_node.runtime.files import replacing
 from qa_node.runtime.formats import refuse_later_format
@@ -20,6 +21,7 @@ from qa_node.taxonomy import Grades
 STUDY_COLUMNS = ("id", "source", "study_uid", "site", "verdict", "score", "category")
 _BREAST_COLUMNS = ("side", "breast_score", "p_value", "breast_category", *Grades._fields)
 _COLUMNS = (*STUDY_COLUMNS, "findings", *_BREAST_COLUMNS, "messages", "notes")
+_PROFILE_COLUMNS = ("values_and_limits", "unmet_requirements", "unknown_requirements")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -33,7 +35,7 @@ def write_json(audit: Audit, studies: Sequence[Mapping[str, Any]], path: Path) -
         "leaks": [leak._asdict() for leak in audit.leaks],
         "sites": audit.sites,
     }
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+    with replacing(path, private=True) as partial, partial.open("w", encoding="utf-8") as file:
         json.dump(results, file, indent=1, allow_nan=False)
 
 
@@ -59,7 +61,10 @@ def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, o
 
     All text is quoted. Otherwise a spreadsheet that splits at semicolons could find a formula inside a cell.
     """
-    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+    with (
+        replacing(path, private=True) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         file.write(",".join(columns) + "\r\n")
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([as_text(row.get(column)) for column in columns] for row in rows)
@@ -83,20 +88,29 @@ def breast_rows(study: Mapping[str, Any]) -> Iterator[dict[str, object]]:
             "breast_category": breast["category"],
             **breast["grades"],
             **breast["detectors"],
+            **breast.get("measurements", {}),  # format 1 has none
         }
 
 
 def _study_row(study: Mapping[str, Any], findings: Sequence[Mapping[str, Any]]) -> dict[str, object]:
-    """Returns a row with all columns, in which those of the breast are empty."""
+    """Returns a row in which the columns of the breast are empty."""
     row: dict[str, object] = dict.fromkeys(_COLUMNS)
     row |= {column: study.get(column) for column in STUDY_COLUMNS}
     row["findings"] = codes_text(findings)
     row["messages"] = " ".join(finding["message"] for finding in findings)
     row["notes"] = codes_text(study["notes"])
+    measured = [finding for finding in findings if finding.get("value") is not None and finding["limit"] is not None]
+    row["values_and_limits"] = "; ".join(
+        f"{each['code']}: {each['measurement']} = {each['value']:g}, limit {each['limit']:g}" for each in measured
+    )
+    for column, met in (("unmet_requirements", False), ("unknown_requirements", None)):
+        row[column] = " ".join(each["name"] for each in study.get("requirements", []) if each["met"] is met)
     return row
 
 
 def write_csv(studies: Sequence[Mapping[str, Any]], path: Path) -> None:
     """Writes results.csv. Each learned detector adds a column with its raw score."""
-    detectors = sorted({name for study in studies for breast in study["breasts"] for name in breast["detectors"]})
-    write_rows(path, [*_COLUMNS, *detectors], (row for study in studies for row in breast_rows(study)))
+    breasts = [breast for study in studies for breast in study["breasts"]]
+    detectors = sorted({name for breast in breasts for name in breast["detectors"]})
+    columns = [*_COLUMNS, *detectors, *_PROFILE_COLUMNS, *MEASUREMENTS]
+    write_rows(path, columns, (row for study in studies for row in breast_rows(study)))
