@@ -58,8 +58,6 @@ class PatchCore:
         """Returns the backbone's features of each patch of one crop."""
         return self._embed(self.slab_images(crop))
 
-    appearance = patch_embeddings
-
     def patch_embeddings_of(self, crops: Crops, indices: Sequence[int]) -> Iterator[torch.Tensor]:
         """Yields `patch_embeddings` of the crops at `indices`. The next batch is read while the backbone works."""
         batch_pixels = _CPU_BATCH_PIXELS if self.context.device == "cpu" else _GPU_BATCH_PIXELS

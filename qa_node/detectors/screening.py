@@ -18,7 +18,6 @@ _BANKS = 5
 _PATIENTS_PER_BANK = 5
 _CROPS_PER_PATIENT = 2
 PANEL_PATIENTS = _BANKS * _PATIENTS_PER_BANK
-JURORS = PANEL_PATIENTS
 
 # Of the scans that `fit` leaves out. It is low, because a model that lacks normal scans raises more false alarms.
 _TRAINING_FALSE_DISCOVERY_RATE = 0.05
