@@ -20,6 +20,7 @@ from qa_node.dce.plan import plan_study
 from qa_node.dce.scan import Scan
 from qa_node.imaging.study import Study
 from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.protocol import with_requirements
 from qa_node.pipeline.repeated_pre import subtract_first_enhanced_pair
 from qa_node.pipeline.scoring import Model, ScoringResult, score_scans
 from qa_node.results import Assessment
@@ -102,7 +103,8 @@ def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
     if loaded.problem:
         # A problem with grades, such as missing slices, is a fault of the scan. Any other leaves it not assessed.
         score = 1.0 if loaded.problem.code in GRADES else None
-        return AssessedStudy(**vars(loaded), assessment=replace(unscored, score=score, findings=(loaded.problem,)))
+        assessment = replace(unscored, score=score, findings=(loaded.problem,))
+        return AssessedStudy(**vars(loaded), assessment=with_requirements(assessment, loaded, model.profile))
     try:
         scoring = score_scans(loaded.scans, model)
     except NotAssessable as error:
@@ -114,6 +116,7 @@ def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
         breasts=tuple(scoring.breasts),
         notes=loaded.notes + tuple(model.notes()),
     )
+    assessment = with_requirements(assessment, loaded, model.profile)
     return AssessedStudy(**vars(loaded), assessment=assessment, scoring=scoring)
 
 

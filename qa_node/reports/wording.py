@@ -1,6 +1,6 @@
 """Findings in words, for the Structured Report and the Secondary Capture."""
 
-from qa_node.taxonomy import Finding, Note
+from qa_node.taxonomy import CURATOR_ADVICE, Finding, Note
 
 DISCLAIMER = "technical QA, not diagnostic"
 
@@ -12,4 +12,4 @@ def heading(remark: Finding | Note) -> str:
 
 def what_was_seen(finding: Finding) -> str:
     """Returns the finding's message without its advice for a curator, which is of no use at the scanner."""
-    return finding.message
+    return finding.message.removesuffix(CURATOR_ADVICE.get(finding.code, "")).strip()

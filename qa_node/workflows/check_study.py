@@ -84,7 +84,8 @@ def _with_report(assessed: AssessedStudy, model: ModelIdentity) -> CheckedStudy:
         message = "A fault of qa-node left it without a picture, and it was not compared with others. See the log."
         notes.append(Note(PROCESSING_FAILED, message))
     if isinstance(study, DicomStudy):
-        from qa_node.reports.sr import build_report, can_report, encoded
+        from qa_node.reports.document import encoded
+        from qa_node.reports.sr import build_report, can_report
 
         try:
             if can_report(study):

@@ -1,6 +1,7 @@
 """Protocol requirements, from a profile's table to the finding."""
 
 import math
+import shutil
 
 import pytest
 from hypothesis import given
@@ -13,7 +14,8 @@ from qa_node.quality.acquisition import Acquisition, Range, with_timing
 from qa_node.quality.profile import load_profile
 from qa_node.quality.requirements import KINDS, NEED_WHOLE_STUDY, compare, in_words
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets, write_files
-from tests.support.phantoms import phases, read_studies, write_case
+from tests.support.phantoms import check, codes, out_of, phases, read_studies, rows_of, write_case
+from tests.support.reports import assert_valid
 
 EVERYTHING = """
 [requirements]
@@ -147,6 +149,22 @@ def test_the_acr_profile_on_real_studies(samples):
     assert duke["max_early_phase_seconds"] == ("at most 583.6", None)
     assert (nact["max_pixel_mm"], nact["both_breasts"]) == ((0.94, True), (False, False))
     assert [study["min_post_contrast_phases"] for study in (hff, duke, nact)] == [(1, False), (1, False), (2, True)]
+
+
+def test_an_unmet_requirement_flags_a_study_that_passes_by_default(tmp_path, program):
+    folder = write_files(study_datasets(phases(), "A"), tmp_path / "in")
+    (plain,) = check(shutil.copytree(folder, tmp_path / "plain"))
+    assert (plain["verdict"], plain["requirements"]) == ("pass", [])
+
+    (study,) = check(folder, "--profile", "acr")
+    assert (study["verdict"], study["category"], set(codes(study))) == ("flag", "near_ood", {"protocol_violation"})
+    assert {"name": "max_slice_thickness_mm", "required": 3, "measured": 7, "met": False} in study["requirements"]
+    assert "Slice thickness: 7 mm (required: at most 3 mm)" in study["findings"][1]["message"]
+    row, _ = rows_of(out_of(folder) / "results.csv")
+    assert row["unmet_requirements"] == "t2_series max_slice_thickness_mm max_pixel_mm"
+    assert row["values_and_limits"] == "protocol_violation: max_slice_thickness_mm = 7, limit 3"
+    (report,) = out_of(folder).glob("sr/*.dcm")
+    assert "Slice thickness: 7 mm" in assert_valid(report, program)
 
 
 def test_of_two_runs_the_worse_one_counts():

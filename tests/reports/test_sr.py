@@ -17,7 +17,7 @@ from qa_node.reports.pictures import PANEL_PIXELS, PANELS
 from qa_node.reports.sr import build_report
 from qa_node.results import Assessment, BreastResult, ModelIdentity, Requirement
 from qa_node.simulate.dicom import study_attributes, study_datasets, write_files
-from qa_node.taxonomy import GRADES, NORMAL, RADIOGRAPHER_ADVICE, Code, Finding, Note
+from qa_node.taxonomy import CURATOR_ADVICE, GRADES, NORMAL, RADIOGRAPHER_ADVICE, Code, Finding, Note
 from tests.support.layouts import LAYOUTS
 from tests.support.phantoms import check, phases, qa_node, read_studies
 from tests.support.reports import assert_valid, groups
@@ -123,7 +123,8 @@ def test_length_limits_count_characters(tmp_path, program):
 
 
 MODEL = ModelIdentity("built-in", "0")
-MOTION = Finding(Code.MISREGISTRATION, "It moved.", "left", measurement="motion_mm", value=7.5, limit=5)
+MOVED = f"It moved. {CURATOR_ADVICE[Code.MISREGISTRATION]}"
+MOTION = Finding(Code.MISREGISTRATION, MOVED, "left", measurement="motion_mm", value=7.5, limit=5)
 THICK = Finding(Code.PROTOCOL_VIOLATION, "Too thick.", measurement="max_slice_thickness_mm", value=7, limit=3)
 MEASURED = Assessment(
     "id",
@@ -163,7 +164,10 @@ def test_measurements_have_units_and_findings_their_value_and_limit(study, tmp_p
     assert whole["What to do at the scanner"] == [RADIOGRAPHER_ADVICE[each.code] for each in MEASURED.findings]
     assert whole["Protocol requirement"][0] == "Slice thickness: 7 mm (required: at most 3 mm)"
     assert whole["Requirement is met"] == ["No", "Undetermined"]
-    assert "What to do at the scanner" not in groups(build_report(study, [], MEASURED, MODEL))["Study"]
+    assert whole["Explanation of finding"][0] == "misregistration (left): It moved."
+
+    for_curator = groups(build_report(study, [], MEASURED, MODEL))["Study"]
+    assert "What to do at the scanner" not in for_curator and for_curator["Explanation of finding"][0].endswith(MOVED)
 
 
 def test_a_viewer_shows_each_value_with_its_name(study, tmp_path, program):
