@@ -14,6 +14,7 @@ from qa_node.cohort.store import SITE_FEATURES, AuditStore, StudyRecord, shuffle
 from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.user_tables import Row
 from qa_node.taxonomy import Note
 
 MAX_STUDIES_OF_A_PATIENT = 30  # beyond this, the ID is an anonymiser's placeholder
@@ -88,7 +89,7 @@ def compare(
     `sites` and `patients` give the site and the patient key of each study id. `split` is the user's table of splits.
     """
     split_rows = split.match(records) if split else {}
-    leaks = find_leaks(split_rows, duplicates, patients)
+    leaks = find_leaks(split_rows, duplicates, {**patients, **_patients_in_table(records, split_rows, sites)})
     space = _feature_space(records, store, patients, duplicates)
 
     by_site = records_by_site(records, sites)
@@ -106,7 +107,21 @@ def compare(
     audit = Audit(model, entries, duplicates, leaks, [summary.json for summary in summaries])
     if split and len(split_rows) < len(records):
         audit.remarks.append(f"Studies that are not in the table of splits: {len(records) - len(split_rows)}.")
+    if placeholders := sum(patients[record.id] == record.id for record in records):
+        audit.remarks.append(
+            f"Studies whose patient ID has over {MAX_STUDIES_OF_A_PATIENT} studies, and counts as a placeholder: "
+            f"{placeholders}. Each is taken for a patient of its own."
+        )
     return audit
+
+
+def _patients_in_table(
+    records: Sequence[StudyRecord], rows: Mapping[str, list[Row]], sites: Mapping[str, str]
+) -> dict[str, str]:
+    """Returns a patient key for each study that has no patient ID of its own, but has one in the user's table."""
+    without_id = [record.id for record in records if not record.details.patient_id and record.id in rows]
+    listed = {study: rows[study][0]["patient_id"].casefold() for study in without_id}
+    return {study: f"{patient_id} {sites[study]}" for study, patient_id in listed.items() if patient_id}
 
 
 def _feature_space(

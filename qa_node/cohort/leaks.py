@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.cohort.lookup import IDENTIFIERS, Table
-from qa_node.runtime.user_tables import MissingColumnsError, Row, key, read_table
+from qa_node.runtime.user_tables import MissingColumnsError, Row, folded, key, read_table
 
 _SPELLINGS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+_NO_FOLD = ("", "-", "-1", "na", "n/a", "#n/a", "nan", "none", "null")
 _USUAL_NAME = {spelling: split for split, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
@@ -35,7 +36,7 @@ def read_splits(path: Path) -> Table:
         try:
             lines = read_table(path, columns | {"fold": ()}, optional=["fold"], one_of=["val", "test"])
         except MissingColumnsError:
-            raise error from None
+            raise MissingColumnsError(f"{error}. It may instead have the columns train_split and test_split") from None
     rows = [
         dict.fromkeys(IDENTIFIERS, "") | {"id": line[split], "split": split, "fold": line["fold"]}
         for line in lines
@@ -70,8 +71,9 @@ def find_leaks(
 
 
 def _fold(row: Row) -> str:
-    """pandas writes fold 1 as "1.0" if the column has empty cells."""
-    return key(row["fold"].removesuffix(".0")) if row["fold"] else ""
+    """Returns the row's fold, or "" if it has none. pandas writes 1 as "1.0" in a column that has empty cells."""
+    fold = folded(row["fold"]).removesuffix(".0")
+    return "" if fold in _NO_FOLD else key(fold)
 
 
 def _folds(rows: Iterable[Row]) -> set[str]:
@@ -80,7 +82,7 @@ def _folds(rows: Iterable[Row]) -> set[str]:
 
 def _crossed(rows: Iterable[Row]) -> set[str]:
     """Returns the splits of the rows if there are several, and otherwise none."""
-    splits = {row["split"].casefold() for row in rows}
+    splits = {folded(row["split"]).rstrip(".") for row in rows}
     return splits if len({_USUAL_NAME.get(split, split) for split in splits}) > 1 else set()
 
 

@@ -40,6 +40,11 @@ def log_failure(what: str, error: BaseException) -> None:
     log.error("%s: %s in\n%s", what, type(error).__name__, "".join(lines).rstrip())
 
 
+def cannot_write(error: BaseException) -> bool:
+    """Returns whether an error means that the disk is full or read-only."""
+    return isinstance(error, OSError) and error.errno in _CANNOT_WRITE
+
+
 def attempt(work: Callable[[Item], Result], study: Item) -> Result | None:
     """Returns `work(study)`, trying up to ATTEMPTS times. If every attempt raises an error, it returns None.
 
@@ -49,7 +54,7 @@ def attempt(work: Callable[[Item], Result], study: Item) -> Result | None:
         try:
             return work(study)
         except Exception as error:
-            if isinstance(error, UsageError) or (isinstance(error, OSError) and error.errno in _CANNOT_WRITE):
+            if isinstance(error, UsageError) or cannot_write(error):
                 raise
             log_failure(f"study {study.id}, attempt {number} of {ATTEMPTS}", error)
         if number < ATTEMPTS:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -32,16 +33,21 @@ class Name(NamedTuple):
     @classmethod
     def of(cls, identifier: str) -> "Name":
         """Returns the forms of an identifier."""
-        return cls(identifier.casefold(), key(identifier))
+        return cls(folded(identifier), key(identifier))
 
     def keyed(self) -> "Name":
         """Returns keyed hashes of both forms. They can be stored and matched without revealing the identifier."""
         return Name(opaque_id(self.exact), opaque_id(self.loose))
 
 
+def folded(text: str) -> str:
+    """Returns `text` in one letter case and one Unicode form. macOS, for example, stores "ö" as two characters."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def key(identifier: str) -> str:
     """Returns a form of an identifier that stays the same when a spreadsheet changes its case or its leading zeros."""
-    return identifier.strip().lstrip("'").casefold().lstrip("0") or "0"
+    return folded(identifier).lstrip("'").lstrip("0") or "0"
 
 
 def read_table(
@@ -122,7 +128,7 @@ def _positions(header: Sequence[str], columns: Mapping[str, Sequence[str]]) -> d
 
 
 def _letters_and_digits(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text).casefold()
+    return re.sub(r"[\W_]+", "", folded(text))
 
 
 def _cell(text: str, path: Path) -> str:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from qa_node.cohort.leaks import find_leaks
 from qa_node.simulate.dicom import study_datasets, write_files
-from tests.support.phantoms import audit, codes, phases
+from tests.support.phantoms import audit, codes, phases, write_case
 
 pytestmark = pytest.mark.xdist_group("leaks")
 BOTH = [("ab", "duplicate"), ("cd", "same_patient")]
@@ -40,6 +40,7 @@ def leaks(folder, table):
         ("case,split,fold / a,train,0 / b,test, / c,train,1.0 / d,test, / e,train,2", BOTH),
         ("case,split,fold / a,train,0 / b,test,-1 / c,train,1 / d,test,NA / e,train,2", BOTH),
         ("case,split,fold / a,train,0 / b,train,1 / c,train,1 / d,train,1.0", BOTH[:1]),
+        ("case,split,fold / a,train,0 / b,train.,NaN / c,\uff54rain,\uff11 / d,train,1", []),
         ("UID,Fold,Split / a,0,train / b,0,train / a,1,test / b,1,test", []),
         ("UID,Fold,Split / a,0,train / a,1,val / c,0,val / c,1,train / b,,test / d,,test", BOTH),
         ("train_split,test_split / a,b / c,d / e,", BOTH),
@@ -48,6 +49,12 @@ def leaks(folder, table):
 )
 def test_leaks(folder, table, expected):
     assert leaks(folder, table) == expected
+
+
+def test_a_table_tells_which_volume_files_are_one_patient(tmp_path):
+    for seed, name in enumerate("abc"):
+        write_case(tmp_path / "in" / name, *phases(seed, 2))
+    assert leaks(tmp_path / "in", "case,patient,split / a,7,train / b,7,test / c,8,test") == [("ab", "same_patient")]
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from(["train", "test"]), st.sampled_from(["", "0", "1"]))))

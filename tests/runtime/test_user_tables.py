@@ -36,3 +36,4 @@ def test_another_encoding_is_named_and_never_garbles_a_name(tmp_path, encoding, 
 
 def test_identifiers_match_without_their_leading_zeros():
     assert key("00AB1") == key("ab1") != key("ab10")
+    assert key("Ko\u0308ln") == key("KÖLN")

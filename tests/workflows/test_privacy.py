@@ -49,6 +49,18 @@ def test_results_keep_their_ids_and_decisions_under_another_key(folder, monkeypa
     assert api.filter_dataset([folder / "b", folder / "c"], api.Results.load(out_of(folder))) == [folder / "b"]
 
 
+def test_only_the_owner_can_read_what_names_a_patient(tmp_path):
+    folder = write_files(study_datasets(phases(0, 2), "A", AccessionNumber="ACC9988", **IDENTITY), tmp_path / "in")
+    (study,), out = check(folder), out_of(folder)
+    files = [path for path in out.rglob("*") if path.is_file() and path.stat().st_size]
+    readable = {path.relative_to(out).as_posix() for path in files if path.stat().st_mode & 0o077}
+    pages = ["report.html", f"pictures/{study['id']}.jpg"]
+    assert readable <= {*pages, *(f"share/{name}" for name in pages)}
+    assert all((out / "share" / name).read_bytes() == (out / name).read_bytes() for name in pages)
+    stored = (out / "audit.sqlite").read_bytes() + shared_bytes(out)
+    assert [word for word in (b"Quixote", b"Dulcinea", b"4815162", b"19610203", b"ACC9988") if word in stored] == []
+
+
 def test_patients_folders_of_volume_files_get_pseudonyms_on_the_page(tmp_path):
     for seed, place in enumerate(("Quixote_Dulcinea/2023", "Quixote_Dulcinea/2024", "Panza_Teresa/2024")):
         write_case(tmp_path / "in" / place, *phases(seed, 2))
