@@ -29,10 +29,16 @@ def cut_breasts(scan: Scan) -> list[Breast]:
     return [Breast(side, scan.subtraction.resampled(grid.reoriented(LPS))) for side, grid in crop_grids(scan).items()]
 
 
+def is_breast_crop(grid: Grid) -> bool:
+    """Returns whether a grid has the size and spacing of ODELIA's crop of one breast."""
+    axial = grid.reoriented(RAS)
+    return axial.size == SIZE and bool(np.allclose(axial.spacing_mm, SPACING_MM, rtol=0.01))
+
+
 def crop_grids(scan: Scan) -> dict[Side | None, Grid]:
     """Returns the grid of each breast's crop, with RAS axes as in ODELIA's files."""
     native = scan.subtraction.grid.reoriented(RAS)
-    if native.size == SIZE and np.allclose(native.spacing_mm, SPACING_MM, rtol=0.01):
+    if is_breast_crop(native):
         return {scan.sides[0]: native}
     field = _central_field(native, len(scan.sides))
     first_row = np.clip(_front_row(scan, field) + _FRONT_MARGIN_ROWS - _ROWS, 0, _ROWS)

@@ -1,9 +1,12 @@
 """What a field of view covers: which breasts, and how much of another phase. DICOM and volume files share this."""
 
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
 
-from qa_node.imaging.volume import LPS, Grid
-from qa_node.taxonomy import Code, Finding, Side
+from qa_node.imaging.volume import LPS, RAS, Grid
+from qa_node.taxonomy import Code, Finding, NotAssessable, Side
 
 # Two breasts side by side span 250 mm or more. The centre of one lies about 90 mm from the midline.
 _MIN_WIDTH_ON_MIDLINE_MM = 200
@@ -11,6 +14,7 @@ _MIN_WIDTH_ANYWHERE_MM = 280
 _MIDLINE_TOLERANCE_MM = 30
 # With less of the pre-contrast field of view in the post-contrast one, the table or the field of view has moved.
 MIN_COVERED_FRACTION = 0.8
+_HALF_VOXEL = 0.499  # a volume reaches half a voxel past the centres of its outer voxels
 
 
 def is_bilateral(grid: Grid) -> bool:
@@ -32,16 +36,42 @@ def side_of(grid: Grid) -> Side | None:
     return "left" if centre_x_mm > 0 else "right"
 
 
-def sides_in_view(grid: Grid, stated: Side | None) -> tuple[Side | None, ...]:
+def geometry_doubt(grid: Grid, stated_side: Side | None) -> str | None:
+    """Returns a sentence that says why a grid is not the patient's true one, or None if it may be.
+
+    `stated_side` is the side that the case's name gives.
+    """
+    if not np.any(grid.affine[:3, 3]):
+        # A library that is given only an array writes these values. No scanner puts its first voxel at the isocentre.
+        if np.allclose(grid.spacing_mm, 1):
+            return "Its voxels of 1 mm at the origin (0, 0, 0) are a library's default, so the true geometry is lost."
+        if np.allclose(grid.direction, LPS) or np.allclose(grid.direction, RAS):
+            return "Its origin (0, 0, 0) and its axes are a library's default, so the true orientation is lost."
+    if stated_side and side_of(grid) not in (None, stated_side):
+        return f"Its name says {stated_side}, but its coordinates lie on the patient's {side_of(grid)}."
+    return None
+
+
+def sides_in_view(grid: Grid, stated: Side | None, *, geometry_is_known: bool) -> tuple[Side | None, ...]:
     """Returns both sides, or the side of the one breast in view: the `stated` one, else the one that `grid` shows."""
     if is_bilateral(grid):
         return ("left", "right")
-    return (stated or side_of(grid),)
+    return (stated or side_of(grid),) if geometry_is_known else (None,)
 
 
 def coverage_problem(pre: Grid, post: Grid, pre_label: str, post_label: str) -> Finding | None:
-    """Returns a finding if `post` covers too little of `pre` for a subtraction. The labels name the two phases."""
-    covered = pre.fraction_inside(post)
+    """Returns why two phases on these grids cannot be subtracted, or None if they can. The labels name the phases."""
+    for part, whole, part_label, whole_label in (
+        (post, pre, post_label, pre_label),
+        (pre, post, pre_label, post_label),
+    ):
+        if lacking := missing_slices(part, whole):
+            return Finding(
+                Code.MISSING_SLICES,
+                f"{part_label} has {lacking.present} slices, and {whole_label} has {lacking.expected} on the same "
+                "grid. Send or export it again, complete.",
+            )
+    covered = 1.0 if pre.matches(post) else pre.fraction_inside(post, points_per_axis=40)
     if covered >= MIN_COVERED_FRACTION:
         return None
     return Finding(
@@ -51,9 +81,50 @@ def coverage_problem(pre: Grid, post: Grid, pre_label: str, post_label: str) -> 
     )
 
 
-def is_slice_subset(part: Grid, whole: Grid) -> bool:
-    """Returns whether `part` has fewer slices than `whole`, each of them at the place of a slice of `whole`."""
-    if part.size[2] >= whole.size[2]:
-        return False
-    first_voxel = whole.to_index(part.affine[:3, 3])
-    return bool(np.allclose(first_voxel, np.round(first_voxel), atol=0.05)) and part.fraction_inside(whole) == 1
+class SliceCount(NamedTuple):
+    """How many slices a phase has, and how many it should have."""
+
+    present: int
+    expected: int
+
+
+def missing_slices(part: Grid, whole: Grid) -> SliceCount | None:
+    """Returns the two slice counts if `part` is `whole` without some of its slices, and otherwise None."""
+    part = part.reoriented(whole.direction)
+    differing = [axis for axis in range(3) if part.size[axis] != whole.size[axis]]
+    # A volume file that has been reoriented may have its slices along any axis. They are then the thickest.
+    if differing not in ([2], [int(whole.spacing_mm.argmax())]):
+        return None
+    corners = whole.to_index(part.corners_mm)
+    voxels = np.round(corners)
+    on_grid = np.allclose(corners, voxels, rtol=0, atol=0.05) and (voxels >= 0).all() and (voxels < whole.size).all()
+    (axis,) = differing
+    if on_grid and part.size[axis] < whole.size[axis]:
+        return SliceCount(part.size[axis], whole.size[axis])
+    return None
+
+
+def shared_box(pre: Grid, post: Grid) -> tuple[slice, ...]:
+    """Returns a large box of the array of `pre` in which `post` has a value for every voxel.
+
+    The box starts as the whole array. One plane at a time is taken from the face where that helps most.
+    """
+    last_inside = np.array(post.size) - 1
+
+    def overhang(bounds: np.ndarray) -> float:
+        """Sums how far the corners of a box lie outside `post`, in its voxels."""
+        corners = post.to_index(pre.to_patient(np.array(list(product(*bounds)))))
+        return float(np.maximum(np.maximum(-corners, corners - last_inside) - _HALF_VOXEL, 0).sum())
+
+    bounds = np.array([(0, count - 1) for count in pre.size])  # the first and last index along each axis
+    while remaining := overhang(bounds):
+        options = []
+        for axis, end in product(range(3), range(2)):
+            smaller = bounds.copy()
+            smaller[axis, end] += -1 if end else 1
+            planes = bounds[axis, 1] - bounds[axis, 0]
+            options.append(((remaining - overhang(smaller)) * planes, smaller))
+        gain, bounds = max(options, key=lambda option: option[0])
+        if gain <= 0:
+            raise NotAssessable(Code.GEOMETRY_MISMATCH, "The two phases share no slab that could be subtracted.")
+    return tuple(slice(int(first), int(last) + 1) for first, last in bounds[::-1])

@@ -1,28 +1,100 @@
-"""Choose the phases of a case of volume files, from the files' names."""
+"""Choose the phases of a case of volume files, from the files' names and headers."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
+from qa_node.dce.coverage import coverage_problem
+from qa_node.dce.messages import notes_on_absent_phases
 from qa_node.dce.phase_plan import Pairing, PhasePlan
+from qa_node.dce.ultrafast import MIN_FRAMES_WITHOUT_TIMES
 from qa_node.imaging.study import FilePhase, FileStudy
-from qa_node.taxonomy import Code, Finding, Note
+from qa_node.imaging.volume_files import VolumeFile
+from qa_node.taxonomy import Code, NotAssessable, Note
 
 
 def plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
-    """Returns the plan of a case: its pair of phases, or else its stored subtraction.
+    """Returns the plan of a case whose names give the roles, or of one file that stands alone.
 
-    If the first post-contrast phase is absent, the stored subtraction is preferred to a later phase.
+    It is the pair of phases, or else the stored subtraction. If the first post-contrast phase is absent, its stored
+    subtraction is preferred to a later phase.
     """
+    try:
+        return _plan_files(case)
+    except NotAssessable as error:
+        return PhasePlan(case, problem=error.finding)
+
+
+def _plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
     if case.clash:
         names = " and ".join(path.name for path in case.clash)
-        return PhasePlan(case, problem=Finding(Code.AMBIGUOUS_PHASES, f"Files {names} claim the same phase. Keep one."))
-    phases = [FilePhase(path, number) for number, path in sorted(case.phases.items())]
-    has_pair = 0 in case.phases and len(phases) > 1
-    if has_pair and (1 in case.phases or not case.subtraction):
-        pairing = Pairing(phases, "its file name says so", injection_known=True)
-        first_post = pairing.post.number
-        late = Note("late_first_post", f"The first post-contrast phase is absent; phase {first_post} was used.")
-        return PhasePlan(case, (pairing,), notes=(late,) if first_post > 1 else ())
-    if case.subtraction:
-        return PhasePlan(case, subtraction=FilePhase(case.subtraction, 1))
-    names = ", ".join(path.name for path in case.phases.values())
+        raise NotAssessable(Code.AMBIGUOUS_PHASES, f"Files {names} claim the same phase. Keep one.")
+    if case.unnamed:
+        return _plan_single_file(case, VolumeFile(case.unnamed[0]))
+    phases, subtractions = _by_number(case.phases), _by_number(case.subtractions)
+    has_pair = 0 in phases and len(phases) > 1
+    if has_pair and (1 in phases or 1 not in subtractions):
+        return _plan_pair(case, phases, "its file name says so", subtractions)
+    if not subtractions:
+        raise NotAssessable(Code.NO_DCE, _why_no_pair(case))
+    first = subtractions.pop(min(subtractions))
+    notes = []
+    if phases:
+        names = ", ".join(path.name for path in case.phases.values())
+        message = f"There is no pair of phases, so only {first.label} was assessed, and not {names}."
+        notes.append(Note("not_assessed_files", message))
+    return PhasePlan(case, subtraction=first, stored_subtractions=subtractions, notes=tuple(notes))
+
+
+def _plan_single_file(case: FileStudy, file: VolumeFile) -> PhasePlan[FilePhase]:
+    """A 3D file is taken as a subtraction, and a 4D file as a whole run."""
+    volumes = file.header.volumes
+    if volumes == 1:
+        return PhasePlan(case, subtraction=FilePhase(file, 0, 1))
+    if volumes >= MIN_FRAMES_WITHOUT_TIMES:
+        raise NotAssessable(
+            Code.AMBIGUOUS_PHASES,
+            f"File {file.path.name} has {volumes} volumes, as an ultrafast run does, and no times. Save the "
+            "pre-contrast volume as Pre, and the one about 90 s after the injection as Post_1.",
+        )
+    phases = {index: FilePhase(file, index, index) for index in range(volumes)}
+    return _plan_pair(case, phases, "volume 0 is pre-contrast and volume 1 the first post", {})
+
+
+def _by_number(paths: Mapping[int, Path]) -> dict[int, FilePhase]:
+    """Returns the phases in these files, sorted by number.
+
+    A 4D file holds the phase with its own number and those after it. If it is called pre-contrast, its last volume is
+    the pre-contrast phase.
+    """
+    phases: dict[int, FilePhase] = {}
+    for number, path in sorted(paths.items()):
+        file = VolumeFile(path)
+        volumes = file.readable_header.volumes if file.readable_header else 1
+        if number in phases:
+            message = f"Files {phases[number].file.path.name} and {path.name} both hold phase {number}. Keep one."
+            raise NotAssessable(Code.AMBIGUOUS_PHASES, message)
+        if number == 0:
+            phases[0] = FilePhase(file, volumes - 1, 0)
+        else:
+            phases |= {number + volume: FilePhase(file, volume, number + volume) for volume in range(volumes)}
+    return phases
+
+
+def _plan_pair(
+    case: FileStudy, phases: Mapping[int, FilePhase], reason: str, subtractions: dict[int, FilePhase]
+) -> PhasePlan[FilePhase]:
+    _, *post_numbers = phases
+    pairing = Pairing(list(phases.values()), reason, injection_known=True, post_numbers=tuple(post_numbers))
+    pre, post = pairing.pre, pairing.post
+    if problem := coverage_problem(pre.file.header.grid, post.file.header.grid, pre.label, post.label):
+        return PhasePlan(case, problem=problem)
+    notes = notes_on_absent_phases(post_numbers, post.label)
+    return PhasePlan(case, (pairing,), stored_subtractions=subtractions, notes=notes)
+
+
+def _why_no_pair(case: FileStudy) -> str:
+    names = ", ".join(path.name for path in case.files)
+    if not case.phases:
+        return f"{names} is named as a mask, but no case with a matching name was found. Name it after its case."
     absent = "post" if 0 in case.phases else "pre"
-    message = f"The case has {names}, but no {absent}-contrast phase and no subtraction. Add one."
-    return PhasePlan(case, problem=Finding(Code.NO_DCE, message))
+    return f"The case has {names}, but no {absent}-contrast phase and no subtraction. Add one."

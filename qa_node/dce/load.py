@@ -1,49 +1,99 @@
 """Read the phases that a plan names, and subtract them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from qa_node.dce.coverage import side_of
+from qa_node.dce.fat_suppression import is_fat_suppressed
 from qa_node.dce.phase_plan import Pairing, PhasePlan
-from qa_node.dce.scan import Scan, scan_of_pair, scan_of_subtraction
+from qa_node.dce.scan import DeferredPhase, Scan, scan_of_pair, scan_of_subtraction
 from qa_node.imaging.pixels import has_philips_scale, load_phase
 from qa_node.imaging.series import Phase
 from qa_node.imaging.study import FilePhase, FileStudy
-from qa_node.imaging.volume import Volume
-from qa_node.imaging.volume_files import read_volume
+from qa_node.imaging.volume import LPS, Grid, Volume
 from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import Side
 
 _SIDE_OF_LATERALITY: dict[str, Side] = {"L": "left", "R": "right"}
+_GRID_AXIS_OF_PHASE_ENCODING = {"ROW": 0, "COL": 1, "COLUMN": 1}
 
 
 def load_scans(plan: PhasePlan) -> tuple[Scan, ...]:
     """Returns a scan for each of the plan's runs, or one for its stored subtraction. Raises NotAssessable."""
     if plan.subtraction:
-        return (scan_of_subtraction(_read(plan.subtraction), _stated_side(plan, plan.subtraction)),)
+        phase = plan.subtraction
+        scan = scan_of_subtraction(_read(phase), _stated_side(plan, phase), _header_doubt(phase))
+        return (_with_header_values(scan, plan, phase),)
     return tuple(load_pair(plan, pairing) for pairing in plan.pairings)
 
 
 def load_pair(plan: PhasePlan, pairing: Pairing) -> Scan:
     """Reads a run's pre-contrast and first post-contrast phase, and subtracts them. Raises NotAssessable."""
-    pre, post = map_in_two_threads(partial(_read, philips_scale=_use_philips_scale(pairing)), pairing.phases[:2])
-    return scan_of_pair(pre, post, _stated_side(plan, pairing.pre))
+    pair = pairing.phases[:2]
+    # All phases need one intensity scale, so the Philips scale slope applies only if both of the pair have it.
+    philips_scale = all(isinstance(phase, Phase) and has_philips_scale(phase) for phase in pair)
+    read = partial(_read, philips_scale=philips_scale)
+    in_one_file = isinstance(pairing.pre, FilePhase) and pairing.pre.file is pairing.post.file
+    pre, post = map(read, pair) if in_one_file else map_in_two_threads(read, pair)
+    doubt = _header_doubt(pairing.pre) or _header_doubt(pairing.post)
+    scan = scan_of_pair(pre, post, _stated_side(plan, pairing.pre), doubt)
+    read_later = partial(_read_onto, scan.subtraction.grid, philips_scale=philips_scale)
+    later_posts = tuple(
+        DeferredPhase(number, f"Post_{number}", partial(read_later, phase))
+        for number, phase in zip(pairing.numbers[2:], pairing.phases[2:], strict=True)
+    )
+    scan = replace(scan, post_number=pairing.numbers[1], later_posts=later_posts)
+    return _with_header_values(scan, plan, pairing.post)
 
 
 def load_later_posts(pairing: Pairing) -> Iterator[Volume]:
-    """Reads the phases after the first post-contrast one, each on its own grid. Raises NotAssessable."""
-    return (_read(phase, philips_scale=_use_philips_scale(pairing)) for phase in pairing.phases[2:])
+    philips_scale = all(isinstance(phase, Phase) and has_philips_scale(phase) for phase in pairing.phases[:2])
+    return (_read(phase, philips_scale=philips_scale) for phase in pairing.phases[2:])
 
 
 def _read(phase: Phase | FilePhase, *, philips_scale: bool = False) -> Volume:
     if isinstance(phase, FilePhase):
-        return read_volume(phase.path)
+        return phase.file.read(phase.volume)
     return load_phase(phase, philips_scale=philips_scale)
 
 
-def _use_philips_scale(pairing: Pairing) -> bool:
-    """All phases need one intensity scale, so the Philips scale slope applies only if both of the pair have it."""
-    return all(isinstance(phase, Phase) and has_philips_scale(phase) for phase in (pairing.pre, pairing.post))
+def _read_onto(grid: Grid, phase: Phase | FilePhase, *, philips_scale: bool = False) -> Volume:
+    return _read(phase, philips_scale=philips_scale).resampled(grid, outside=np.nan)
+
+
+def _with_header_values(scan: Scan, plan: PhasePlan, phase: Phase | FilePhase) -> Scan:
+    """Adds to the scan what the header of its post-contrast phase says, and the case's other subtraction files."""
+    stack = phase.stack if isinstance(phase, Phase) else plan.converted.get(phase.file.path)
+    stored_subtractions = tuple(
+        DeferredPhase(number, f"Sub_{number}", partial(_read_onto, scan.subtraction.grid, stored))
+        for number, stored in plan.stored_subtractions.items()
+    )
+    return replace(
+        scan,
+        stored_subtractions=stored_subtractions,
+        fat_suppressed=is_fat_suppressed(stack) if stack else None,
+        phase_encoding_axis=_phase_encoding_axis(phase),
+        grouping_doubt=plan.study.grouping_doubt if isinstance(plan.study, FileStudy) else None,
+    )
+
+
+def _phase_encoding_axis(phase: Phase | FilePhase) -> int | None:
+    """Returns the axis of an array in LPS order along which phase was encoded, or None."""
+    if isinstance(phase, FilePhase):
+        grid, axis = phase.file.header.grid, phase.file.header.phase_encoding_axis
+    else:
+        grid, axis = phase.stack.grid, _GRID_AXIS_OF_PHASE_ENCODING.get(phase.stack.protocol.phase_encoding)
+    if axis is None:
+        return None
+    grid_axes, _ = grid.axes_towards(LPS)
+    return grid_axes[::-1].index(axis)
+
+
+def _header_doubt(phase: Phase | FilePhase) -> str | None:
+    return phase.file.header.geometry_doubt if isinstance(phase, FilePhase) else None
 
 
 def _stated_side(plan: PhasePlan, phase: Phase | FilePhase) -> Side | None:

@@ -1,10 +1,11 @@
 """The result of planning: which volumes of a study are its pre-contrast and post-contrast phases."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from qa_node.dce.roles import names_breast
-from qa_node.imaging.series import Phase, Series
+from qa_node.imaging.series import Phase, Series, Stack
 from qa_node.imaging.study import DicomStudy, FilePhase, Study
 from qa_node.taxonomy import Code, Finding, Note
 
@@ -23,6 +24,8 @@ class Pairing(Generic[AnyPhase]):
         injection_known: Whether names or tags say where the contrast agent arrives. If not, the earliest phase was
             taken as the pre-contrast one.
         ultrafast: Whether the run has a frame every few seconds.
+        post_numbers: The number of each post-contrast phase in the run, if some are absent. See `numbers`.
+        is_incomplete: Whether the headers show that images of the run are absent.
         notes: Remarks on this choice.
         problem: Why the run cannot be used, or None.
     """
@@ -31,6 +34,8 @@ class Pairing(Generic[AnyPhase]):
     reason: str
     injection_known: bool = False
     ultrafast: bool = False
+    post_numbers: tuple[int, ...] = ()
+    is_incomplete: bool = False
     notes: tuple[Note, ...] = ()
     problem: Finding | None = None
 
@@ -45,6 +50,11 @@ class Pairing(Generic[AnyPhase]):
         return self.phases[1]
 
     @property
+    def numbers(self) -> tuple[int, ...]:
+        """The number of each phase: 0 for `pre`, and n for the nth post-contrast phase of the run."""
+        return (0, *self.post_numbers) if self.post_numbers else tuple(range(len(self.phases)))
+
+    @property
     def may_repeat_pre(self) -> bool:
         """Whether `post` may really be a second pre-contrast scan, which only the pixels can show.
 
@@ -57,7 +67,9 @@ class Pairing(Generic[AnyPhase]):
 
     def from_next_phase(self) -> Self:
         """Returns the run without its first phase, so that the present `post` becomes `pre`."""
-        return replace(self, phases=self.phases[1:])
+        _, new_pre_number, *later_numbers = self.numbers
+        post_numbers = tuple(number - new_pre_number for number in later_numbers)
+        return replace(self, phases=self.phases[1:], post_numbers=post_numbers)
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,8 @@ class PhasePlan(Generic[AnyPhase]):
     Attributes:
         pairings: One dynamic run; or two, left then right, if each breast was scanned by itself.
         subtraction: A stored subtraction, which is assessed because there is no pair of phases.
+        stored_subtractions: The other subtraction files of a case, by the number of their post-contrast phase.
+        converted: For each file that dcm2niix wrote, what is known of the DICOM series behind it.
         problem: Why the study cannot be assessed.
         notes: Remarks that change no verdict.
     """
@@ -76,6 +90,8 @@ class PhasePlan(Generic[AnyPhase]):
     study: Study
     pairings: tuple[Pairing[AnyPhase], ...] = ()
     subtraction: AnyPhase | None = None
+    stored_subtractions: dict[int, FilePhase] = field(default_factory=dict)
+    converted: dict[Path, Stack] = field(default_factory=dict)
     problem: Finding | None = None
     notes: tuple[Note, ...] = ()
 

@@ -29,6 +29,7 @@ class Role(StrEnum):
     PROJECTION = "projection"
     REFORMAT = "reformat"
     MAP = "map"
+    MASK = "mask"
     OTHER_MODALITY = "other_modality"
     NOT_A_SCAN = "not_a_scan"
     NOT_A_PHASE = "not_a_phase"

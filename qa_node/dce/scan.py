@@ -1,10 +1,13 @@
 """The images that are assessed: a subtraction and, where there are any, the two phases behind it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.dce.coverage import coverage_problem, sides_in_view
+from qa_node.dce import coverage
+from qa_node.dce.unsigned_wrap import unwrapped, wrap_modulus
 from qa_node.imaging.volume import Volume
 from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import NotAssessable, Side
@@ -12,17 +15,40 @@ from qa_node.taxonomy import NotAssessable, Side
 _SAMPLE_SIZE = 200_000
 
 
+class DeferredPhase(NamedTuple):
+    """A later phase or a stored subtraction, which is read only when it is needed.
+
+    Attributes:
+        number: The number of its post-contrast phase, counted from 1.
+        name: What results call it, such as "Post_3" or "series 10". This is safe to share.
+        load: Reads it onto the scan's grid, with NaN where it does not reach. Raises NotAssessable.
+    """
+
+    number: int
+    name: str
+    load: Callable[[], Volume]
+
+
 @dataclass(frozen=True, eq=False)
 class Scan:
     """One subtraction with its phases. All volumes share one grid, and their arrays are in LPS order.
 
     Attributes:
-        subtraction: The first post-contrast phase minus the pre-contrast phase. No enhancement is 0.
-        sides: The breasts in view: left and right, or one. That one is None if nothing tells its side.
+        subtraction: `post` minus `pre`. No enhancement is 0.
+        sides: The breasts in view: left and right, or one. That one is None if nothing reliable tells its side.
         native_direction: The direction matrix of the axes as they were stored.
         pre: The pre-contrast phase; None if only a subtraction was given.
         post: The first post-contrast phase; None if only a subtraction was given.
         zero_level: The stored value that stood for no enhancement. It has been taken off `subtraction`.
+        wrapped_fraction: The fraction of a stored subtraction's voxels that had wrapped around in unsigned integers.
+            In `subtraction` they are negative again.
+        post_number: The number of `post` in its run. It is above 1 if the first post-contrast phase is absent.
+        later_posts: The post-contrast phases after `post`.
+        stored_subtractions: The subtraction files that are delivered beside the pair, with their values as stored.
+        fat_suppressed: Whether the headers say that fat is suppressed; None if they do not say.
+        phase_encoding_axis: The array axis along which phase was encoded, or None if the headers do not say.
+        geometry_doubt: A sentence that says why orientation or voxel size cannot be trusted, or None.
+        grouping_doubt: A sentence that says why a file that was taken as a subtraction may be a phase, or None.
     """
 
     subtraction: Volume
@@ -31,46 +57,66 @@ class Scan:
     pre: Volume | None = None
     post: Volume | None = None
     zero_level: float = 0.0
+    wrapped_fraction: float = 0.0
+    post_number: int = 1
+    later_posts: tuple[DeferredPhase, ...] = ()
+    stored_subtractions: tuple[DeferredPhase, ...] = ()
+    fat_suppressed: bool | None = None
+    phase_encoding_axis: int | None = None
+    geometry_doubt: str | None = None
+    grouping_doubt: str | None = None
 
 
 def on_grid_of(pre: Volume, post: Volume) -> Volume:
-    """Returns `post` on the grid of `pre`. Raises NotAssessable if it covers too little of that grid.
+    return post.resampled(pre.grid, np.nan)
 
-    Where `post` does not reach, it takes the value of `pre`, so that the subtraction is 0 there.
+
+def scan_of_pair(pre: Volume, post: Volume, side: Side | None = None, header_doubt: str | None = None) -> Scan:
+    """Subtracts `pre` from `post`, on the grid of `pre`. Raises NotAssessable if `post` covers too little of it.
+
+    If `post` does not cover all of `pre`, the scan is cropped to a box that both cover. No voxel is filled in.
+
+    Args:
+        side: The stated side, if there is only one breast.
+        header_doubt: Why the geometry in the files' headers cannot be trusted, if so.
     """
-    reoriented = post.reoriented(pre.grid.direction)
-    if reoriented.grid.matches(pre.grid):
-        return pre.with_voxels(reoriented.voxels)
-    if problem := coverage_problem(pre.grid, post.grid, "the pre-contrast phase", "The post-contrast phase"):
-        raise NotAssessable(problem.code, problem.message)
-    resampled = post.resampled(pre.grid, outside=np.nan).voxels
-    return pre.with_voxels(np.where(np.isnan(resampled), pre.voxels, resampled))
-
-
-def scan_of_pair(pre: Volume, post: Volume, side: Side | None = None) -> Scan:
-    """Subtracts `pre` from `post`, on the grid of `pre`. `side` is the stated side, if there is only one breast."""
-    sides, native_direction = sides_in_view(pre.grid, side), pre.grid.direction
+    if problem := coverage.coverage_problem(pre.grid, post.grid, "the pre-contrast phase", "the post-contrast phase"):
+        raise NotAssessable(problem.code, problem.message[0].upper() + problem.message[1:])
+    doubt = header_doubt or coverage.geometry_doubt(pre.grid, side)
+    sides, native_direction = coverage.sides_in_view(pre.grid, side, geometry_is_known=not doubt), pre.grid.direction
     pre = pre.reoriented()
-    post = on_grid_of(pre, post)
+    pre = pre.cropped(coverage.shared_box(pre.grid, post.grid))
+    post = pre.with_voxels(post.resampled(pre.grid).voxels)
     difference = np.empty(pre.voxels.shape, np.float32)
     post_halves, pre_halves, output_halves = (np.array_split(each, 2) for each in (post.voxels, pre.voxels, difference))
     map_in_two_threads(np.subtract, post_halves, pre_halves, output_halves)
-    return Scan(pre.with_voxels(difference), sides, native_direction, pre, post)
+    return Scan(pre.with_voxels(difference), sides, native_direction, pre, post, geometry_doubt=doubt)
 
 
-def scan_of_subtraction(volume: Volume, side: Side | None = None) -> Scan:
-    """Makes a scan from a stored subtraction. `side` is the stated side, if there is only one breast.
+def scan_of_subtraction(volume: Volume, side: Side | None = None, header_doubt: str | None = None) -> Scan:
+    """Makes a scan from a stored subtraction. `side` and `header_doubt` are as for `scan_of_pair`.
 
     Scanners and ODELIA add a constant to keep a subtraction positive, and pad it with another constant. In the scan,
     both the unenhanced tissue and the padding are 0.
     """
-    sides, native_direction = sides_in_view(volume.grid, side), volume.grid.direction
-    volume = volume.reoriented()
-    is_image = _without_padding(volume.voxels)
-    values = volume.voxels[is_image]
-    zero_level = most_common(values) if values.size else float(volume.voxels.flat[0])
-    subtraction = volume.with_voxels(np.where(is_image, volume.voxels - np.float32(zero_level), 0))
-    return Scan(subtraction, sides, native_direction, zero_level=zero_level)
+    doubt = header_doubt or coverage.geometry_doubt(volume.grid, side)
+    sides = coverage.sides_in_view(volume.grid, side, geometry_is_known=not doubt)
+    native_direction, volume = volume.grid.direction, volume.reoriented()
+    voxels, wrapped_fraction = volume.voxels, 0.0
+    if modulus := wrap_modulus(sample(voxels)):
+        voxels = unwrapped(voxels, modulus)
+        wrapped_fraction = float((voxels < 0).mean())
+    is_image = _without_padding(voxels)
+    values = voxels[is_image]
+    zero_level = most_common(values) if values.size else float(voxels.flat[0])
+    return Scan(
+        volume.with_voxels(np.where(is_image, voxels - np.float32(zero_level), 0)),
+        sides,
+        native_direction,
+        zero_level=zero_level,
+        wrapped_fraction=wrapped_fraction,
+        geometry_doubt=doubt,
+    )
 
 
 def field_of_view(voxels: np.ndarray) -> tuple[slice, ...]:

@@ -1,12 +1,13 @@
 """List each series or file of a study with its role and the reason, as `inspect` and the report show them."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.roles import Role, SeriesClassification, classify_series, classify_stack
 from qa_node.imaging.series import Series, Stack
 from qa_node.imaging.study import FileStudy
-from qa_node.imaging.volume_files import count_slices
+from qa_node.imaging.volume_files import VolumeFile
 
 
 class SeriesRow(NamedTuple):
@@ -70,16 +71,30 @@ def _series_row(plan: PhasePlan, series: Series) -> SeriesRow:
 
 
 def _file_rows(plan: PhasePlan, case: FileStudy) -> list[SeriesRow]:
-    first_post = plan.pairings[0].post.number if plan.pairings else 1
-    roles = {0: Role.PRE, first_post: Role.POST}
-    files = [
-        (path, roles.get(number, Role.LATER_POST), "its file name says so")
-        for number, path in sorted(case.phases.items())
-    ]
-    if case.subtraction:
-        reason = "taken as a subtraction, and checked as one"
-        if plan.pairings:
-            reason = "not used, since both phases are there"
-        files.append((case.subtraction, Role.SUBTRACTION, reason))
-    files += [(path, Role.NOT_A_PHASE, "its file name names no phase") for path in case.others]
-    return [SeriesRow(None, path.name, role, 1, count_slices(path), reason) for path, role, reason in files]
+    rows = []
+    for path in case.files:
+        role, reason = _file_role(plan, case, path)
+        header = VolumeFile(path).readable_header
+        volumes, slices = (header.volumes, header.grid.size[2]) if header else (1, 0)
+        rows.append(SeriesRow(None, path.name, role, volumes, slices, reason))
+    return rows
+
+
+def _file_role(plan: PhasePlan, case: FileStudy, path: Path) -> SeriesClassification:
+    for pairing in plan.pairings:
+        pre, post, *later = (phase.file.path for phase in pairing.phases)
+        if path in (pre, post, *later):
+            role = Role.DYNAMIC if pre == post == path else {pre: Role.PRE, post: Role.POST}.get(path, Role.LATER_POST)
+            return SeriesClassification(role, pairing.reason)
+    if plan.subtraction and plan.subtraction.file.path == path:
+        return SeriesClassification(Role.SUBTRACTION, "taken as a subtraction, and checked as one")
+    if path in case.subtractions.values():
+        return SeriesClassification(Role.SUBTRACTION, "its file name says so")
+    for number, phase_path in case.phases.items():
+        if phase_path == path:
+            role = {0: Role.PRE, 1: Role.POST}.get(number, Role.LATER_POST)
+            return SeriesClassification(role, "its file name says so")
+    for companion in case.companions:
+        if companion.path == path:
+            return SeriesClassification(Role(companion.role), "its name or its folder says so")
+    return SeriesClassification(Role.NOT_A_PHASE, "its file name names no phase")

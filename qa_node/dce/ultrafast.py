@@ -15,7 +15,7 @@ from qa_node.taxonomy import Note
 _MIN_FRAMES = 8
 _MAX_FRAME_SECONDS = 25
 # Without times, only the number of frames tells. Fewer are enough if the description names an ultrafast sequence.
-_MIN_FRAMES_WITHOUT_TIMES = 16
+MIN_FRAMES_WITHOUT_TIMES = 16
 _MIN_FRAMES_WITH_NAME = 10
 # A conventional first post-contrast phase is centred 60 to 120 s after the injection, which follows a short baseline.
 _PEAK_AFTER_INJECTION_SECONDS = 90
@@ -33,7 +33,7 @@ def with_peak_frame(pairing: Pairing[Phase]) -> Pairing[Phase]:
     seconds = timeline.seconds_from_start(phases)
     if seconds is None:
         called_ultrafast = description_of(pairing.post.stack).ultrafast
-        if len(phases) < (_MIN_FRAMES_WITH_NAME if called_ultrafast else _MIN_FRAMES_WITHOUT_TIMES):
+        if len(phases) < (_MIN_FRAMES_WITH_NAME if called_ultrafast else MIN_FRAMES_WITHOUT_TIMES):
             return pairing
         why = f"an ultrafast run of {len(phases)} volumes has no times"
         return replace(pairing, ultrafast=True, problem=ambiguous_phases([phase.stack for phase in phases], why))

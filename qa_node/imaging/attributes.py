@@ -42,6 +42,11 @@ class Attributes:
                 return found
         return ()
 
+    def has_items(self, keyword: str) -> bool:
+        """Returns whether a sequence is present and not empty."""
+        tag = keyword_dict[keyword]
+        return any(layer.items(tag) for layer in self._layers)
+
     def text(self, keyword: str) -> str:
         """Returns the values joined by backslashes, as DICOM stores them; "" if the attribute is absent."""
         return "\\".join(self.strings(keyword))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from qa_node.imaging.study import FileStudy
+from qa_node.imaging.study import Companion, FileStudy
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.identifiers import opaque_id, short_hash
 from qa_node.taxonomy import Side
@@ -83,7 +83,7 @@ def _case(name: Path, source: Path, claims: _Claims, others: Sequence[Path] = ()
         patient=short_hash(str(site_folder / patient)),
         side=side,
         phases={number: paths[0] for number, paths in claims.items() if number is not None},
-        subtraction=claims[None][0] if None in claims else None,
-        others=tuple(others),
+        subtractions={1: claims[None][0]} if None in claims else {},
+        companions=tuple(Companion(path, "mask") for path in others),
         clash=next((tuple(paths) for paths in claims.values() if len(paths) > 1), ()),
     )

@@ -17,6 +17,8 @@ from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
+from qa_node.imaging.read_errors import DamagedFileError
+
 PIXEL_DATA = 0x7FE00010
 _FLOAT_PIXEL_DATA, _DOUBLE_FLOAT_PIXEL_DATA = 0x7FE00008, 0x7FE00009
 _PIXEL_TAGS = {_FLOAT_PIXEL_DATA, _DOUBLE_FLOAT_PIXEL_DATA, PIXEL_DATA}
@@ -91,7 +93,10 @@ class Elements:
             raise TruncatedError from None
         if self.end > len(data):
             raise TruncatedError
-        self._encodings = _python_encodings(self.strings(_SPECIFIC_CHARACTER_SET))
+        if parent and _SPECIFIC_CHARACTER_SET not in self._locations:
+            self._encodings = parent._encodings
+        else:
+            self._encodings = _python_encodings(self.strings(_SPECIFIC_CHARACTER_SET))
 
     def _parse(self, offset: int, end: int, last: int | None, *, is_item: bool) -> int:
         """Records where each element lies, and returns the offset at which it stopped.
@@ -152,9 +157,14 @@ class Elements:
         return tag in self._locations
 
     def items(self, tag: int) -> list["Elements"]:
-        """Returns the items of a sequence; none if it is absent."""
-        _, start, end = self._locations.get(tag, _ABSENT)
-        return [self._item(*content) for content, _ in self._find_items(start, end) if content]
+        """Returns the items of a sequence; none if it is absent. Raises DamagedFileError."""
+        if tag not in self._locations:
+            return []
+        _, start, end = self._locations[tag]
+        try:
+            return [self._item(*content) for content, _ in self._find_items(start, end) if content]
+        except (TruncatedError, ValueError, RecursionError, struct.error):
+            raise DamagedFileError("a sequence in its header cannot be parsed") from None
 
     def raw(self, tag: int) -> bytes:
         """Returns the bytes of an element's value; none if it is absent."""
@@ -223,6 +233,8 @@ def _decode(tag: int, stated_vr: bytes | None, raw: bytes, little: bool, encodin
     try:
         element = RawDataElement(Tag(tag), vr, len(raw), raw, 0, False, little)
         value = convert_raw_data_element(element, encoding=list(encodings)).value
+    except MemoryError:
+        raise
     except Exception:  # an unknown VR, or a length that does not fit it
         return ()
     if value is None or isinstance(value, bytes):

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from zipfile import ZipInfo
 
 from qa_node.imaging import limits
-from qa_node.imaging.headers import study_uid_of
-from qa_node.imaging.sources import File, ZipMember, open_archive
+from qa_node.imaging.part10 import read_header
+from qa_node.imaging.read_errors import DamagedFileError
+from qa_node.imaging.sources import File, Source, ZipMember, open_archive
 from qa_node.imaging.study_refs import StudyFiles, pack, unpack
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.identifiers import short_hash
@@ -49,6 +50,14 @@ def index_batch(batch: FileBatch) -> list[StudyFiles]:
         elif file.read(0, len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE:
             in_archives += _by_study(str(file.path), _index_archive(file.path, stamp), is_archive=True)
     return _by_study(batch.folder, entries, is_archive=False) + in_archives
+
+
+def study_uid_of(source: Source) -> str | None:
+    try:
+        header = read_header(source)
+    except (DamagedFileError, OSError):
+        return ""
+    return None if header is None else "".join(header.elements.strings(0x0020000D)[:1])
 
 
 def refused_files(folder: str, names: Iterable[str], refusal: str) -> list[StudyFiles]:

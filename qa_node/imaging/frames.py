@@ -35,6 +35,7 @@ class Protocol(NamedTuple):
     echo_ms: float | None = None
     flip_degrees: float | None = None
     spectral_suppression: str = ""  # Spectrally Selected Suppression
+    phase_encoding: str = ""  # In-plane Phase Encoding Direction: "ROW", or "COL" or "COLUMN"
 
 
 class Plane(NamedTuple):
@@ -62,11 +63,23 @@ class Timing(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """Rescale Slope and Rescale Intercept, and the private scale slope (2005,100E) of Philips."""
+    """How stored values become signal: `slope` times the value, plus `intercept`.
+
+    `philips_slope` is the private scale slope (2005,100E). `monochrome1` says that low values are shown white.
+    """
 
     slope: float = 1.0
     intercept: float = 0.0
     philips_slope: float | None = None
+    monochrome1: bool = False
+
+
+class StatedCounts(NamedTuple):
+    """How large a header says that its acquisition is. Each count is None if the header does not say."""
+
+    images: int | None = None  # Images in Acquisition: the slices of one volume, or of all volumes
+    temporal_positions: int | None = None
+    slices: int | None = None  # the private Number of Slices (2001,1018) of Philips
 
 
 class RawPixels(NamedTuple):
@@ -84,8 +97,9 @@ class Frame:
     Attributes:
         index: Its place among the frames of its file, from 0.
         position_mm: The centre of its first pixel, in LPS coordinates.
-        has_agent: Whether its header names a contrast agent.
+        has_agent: Whether its header says that a contrast agent has been given.
         injection_time: When the injection began, in seconds after midnight.
+        syntax: The transfer syntax of its file; "" for a frame that is known only from a list, and has no pixels.
         raw_pixels: None if the pixels need a decoder.
     """
 
@@ -98,6 +112,8 @@ class Frame:
     scaling: Scaling
     has_agent: bool = False
     injection_time: float | None = None
+    counts: StatedCounts = field(default_factory=StatedCounts)
+    syntax: str = field(default="", compare=False)
     raw_pixels: RawPixels | None = field(default=None, compare=False)
 
 

@@ -1,9 +1,6 @@
 """Read the header of one DICOM object, classic or enhanced, into an `Instance`."""
 
-import math
 from dataclasses import replace
-from functools import lru_cache
-from typing import TypeVar
 
 from pydicom import uid
 from pydicom.datadict import keyword_dict
@@ -11,11 +8,10 @@ from pydicom.datadict import keyword_dict
 from qa_node.imaging import limits, part10
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.elements import PIXEL_DATA, Elements
-from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, RawPixels, Scaling, SeriesHeader, Timing
-from qa_node.imaging.part10 import DamagedFileError
+from qa_node.imaging.frame_headers import ImageFile, interned, read_frame
+from qa_node.imaging.frames import Frame, Instance, RawPixels, SeriesHeader
+from qa_node.imaging.read_errors import DamagedFileError
 from qa_node.imaging.sources import Source
-
-Value = TypeVar("Value")
 
 # Only these functional groups are searched: Philips keeps a second, shifted position in a private one.
 _FUNCTIONAL_GROUPS = (
@@ -23,7 +19,10 @@ _FUNCTIONAL_GROUPS = (
     "PlaneOrientationSequence",
     "PixelMeasuresSequence",
     "PixelValueTransformationSequence",
+    "RealWorldValueMappingSequence",
     "FrameContentSequence",
+    "ContrastBolusUsageSequence",
+    "MRFOVGeometrySequence",
     "MRImageFrameTypeSequence",
     "MREchoSequence",
     "MRModifierSequence",
@@ -33,26 +32,19 @@ _FUNCTIONAL_GROUPS = (
 )
 _SHARED_GROUPS = keyword_dict["SharedFunctionalGroupsSequence"]
 _PER_FRAME_GROUPS = keyword_dict["PerFrameFunctionalGroupsSequence"]
+_REAL_WORLD_VALUE_MAPPING = keyword_dict["RealWorldValueMappingSequence"]
+_CONTRAST_AGENTS = keyword_dict["ContrastBolusAgentSequence"]
+_ADMINISTRATION_PROFILE = keyword_dict["ContrastAdministrationProfileSequence"]
 _RAW_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
 _NATIVE_SYNTAXES = (*_RAW_SYNTAXES, uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
 _PHILIPS_FRAME_GROUP = 0x2005140F
-_PHILIPS_LABEL_TYPE = 0x20051429
-_GE_COMPONENTS = {1: "PHASE", 2: "REAL", 3: "IMAGINARY"}
-_MEANS_NO_AGENT = {"", "NONE", "NO", "N", "N/A", "NA", "0"}
-_ORIENTATION_TOLERANCE = 0.02
-
-
-def study_uid_of(source: Source) -> str | None:
-    """Returns a file's Study Instance UID: None if it is no DICOM object, and "" if it is too damaged to tell."""
-    try:
-        header = part10.read_header(source)
-    except Exception:  # `read_instance` will name the cause
-        return ""
-    return None if header is None else Attributes([header.elements]).uid("StudyInstanceUID")
 
 
 def read_instance(source: Source) -> Instance | None:
-    """Reads a header. Returns None for a file that is no DICOM object, and an instance with `damage` for a bad one."""
+    """Reads a header. Returns None for a file that is no DICOM object, and an instance with `damage` for a bad one.
+
+    A fault of the machine, such as a MemoryError or an OSError of the disk, is raised.
+    """
     instance = Instance(source)
     try:
         if (header := part10.read_header(source)) is None:
@@ -64,10 +56,6 @@ def read_instance(source: Source) -> Instance | None:
         return replace(instance, has_pixels=header.pixel_bytes is not None, frames=_frames(source, header, top_level))
     except DamagedFileError as error:
         return replace(instance, damage=str(error))
-    except OSError as error:
-        return replace(instance, damage=error.strerror or "it cannot be read")
-    except Exception as error:  # malformed bytes, or a damaged archive
-        return replace(instance, damage=f"its header cannot be parsed ({type(error).__name__})")
 
 
 def attributes_of(source: Source) -> Attributes:
@@ -75,12 +63,6 @@ def attributes_of(source: Source) -> Attributes:
     if (header := part10.read_header(source)) is None:
         raise DamagedFileError("it is no DICOM object")
     return Attributes(_shared_layers(header.elements))
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _interned(value: Value) -> Value:
-    """Returns one object for equal values. This saves memory: a study has thousands of slices, and few series."""
-    return value
 
 
 def _identify(source: Source, top_level: Attributes) -> Instance:
@@ -99,11 +81,11 @@ def _identify(source: Source, top_level: Attributes) -> Instance:
     )
     return Instance(
         source,
-        study_uid=_interned(top_level.uid("StudyInstanceUID")),
-        patient_id=_interned(text("PatientID")),
-        sop_class=_interned(sop_class),
+        study_uid=interned(top_level.uid("StudyInstanceUID")),
+        patient_id=interned(text("PatientID")),
+        sop_class=interned(sop_class),
         sop_uid=top_level.uid("SOPInstanceUID"),
-        series=_interned(series),
+        series=interned(series),
     )
 
 
@@ -113,18 +95,20 @@ def _frames(source: Source, header: part10.Header, top_level: Attributes) -> tup
     pixel_bytes = _checked_pixel_bytes(header, top_level, count)
     if pixel_bytes is None or top_level.number("SamplesPerPixel") not in (1, None):
         return ()
-    elements, raw_pixels = header.elements, _raw_pixels(header, top_level, pixel_bytes)
+    elements = header.elements
+    file = ImageFile(source, elements, interned(header.syntax), _raw_pixels(header, top_level, pixel_bytes))
+    shared_layers = _shared_layers(elements)
     if _PER_FRAME_GROUPS not in elements:
-        frame = _frame(source, 0, top_level, elements, elements, raw_pixels) if count == 1 else None
+        frame = read_frame(file, 0, Attributes(shared_layers), elements) if count == 1 else None
         return (frame,) if frame else ()
     items = elements.items(_PER_FRAME_GROUPS)
     if len(items) != count:
         raise DamagedFileError(f"it claims {count} frames and describes {len(items)}")
-    shared_layers, frames = _shared_layers(elements), []
+    frames = []
     for index, item in enumerate(items):
         attributes = Attributes([*_functional_groups(item), *shared_layers])
         philips_private = next(iter(item.items(_PHILIPS_FRAME_GROUP)), elements)
-        if frame := _frame(source, index, attributes, elements, philips_private, raw_pixels):
+        if frame := read_frame(file, index, attributes, philips_private):
             frames.append(frame)
     return tuple(frames)
 
@@ -173,86 +157,12 @@ def _functional_groups(item: Elements) -> list[Elements]:
 
 
 def _shared_layers(top_level: Elements) -> list[Elements]:
-    """Returns the data sets that hold for all frames: the shared functional groups, and then the top level."""
-    return [*(group for item in top_level.items(_SHARED_GROUPS) for group in _functional_groups(item)), top_level]
+    """Returns the data sets that hold for all frames.
 
-
-def _frame(
-    source: Source,
-    index: int,
-    attributes: Attributes,
-    top_level: Elements,
-    philips_private: Elements,
-    raw_pixels: RawPixels | None,
-) -> Frame | None:
-    """Returns one frame, or None if it has no valid position, orientation or pixel spacing."""
-    position, plane = attributes.numbers("ImagePositionPatient", 3), _plane(attributes)
-    if not (position and plane):
-        return None
-    return Frame(
-        source,
-        index,
-        _interned(plane),
-        position,
-        _interned(_protocol(attributes, top_level, philips_private)),
-        _timing(attributes, index),
-        _interned(_scaling(attributes, philips_private)),
-        has_agent=attributes.text("ContrastBolusAgent").upper() not in _MEANS_NO_AGENT,
-        injection_time=attributes.seconds_of_day("ContrastBolusStartTime") or None,
-        raw_pixels=raw_pixels,
-    )
-
-
-def _plane(attributes: Attributes) -> Plane | None:
-    orientation, spacing = attributes.numbers("ImageOrientationPatient", 6), attributes.numbers("PixelSpacing", 2)
-    if not (orientation and spacing and _is_orthonormal(orientation)):
-        return None
-    return Plane(int(attributes.number("Rows") or 0), int(attributes.number("Columns") or 0), spacing, orientation)
-
-
-@lru_cache(maxsize=256)
-def _is_orthonormal(orientation: tuple[float, ...]) -> bool:
-    along_row, down_column = orientation[:3], orientation[3:]
-    dot_product = sum(a * b for a, b in zip(along_row, down_column, strict=True))
-    errors = (math.hypot(*along_row) - 1, math.hypot(*down_column) - 1, dot_product)
-    return max(map(abs, errors)) <= _ORIENTATION_TOLERANCE
-
-
-def _protocol(attributes: Attributes, top_level: Elements, philips_private: Elements) -> Protocol:
-    """Adds to Image Type the kinds of image that GE and Philips state only in private elements."""
-    image_type = attributes.strings("FrameType") or attributes.strings("ImageType")
-    image_type += attributes.strings("ComplexImageComponent")
-    if component := _GE_COMPONENTS.get(int(top_level.private_number(0x0043, "GEMS_PARM_01", 0x2F, "<h") or 0)):
-        image_type += (component,)
-    if label_type := philips_private.raw(_PHILIPS_LABEL_TYPE):  # spin labelling has two images at each time
-        image_type += tuple(kind for kind in ("CONTROL", "LABEL") if kind.encode() in label_type)
-    return Protocol(
-        image_type=tuple(map(str.upper, image_type)),
-        sequence=attributes.strings("ScanningSequence") or attributes.strings("EchoPulseSequence"),
-        options=attributes.strings("ScanOptions"),
-        repetition_ms=attributes.number("RepetitionTime") or None,
-        echo_ms=attributes.number("EffectiveEchoTime", "EchoTime") or None,
-        flip_degrees=attributes.number("FlipAngle") or None,
-        spectral_suppression=attributes.text("SpectrallySelectedSuppression"),
-    )
-
-
-def _timing(attributes: Attributes, index: int) -> Timing:
-    number, seconds_of_day = attributes.number, attributes.seconds_of_day
-    return Timing(
-        temporal_position=number("TemporalPositionIndex", "TemporalPositionIdentifier"),
-        trigger_time=number("TriggerTime"),
-        acquisition_time=seconds_of_day("FrameAcquisitionDateTime", "AcquisitionTime", "AcquisitionDateTime"),
-        acquisition_number=number("FrameAcquisitionNumber", "AcquisitionNumber"),
-        content_time=seconds_of_day("ContentTime"),
-        instance_number=number("InstanceNumber"),
-        frame_number=index,
-    )
-
-
-def _scaling(attributes: Attributes, philips_private: Elements) -> Scaling:
-    return Scaling(
-        slope=attributes.number("RescaleSlope") or 1.0,
-        intercept=attributes.number("RescaleIntercept") or 0.0,
-        philips_slope=philips_private.private_number(0x2005, "Philips MR Imaging DD 001", 0x0E, "<f") or None,
-    )
+    These are the shared functional groups, the top level, and the items that describe the scale and the injection.
+    """
+    layers = [group for item in top_level.items(_SHARED_GROUPS) for group in _functional_groups(item)]
+    layers += [top_level, *top_level.items(_REAL_WORLD_VALUE_MAPPING)[:1]]
+    for agent in top_level.items(_CONTRAST_AGENTS)[:1]:
+        layers += agent.items(_ADMINISTRATION_PROFILE)[:1]
+    return layers

@@ -18,6 +18,15 @@ def inflates_too_much(compressed_bytes: int, inflated_bytes: int) -> bool:
     return inflated_bytes > max(ALWAYS_INFLATED_BYTES, MAX_INFLATION * compressed_bytes)
 
 
+def inflation_problem(file_bytes: int, inflated_bytes: int) -> str | None:
+    """Returns why a file of this size will not be inflated to `inflated_bytes`, or None if it will."""
+    if inflated_bytes > MAX_FILE_BYTES:
+        return f"it inflates to more than the limit of {MAX_FILE_BYTES // 2**30} GiB"
+    if inflates_too_much(file_bytes, inflated_bytes):
+        return f"it inflates to more than the limit of {MAX_INFLATION} times its size"
+    return None
+
+
 def grid_problem(size: tuple[int, ...], spacing_mm: tuple[float, ...]) -> str | None:
     """Returns why a grid of this size and spacing cannot be a scan of a person, or None if it can."""
     shape = " x ".join(map(str, size))

@@ -10,6 +10,7 @@ from pydicom.dataset import FileDataset
 
 from qa_node.imaging import limits
 from qa_node.imaging.elements import Elements, TruncatedError
+from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.sources import Source
 
 _PREAMBLE_BYTES = 128
@@ -17,10 +18,6 @@ _META_START = _PREAMBLE_BYTES + len(b"DICM")
 _FIRST_READ_BYTES = 2**14  # enough for most classic headers
 _INFLATE_STEP_BYTES = 2**14
 _MEDIA_STORAGE_SOP_CLASS, _TRANSFER_SYNTAX, _LAST_META_TAG = 0x00020002, 0x00020010, 0x0002FFFF
-
-
-class DamagedFileError(Exception):
-    """A file cannot be used. The message is in our own words and safe to show; a library's may quote header values."""
 
 
 class Header(NamedTuple):
@@ -36,6 +33,11 @@ def read_header(source: Source) -> Header | None:
 
     Returns None for a DICOMDIR and for a file that is not DICOM. Raises DamagedFileError.
     """
+    with blaming_the_file("its header cannot be parsed"):
+        return _read_header(source)
+
+
+def _read_header(source: Source) -> Header | None:
     data, file_bytes = source.start(_FIRST_READ_BYTES)
     if not (_has_preamble(data) or _looks_like_data_set(data)):
         return None
@@ -104,8 +106,6 @@ def _inflate(compressed: bytes) -> bytes:
     for start in range(0, len(compressed), _INFLATE_STEP_BYTES):
         parts.append(inflater.decompress(compressed[start : start + _INFLATE_STEP_BYTES]))
         total_bytes += len(parts[-1])
-        if limits.inflates_too_much(len(compressed), total_bytes) or total_bytes > limits.MAX_FILE_BYTES:
-            raise DamagedFileError(
-                f"it inflates to over {limits.MAX_INFLATION} times its size, or past the file size limit"
-            )
+        if cause := limits.inflation_problem(len(compressed), total_bytes):
+            raise DamagedFileError(cause)
     return b"".join(parts)

@@ -77,6 +77,16 @@ class Phase(NamedTuple):
         """What messages call it."""
         return f"{self.stack.label} volume {self.volume}" if len(self.stack.volumes) > 1 else self.stack.label
 
+    @property
+    def problem(self) -> Finding | None:
+        """Why it cannot be read as a whole volume, or None."""
+        if self.stack.problem or len(self.frames) == self.stack.slices:
+            return self.stack.problem
+        return Finding(
+            Code.MISSING_SLICES,
+            f"{self.label} has {len(self.frames)} of {self.stack.slices} slices. Send the series again, complete.",
+        )
+
     def to_json(self) -> dict[str, Any]:
         """Returns how results.json names it."""
         return {"series_number": self.stack.header.number, "index": self.volume}

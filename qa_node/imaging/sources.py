@@ -7,6 +7,8 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from qa_node.runtime.identifiers import file_stamp
+
 
 class Source(Protocol):
     """The bytes of one object."""
@@ -45,7 +47,7 @@ class File:
             return file.read(min(count, size)), size
 
     def read(self, offset: int = 0, count: int | None = None) -> bytes:
-        return _read(self.path, offset, count)
+        return _read(f"{self.place}/{self.name}", offset, count)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,8 +87,8 @@ class ByteRange:
         return _read(self.place, self.offset + offset, self.length - offset if count is None else count)
 
 
-def _read(path: Path, offset: int, count: int | None) -> bytes:
-    with path.open("rb") as file:
+def _read(path: Path | str, offset: int, count: int | None) -> bytes:
+    with open(path, "rb") as file:  # noqa: PTH123
         file.seek(offset)
         return file.read(count)
 
@@ -96,9 +98,9 @@ def open_archive(path: Path) -> zipfile.ZipFile:
 
     Opening an archive reads its whole directory. Doing that for each member would take quadratic time.
     """
-    return _cached_archive(path, path.stat().st_ctime_ns)
+    return _cached_archive(path, file_stamp(path))
 
 
 @lru_cache(maxsize=8)
-def _cached_archive(path: Path, _changed_ns: int) -> zipfile.ZipFile:
+def _cached_archive(path: Path, _stamp: str) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)

@@ -1,18 +1,20 @@
 """The unit that is assessed: a DICOM study, or a case that is made of volume files."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydicom.pixels import pixel_array
 
-from qa_node.imaging import part10
+from qa_node.imaging.decoding import read_frames
 from qa_node.imaging.frames import Instance
+from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.series import Series, build_series
+from qa_node.imaging.volume_files import VolumeFile
 from qa_node.runtime.identifiers import file_stamp, short_hash
-from qa_node.taxonomy import Code, Finding, Side
+from qa_node.taxonomy import Code, Finding, NotAssessable, Side
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,25 +91,51 @@ def _same_content(a: Instance, b: Instance) -> bool:
     """Returns whether two objects hold the same images, even if they are stored in different transfer syntaxes."""
     if a.frames != b.frames or a.series.uid != b.series.uid:
         return False
-    if not a.frames or a.source.read() == b.source.read():
-        return True
-    return np.array_equal(pixel_array(part10.read_dataset(a.source)), pixel_array(part10.read_dataset(b.source)))
+    with suppress(DamagedFileError), blaming_the_file("it cannot be read"):
+        if not a.frames or a.source.read() == b.source.read():
+            return True
+    try:
+        return np.array_equal(read_frames(a.frames), read_frames(b.frames))
+    except NotAssessable:
+        return False
 
 
-class FilePhase(NamedTuple):
-    """A phase in a volume file. `number` is 0 for the pre-contrast phase, and n for the nth post-contrast phase."""
+@dataclass(frozen=True)
+class FilePhase:
+    """A phase in a volume file.
 
-    path: Path
-    number: int
+    Attributes:
+        volume: Which of the file's volumes it is, from 0.
+        index: How results.json counts it: 0 for the pre-contrast phase and n for the nth post-contrast phase; or, with
+            a `series_number`, the same as `volume`.
+        series_number: The number of the DICOM series that the file was converted from, if that is known.
+    """
+
+    file: VolumeFile
+    volume: int
+    index: int
+    series_number: int | None = None
 
     @property
     def label(self) -> str:
         """What messages call it."""
-        return self.path.name
+        header = self.file.readable_header
+        name = self.file.path.name
+        return f"{name} volume {self.volume}" if header and header.volumes > 1 else name
 
     def to_json(self) -> dict[str, Any]:
         """Returns how results.json names it."""
-        return {"series_number": None, "index": self.number}
+        return {"series_number": self.series_number, "index": self.index}
+
+
+CompanionRole = Literal["mask", "t2", "t1", "diffusion", "projection", "map"]
+
+
+class Companion(NamedTuple):
+    """A volume file that belongs to a case, and is neither a phase nor a subtraction. It is not assessed."""
+
+    path: Path
+    role: CompanionRole
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,9 +148,13 @@ class FileStudy:
         patient: A key that is equal for the cases of one patient.
         side: The side that its name gives.
         phases: The file of each phase: 0 is the pre-contrast phase, and n the nth post-contrast phase.
-        subtraction: The stored subtraction of the first post-contrast phase.
-        others: Files that belong to it and are not phases, such as masks.
+        subtractions: The stored subtraction of each post-contrast phase that has one.
+        unnamed: Files whose names give no role. This is one file that stands alone, or all that dcm2niix made from
+            one DICOM study. Their headers decide what they are.
+        companions: Masks, T2 images and the like.
         clash: Files that claim the same role, if there are any.
+        grouping_doubt: For a file that stands alone, a sentence that says why it may be one phase of a run; or None.
+        metadata: JSON files that say what the images are.
     """
 
     id: str
@@ -130,24 +162,38 @@ class FileStudy:
     patient: str
     side: Side | None = None
     phases: dict[int, Path] = field(default_factory=dict)
-    subtraction: Path | None = None
-    others: tuple[Path, ...] = ()
+    subtractions: dict[int, Path] = field(default_factory=dict)
+    unnamed: tuple[Path, ...] = ()
+    companions: tuple[Companion, ...] = ()
     clash: tuple[Path, ...] = ()
+    grouping_doubt: str | None = None
+    metadata: tuple[Path, ...] = ()
     uid: None = None
 
     @property
+    def subtraction(self) -> Path | None:
+        return self.subtractions.get(1)
+
+    @property
+    def others(self) -> list[Path]:
+        return [companion.path for companion in self.companions]
+
+    @property
     def files(self) -> list[Path]:
-        """All its files."""
-        subtractions = [self.subtraction] if self.subtraction else []
-        return [*self.phases.values(), *subtractions, *self.others, *self.clash]
+        """All its volume files."""
+        companions = [companion.path for companion in self.companions]
+        paths = [*self.phases.values(), *self.subtractions.values(), *self.unnamed, *companions, *self.clash]
+        return list(dict.fromkeys(paths))
 
     @property
     def stamp(self) -> str:
-        """A value that changes when any of its files does."""
-        return short_hash(str([(self.source, str(path), file_stamp(path)) for path in self.files]))
+        """A value that changes when any of its files does, or the role of one."""
+        stamps = [(str(path), file_stamp(path)) for path in (*self.files, *self.metadata)]
+        roles = [list(self.phases), list(self.subtractions), len(self.unnamed), self.grouping_doubt]
+        return short_hash(str([self.source, stamps, roles]))
 
     def read(self) -> "FileStudy":
-        """Returns the case itself. Its files are opened only when their voxels are needed."""
+        """Returns the case itself. Its files are opened only when they are needed."""
         return self
 
 

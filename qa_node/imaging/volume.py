@@ -69,9 +69,9 @@ class Grid:
         """Returns whether both grids have the same voxels at the same indices."""
         return self.size == other.size and bool(np.abs(self.corners_mm - other.corners_mm).max() < SAME_PLACE_MM)
 
-    def fraction_inside(self, other: "Grid") -> float:
-        """Returns the fraction of this field of view that lies in `other`, estimated from 12 x 12 x 12 points."""
-        steps = (np.arange(12) + 0.5) / 12
+    def fraction_inside(self, other: "Grid", points_per_axis: int = 12) -> float:
+        """Returns the fraction of this field of view that lies in `other`, estimated from a lattice of points."""
+        steps = (np.arange(points_per_axis) + 0.5) / points_per_axis
         own_indices = np.stack(np.meshgrid(steps, steps, steps), axis=-1).reshape(-1, 3) * self.size - 0.5
         indices = other.to_index(self.to_patient(own_indices))
         is_inside = ((indices >= -0.5) & (indices <= np.array(other.size) - 0.5)).all(axis=1)

@@ -1,126 +1,94 @@
-"""Read NIfTI, NRRD and MHA files, and write NIfTI files."""
+"""Read NIfTI, NRRD and MHA files, with three or four dimensions."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
-import SimpleITK as sitk
 
-from qa_node.imaging import limits
-from qa_node.imaging.part10 import DamagedFileError
-from qa_node.imaging.volume import Grid, Volume
+from qa_node.imaging import itk_files, nifti
+from qa_node.imaging.nifti import write_nifti
+from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
+from qa_node.imaging.volume import Volume
+from qa_node.imaging.volume_header import LPS_RAS, VolumeHeader, checked_grid
 from qa_node.taxonomy import Code, NotAssessable
 
-if TYPE_CHECKING:
-    import nibabel as nib
+__all__ = ["LPS_RAS", "SUFFIX", "VolumeFile", "read_volume", "stem_of", "volume_of", "write_nifti"]
 
 SUFFIX = re.compile(r"\.(nii(\.gz)?|nrrd|mha)$", re.IGNORECASE)
-LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # turns an LPS affine into a RAS affine, and back
-_MM_PER_NIFTI_UNIT = {"meter": 1000.0, "micron": 0.001}
+
+
+@dataclass(frozen=True)
+class VolumeFile:
+    """A volume file, which is opened when it is first needed. Reading a damaged one raises NotAssessable."""
+
+    path: Path
+
+    @cached_property
+    def header(self) -> VolumeHeader:
+        """What its header says."""
+        with self._reporting_damage():
+            return nifti.read_header(self.path) if self._is_nifti else itk_files.read_header(self.path)
+
+    @property
+    def readable_header(self) -> VolumeHeader | None:
+        """Its header, or None if that is damaged."""
+        try:
+            return self.header
+        except NotAssessable:
+            return None
+
+    def read(self, index: int = 0) -> Volume:
+        """Returns one of its volumes, as float32."""
+        header = self.header
+        with self._reporting_damage():
+            stored = self._all_volumes if header.volumes > 1 else self._read_voxels()
+            return Volume(_as_finite_float32(stored[index]), header.grid.affine)
+
+    @cached_property
+    def _all_volumes(self) -> np.ndarray:
+        """A compressed file can only be read from its start, so a 4D file is read once and kept."""
+        return self._read_voxels()
+
+    def _read_voxels(self) -> np.ndarray:
+        return nifti.read_voxels(self.path) if self._is_nifti else itk_files.read_voxels(self.path)
+
+    @property
+    def _is_nifti(self) -> bool:
+        return self.path.suffix.lower() in (".nii", ".gz")
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            with blaming_the_file("it is cut short or malformed"):
+                yield
+        except DamagedFileError as error:
+            raise NotAssessable(Code.UNREADABLE, f"File {self.path.name} cannot be used: {error}.") from None
+
+
+def stem_of(path: Path) -> str:
+    """Returns a volume file's name without its ending."""
+    return SUFFIX.sub("", path.name)
 
 
 def read_volume(path: Path) -> Volume:
-    """Returns the 3D volume in a file. Raises NotAssessable."""
-    try:
-        # NIfTI is read with nibabel: ITK silently turns NaN into 0, and refuses grids with a slight shear.
-        return _checked_values(_read_nifti(path) if _is_nifti(path) else _read_with_itk(path))
-    except DamagedFileError as error:
-        raise NotAssessable(Code.UNREADABLE, f"File {path.name} cannot be used: {error}.") from None
-    except Exception as error:  # the libraries' messages hold the whole path, so only the kind of error is shown
-        message = f"File {path.name} is cut short or malformed ({type(error).__name__}). Copy it again."
-        raise NotAssessable(Code.UNREADABLE, message) from None
+    """Returns the volume in a file; of a 4D file, the first. Raises NotAssessable."""
+    return VolumeFile(path).read()
 
 
 def volume_of(array: np.ndarray, affine_ras: np.ndarray) -> Volume:
     """Returns a volume from an (x, y, z) array and its RAS affine, as nibabel holds them. Raises DamagedFileError."""
-    grid = _checked_grid(array.shape, LPS_RAS @ affine_ras)
-    return _checked_values(Volume(array.reshape(grid.size).T, grid.affine))
+    grid, volumes = checked_grid(array.shape, LPS_RAS @ affine_ras)
+    if volumes > 1:
+        raise DamagedFileError(f"it holds {volumes} volumes, and not one 3D volume")
+    return Volume(_as_finite_float32(array.reshape(grid.size).T), grid.affine)
 
 
-def count_slices(path: Path) -> int:
-    """Returns the number of slices that a file's header states, or 0 if it cannot be read."""
-    try:
-        size = _open_nifti(path).shape if _is_nifti(path) else _open_with_itk(path).GetSize()
-        return int(size[2])
-    except Exception:  # `read_volume` will name the cause
-        return 0
-
-
-def write_nifti(volume: Volume, path: Path) -> None:
-    """Writes a volume without loss: in 16 bits if its values are whole numbers that fit, and otherwise as float32."""
-    import nibabel as nib
-
-    image = nib.Nifti1Image(_in_smallest_type(volume.voxels.T), LPS_RAS @ volume.affine)
-    image.set_qform(image.affine, code="scanner")
-    image.set_sform(image.affine, code="scanner")
-    image.header.set_xyzt_units("mm")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    nib.save(image, path)
-
-
-def _in_smallest_type(voxels: np.ndarray) -> np.ndarray:
-    low, high = voxels.min(), voxels.max()
-    for integer_type in (np.int16, np.uint16):
-        if np.iinfo(integer_type).min <= low and high <= np.iinfo(integer_type).max:
-            integers = voxels.astype(integer_type)
-            return integers if np.array_equal(integers, voxels) else voxels
-    return voxels
-
-
-def _checked_values(volume: Volume) -> Volume:
-    if not np.isfinite(volume.voxels).all():
+def _as_finite_float32(stored: np.ndarray) -> np.ndarray:
+    voxels = stored.astype(np.float32, copy=False)
+    if stored.dtype.kind == "f" and not np.isfinite(voxels).all():
         raise DamagedFileError("it holds NaN or infinite values")
-    return volume
-
-
-def _checked_grid(size: tuple[int, ...], affine: np.ndarray, values_per_voxel: int = 1) -> Grid:
-    """Returns the grid of a file with this size and LPS affine. Raises DamagedFileError if it is no 3D scan."""
-    if len(size) < 3 or np.prod(size[3:]) * values_per_voxel != 1:
-        shape = " x ".join(map(str, size))
-        raise DamagedFileError(
-            f"it has {shape} voxels of {values_per_voxel} values, not one 3D volume; save one file per phase"
-        )
-    grid = Grid(size[:3], affine)
-    if cause := limits.grid_problem(grid.size, tuple(grid.spacing_mm)):
-        raise DamagedFileError(cause)
-    if not (np.isfinite(affine).all() and abs(np.linalg.det(grid.direction)) > 0.5):
-        raise DamagedFileError("its orientation matrix does not describe three directions")
-    return grid
-
-
-def _is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith((".nii", ".nii.gz"))
-
-
-def _open_nifti(path: Path) -> "nib.Nifti1Image":
-    import nibabel as nib
-
-    image = nib.load(path, mmap=False)
-    assert isinstance(image, nib.Nifti1Image)
-    return image
-
-
-def _read_nifti(path: Path) -> Volume:
-    image = _open_nifti(path)
-    length_unit, _ = image.header.get_xyzt_units()
-    to_mm = _MM_PER_NIFTI_UNIT.get(length_unit, 1.0)
-    grid = _checked_grid(image.shape, np.diag([to_mm, to_mm, to_mm, 1]) @ LPS_RAS @ image.affine)
-    return Volume(image.get_fdata(dtype=np.float32).reshape(grid.size, order="F").T, grid.affine)
-
-
-def _open_with_itk(path: Path) -> sitk.ImageFileReader:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    return reader
-
-
-def _read_with_itk(path: Path) -> Volume:
-    reader = _open_with_itk(path)
-    affine, axes = np.eye(4), reader.GetDimension()
-    if axes >= 3:
-        affine[:3, :3] = (np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing())[:3, :3]
-        affine[:3, 3] = reader.GetOrigin()[:3]
-    grid = _checked_grid(reader.GetSize(), affine, reader.GetNumberOfComponents())
-    return Volume(sitk.GetArrayFromImage(reader.Execute()).astype(np.float32).reshape(grid.size[::-1]), affine)
+    return voxels

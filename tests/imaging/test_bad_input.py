@@ -104,7 +104,7 @@ def huge_nifti(path):
         (truncated_nifti, "cut short"),
         (lambda path: path.write_text("text"), "malformed"),
         (lambda path: save(np.full((9, 9, 9), np.nan, np.float32), path), "NaN"),
-        (lambda path: save(np.zeros((9, 9, 9, 3), np.int16), path), "not one 3D volume"),
+        (lambda path: save(np.zeros((9, 9, 9, 3, 2), np.int16), path), "neither a 3D volume nor a series"),
         (lambda path: save(np.zeros((9, 9, 9), np.int16), path, spacing=5000), "a voxel must measure"),
         (huge_nifti, "the limits are 4096 a side"),
     ],

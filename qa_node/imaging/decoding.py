@@ -1,0 +1,94 @@
+"""Decode the pixels of DICOM frames."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from pydicom.pixels import pixel_array
+from pydicom.uid import UID
+
+from qa_node.imaging import part10
+from qa_node.imaging.frames import Frame, RawPixels, Scaling
+from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
+from qa_node.imaging.sources import Source
+from qa_node.taxonomy import Code, NotAssessable
+
+_FramesAndSlices = list[tuple[Frame, np.ndarray]]  # each frame, with the slice of the volume that it fills
+
+
+def read_frames(frames: Sequence[Frame], *, philips_scale: bool = False) -> np.ndarray:
+    """Returns frames of one size as a float32 array (frame, row, column). Raises NotAssessable.
+
+    Each frame is rescaled by its own slope and intercept. With `philips_scale`, the private scale slope is applied
+    too, which makes values comparable between Philips series.
+    """
+    plane = frames[0].plane
+    voxels = np.empty((len(frames), plane.rows, plane.columns), np.float32)
+    by_file: defaultdict[Source, _FramesAndSlices] = defaultdict(list)
+    for frame, target in zip(frames, voxels, strict=True):
+        by_file[frame.source].append((frame, target))
+    for source, own in by_file.items():
+        _read_stored_values(source, own)
+        for frame, target in own:
+            slope, intercept = _slope_and_intercept(frame.scaling, philips_scale=philips_scale)
+            is_rescaled = (slope, intercept) != (1, 0)
+            if is_rescaled:
+                target[:] = target * np.float64(slope) + intercept
+            may_be_nan = is_rescaled or frame.raw_pixels is None
+            if may_be_nan and not np.isfinite(target).all():
+                message = f"File {source.name} holds NaN or infinite values. Export it again."
+                raise NotAssessable(Code.UNREADABLE, message)
+    return voxels
+
+
+def pixels_for_comparison(frame: Frame) -> bytes | None:
+    """Returns bytes that are equal for copies of one image, or None if the frame's pixels cannot be read."""
+    if not frame.syntax:
+        return None
+    try:
+        return read_frames([frame]).tobytes()
+    except NotAssessable:
+        return None
+
+
+def _slope_and_intercept(scaling: Scaling, *, philips_scale: bool) -> tuple[float, float]:
+    if philips_scale and scaling.philips_slope:
+        # The comparable value is the rescaled value, divided by the product of the two slopes.
+        return 1 / scaling.philips_slope, scaling.intercept / (scaling.slope * scaling.philips_slope)
+    return scaling.slope, scaling.intercept
+
+
+def _read_stored_values(source: Source, frames: _FramesAndSlices) -> None:
+    """Fills the slices with the values of one file, as they are stored."""
+    first_frame, _ = frames[0]
+    try:
+        with blaming_the_file("cannot be decoded"):
+            if first_frame.raw_pixels:
+                _copy_raw_pixels(source, first_frame.raw_pixels, frames)
+                return
+            dataset = part10.read_dataset(source)
+            for frame, target in frames:
+                target[:] = pixel_array(dataset, index=frame.index)
+    except DamagedFileError:
+        raise NotAssessable(
+            Code.UNREADABLE,
+            f"The pixels of file {source.name} cannot be decoded ({UID(first_frame.syntax).name[:64]}). "
+            "Export it again, uncompressed if the fault recurs.",
+        ) from None
+
+
+def _copy_raw_pixels(source: Source, raw: RawPixels, frames: _FramesAndSlices) -> None:
+    """Reads only the part of the file that holds these frames."""
+    rows, columns = frames[0][1].shape
+    frame_bytes = 2 * rows * columns
+    first, last = min(frame.index for frame, _ in frames), max(frame.index for frame, _ in frames)
+    content = source.read(raw.offset + first * frame_bytes, (last + 1 - first) * frame_bytes)
+    stored = np.frombuffer(content, "<i2" if raw.signed else "<u2").reshape(last + 1 - first, rows, columns)
+    for frame, target in frames:
+        pixels = stored[frame.index - first]
+        # The unused high bits may hold an overlay, and must be dropped.
+        if raw.unused_bits and raw.signed:
+            pixels = pixels << raw.unused_bits >> raw.unused_bits
+        elif raw.unused_bits:
+            pixels = pixels & (0xFFFF >> raw.unused_bits)
+        target[:] = pixels
