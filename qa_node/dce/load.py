@@ -1,6 +1,5 @@
 """Read the phases that a plan names, and subtract them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -47,11 +46,6 @@ def load_pair(plan: PhasePlan, pairing: Pairing) -> Scan:
     )
     scan = replace(scan, post_number=pairing.numbers[1], later_posts=later_posts)
     return _with_header_values(scan, plan, pairing.post)
-
-
-def load_later_posts(pairing: Pairing) -> Iterator[Volume]:
-    philips_scale = all(isinstance(phase, Phase) and has_philips_scale(phase) for phase in pairing.phases[:2])
-    return (_read(phase, philips_scale=philips_scale) for phase in pairing.phases[2:])
 
 
 def _read(phase: Phase | FilePhase, *, philips_scale: bool = False) -> Volume:

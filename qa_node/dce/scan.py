@@ -67,10 +67,6 @@ class Scan:
     grouping_doubt: str | None = None
 
 
-def on_grid_of(pre: Volume, post: Volume) -> Volume:
-    return post.resampled(pre.grid, np.nan)
-
-
 def scan_of_pair(pre: Volume, post: Volume, side: Side | None = None, header_doubt: str | None = None) -> Scan:
     """Subtracts `pre` from `post`, on the grid of `pre`. Raises NotAssessable if `post` covers too little of it.
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from qa_node.dce.breasts import crop_grids
-from qa_node.dce.load import load_later_posts
-from qa_node.dce.phase_plan import Pairing
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import write_nifti
@@ -41,7 +38,7 @@ def write_study(loaded: LoadedStudy, out: Path, *, shift: bool, sides: Collectio
     """
     written = Written([], [])
     without_side = loaded.study.id.removesuffix("_left").removesuffix("_right")
-    for scan, pairing in zip_longest(loaded.scans, loaded.plan.pairings if loaded.scans else ()):
+    for scan in loaded.scans:
         names = {side: f"{without_side}_{side or 'unknown'}" for side in scan.sides}
         grids = {side: grid for side, grid in crop_grids(scan).items() if sides is None or side in sides}
         targets: dict[str, Grid | None] = {}
@@ -51,12 +48,12 @@ def write_study(loaded: LoadedStudy, out: Path, *, shift: bool, sides: Collectio
         targets |= {f"{BREASTS}/{names[side]}": grid for side, grid in grids.items()}
         if targets:
             write = partial(_write_image, scan=scan, targets={out / folder: grid for folder, grid in targets.items()})
-            list(map_ahead(write, _images(scan, pairing, written.omitted, shift=shift), threads=2))
+            list(map_ahead(write, _images(scan, written.omitted, shift=shift), threads=2))
             written.folders.extend(targets)
     return written
 
 
-def _images(scan: Scan, pairing: Pairing, omitted: list[str], *, shift: bool) -> Iterator[_Image]:
+def _images(scan: Scan, omitted: list[str], *, shift: bool) -> Iterator[_Image]:
     """Yields the images to write. A later phase that cannot be read, or lacks voxels, is added to `omitted` instead."""
     voxels = scan.subtraction.voxels
     yield _Image(_SUBTRACTION, scan.subtraction.with_voxels(voxels - voxels.min()) if shift else scan.subtraction)
@@ -64,12 +61,11 @@ def _images(scan: Scan, pairing: Pairing, omitted: list[str], *, shift: bool) ->
         return
     yield _Image("Pre", scan.pre)
     yield _Image("Post_1", scan.post)
-    later = load_later_posts(pairing)
-    for number in range(2, len(pairing.phases)):
-        name = f"Post_{number}"
+    for phase in scan.later_posts:
+        name = f"Post_{phase.number}"
         try:
-            volume = next(later).resampled(scan.pre.grid, np.nan)
-        except (NotAssessable, StopIteration):
+            volume = phase.load()
+        except NotAssessable:
             volume = None
         if volume is None or np.isnan(volume.voxels).any():
             omitted.append(name)
