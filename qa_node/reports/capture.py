@@ -104,7 +104,7 @@ def build_capture(report: Dataset, assessment: Assessment, picture: bytes | None
     )
     capture.copy_patient_and_study_information(report)
     capture.Laterality, capture.BurnedInAnnotation = "", "NO"
-    capture.PatientOrientation = ""  # or a viewer would write its own L and R around the whole page
+    capture.PatientOrientation = []  # or a viewer would write its own L and R around the whole page
     return capture
 
 
