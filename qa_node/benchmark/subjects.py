@@ -15,7 +15,7 @@ from qa_node.imaging.series import Phase, Stack
 from qa_node.imaging.study import DicomStudy, FileStudy, Study
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume import Volume
-from qa_node.imaging.volume_files import SUFFIX, read_volume
+from qa_node.imaging.volume_files import read_volume
 from qa_node.pipeline.study import load_study
 from qa_node.taxonomy import Code, NotAssessable, Side
 
@@ -92,7 +92,7 @@ def _load_breast_study(study_ref: StudyRef) -> SubjectImages:
 
 def _load_t2(study: Study) -> Volume | None:
     if isinstance(study, FileStudy):
-        files = [path for path in study.others if SUFFIX.sub("", path.name).lower() == "t2"]
+        files = [companion.path for companion in study.companions if companion.role == Role.T2]
         return read_volume(files[0]) if files else None
     return _load_largest_axial(stack for stack in _stacks(study) if classify_stack(stack).role is Role.T2)
 

@@ -9,7 +9,6 @@ from qa_node.dce import timeline
 from qa_node.dce.fat_suppression import is_fat_suppressed
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.imaging.attributes import Attributes
-from qa_node.imaging.study import FileStudy
 from qa_node.quality.acquisition import field_tesla, plane_of, read_acquisitions
 from qa_node.quality.profile import Profile
 from qa_node.quality.requirements import compare, violations
@@ -37,9 +36,9 @@ def read_protocol(loaded: "LoadedStudy", header: Attributes | None) -> dict[str,
         "pixel_mm": float(spacing_mm[:2].mean()),
         "slice_mm": float(spacing_mm[2]),
     }
-    if isinstance(loaded.study, FileStudy):
-        values["phases"] = len(loaded.study.phases)
-    elif plan and header:
+    if plan and plan.pairings:
+        values["phases"] = len(plan.pairings[0].phases)
+    if plan and used and header:
         values |= _dicom_parameters(plan, header)
     return {name: value if isinstance(value, str) else round(value, 3) for name, value in values.items() if value}
 
@@ -54,9 +53,7 @@ def _dicom_parameters(plan: PhasePlan, header: Attributes) -> dict[str, Value | 
         "fat_suppression": "stated" if is_fat_suppressed(stack) else "not stated",
     }
     if plan.pairings:
-        phases = plan.pairings[0].phases
-        seconds = timeline.seconds_from_start(phases[:2])
-        values["phases"] = len(phases)
+        seconds = timeline.seconds_from_start(plan.pairings[0].phases[:2])
         values["delay_seconds"] = None if seconds is None else float(seconds[1])
     return values
 

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.dce import timeline
-from qa_node.dce.fat_suppression import is_fat_suppressed
 from qa_node.dce.phase_plan import PhasePlan
-from qa_node.dce.roles import Role, classify_stack, is_processed_copy
+from qa_node.dce.roles import Role, is_processed_copy
 from qa_node.dce.scan import Scan
+from qa_node.dce.series_table import series_table
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.ordering import DAY_SECONDS
 from qa_node.imaging.series import Phase, Stack
-from qa_node.imaging.study import FileStudy
+from qa_node.imaging.study import DicomStudy
 
 _PLANES = ("sagittal", "coronal", "axial")  # by the LPS axis that is nearest to the slice normal
 
@@ -85,12 +85,10 @@ def read_acquisitions(plan: PhasePlan | None, scans: Sequence[Scan]) -> list[Acq
     both_breasts = {"left", "right"} <= {side for scan in scans for side in scan.sides}
     acquisitions = []
     for index, scan in enumerate(scans):
-        acquisition = _from_voxels(scan, both_breasts)
-        if plan and plan.pairings:
-            acquisition = replace(acquisition, post_contrast_phases=Range.exactly(len(plan.pairings[index].phases) - 1))
-        if plan and isinstance(plan.study, FileStudy):
-            acquisition = _with_companion_files(acquisition, plan.study)
-        elif plan:
+        acquisition = _from_scan(scan, both_breasts)
+        if plan:
+            acquisition = _with_series(acquisition, plan, index)
+        if plan and isinstance(plan.study, DicomStudy):
             acquisition = _with_headers(acquisition, plan, index)
         acquisitions.append(acquisition)
     return acquisitions
@@ -109,23 +107,25 @@ def field_tesla(header: Attributes) -> float | None:
     return field / _GAUSS_PER_TESLA if field > 100 else field
 
 
-def _from_voxels(scan: Scan, both_breasts: bool) -> Acquisition:
+def _from_scan(scan: Scan, both_breasts: bool) -> Acquisition:
     """Stored voxels may have been interpolated, so they show only that the resolution is no finer than they are."""
-    stated = Acquisition(has_subtraction=True if scan.pre is None else None)
+    stated = Acquisition(fat_suppressed=scan.fat_suppressed)
+    if scan.geometry_doubt:
+        return stated
     _, pixel_mm, slice_mm = np.sort(scan.subtraction.grid.spacing_mm).tolist()
     return replace(stated, pixel_mm=Range(pixel_mm), slice_thickness_mm=Range(slice_mm), both_breasts=both_breasts)
 
 
-def _with_companion_files(acquisition: Acquisition, study: FileStudy) -> Acquisition:
-    """A file's name can show that a series is there. It cannot show that one is absent, since names are free."""
-    names = [path.name.lower() for path in study.others]
-
-    def has_file(*prefixes: str) -> bool | None:
-        return True if any(name.startswith(prefixes) for name in names) else None
-
-    has_subtraction = True if study.subtraction else acquisition.has_subtraction
+def _with_series(acquisition: Acquisition, plan: PhasePlan, index: int) -> Acquisition:
+    """Adds the series that the study holds. Volume files may have any name, so they never show that one is absent."""
+    roles = {row.role for row in series_table(plan)}
+    if_not_found = False if isinstance(plan.study, DicomStudy) else None
     return replace(
-        acquisition, has_t2=has_file("t2"), has_diffusion=has_file("dwi", "adc"), has_subtraction=has_subtraction
+        acquisition,
+        has_t2=Role.T2 in roles or if_not_found,
+        has_diffusion=Role.DIFFUSION in roles or if_not_found,
+        has_subtraction=Role.SUBTRACTION in roles or if_not_found,
+        post_contrast_phases=Range.exactly(len(plan.pairings[index].phases) - 1) if plan.pairings else UNKNOWN,
     )
 
 
@@ -134,15 +134,10 @@ def _with_headers(acquisition: Acquisition, plan: PhasePlan, index: int) -> Acqu
     phases = plan.pairings[index].phases if plan.pairings else plan.used
     first_post = phases[1] if plan.pairings else phases[0]
     stack, header = first_post.stack, attributes_of(first_post.frames[0].source)
-    roles = {classify_stack(each).role for series in plan.series for each in series.stacks if _is_mr(each)}
     spacing_mm = float(stack.grid.spacing_mm[2])
     thickness_mm = header.number("SliceThickness") or None
     acquisition = replace(
         acquisition,
-        fat_suppressed=is_fat_suppressed(stack),
-        has_t2=Role.T2 in roles,
-        has_diffusion=Role.DIFFUSION in roles,
-        has_subtraction=Role.SUBTRACTION in roles,
         field_tesla=Range.exactly(_nominal(field_tesla(header))),
         plane=plane_of(stack.grid.direction),
         slice_thickness_mm=Range.exactly(thickness_mm) if thickness_mm else Range(spacing_mm),
@@ -158,10 +153,6 @@ def _with_headers(acquisition: Acquisition, plan: PhasePlan, index: int) -> Acqu
         return acquisition
     injection_end = _injection_end(phases, header)
     return with_timing(acquisition, starts.tolist(), injection_end, header.number("AcquisitionDuration"))
-
-
-def _is_mr(stack: Stack) -> bool:
-    return stack.header.modality == "MR"
 
 
 def _nominal(tesla: float | None) -> float | None:

@@ -3,11 +3,14 @@
 import math
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from qa_node.errors import UsageError
+from qa_node.imaging.volume import Volume
+from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.protocol import requirements_of
 from qa_node.pipeline.study import load_study
 from qa_node.quality.acquisition import Acquisition, Range, with_timing
@@ -133,6 +136,14 @@ def test_volume_files_meet_nothing_that_only_headers_can_tell(tmp_path):
         "min_post_contrast_phases": (1, False),
         "both_breasts": (True, True),
     }
+
+
+def test_a_t2_file_counts_and_erased_geometry_tells_nothing(tmp_path):
+    pre, post = (Volume(phase.voxels, np.eye(4)) for phase in phases()[:2])
+    write_nifti(pre, write_case(tmp_path / "in", pre, post) / "T2.nii")
+    found = results(tmp_path / "in", load_profile("acr"))
+    assert found["t2_series"] == (True, True)
+    assert found["max_slice_thickness_mm"] == found["both_breasts"] == (None, None)
 
 
 def test_a_study_that_cannot_be_assessed_meets_and_breaks_nothing(tmp_path):
