@@ -1,6 +1,7 @@
 """`convert` and `export` deliver exactly what was checked, and destroy nothing when they fail."""
 
 import errno
+import json
 import shutil
 
 import nibabel as nib
@@ -76,6 +77,16 @@ def test_a_phase_that_the_study_no_longer_has_leaves_the_folder(folder):
     assert qa_node("convert", folder / "b", "--out", out) == 0 and len(list(out.rglob("Post_2.nii.gz"))) == 3
     (folder / "b/Post_2.nii").unlink()
     assert qa_node("convert", folder / "b", "--out", out) == 0 and not list(out.rglob("Post_2.nii.gz"))
+
+
+def test_a_later_phase_is_never_filled_up_with_other_voxels(folder):
+    out, later = folder.with_name("set"), phases(1, 3)[2]
+    write_nifti(later.cropped((slice(2, None), slice(0, None), slice(0, None))), folder / "b/Post_2.nii")
+    write_nifti(later, folder / "b/Post_4.nii")
+    assert qa_node("convert", folder / "b", "--out", out) == 0
+    (entry,) = json.loads((out / "conversion.json").read_text())["studies"]
+    assert entry["omitted"] == ["Post_2"]
+    assert sorted(path.name for path in out.glob("data/*/Post*")) == ["Post_1.nii.gz", "Post_4.nii.gz"]
 
 
 def test_only_the_breast_that_was_not_rejected_is_written(folder):
