@@ -39,6 +39,8 @@ class DataSet:
         for parent in (WHOLE, BREASTS):
             for path in sorted((root / parent).glob("[!.]*")):
                 self._folders[leading_id(path.name)].append(f"{parent}/{path.name}")
+        for study, entry in self._entries.items():  # a user may have deleted some, such as all whole volumes
+            entry["folders"] = [folder for folder in entry["folders"] if folder in self._folders[study]]
 
     def _read_record(self) -> None:
         path = self.root / RECORD
@@ -47,7 +49,7 @@ class DataSet:
             refuse_later_format(path, record["format"], FORMAT)
             kind, self.exported_from = record["subtraction"], record.get("exported_from")
             self._entries = {leading_id(entry["id"]): entry for entry in record["studies"]}
-            self.assessments()
+            self.assessments()  # it raises if an entry is incomplete
         except (ValueError, KeyError, TypeError):
             raise UsageError(f"{path} is damaged; restore it, or write into a new folder") from None
         if (kind == "shifted") != self.shift:
@@ -68,10 +70,14 @@ class DataSet:
         return [Assessment.from_json(entry) for entry in self._entries.values()]
 
     def entry(self, study_id: str) -> Entry | None:
-        """Returns a study's entry, if it has folders and they are all there."""
+        """Returns a study's entry, if it has folders and the entry lists them all."""
         entry = self._entries.get(leading_id(study_id))
-        is_whole = entry and entry["folders"] and set(entry["folders"]) == set(self._folders[leading_id(study_id)])
+        is_whole = entry and entry["folders"] and set(entry["folders"]) == set(self.folders(study_id))
         return entry if is_whole else None
+
+    def folders(self, study_id: str) -> list[str]:
+        """Returns the folders that a study has, whether they are listed or not."""
+        return self._folders[leading_id(study_id)]
 
     def folders_of_others(self, study_ids: Container[str | None]) -> list[str]:
         """Returns the folders that belong to none of these studies. The ids are as `leading_id` gives them."""

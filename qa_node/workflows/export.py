@@ -19,6 +19,7 @@ from qa_node.workflows.export_images import (
     GONE,
     Checked,
     deliver,
+    refuse_last_copies,
     refuse_other_studies,
     remove_unwanted,
 )
@@ -120,6 +121,7 @@ class _Exporter:
         refuse_other_studies(data_set, self._folder, self._choices)
         found = find_checked_studies(self._folder, self._store, self._kept)
         reasons = dict.fromkeys(self._kept.keys() - {study_ref.id for study_ref in found}, GONE)
+        refuse_last_copies(data_set, reasons)
         try:
             with data_set.writing():
                 remove_unwanted(data_set, self._kept)

@@ -13,7 +13,7 @@ from qa_node.runtime.identifiers import leading_id
 from qa_node.runtime.parallel import map_on_processes
 from qa_node.settings import Settings
 from qa_node.workflows.convert import entry_of
-from qa_node.workflows.data_set import DataSet, Entry
+from qa_node.workflows.data_set import RECORD, DataSet, Entry
 from qa_node.workflows.loaded_models import assess_built_in
 from qa_node.workflows.odelia import BREASTS, Written, write_study
 
@@ -86,6 +86,16 @@ def refuse_other_studies(data_set: DataSet, results_folder: Path, ids: Collectio
             f"{data_set.root} holds {others[0]}, which is not from these results; export into a new folder"
         )
     data_set.exported_from = str(results_folder.resolve())
+
+
+def refuse_last_copies(data_set: DataSet, gone: Collection[str]) -> None:
+    """Files that are not in the record cannot be trusted. But if their source is `gone`, they must be kept."""
+    for study in gone:
+        if data_set.folders(study) and not data_set.entry(study):
+            raise UsageError(
+                f"{data_set.root} holds {data_set.folders(study)[0]}, which {RECORD} does not list, and whose source "
+                f"has gone; restore {RECORD}, or export into a new folder"
+            )
 
 
 def remove_unwanted(data_set: DataSet, kept: Mapping[str, Checked]) -> None:

@@ -119,6 +119,8 @@ def test_exported_images_stay_when_their_source_has_gone_or_is_damaged(folder):
     shutil.rmtree(folder / "a")
     (folder / "b/Pre.nii").write_bytes(b"cut off")
     assert export(folder, *IMAGES)[0] == {"a": "pass", "b": "pass"}
+    (folder.with_name("set") / "conversion.json").unlink()
+    export(folder, *IMAGES, status=2)
     assert images(folder.with_name("set")) == before
 
 
