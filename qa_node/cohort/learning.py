@@ -55,15 +55,16 @@ def learn(
         return BaggedMemoryBanks(detector, list(panel), lambda patient: embeddings_of(panel[patient]))
 
     scores = {}  # for each study, an array with the `value` and the `heat` of each breast
-    with progress("Learning", len(stamps)) as bar:
+    with progress("Learning", len(stamps)) as bar, store.grouping_writes():
         for study in stamps:
             # A patient on a panel is scored without her own bank, so her scores also depend on who she is.
             kind = f"cohort scores {digest} {patients[study] if patients[study] in panel else ''}"
-            if not store.has_array(study, kind):
+            scores[study] = store.array(study, kind)
+            if not scores[study].size:
                 breasts = [banks().score(patients[study], each) for each in embeddings_of(study)]
                 fields = [("value", "f4"), ("heat", "f4", breasts[0].heat.shape)]
-                store.keep_array(study, kind, np.array([(each.value, each.heat) for each in breasts], fields))
-            scores[study] = store.array(study, kind)
+                scores[study] = np.array([(each.value, each.heat) for each in breasts], fields)
+                store.keep_array(study, kind, scores[study])
             bar.update()
 
     screening = screen({study: breasts["value"] for study, breasts in scores.items()}, sites, false_discovery_rate)

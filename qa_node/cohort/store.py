@@ -2,8 +2,11 @@
 
 import io
 import json
+import math
 import sqlite3
-from collections.abc import Container, Iterable
+import time
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +28,9 @@ EMBEDDINGS = "embeddings"
 SITE_FEATURES = "looks"
 PATCH_EMBEDDINGS = "appearance"
 OVERLAYS = "overlays"
+
+_SECONDS_BETWEEN_COMMITS = 1.0
+_Statement = tuple[str, tuple[object, ...]]  # SQL, and the values for its question marks
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS parts (
@@ -80,6 +86,12 @@ def _from_format_1(database: sqlite3.Connection) -> None:
         database.execute("UPDATE arrays SET id = ? WHERE id = ?", (new_id, old_id))
 
 
+def _storing(study_id: str, kind: str, array: np.ndarray) -> _Statement:
+    content = io.BytesIO()
+    np.save(content, array)
+    return "INSERT OR REPLACE INTO arrays VALUES (?, ?, ?)", (study_id, kind, content.getvalue())
+
+
 class AuditStore(Database):
     """The audit.sqlite of a results folder, or of a node's data folder. It is made if it is absent."""
 
@@ -90,8 +102,37 @@ class AuditStore(Database):
 
     def __init__(self, folder: Path) -> None:
         self._batches_seen: set[str] = set()
+        self._pending: list[_Statement] = []
+        self._commit_after = -math.inf  # by time.monotonic; only `grouping_writes` sets a time
         super().__init__(folder / FILE, _SCHEMA, FORMAT, {1: _from_format_1}, wal=False)  # it may be on a share
         self.run("PRAGMA secure_delete = ON")  # a study that is removed must not stay in the free pages
+
+    @contextmanager
+    def grouping_writes(self) -> Iterator[None]:
+        """Within the block, writes are committed about once a second, and may not be readable before it ends.
+
+        Every commit waits for the disk, which can take longer than finding a study.
+        """
+        self._commit_after = time.monotonic() + _SECONDS_BETWEEN_COMMITS
+        try:
+            yield
+        finally:
+            self._commit_after = -math.inf
+            self._write()
+
+    def _write(self, *statements: _Statement) -> None:
+        """Runs the statements in one transaction: now, or later together with others."""
+        with self._lock:
+            self._pending += statements
+            if time.monotonic() < self._commit_after:
+                return
+            due, self._pending = self._pending, []
+            if due:
+                with self.transaction():
+                    for sql, values in due:
+                        self.run(sql, *values)
+            if self._commit_after > -math.inf:
+                self._commit_after = time.monotonic() + _SECONDS_BETWEEN_COMMITS
 
     def parts(self, stamp: str) -> list[StudyFiles] | None:
         """Returns what an earlier search found in the batch of files with this stamp, or None if it is new."""
@@ -105,11 +146,11 @@ class AuditStore(Database):
 
     def keep_parts(self, stamp: str, parts: list[StudyFiles]) -> None:
         """Stores what was found in a batch of files. Paths and UIDs go as JSON, since they may be invalid Unicode."""
-        with self.transaction():
-            self.run("DELETE FROM parts WHERE batch = ?", stamp)
-            for part in parts:
-                values = (json.dumps(part.place), part.is_archive, json.dumps(part.uid), part.entries, part.stamp)
-                self.run("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", stamp, *values)
+        statements: list[_Statement] = [("DELETE FROM parts WHERE batch = ?", (stamp,))]
+        for part in parts:
+            values = (stamp, json.dumps(part.place), part.is_archive, json.dumps(part.uid), part.entries, part.stamp)
+            statements.append(("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", values))
+        self._write(*statements)
 
     def record(self, study_id: str) -> StudyRecord | None:
         """Returns the record of a study, or None if there is none."""
@@ -147,28 +188,27 @@ class AuditStore(Database):
     ) -> None:
         """Replaces all that is stored about a study, in one transaction."""
         assessment, details = json.dumps(record.assessment.to_json()), record.details.to_json()
-        with self.transaction():
-            values = (record.id, record.stamp, record.learned_stamp, assessment, details)
-            self.run("INSERT OR REPLACE INTO studies VALUES (?, ?, ?, ?, ?)", *values)
-            self.run("DELETE FROM arrays WHERE id = ?", record.id)
-            if descriptors:
-                self.keep_array(record.id, TEXTURES, descriptors.textures)
-                self.keep_array(record.id, EMBEDDINGS, descriptors.embeddings)
-                self.keep_array(record.id, SITE_FEATURES, descriptors.site_features)
-            if patch_embeddings is not None:
-                self.keep_array(record.id, PATCH_EMBEDDINGS, patch_embeddings)
-            if overlays:
-                self.keep_array(record.id, OVERLAYS, np.frombuffer(overlays, np.uint8))
+        values = (record.id, record.stamp, record.learned_stamp, assessment, details)
+        arrays = {PATCH_EMBEDDINGS: patch_embeddings, OVERLAYS: np.frombuffer(overlays, np.uint8) if overlays else None}
+        if descriptors:
+            arrays |= dict(zip((TEXTURES, EMBEDDINGS, SITE_FEATURES), descriptors, strict=True))
+        self._write(
+            ("INSERT OR REPLACE INTO studies VALUES (?, ?, ?, ?, ?)", values),
+            ("DELETE FROM arrays WHERE id = ?", (record.id,)),
+            *(_storing(record.id, kind, array) for kind, array in arrays.items() if array is not None),
+        )
+
+    def keep_overlays(self, study_id: str, overlays: bytes) -> None:
+        """Replaces only the tissue maps and heat maps of a study."""
+        self.keep_array(study_id, OVERLAYS, np.frombuffer(overlays, np.uint8))
 
     def keep_learned_stamp(self, study_id: str, learned_stamp: str) -> None:
         """Changes only the `learned_stamp` of a record."""
-        self.run("UPDATE studies SET overlay = ? WHERE id = ?", learned_stamp, study_id)
+        self._write(("UPDATE studies SET overlay = ? WHERE id = ?", (learned_stamp, study_id)))
 
     def keep_array(self, study_id: str, kind: str, array: np.ndarray) -> None:
         """Stores an array. It lasts until the study's record is replaced."""
-        content = io.BytesIO()
-        np.save(content, array)
-        self.run("INSERT OR REPLACE INTO arrays VALUES (?, ?, ?)", study_id, kind, content.getvalue())
+        self._write(_storing(study_id, kind, array))
 
     def has_array(self, study_id: str, kind: str) -> bool:
         """Whether the study has an array of this kind."""

@@ -52,7 +52,9 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
 
     with locked_folder(out), open_store(out) as store, parallel_map_for(settings) as parallel_map:
         decisions, stored = take_decisions(store, out, request.decisions), store.records()
-        found = with_known_ids(studies_in(request.paths, out, store), (each.assessment for each in stored.values()))
+        with store.grouping_writes():
+            found = studies_in(request.paths, out, store)
+        found = with_known_ids(found, (record.assessment for record in stored.values()))
         on_one_gpu = device != "cpu" and not settings.dask_scheduler
         study_refs = {study_ref.id: study_ref for study_ref in found}
         run = CheckRun(study_refs, out, settings, store, map_on_threads if on_one_gpu else parallel_map)

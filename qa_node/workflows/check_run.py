@@ -52,7 +52,8 @@ class CheckRun:
 
         due = [study_ref for study, study_ref in self.study_refs.items() if study not in records]
         work = partial(check_study, settings=self.settings, learn=learn)
-        self.parallel_map("Assessing", partial(attempt, work), due, keep)
+        with self.store.grouping_writes():
+            self.parallel_map("Assessing", partial(attempt, work), due, keep)
         return [records[study] for study in self.study_refs], reused
 
     def write_files(self, checked: CheckedStudy) -> None:

@@ -93,7 +93,8 @@ def find_checked_studies(folder: Path, store: AuditStore, ids: Collection[str]) 
     records = {study: record for study in ids if (record := store.record(study))}
 
     def search(paths: list[Path]) -> dict[str, StudyRef]:
-        found = find_studies(paths, skip=folder, cache=store)
+        with store.grouping_writes():
+            found = find_studies(paths, skip=folder, cache=store)
         return {each.id: each for each in with_known_ids(found, (record.assessment for record in records.values()))}
 
     # Looking only where the studies were is quick. It is enough if they are all there, and unchanged.
