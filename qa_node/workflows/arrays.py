@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.errors import UsageError
-from qa_node.imaging.part10 import DamagedFileError
+from qa_node.imaging.read_errors import DamagedFileError
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import volume_of

@@ -4,7 +4,6 @@ import errno
 import json
 import shutil
 
-import nibabel as nib
 import pytest
 
 from qa_node.imaging.volume_files import read_volume, write_nifti
@@ -32,15 +31,15 @@ def assert_holds_its_manifest(out):
 
 def fail_from(monkeypatch, number, error):
     """Makes the saving of each NIfTI file fail, from this one on."""
-    saved, save = [], nib.save
+    saved = []
 
-    def failing(image, path):
+    def failing(volume, path):
         saved.append(path)
         if len(saved) >= number:
             raise error
-        save(image, path)
+        write_nifti(volume, path)
 
-    monkeypatch.setattr(nib, "save", failing)
+    monkeypatch.setattr("qa_node.workflows.odelia.write_nifti", failing)
 
 
 def test_export_writes_the_checked_images_and_no_changed_ones(folder):
