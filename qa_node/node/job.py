@@ -114,11 +114,11 @@ class Job:
 
     def _keep_assets(self, assessment: Assessment) -> None:
         """Stores what `qa-node report` needs, since that may run after the images have been deleted."""
-        details, descriptors, picture = report_assets(self._assessed)
+        details, descriptors, picture, overlays = report_assets(self._assessed)
         if picture:
             self._folder.picture(assessment.id).write_bytes(picture)
         with closing(AuditStore(self._folder.root)) as store:
-            store.keep(StudyRecord(assessment, details), descriptors)
+            store.keep(StudyRecord(assessment, details), descriptors, overlays=overlays)
 
     def _is_to_be_sent(self) -> bool:
         """Returns whether the report goes to the PACS. With two identities it could reach the wrong patient's chart."""

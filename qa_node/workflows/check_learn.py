@@ -81,6 +81,8 @@ def update_learned_files(run: CheckRun, records: Sequence[StudyRecord], learning
         run.store.keep_learned_stamp(learned.id, stamps[learned.id])
         if checked is None:
             failed.add(learned.id)
+        elif checked.assets.overlays:
+            run.store.keep_overlays(learned.id, checked.assets.overlays)
 
     work = partial(check_with_learned, settings=run.settings, identity=learning.identity)
     run.parallel_map("Marking", partial(attempt, work), due, keep)

@@ -47,7 +47,9 @@ class CheckRun:
             checked = checked or CheckedStudy.failed(study_ref)
             self.write_files(checked)
             record = StudyRecord(checked.assessment, checked.assets.details, stamps[study_ref.id])
-            self.store.keep(record, checked.assets.descriptors, checked.patch_embeddings)
+            self.store.keep(
+                record, checked.assets.descriptors, checked.patch_embeddings, overlays=checked.assets.overlays
+            )
             records[record.id] = record
 
         due = [study_ref for study, study_ref in self.study_refs.items() if study not in records]
