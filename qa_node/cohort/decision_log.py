@@ -34,7 +34,10 @@ class DecisionLog(Database):
     recovery = "Restore it from a backup, or move it away and give an exported decisions.csv with --decisions."
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder / FILE, _SCHEMA, FORMAT, wal=False)  # the folder may be on a network share
+        path = folder / FILE
+        if path.exists() and not path.stat().st_size:  # SQLite would take it for a new file
+            raise UsageError(f"{path} is damaged (it is empty). {self.recovery}")
+        super().__init__(path, _SCHEMA, FORMAT, wal=False)  # the folder may be on a network share
 
     def add(self, decisions: Iterable[Decision]) -> None:
         """Returns once they are on the disk. Adding a decision a second time changes nothing."""

@@ -1,105 +1,185 @@
-// The filters and the cards. Only one page of cards exists at a time.
+// The filters and the cards. Only one page of cards exists at a time, which keeps a large cohort quick.
 
-const PAGE_SIZE = 36;
+const CARDS_PER_PAGE = 36;
+
+// `options` lists [value, label], and `of` returns the values that a study matches.
 const FILTERS = {
   verdict: { label: "Verdict", options: Object.entries(VERDICTS), of: (study) => [study.verdict] },
   site: { label: "Site", options: DATA.sites.map(({ site }) => [site, site]), of: (study) => [study.site] },
   finding: {
     label: "Finding or note",
-    options: [...BY_FINDING.keys(), ...BY_NOTE.keys()].map((code) => [code, words(code)]),
+    options: [...new Set([...BY_FINDING.keys(), ...BY_NOTE.keys()])].map((code) => [code, words(code)]),
     of: (study) => codesOf([...study.findings, ...study.notes]),
   },
   category: { label: "Category", options: Object.entries(CATEGORIES), of: (study) => [study.category] },
-  decision: {
-    label: "Decision",
-    options: Object.entries(DECIDED).map(([decision, text]) => [decision || "none", text]),
-    of: (study) => [decisionOf(study) || "none"],
-  },
+  decision: { label: "Decision", options: Object.entries(STATUSES), of: (study) => [statusOf(study)] },
 };
-const gallery = { shown: STUDIES, cursor: 0 };
 
-function showFilters() {
-  const selects = Object.entries(FILTERS).map(([name, { label, options }]) => {
-    const choices = [["", "All"], ...options].map(([value, text]) => el("option", { value }, text));
-    const change = (event) => {
-      event.target.blur();
-      applyFilters();
-    };
-    return el("label", {}, label, el("select", { id: `filter-${name}`, change }, choices));
-  });
-  const search = el("label", {}, "Study id", el("input", { id: "search", type: "search", input: applyFilters }));
-  fill(byId("filters"), selects, search, el("button", { click: () => showOnly({}) }, "Clear"));
+const gallery = {
+  selection: null, // the filters and the order for which `studies` was made
+  studies: [], // A decision does not change this list, so that no card moves while the user works through it.
+  cursor: 0, // the index of the current study
+  firstOnPage: null,
+};
+
+const currentStudy = () => gallery.studies[gallery.cursor];
+const currentCard = () => byId("cards").children[gallery.cursor - gallery.firstOnPage];
+const sortedBy = () => (Object.hasOwn(DATA.measurements, place.sort ?? "") ? place.sort : "");
+const chosenDeviation = () => DATA.deviations.find((each) => each.key === place.deviation);
+
+// The part of a place that decides which studies the gallery lists, as one text.
+function selectionOf(somePlace) {
+  return JSON.stringify([...Object.keys(FILTERS), "search", "deviation", "sort"].map((name) => somePlace[name] ?? ""));
 }
 
+function makeFilterControls() {
+  const choose = (name) => (value) => goTo({ ...place, [name]: value, at: "" });
+  const filters = Object.entries(FILTERS).map(([name, { label, options }]) =>
+    el("label", {}, label, select([["", "All"], ...options], choose(name), { id: `filter-${name}` })),
+  );
+  const orders = [["", "Worst first"], ...Object.entries(DATA.measurements).map(([name, { title }]) => [name, title])];
+  const input = (event) => adjustPlace({ search: event.target.value, at: "" });
+  fill(
+    byId("filters"),
+    filters,
+    el("label", {}, "Sort by", select(orders, choose("sort"), { id: "filter-sort" })),
+    el(
+      "label",
+      {},
+      DATA.served ? "Id or folder" : "Study id",
+      el("input", { id: "filter-search", type: "search", input }),
+    ),
+    button("Clear", () => showOnly({})),
+  );
+}
+
+// Replaces all filters, and scrolls to the gallery.
 function showOnly(filters) {
-  for (const name in FILTERS) byId(`filter-${name}`).value = filters[name] ?? "";
-  byId("search").value = "";
-  applyFilters();
+  gallery.selection = null;
+  goTo(filters);
   byId("gallery").scrollIntoView();
-  document.activeElement.blur();
+  currentCard()?.focus({ preventScroll: true });
 }
 
-function applyFilters() {
-  const text = byId("search").value.trim().toLowerCase();
-  const chosen = Object.entries(FILTERS).map(([name, filter]) => [filter, byId(`filter-${name}`).value]);
-  const matches = (study) => chosen.every(([filter, value]) => !value || filter.of(study).includes(value));
-  gallery.shown = STUDIES.filter((study) => study.id.includes(text) && matches(study));
-  gallery.cursor = 0;
-  showCards();
+function selectedStudies() {
+  const text = (place.search ?? "").trim().toLowerCase();
+  const chosen = Object.keys(FILTERS).filter((name) => place[name]);
+  const deviating = chosenDeviation() && new Set(chosenDeviation().studies);
+  const studies = STUDIES.filter(
+    (study) =>
+      chosen.every((name) => FILTERS[name].of(study).includes(place[name])) &&
+      (!deviating || deviating.has(study.id)) &&
+      (study.id.includes(text) || study.source?.toLowerCase().includes(text)),
+  );
+  const name = sortedBy();
+  if (!name) return studies;
+  const measured = studies.map((study) => [study, worstValue(study, name)]).filter(([, value]) => value !== null);
+  measured.sort((a, b) => (isHigherWorse(name) ? b[1] - a[1] : a[1] - b[1]));
+  return [...measured.map(([study]) => study), ...studies.filter((study) => worstValue(study, name) === null)];
 }
 
-// The panel that shows most: the MIP of a normal study, the outline of a misplaced one, the heat of a local fault.
-function telling(study) {
-  const has = (test) => study.breasts.some((breast) => test(breast.grades));
-  if (study.verdict !== "flag") return 3;
-  if (has((grades) => grades.orientation && !grades.protocol)) return study.pair ? 1 : 3;
-  return has((grades) => grades.extent === 1) ? 4 : 2;
+// Makes the gallery show `place`.
+function showGallery() {
+  if (gallery.selection !== selectionOf(place)) {
+    Object.assign(gallery, { selection: selectionOf(place), studies: selectedStudies(), firstOnPage: null });
+    for (const name of [...Object.keys(FILTERS), "sort", "search"]) {
+      const control = byId(`filter-${name}`);
+      if (control.value !== (place[name] ?? "")) control.value = place[name] ?? "";
+    }
+    forgetLastDecision();
+  }
+  const index = gallery.studies.findIndex((study) => study.id === place.at);
+  // An open study is listed even if the filters exclude it.
+  if (index < 0 && place.view === "study" && STUDY_BY_ID.has(place.at)) {
+    Object.assign(gallery, { studies: [STUDY_BY_ID.get(place.at), ...gallery.studies], firstOnPage: null });
+  }
+  gallery.cursor = Math.max(index, 0);
+  const first = gallery.cursor - (gallery.cursor % CARDS_PER_PAGE);
+  if (first !== gallery.firstOnPage) showCards(first);
+  byId("cards").querySelector("[aria-current]")?.removeAttribute("aria-current");
+  currentCard()?.setAttribute("aria-current", "true");
 }
 
-function card(study, index) {
-  const codes = codesOf(study.findings.length ? study.findings : study.notes);
-  const decision = decisionOf(study);
-  const image = study.picture
-    ? panel(study, telling(study))
-    : el("div", { class: `panel empty ${study.verdict}` }, el("span", {}, study.findings[0]?.message ?? "No picture"));
+function showCards(first) {
+  const total = gallery.studies.length;
+  const onPage = gallery.studies.slice(first, first + CARDS_PER_PAGE);
+  gallery.firstOnPage = first;
+  fill(byId("cards"), onPage.map(card));
+  showStamps();
+  const deviation = chosenDeviation() && [
+    ` · ${chosenDeviation().site}: ${deviationText(chosenDeviation())} `,
+    linkButton("Remove this filter", () => goTo({ ...place, deviation: "" })),
+  ];
+  fill(byId("matches"), total ? studiesText(total) : "No study matches.", deviation);
+  const turn = (label, to) => {
+    const click = () => {
+      moveTo(gallery.studies[to]);
+      byId("gallery").scrollIntoView();
+    };
+    return button(label, click, { disabled: to < 0 || to >= total });
+  };
+  const range = `${count(first + 1)} to ${count(first + onPage.length)} of ${count(total)}`;
+  const pager = [turn("Previous", first - CARDS_PER_PAGE), range, turn("Next", first + CARDS_PER_PAGE)];
+  fill(byId("pager"), total > CARDS_PER_PAGE && pager);
+}
+
+function card(study) {
+  const codes =
+    codesOf(study.findings.length ? study.findings : study.notes)
+      .map(words)
+      .join(", ") || "No finding";
+  const value = sortedBy() && worstValue(study, sortedBy());
+  const figure = sortedBy()
+    ? el(
+        "b",
+        { class: `toned ${value === null ? "" : levelOf(sortedBy(), value)}` },
+        value === null ? "–" : measurementText(sortedBy(), value),
+      )
+    : el("b", { title: "Score" }, twoDecimals(study.score));
+  // The card that has the focus is the current one, whether the focus came by Tab or by the arrow keys.
+  const focus = ({ target }) => {
+    if (target.matches(":focus-visible")) target.scrollIntoView({ block: "nearest" }); // Tab may show only its edge
+    if (study === currentStudy() || place.view) return;
+    forgetLastDecision();
+    adjustPlace({ at: study.id });
+  };
   return el(
     "button",
-    { class: "card", "data-id": study.id, "aria-current": index === gallery.cursor && "true", click: () => openAt(index) },
-    image,
-    decision ? el("span", { class: `stamp ${decision}` }, DECIDED[decision]) : null,
-    el("span", { class: "line" }, badge(study.verdict), el("b", {}, fixed(study.score))),
-    el("span", { class: study.findings.length ? "what" : "what muted" }, codes.map(words).join(", ") || "No finding"),
+    { class: "card once", "data-id": study.id, click: () => openStudy(study), focus },
+    panel(study, mostTellingPanel(study)),
+    el("span", { class: "stamps" }),
+    el("span", { class: "line" }, badge(study.verdict), figure),
+    el("span", { class: study.findings.length ? "what" : "what muted", title: codes }, codes),
     el("small", {}, study.site),
     el("small", { class: "id" }, study.id),
   );
 }
 
-function showCards() {
-  const { shown, cursor } = gallery;
-  const start = cursor - (cursor % PAGE_SIZE);
-  const page = shown.slice(start, start + PAGE_SIZE);
-  fill(byId("cards"), page.map((study, index) => card(study, start + index)));
-  byId("matches").textContent = shown.length ? counted(shown.length, "study", "studies") : "No study matches.";
-  const turn = (label, to) => {
-    const click = () => {
-      moveTo(to);
-      byId("gallery").scrollIntoView();
-    };
-    return el("button", { disabled: to < 0 || to >= shown.length, click }, label);
-  };
-  const range = `${count(start + 1)} to ${count(start + page.length)} of ${count(shown.length)}`;
-  fill(byId("pager"), shown.length > PAGE_SIZE && [turn("Previous", start - PAGE_SIZE), range, turn("Next", start + PAGE_SIZE)]);
+function stampsOf(study) {
+  const status = statusOf(study);
+  return [
+    status !== "none" && el("span", { class: `stamp ${status}` }, STATUSES[status]),
+    copyStatusOf(study) === "reject" && el("span", { class: "stamp" }, "Copy not kept"),
+  ];
 }
 
-function moveTo(index) {
-  gallery.cursor = Math.max(0, Math.min(index, gallery.shown.length - 1));
-  showCards();
-  document.querySelector(".card[aria-current]")?.scrollIntoView({ block: "nearest" });
-  if (byId("study").open) showStudy();
+function showStamps() {
+  for (const node of byId("cards").children)
+    fill(node.querySelector(".stamps"), stampsOf(STUDY_BY_ID.get(node.dataset.id)));
 }
 
-function decide(decision) {
-  const study = gallery.shown[gallery.cursor];
-  record(study, { decision, fingerprint: study.fingerprint });
-  moveTo(gallery.cursor + (decision ? 1 : 0));
+function focusCurrentCard() {
+  currentCard()?.focus({ preventScroll: true });
+  currentCard()?.scrollIntoView({ block: "nearest" });
+}
+
+// Makes a study of the gallery the current one.
+function moveTo(study) {
+  forgetLastDecision();
+  adjustPlace({ at: study.id });
+  if (!place.view) focusCurrentCard();
+}
+
+function moveBy(step) {
+  moveTo(gallery.studies[gallery.cursor + step] ?? currentStudy());
 }

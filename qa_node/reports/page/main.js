@@ -1,62 +1,53 @@
-// The keyboard, and the start.
+// Starts the page.
 
-const KEYS = {
-  arrowright: () => moveTo(gallery.cursor + 1),
-  arrowleft: () => moveTo(gallery.cursor - 1),
-  j: () => moveTo(gallery.cursor + 1),
-  k: () => moveTo(gallery.cursor - 1),
-  enter: () => openAt(gallery.cursor),
-  a: () => decide("accept"),
-  r: () => decide("reject"),
-  u: () => decide(""),
-  n: () => {
-    openAt(gallery.cursor);
-    byId("note").focus();
-    byId("note").setSelectionRange(500, 500);
-  },
-};
-
-function isInView(node) {
-  const { top, bottom } = node.getBoundingClientRect();
-  return bottom > 0 && top < innerHeight;
+function showNavigation() {
+  const sections = [...document.querySelectorAll("section[data-title]:not([hidden])")];
+  fill(
+    document.querySelector("nav"),
+    sections.map((section) => linkButton(section.dataset.title, () => section.scrollIntoView())),
+  );
 }
 
-function onKey(event) {
-  const key = event.key.toLowerCase();
-  if (event.target.matches("input, select")) {
-    if (key === "enter" || (key === "escape" && event.target.id === "note")) {
-      event.preventDefault();
-      byId("study").open ? byId("study").focus() : event.target.blur();
-    }
-    return;
-  }
-  const isOthers = event.ctrlKey || event.metaKey || event.altKey || (key === "enter" && event.target.matches("button, a"));
-  if (isOthers || !Object.hasOwn(KEYS, key) || !gallery.shown.length || document.body.matches(".summary")) return;
-  event.preventDefault();
-  if (!"aru".includes(key)) return KEYS[key]();
-  // Neither a held key nor a stray one decides about a study that nobody has seen.
-  if (event.repeat) return;
-  byId("study").open || isInView(document.querySelector(".card[aria-current]")) ? KEYS[key]() : moveTo(gallery.cursor);
+function listen() {
+  ignoreSecondClicks();
+  addEventListener("keydown", onKey);
+  addEventListener("popstate", onBackOrForward);
+  addEventListener("beforeprint", showSummary);
+  addEventListener("pagehide", saveNote);
+  addEventListener("storage", () => {
+    addBrowserDecisions(); // from another tab
+    showDecisions();
+  });
+  byId("note").addEventListener("change", saveNote);
+  byId("study").addEventListener("cancel", closeStudy);
+  byId("reviewer").addEventListener("click", askReviewer);
+  byId("export").addEventListener("click", exportDecisions);
+  byId("show-summary").addEventListener("click", () => {
+    goTo({ ...place, view: "summary" });
+    scrollTo(0, 0);
+  });
 }
 
-loadDecisions();
-showProgress();
+history.scrollRestoration = "manual"; // the address tells the place
+convertDecisionsOfFormat1();
+addSavedDecisions(DATA.decisions);
+addBrowserDecisions();
+byId("export").classList.toggle("primary", !DATA.served); // the served page saves by itself
+if (DATA.served) keepDecisionsInStep();
+if (DATA.has_worklist) startWorklist();
 showOverview();
-showFilters();
-showCards();
+makeFilterControls();
+showDuplicates();
 showSites();
 showMap();
-addEventListener("keydown", onKey);
-addEventListener("beforeprint", showSummary);
-addEventListener("storage", () => {
-  loadDecisions();
-  showProgress();
-  showCards();
-});
-byId("study").addEventListener("close", () => document.activeElement.blur());
-byId("export").addEventListener("click", exportDecisions);
-byId("show-summary").addEventListener("click", () => {
-  showSummary();
-  document.body.classList.add("summary");
-  scrollTo(0, 0);
-});
+showNavigation();
+showGallery();
+if (location.hash.length > 1) {
+  byId("gallery").scrollIntoView();
+  focusCurrentCard();
+}
+loadReviewer();
+showPlace();
+showDecisions();
+if (DATA.served && !hasOwnName()) askReviewer();
+listen();

@@ -1,0 +1,64 @@
+// The user's place in the page is kept in the address, after the "#". So Back and reload return to it.
+//
+// `place` holds each filter of the gallery by its name, and:
+//   sort   the measurement by which the gallery is sorted
+//   at     the id of the current study
+//   view   "study" while that study is open, or "summary"
+
+const MIN_MS_BETWEEN_WRITES = 100; // browsers refuse to change the address much more often
+
+let place = readAddress();
+let lastWriteMs = -Infinity;
+let pendingWrite = null;
+
+function readAddress() {
+  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+}
+
+function addressOfPlace() {
+  return `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
+}
+
+function writeAddress() {
+  clearTimeout(pendingWrite);
+  pendingWrite = null;
+  lastWriteMs = performance.now();
+  history.replaceState(null, "", addressOfPlace());
+}
+
+// Goes to a new place. Back returns to the present one.
+function goTo(newPlace) {
+  if (pendingWrite) writeAddress();
+  place = newPlace;
+  history.pushState(null, "", addressOfPlace());
+  showPlace();
+}
+
+// Changes the present place. This is for small steps, such as to the next study, which Back should skip.
+function adjustPlace(change) {
+  place = { ...place, ...change };
+  if (performance.now() - lastWriteMs >= MIN_MS_BETWEEN_WRITES) writeAddress();
+  else pendingWrite ??= setTimeout(writeAddress, MIN_MS_BETWEEN_WRITES);
+  showPlace();
+}
+
+function onBackOrForward() {
+  clearTimeout(pendingWrite);
+  pendingWrite = null;
+  forgetLastDecision();
+  const left = place;
+  place = readAddress();
+  // Back from an open study leads to that study's card, even if another study was opened first.
+  const staysAtStudy = left.view === "study" && !place.view && selectionOf(left) === selectionOf(place);
+  adjustPlace(staysAtStudy ? { at: left.at } : {});
+  if (staysAtStudy) focusCurrentCard();
+}
+
+// Makes the page show `place`.
+function showPlace() {
+  showGallery();
+  if (place.view === "study" && currentStudy()) showStudy(currentStudy());
+  else hideStudy();
+  if (place.view === "summary") showSummary();
+  document.body.classList.toggle("summary", place.view === "summary");
+}

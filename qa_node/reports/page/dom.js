@@ -1,0 +1,97 @@
+"use strict";
+// The one way to make elements. Text is never parsed as markup, so no text from a scan can run as code.
+//
+// Browsers load no JavaScript modules from a file, so reports/html.py joins the page's files into one script.
+// Each file can use the top-level names of all the others. main.js starts the page.
+
+const byId = (id) => document.getElementById(id);
+
+// An attribute whose value is a function is an event listener. One whose value is false is left out.
+function setAttributes(node, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else if (value !== false) node.setAttribute(name, value);
+  }
+  return node;
+}
+
+// Replaces the node's content. Children are elements, texts or lists of them; null, undefined and false are left out.
+function fill(node, ...children) {
+  const present = (child) => child !== null && child !== undefined && child !== false;
+  node.replaceChildren(...children.flat(Infinity).filter(present));
+  return node;
+}
+
+// el("a", { href: "#" }, "text") makes an HTML element, and svg() an SVG element.
+const el = (tag, attributes = {}, ...children) =>
+  fill(setAttributes(document.createElement(tag), attributes), children);
+const svg = (tag, attributes = {}, ...children) =>
+  fill(setAttributes(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes), children);
+
+const button = (label, click, attributes = {}) => el("button", { type: "button", click, ...attributes }, label);
+const linkButton = (label, click) => button(label, click, { class: "link" });
+const muted = (...children) => el("span", { class: "muted" }, children);
+
+// A word that is explained when the pointer rests on it.
+const term = (word, explanation) => el("abbr", { title: explanation }, word);
+
+// `heads` may be null. Each row is a list of cells.
+function table(heads, rows, className = false) {
+  const row = (tag, cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((cell) => el(tag, {}, cell)),
+    );
+  const head = heads && el("thead", {}, row("th", heads));
+  return el(
+    "table",
+    { class: className },
+    head,
+    el(
+      "tbody",
+      {},
+      rows.map((cells) => row("td", cells)),
+    ),
+  );
+}
+
+// `options` is a list of [value, label].
+function select(options, change, attributes = {}) {
+  const choices = options.map(([value, label]) => el("option", { value }, label));
+  return el("select", { change: (event) => change(event.target.value), ...attributes }, choices);
+}
+
+// Asks in a dialog. With `field`, the user must type an answer. Resolves to the answer, or to null if cancelled.
+function ask({ title, text, confirm, field = null, value = "" }) {
+  const dialog = byId("question");
+  const input = el("input", { id: "answer", value, required: "", pattern: ".*\\S.*", maxlength: 100, autofocus: "" });
+  const cancel = button("Cancel", () => dialog.close());
+  const actions = el("div", { class: "actions" }, cancel, el("button", { class: "primary", value: "yes" }, confirm));
+  const label = field && el("label", {}, field, input);
+  fill(dialog, el("form", { method: "dialog" }, el("h2", {}, title), el("p", {}, text), label, actions));
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue ? input.value.trim() : null), { once: true });
+  });
+}
+
+// The second click of a double-click must not land on whatever the first one has brought under the pointer.
+// This drops it, if the first click was on an element of the class "once".
+function ignoreSecondClicks() {
+  let firstWasOnce = false;
+  const onClick = (event) => {
+    if (event.detail <= 1) {
+      firstWasOnce = event.target.closest(".once") !== null;
+    } else if (firstWasOnce) {
+      event.stopPropagation();
+      event.preventDefault();
+    }
+  };
+  addEventListener("click", onClick, { capture: true });
+  // Nor may it move the focus into a control.
+  addEventListener("mousedown", (event) => event.detail > 1 && firstWasOnce && event.preventDefault(), {
+    capture: true,
+  });
+}

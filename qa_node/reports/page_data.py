@@ -1,0 +1,66 @@
+"""The data that the page shows. All of it may leave the site: it names studies by their ids alone."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from qa_node import __version__
+from qa_node.cohort import decisions
+from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.deviations import deviations_of
+from qa_node.cohort.protocol import PARAMETERS
+from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.quality.requirements import in_words
+from qa_node.reports.pictures import PANELS
+from qa_node.results import Requirement, Verdict
+
+
+def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]]) -> dict[str, Any]:
+    """What page/cohort.js reads as DATA. `study_data` is called for each study, the worst first."""
+    entries = sorted(audit.entries, key=_worst_first)
+    contents = "".join(sorted(f"{entry.assessment.id} {entry.details.fingerprint}\n" for entry in entries))
+    limits = audit.settings.get("limits", {})
+    return {
+        "made": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "version": __version__,
+        "digest": hashlib.sha256(contents.encode()).hexdigest(),
+        "model": asdict(audit.model),
+        "settings": {name: value for name, value in audit.settings.items() if name != "limits"},
+        "remarks": audit.remarks,
+        "panels": PANELS,
+        "parameters": {name: {"label": each.label, "unit": each.unit} for name, each in PARAMETERS.items()},
+        "measurements": {name: each._asdict() | {"limit": limits.get(name)} for name, each in MEASUREMENTS.items()},
+        "studies": [study_data(entry) for entry in entries],
+        "duplicates": audit.duplicates,
+        "leaks": [leak._asdict() for leak in audit.leaks],
+        "sites": audit.sites,
+        "deviations": [each._asdict() for each in deviations_of(audit.entries)],
+        "decision_format": decisions.FORMAT,
+        # Only decisions on these studies. Any other row of a user's table may hold a patient's name as its id.
+        "decisions": [each._asdict() for entry in entries for each in audit.decisions.get(entry.assessment.id, ())],
+    }
+
+
+def shareable_study(entry: Entry) -> dict[str, Any]:
+    """The study as in results.json, but without paths, UIDs and names, and with its series."""
+    study, details = entry.to_json(), entry.details
+    for each in study["findings"] + study["notes"]:
+        each["message"] = details.public(each["message"])
+    del study["source"], study["study_uid"], study["phases"]
+    study["requirements"] = [_requirement(each) for each in entry.assessment.requirements]
+    study["series"] = [row._asdict() for row in details.series]
+    return study | {"place": entry.place, "pair": details.has_phases}
+
+
+def _requirement(requirement: Requirement) -> dict[str, Any]:
+    title, required, measured = in_words(requirement)
+    return {"title": title, "required": required, "measured": measured, "met": requirement.met}
+
+
+def _worst_first(entry: Entry) -> tuple[int, float, str]:
+    """A sort key: flagged studies, then those not assessed, then those that pass. Within each, high scores first."""
+    assessment = entry.assessment
+    order = [Verdict.FLAG, Verdict.NOT_ASSESSED, Verdict.PASS].index(assessment.verdict)
+    return order, -(assessment.score or 0), assessment.id

@@ -1,0 +1,178 @@
+"""One study's images, as the viewer gets them: a list of series, and single slices of their volumes.
+
+Here a series is a set of volumes on one grid: a scan's phases with their subtraction, a DICOM series, or one file.
+Each volume is in LPS order. The viewer numbers the axes 0 (to the patient's left), 1 (to the back), 2 (to the head).
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qa_node.dce.scan import Scan
+from qa_node.imaging.pixels import load_phase
+from qa_node.imaging.series import Phase, Stack, phases_of
+from qa_node.imaging.study import DicomStudy, Study
+from qa_node.imaging.volume import Grid, Volume
+from qa_node.imaging.volume_files import VolumeFile
+from qa_node.pipeline.study import LoadedStudy
+from qa_node.quality.tissues import Tissue
+from qa_node.reports.overlays import Overlay
+from qa_node.reports.pictures import is_sagittal
+from qa_node.taxonomy import Code
+
+_PLANES = ("sagittal", "coronal", "axial")  # by the axis that runs through their slices
+_VOLUMES_KEPT = 3  # of each study, beside its scans: enough to flicker between two
+
+
+class Image(NamedTuple):
+    """One volume of a series. It is in memory, or `volume` is a function that reads it."""
+
+    name: str
+    volume: Volume | Callable[[], Volume]
+    role: str = "other"  # or "pre", "post", "later_post", "subtraction"
+    window_of: int | None = None  # the index of the image whose grey scale it shares
+    phase: str | None = None  # what findings call it
+
+
+@dataclass(frozen=True)
+class Series:
+    """Images on one grid. `scan` and `overlays` are given for a series that was assessed."""
+
+    name: str
+    images: Sequence[Image]
+    remark: str | None = None
+    has_directions: bool = True  # False if its orientation cannot be trusted
+    scan: Scan | None = None
+    overlays: Sequence[Overlay] = ()
+
+
+class StudyImages:
+    """The series of one study. Those that were assessed come first. The others are read when they are asked for."""
+
+    def __init__(self, loaded: LoadedStudy, overlays: Sequence[Overlay]) -> None:
+        assessed = [
+            _assessed_series(scan, [each for each in overlays if each.scan == number])
+            for number, scan in enumerate(loaded.scans)
+        ]
+        self.series = [*assessed, *_stored_series(loaded.study)]
+        self._lock = threading.Lock()
+        self._read = lru_cache(_VOLUMES_KEPT)(lambda read: read().reoriented())
+
+    def _volume(self, image: Image) -> Volume:
+        if isinstance(image.volume, Volume):
+            return image.volume
+        with self._lock:  # the viewer asks for three planes at once
+            return self._read(image.volume)
+
+    def describe(self, number: int, path: str) -> dict[str, Any]:
+        """What page/served/viewer.js needs to show one series. `path` is the series' address on the server."""
+        series = self.series[number]
+        scan, grid = series.scan, self._volume(series.images[0]).grid
+        images = [
+            image._asdict() | {"volume": None, "path": f"{path}/images/{index}", "size": grid.size}
+            for index, image in enumerate(series.images)
+        ]
+        overlays = [_describe_overlay(each, f"{path}/overlays/{index}") for index, each in enumerate(series.overlays)]
+        return {
+            "size": grid.size,
+            "spacing_mm": grid.spacing_mm.tolist(),
+            "plane": _first_plane(scan, grid),
+            # With two breasts in view, the middle lies between them.
+            "point": [0.28, 0.35, 0.5] if scan and len(scan.sides) == 2 else [0.5, 0.5, 0.5],
+            "has_directions": series.has_directions,
+            "remark": series.remark,
+            "sides": scan.sides if scan else [],
+            "images": images,
+            "tissues": next((each for each in overlays if "names" in each), None),
+            "heat_maps": [each for each in overlays if "code" in each],
+        }
+
+    def window(self, number: int, index: int) -> dict[str, list[float]]:
+        """The values to show as black and as white, in a slice of an image and in its maximum intensity projection."""
+        voxels = self._volume(self.series[number].images[index]).voxels
+        sample = np.nan_to_num(voxels[:: 1 + len(voxels) // 32, ::3, ::3])
+        low, middle, high, highest = np.percentile(sample, [0.5, 50, 99.8, 99.99]).tolist()
+        ranges = {"slice": (low, high), "mip": (middle, highest)}
+        return {kind: [black, white if white > black else black + 1] for kind, (black, white) in ranges.items()}
+
+    def slice(self, number: int, kind: str, index: int, axis: int, position: int | None) -> bytes:
+        """A slice of one of the "images" or "overlays" of a series, or with no `position` their maximum along `axis`.
+
+        It holds float32 values, row by row. Of the two other axes, the lower one runs along the rows.
+        """
+        series = self.series[number]
+        voxels = series.overlays[index].voxels if kind == "overlays" else self._volume(series.images[index]).voxels
+        slices = np.moveaxis(voxels, (2, 1, 0)[axis], 0)
+        pixels = np.fmax.reduce(slices) if position is None else slices[position]
+        return pixels.astype("<f4").tobytes()
+
+
+def _first_plane(scan: Scan | None, grid: Grid) -> str:
+    """The plane in which the series opens: that of its stored picture, or else the one with the fewest slices."""
+    if scan:
+        return "sagittal" if is_sagittal(scan) else "axial"
+    return _PLANES[int(np.argmin(grid.size))]
+
+
+def _describe_overlay(overlay: Overlay, path: str) -> dict[str, Any]:
+    about = {"path": path, "size": overlay.voxels.shape[::-1]}
+    if overlay.code:
+        return about | {"code": overlay.code, "side": overlay.side, "point": overlay.hottest_point()}
+    labels = np.flatnonzero(np.bincount(overlay.voxels.ravel())).tolist()
+    return about | {"names": {label: Tissue(label).name.lower() for label in labels if label != Tissue.AIR}}
+
+
+def _assessed_series(scan: Scan, overlays: Sequence[Overlay]) -> Series:
+    images = []
+    if scan.pre and scan.post:
+        # All phases have the grey scale of the first post-contrast one, so that a flicker shows only what changed.
+        images += [Image("Pre", scan.pre, "pre", 1), Image("Post", scan.post, "post", 1, f"Post_{scan.post_number}")]
+    images.append(Image("Subtraction", scan.subtraction, "subtraction"))
+    images += [Image(f"Post {each.number}", each.load, "later_post", 1, each.name) for each in scan.later_posts]
+    images += [Image(f"Stored {each.name}", each.load, phase=each.name) for each in scan.stored_subtractions]
+    name = f"Assessed, {scan.sides[0]} breast" if len(scan.sides) == 1 and scan.sides[0] else "Assessed"
+    return Series(name, images, scan.geometry_doubt, not scan.geometry_doubt, scan, overlays)
+
+
+def _stored_series(study: Study) -> list[Series]:
+    """All that the study holds, whether it was used or not. The largest DICOM series comes first."""
+    if not isinstance(study, DicomStudy):
+        return [_series_of_file(file) for file in map(VolumeFile, study.files) if file.readable_header]
+    stacks = sorted((stack for series in study.series for stack in series.stacks), key=lambda stack: -stack.slices)
+    # Localisers and projections are single slices. They are shown only if there is nothing else.
+    return [
+        each for stack in [stack for stack in stacks if stack.slices > 1] or stacks for each in _series_of_stack(stack)
+    ]
+
+
+def _numbered(readers: Sequence[Callable[[], Volume]]) -> list[Image]:
+    return [Image(f"Volume {number}", read, window_of=0) for number, read in enumerate(readers)]
+
+
+def _series_of_file(file: VolumeFile) -> Series:
+    images = _numbered([partial(file.read, index) for index in range(file.header.volumes)])
+    return Series(file.path.name, images, file.header.geometry_doubt, not file.header.geometry_doubt)
+
+
+def _series_of_stack(stack: Stack) -> Iterator[Series]:
+    """One series with the whole volumes, and one for each volume that has a problem, such as missing slices."""
+    name = stack.label[0].upper() + stack.label[1:]
+    phases = phases_of([stack])
+    if whole := [phase for phase in phases if not phase.problem]:
+        yield Series(name, _numbered([partial(load_phase, phase) for phase in whole]))
+    for phase in phases:
+        # An unreadable stack has a size or a spacing that no scan can have.
+        if phase.problem and phase.problem.code != Code.UNREADABLE and phase.frames:
+            own_name = f"{name}, volume {phase.volume}" if len(phases) > 1 else name
+            yield Series(own_name, _numbered([partial(_load_spread_evenly, phase)]), phase.problem.message)
+
+
+def _load_spread_evenly(phase: Phase) -> Volume:
+    """The slices that the phase has, spread evenly over its field of view. That is good enough only to look at."""
+    grid, slices = phase.stack.grid, len(phase.frames)
+    grid = grid.window(np.zeros(3), (*grid.size[:2], slices), np.array([1, 1, grid.size[2] / slices]))
+    return load_phase(Phase(replace(phase.stack, volumes=[phase.frames], grid=grid, problem=None), 0))

@@ -1,0 +1,180 @@
+"""Where the served page gets its studies from: a results folder, or a node's data folder."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.decision_log import DecisionLog, take_decisions
+from qa_node.cohort.leaks import Leak
+from qa_node.cohort.store import AuditStore
+from qa_node.errors import UsageError
+from qa_node.imaging.study_refs import StudyRef
+from qa_node.node.worklist import Worklist
+from qa_node.pipeline.details import StudyDetails, fingerprint
+from qa_node.pipeline.study import load_study
+from qa_node.reports.html import read_page_data
+from qa_node.reports.output import PAGE, picture_path
+from qa_node.reports.overlays import unpack_overlays
+from qa_node.results import Assessment, ModelIdentity
+from qa_node.review.images import StudyImages
+from qa_node.runtime.folders import make_folder
+from qa_node.runtime.identifiers import current_id, file_stamp
+from qa_node.settings import Settings
+from qa_node.workflows.report import default_report_folder, report_node
+from qa_node.workflows.results_folder import find_checked_studies, open_store, read_results, settings_used
+
+
+class Unavailable(Exception):
+    """What was asked for cannot be had. The message says why, in a sentence for the user."""
+
+
+class Source(ABC):
+    """The studies under review. `folder` is the results folder that gets the decisions. Close it after use."""
+
+    worklist: Worklist | None = None
+
+    def __init__(self, folder: Path) -> None:
+        self._open = ExitStack()
+        self._store = self._open.enter_context(open_store(folder))  # a node's studies are in the node's own store
+        take_decisions(self._store, folder)
+        self.folder, self.decisions = folder, self._open.enter_context(closing(DecisionLog(folder)))
+
+    def close(self) -> None:
+        """Closes the databases."""
+        self._open.close()
+
+    @abstractmethod
+    def audit(self) -> Audit:
+        """All studies as they are now, without the decisions."""
+
+    @abstractmethod
+    def entry(self, study_id: str) -> Entry:
+        """One study. Raises Unavailable if there is none with this id."""
+
+    @abstractmethod
+    def picture(self, study_id: str) -> Path:
+        """Where the study's stored picture should be."""
+
+    @abstractmethod
+    def _find(self, study_id: str) -> tuple[StudyRef, Any]:
+        """The study's files, and the rules with which its phases were chosen. Raises Unavailable if they are gone."""
+
+    def images(self, study_id: str) -> StudyImages:
+        """Reads the study's images. Raises Unavailable unless they are the ones that were assessed."""
+        assessed = self.entry(study_id).details.fingerprint
+        study_ref, rules = self._find(study_id)
+        loaded = load_study(study_ref.read(), Settings.model_validate({"rules": rules}).rules)
+        if assessed and fingerprint(loaded) != assessed:
+            raise Unavailable("Its files have changed since they were assessed. Assess them again to view them.")
+        overlays = self._store.overlays(study_id)
+        images = StudyImages(loaded, unpack_overlays(overlays) if overlays else [])
+        if not images.series:
+            raise Unavailable("This study holds no image that can be shown.")
+        return images
+
+
+class ResultsSource(Source):
+    """A folder that `check` or `report` wrote. If it is written again meanwhile, the next page shows that."""
+
+    def __init__(self, folder: Path) -> None:
+        read_results(folder)  # it refuses any other folder, before a database is made there
+        super().__init__(folder)
+        data = settings_used(folder).get("data")
+        if data and Path(data).is_dir():
+            self._store = self._open.enter_context(closing(AuditStore(Path(data))))
+        self._stamp: str | None = None
+        self.audit()
+
+    def audit(self) -> Audit:
+        stamp = file_stamp(self.folder / PAGE)  # it is written last
+        if stamp != self._stamp:
+            self._audit = self._read_audit()
+            self._entries = {entry.assessment.id: entry for entry in self._audit.entries}
+            # Release 0.1.0 named the pictures by the ids that the studies had then.
+            self._pictures = {
+                current_id(path.stem): path for path in picture_path(self.folder, "").parent.glob("*.jpg")
+            }
+            self._stamp = stamp
+        return self._audit
+
+    def _read_audit(self) -> Audit:
+        results, page = read_results(self.folder), {}
+        with suppress(OSError, ValueError):  # only the map, the limits and the remarks come from the page
+            page = read_page_data(self.folder / PAGE)
+        places = {current_id(study["id"]): study["place"] for study in page.get("studies", [])}
+        entries = []
+        for study in results["studies"]:
+            assessment, record = Assessment.from_json(study), self._store.record(study["id"])
+            details = record.details if record else StudyDetails.unknown(assessment)
+            details = replace(details, fingerprint=study["fingerprint"], protocol=study["protocol"])
+            entries.append(Entry(assessment, details, study["site"], places.get(study["id"])))
+        limits = {name: each["limit"] for name, each in page.get("measurements", {}).items()}
+        return Audit(
+            ModelIdentity(**results["model"]),
+            entries,
+            results["duplicates"],
+            [Leak(**leak) for leak in results["leaks"]],
+            results["sites"],
+            settings=page.get("settings", {}) | {"limits": limits},
+            remarks=page.get("remarks", []),
+        )
+
+    def entry(self, study_id: str) -> Entry:
+        if study_id not in self._entries:
+            raise Unavailable("This study is not among the results. Reload the page.")
+        return self._entries[study_id]
+
+    def picture(self, study_id: str) -> Path:
+        return self._pictures.get(study_id) or picture_path(self.folder, study_id)
+
+    def _find(self, study_id: str) -> tuple[StudyRef, Any]:
+        with suppress(UsageError):  # the node's data folder is gone
+            for study_ref in find_checked_studies(self.folder, self._store, [study_id]):
+                return study_ref, settings_used(self.folder)["rules"]
+        raise Unavailable("Its files are no longer where they were assessed, so only the stored pictures can be shown.")
+
+
+class NodeSource(Source):
+    """A node's data folder. The decisions go to the folder that `qa-node report` writes by default."""
+
+    worklist: Worklist
+
+    def __init__(self, settings: Settings) -> None:
+        worklist = Worklist(settings.data_folder(), settings)
+        super().__init__(make_folder(default_report_folder(settings)))
+        self.worklist, self._settings = self._open.enter_context(worklist), settings
+        self._store = self._open.enter_context(closing(AuditStore(worklist.folder.root)))
+        self._audit = Audit(ModelIdentity("none yet", ""), [], [], [], [])
+        self._reported: list[object] = []
+
+    def audit(self) -> Audit:
+        """Writes the report again if the node has finished a study since the last time."""
+        finished: list[object] = [
+            (each.id, each.report, each.verdict)
+            for each in self.worklist.studies()
+            if each.verdict or each.state == "failed"
+        ]
+        if finished and finished != self._reported:
+            self._audit, self._reported = report_node(self._settings, self.folder), finished
+        return self._audit
+
+    def entry(self, study_id: str) -> Entry:
+        result, record = self.worklist.result(study_id), self._store.record(study_id)
+        if result and record:
+            return Entry(Assessment.from_json(result), record.details, result["site"] or "", None)
+        for entry in self._audit.entries:
+            if entry.assessment.id == study_id:
+                return entry
+        raise Unavailable("The node has no result for this study.")
+
+    def picture(self, study_id: str) -> Path:
+        return self.worklist.folder.picture(study_id)
+
+    def _find(self, study_id: str) -> tuple[StudyRef, Any]:
+        study_ref, result = self.worklist.images(study_id), self.worklist.result(study_id)
+        if study_ref is None:
+            raise Unavailable("The node has deleted its images, so only the stored pictures can be shown.")
+        return study_ref, result["settings"]["rules"] if result else self._settings.rules

@@ -1,0 +1,132 @@
+"""The served page's viewer, on phantoms that went through a real `check`."""
+
+import shutil
+
+import numpy as np
+import pytest
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
+
+from qa_node.imaging.volume import RAS
+from qa_node.imaging.volume_files import write_nifti
+from qa_node.simulate.dicom import study_datasets, write_files
+from tests.support.browser import until
+from tests.support.phantoms import check, out_of, phases, write_case
+from tests.support.review import ids_by_folder
+
+# The mean colour of each quarter of the large pane: upper left, upper right, lower left, lower right.
+QUARTERS = """
+    const canvas = document.querySelector(".pane.large canvas");
+    const [width, height] = [canvas.width >> 1, canvas.height >> 1];
+    return [[0, 0], [width, 0], [0, height], [width, height]].map(([x, y]) => {
+        const sums = [0, 0, 0, 0];
+        canvas.getContext("2d").getImageData(x, y, width, height).data.forEach((value, at) => (sums[at % 4] += value));
+        return sums.slice(0, 3).map((sum) => sum / (width * height));
+    });
+"""
+
+
+@pytest.fixture(scope="session")
+def scans(tmp_path_factory):
+    root = tmp_path_factory.mktemp("viewer") / "in"
+    pre, post, later = phases(0)
+    write_nifti(later, write_case(root / "normal", pre, post) / "Post_2.nii")
+    # Only the patient's left, front and upper eighth has signal. It is stored in the reverse of the viewer's order.
+    slices, rows, columns = (size // 2 for size in pre.reoriented().voxels.shape)
+    corner = np.zeros_like(pre.reoriented().voxels)
+    corner[slices:, :rows, columns:] = 100
+    write_nifti(pre.reoriented().with_voxels(corner).reoriented(RAS), root / "corner/Pre.nii")
+    pre, post = phases(1, 2)
+    blanked = post.reoriented().voxels.copy()
+    blanked[5:8] = 0
+    write_case(root / "blank", pre, post.reoriented().with_voxels(blanked))
+    datasets = study_datasets(phases(2, 2), "gap")
+    write_files(datasets[:5] + datasets[6:], root / "gap")
+    check(root)
+    return root
+
+
+@pytest.fixture
+def view(page, serve, scans):
+    def open_study(name, results=None):
+        results = results or out_of(scans)
+        serve(results)
+        page.click(f".card[data-id={ids_by_folder(results)[name]}]")
+
+    return open_study
+
+
+def caption(page):
+    return page.text(".pane.large .caption")
+
+
+def colours(page):
+    return np.array(page.run(QUARTERS))
+
+
+def after(page, action):
+    """Does `action`, and waits until the large pane shows other pixels."""
+    before = colours(page)
+    action()
+    until(lambda: np.abs(colours(page) - before).max() > 0.05)
+
+
+def test_each_plane_puts_the_patients_directions_where_its_letters_say(page, view):
+    view("corner")
+    for plane, edges, bright in (("axial", "R L A P", 1), ("coronal", "R L H F", 1), ("sagittal", "A P H F", 0)):
+        page.click(page.button(plane.capitalize()))
+        if plane == "axial":
+            page.press("m")
+        until(lambda plane=plane: caption(page).endswith(f"{plane} · MIP"))
+        assert page.text(".pane.large .edge") == edges
+        grey = colours(page)[:, 0]
+        assert grey[bright] > 5 * np.delete(grey, bright).max()
+
+
+def test_slices_phases_flicker_zoom_pan_window_and_tissues(page, view):
+    view("normal")
+    until(lambda: caption(page), "Subtraction · axial · 10 of 18")
+    canvas = page.one(".pane.large canvas")
+
+    def mouse():
+        return ActionChains(page.driver, duration=0)
+
+    mouse().scroll_from_origin(ScrollOrigin.from_element(canvas), 0, 100).perform()
+    page.press("ARROW_DOWN", "1")
+    until(lambda: caption(page), "Pre · axial · 8 of 18")
+    pre = colours(page).mean()
+    page.press("4")
+    until(lambda: caption(page), "Post 2 · axial · 8 of 18")
+    assert colours(page).mean() > pre
+    page.press("f")
+    for name in ("Pre ", "Post 2"):
+        until(lambda name=name: caption(page).startswith(name))
+    page.press("2")
+    until(lambda: caption(page).startswith("Post · "))
+    at_first = colours(page)
+    after(page, lambda: page.press("+"))
+    after(page, mouse().key_down(Keys.SHIFT).drag_and_drop_by_offset(canvas, 60, 0).key_up(Keys.SHIFT).perform)
+    after(page, mouse().drag_and_drop_by_offset(canvas, 0, 60).perform)
+    page.press("0")
+    until(lambda: np.allclose(colours(page), at_first))
+    assert page.stamps() == [""] * 4
+
+
+def test_a_study_that_was_not_assessed_shows_the_images_that_it_has(page, view):
+    view("gap")
+    until(lambda: caption(page).endswith("of 18"))
+    page.choose("#series-list", "1")
+    until(lambda: caption(page).endswith("of 17"))
+    assert "lacks 1 of 18 slices" in page.text(".viewer .remark")
+    assert colours(page).mean() > 5
+
+
+def test_files_that_have_changed_or_gone_give_the_stored_pictures_and_a_message(page, view, scans, tmp_path):
+    check(shutil.copytree(scans / "normal", tmp_path / "in/normal").parent)
+    write_case(tmp_path / "in/normal", *phases(1, 2))
+    view("normal", tmp_path / "in-out")
+    until(lambda: "have changed since they were assessed" in page.text("#study-images"))
+    shutil.rmtree(tmp_path / "in")
+    page.press("ESCAPE", "ENTER")
+    until(lambda: "no longer where they were assessed" in page.text("#study-images"))
+    until(lambda: page.one("#study img").get_property("naturalWidth"), 1440)
