@@ -55,6 +55,25 @@ class Rule(BaseModel):
         return self
 
 
+def _file_pattern(text: str) -> str:
+    if text.count("{case}") > 1 or text.count("{n}") > 1 or text.count("*") > 2:
+        raise ValueError("use {case} and {n} at most once, and * at most twice")
+    return text
+
+
+FilePattern = Annotated[str, AfterValidator(_file_pattern)]
+
+
+class FileNames(BaseModel):
+    """Your own names of volume files, without their ending. `{case}` names the study, and `{n}` counts its phases."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    pre: FilePattern | None = None
+    post: FilePattern | None = None
+    subtraction: FilePattern | None = None
+
+
 class Tls(BaseModel):
     """The PEM files for mutual TLS. `authority` is the certificate that signs those of the peers."""
 
@@ -92,6 +111,7 @@ class Settings(BaseSettings):
     false_alarm_rate: float = Field(0.01, gt=0, lt=1)
     false_discovery_rate: float = Field(0.1, gt=0, lt=1)
     rules: tuple[Rule, ...] = ()
+    file_names: FileNames = FileNames()
     dask_scheduler: str | None = None
 
     data: Path | None = None
