@@ -36,6 +36,11 @@ def side_of(grid: Grid) -> Side | None:
     return "left" if centre_x_mm > 0 else "right"
 
 
+def on_opposite_sides(a: Grid, b: Grid) -> bool:
+    """Returns whether one field of view holds the left breast alone, and the other the right breast alone."""
+    return {side_of(a), side_of(b)} == {"left", "right"}
+
+
 def geometry_doubt(grid: Grid, stated_side: Side | None) -> str | None:
     """Returns a sentence that says why a grid is not the patient's true one, or None if it may be.
 
@@ -99,7 +104,9 @@ def missing_slices(part: Grid, whole: Grid) -> SliceCount | None:
     voxels = np.round(corners)
     on_grid = np.allclose(corners, voxels, rtol=0, atol=0.05) and (voxels >= 0).all() and (voxels < whole.size).all()
     (axis,) = differing
-    if on_grid and part.size[axis] < whole.size[axis]:
+    # Four or more evenly spaced slices that lie further apart are a phase of their own with thicker slices.
+    is_thicker = part.size[axis] > 3 and part.spacing_mm[axis] > 1.5 * whole.spacing_mm[axis]
+    if on_grid and part.size[axis] < whole.size[axis] and not is_thicker:
         return SliceCount(part.size[axis], whole.size[axis])
     return None
 

@@ -57,6 +57,7 @@ _SECONDS = re.compile(r"tt= ?(\d+)(?: \d+)? ?s")
 _COUNTER = re.compile(r"(?:(?<![\w=/])|(?<=dyn)|(?<=dynamic)|(?<=phase)|(?<=dce))#?\d{1,2}(?: ?min\w*)?$")
 # Words that may differ between the phases of one run.
 _IGNORED = words(r"pass?|run|phase|repeat\w*|rpt|redo|test|again|early|immediate|x|and|\+")
+_DURATION = re.compile(r"\d ?min\w* ?post|post ?\d+ ?min")
 _DYNAMIC = re.compile(r"d[yi]n|dce|multi ?phase|(?<![a-z])(?:mph?|perf\w*)(?![a-z])")
 _ULTRAFAST = words(r"twist|disco|u(?:ltra)? ?fast|grasp|4d|tricks")
 _FAT_SUPPRESSION = words(r"fs|fat ?(?:sat|supp?)\w*|spai?r|vibrant|e?thrive|special")
@@ -73,6 +74,7 @@ class ParsedDescription(NamedTuple):
         with_agent: Whether it has "+C", "Gd" or the like. Some sites put that on the pre-contrast phase too.
         counter: A number or a time at its end. It can order series, but does not say which is pre-contrast.
         seconds: The time since the start of the run, if the description gives it.
+        states_duration: Whether it gives minutes beside "post", as in "8minPost".
         dynamic: Whether it has a word for a dynamic run, such as "dyn" or "DCE".
         ultrafast: Whether it names an ultrafast sequence.
         fat_suppression: Whether it names fat suppression, or a sequence that always has it.
@@ -85,6 +87,7 @@ class ParsedDescription(NamedTuple):
     with_agent: bool
     counter: int | None
     seconds: int | None
+    states_duration: bool
     dynamic: bool
     ultrafast: bool
     fat_suppression: bool
@@ -118,6 +121,7 @@ def parse_description(description: str) -> ParsedDescription:
         with_agent=bool(_WITH_AGENT.search(_PRE.sub(" ", text))),
         counter=counter,
         seconds=seconds,
+        states_duration=bool(_DURATION.search(text)),
         dynamic=bool(_DYNAMIC.search(text)),
         ultrafast=bool(_ULTRAFAST.search(text)),
         fat_suppression=bool(_FAT_SUPPRESSION.search(text)),

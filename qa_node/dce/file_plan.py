@@ -28,8 +28,8 @@ def _plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
     if case.clash:
         names = " and ".join(path.name for path in case.clash)
         raise NotAssessable(Code.AMBIGUOUS_PHASES, f"Files {names} claim the same phase. Keep one.")
-    if case.unnamed:
-        return _plan_single_file(case, VolumeFile(case.unnamed[0]))
+    if case.single:
+        return _plan_single_file(case, VolumeFile(case.single))
     phases, subtractions = _by_number(case.phases), _by_number(case.subtractions)
     has_pair = 0 in phases and len(phases) > 1
     if has_pair and (1 in phases or 1 not in subtractions):
@@ -50,12 +50,6 @@ def _plan_single_file(case: FileStudy, file: VolumeFile) -> PhasePlan[FilePhase]
     volumes = file.header.volumes
     if volumes == 1:
         return PhasePlan(case, subtraction=FilePhase(file, 0, 1))
-    if volumes >= MIN_FRAMES_WITHOUT_TIMES:
-        raise NotAssessable(
-            Code.AMBIGUOUS_PHASES,
-            f"File {file.path.name} has {volumes} volumes, as an ultrafast run does, and no times. Save the "
-            "pre-contrast volume as Pre, and the one about 90 s after the injection as Post_1.",
-        )
     phases = {index: FilePhase(file, index, index) for index in range(volumes)}
     return _plan_pair(case, phases, "volume 0 is pre-contrast and volume 1 the first post", {})
 
@@ -83,6 +77,12 @@ def _by_number(paths: Mapping[int, Path]) -> dict[int, FilePhase]:
 def _plan_pair(
     case: FileStudy, phases: Mapping[int, FilePhase], reason: str, subtractions: dict[int, FilePhase]
 ) -> PhasePlan[FilePhase]:
+    if len(phases) >= MIN_FRAMES_WITHOUT_TIMES:
+        raise NotAssessable(
+            Code.AMBIGUOUS_PHASES,
+            f"The case has {len(phases)} volumes, as an ultrafast run does, and no times. Keep the pre-contrast "
+            "volume as Pre, and the one about 90 s after the injection as Post_1.",
+        )
     _, *post_numbers = phases
     pairing = Pairing(list(phases.values()), reason, injection_known=True, post_numbers=tuple(post_numbers))
     pre, post = pairing.pre, pairing.post

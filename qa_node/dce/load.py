@@ -60,7 +60,7 @@ def _read_onto(grid: Grid, phase: Phase | FilePhase, *, philips_scale: bool = Fa
 
 def _with_header_values(scan: Scan, plan: PhasePlan, phase: Phase | FilePhase) -> Scan:
     """Adds to the scan what the header of its post-contrast phase says, and the case's other subtraction files."""
-    stack = phase.stack if isinstance(phase, Phase) else plan.converted.get(phase.file.path)
+    stack = plan.stack_of(phase)
     stored_subtractions = tuple(
         DeferredPhase(number, f"Sub_{number}", partial(_read_onto, scan.subtraction.grid, stored))
         for number, stored in plan.stored_subtractions.items()

@@ -1,11 +1,11 @@
 """Within one run, find where the contrast agent arrives."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from qa_node.dce import timeline
-from qa_node.dce.completeness import check_completeness
 from qa_node.dce.descriptions import LATE, description_of
 from qa_node.dce.messages import ambiguous_phases, late_first_post
 from qa_node.dce.phase_plan import Pairing
@@ -13,7 +13,7 @@ from qa_node.dce.runs import find_separate_pre
 from qa_node.dce.ultrafast import with_peak_frame
 from qa_node.imaging.ordering import DAY_SECONDS
 from qa_node.imaging.series import Phase, Stack, phases_of
-from qa_node.taxonomy import Code, Finding
+from qa_node.taxonomy import Code, Finding, Note
 
 _NO_ORDER = "no time or number puts the series in order"
 
@@ -34,13 +34,36 @@ def pair_run(run: Sequence[Stack], others: Sequence[Stack]) -> Pairing[Phase] | 
     if not before and first_says.timing != "both" and (pre := find_separate_pre(after, others)):
         before = [pre]
     called_post = first_says.timing == "post" or (first_says.with_agent and bool(before))
+    if called_post and not before and _is_whole_run(after[0]):
+        return replace(with_peak_frame(_pair_run_called_post(after, order_tag)), run=tuple(after))
     if (called_post and not before) or len(phases_of(before + after)) < 2:
         return None
     if called_post:
         pairing = _pair_by_description(before, after, ordered=order_tag is not None)
     else:
         pairing = _pair_by_order(before, after, order_tag)
-    return check_completeness(with_peak_frame(pairing), before + after)
+    return replace(with_peak_frame(pairing), run=(*before, *after))
+
+
+def _is_whole_run(stack: Stack) -> bool:
+    """Returns whether a series that is called post-contrast, and has no other as its pre, may hold the whole run.
+
+    Some sites name a run after how long it goes on, as in "dyn_eTHRIVE_8minPost".
+    """
+    says = description_of(stack)
+    return says.dynamic and says.post_number is None and len(stack.volumes) >= 3
+
+
+def _pair_run_called_post(stacks: list[Stack], order_tag: str | None) -> Pairing[Phase]:
+    """Unless something shows that the first volume is pre-contrast, a series with that phase may be still to come."""
+    pairing = _pair_by_order([], stacks, order_tag)
+    first = stacks[0]
+    is_philips = "philips" in first.header.scanner.lower()  # these scanners keep a whole run in one series
+    has_pause = _has_own_pre(phases_of([first]), follows_series_called_pre=False)
+    if pairing.injection_known or description_of(first).states_duration or is_philips or has_pause:
+        return pairing
+    message = f"{first.label} is called post-contrast, and has no separate pre. Its first volume was taken as that."
+    return replace(pairing, pair_is_in_doubt=True, notes=(*pairing.notes, Note("missing_phase", message)))
 
 
 def _split_by_description(stacks: list[Stack]) -> tuple[list[Stack], list[Stack]]:
@@ -100,7 +123,7 @@ def _pair_by_description(before: list[Stack], after: list[Stack], *, ordered: bo
         [phases_of(pres or before)[-1], *phases_of(after)],
         "the descriptions name the phases",
         injection_known=True,
-        notes=(late_first_post(after[0].label),) if first_number and first_number > 1 else (),
+        notes=(late_first_post(after[0].label),) if first_number == LATE else (),
         problem=ambiguous_phases(before + after, doubt) if doubt else None,
     )
 
@@ -122,25 +145,19 @@ def _pair_by_order(before: list[Stack], after: list[Stack], order_tag: str | Non
         return Pairing(phases, reason, problem=ambiguous_phases(after, "the dynamic run was started more than once"))
     if len(phases[0].stack.volumes) == 1 and _has_own_pre(phases[1:], follows_series_called_pre=bool(before)):
         phases = phases[1:]
-    return _check_temporal_positions(phases, reason)
+    return Pairing(phases, reason, problem=_begins_too_late(*phases[:2]))
 
 
-def _check_temporal_positions(phases: list[Phase], reason: str) -> Pairing[Phase]:
-    """Returns the pairing, with a problem or a note if temporal positions show that an early phase is absent."""
-    pre, post = phases[:2]
-    if pre.stack is not post.stack or pre.stack.ordered_by[:1] != ("temporal_position",):
-        return Pairing(phases, reason)
-    pre_position, post_position = (phase.frames[0].timing.temporal_position or 0 for phase in (pre, post))
-    if pre_position > 1:
-        problem = Finding(
-            Code.NO_DCE,
-            f"{pre.stack.label} begins at temporal position {pre_position:g}: "
-            "its pre-contrast phase is absent. Send the series again, complete.",
-        )
-        return Pairing(phases, reason, problem=problem)
-    if post_position - pre_position > 1:
-        return Pairing(phases, reason, notes=(late_first_post(post.label),))
-    return Pairing(phases, reason)
+def _begins_too_late(pre: Phase, post: Phase) -> Finding | None:
+    """Returns a finding if the temporal positions of a series show that its first phase is absent."""
+    position = pre.frames[0].timing.temporal_position or 0
+    if pre.stack is not post.stack or pre.stack.ordered_by[:1] != ("temporal_position",) or position <= 1:
+        return None
+    return Finding(
+        Code.NO_DCE,
+        f"{pre.stack.label} begins at temporal position {position:g}: "
+        "its pre-contrast phase is absent. Send the series again, complete.",
+    )
 
 
 def _first_post_by_agent_tags(phases: list[Phase]) -> int | None:

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from qa_node.dce.roles import names_breast
+from qa_node.dce.time_points import Repeat
 from qa_node.imaging.series import Phase, Series, Stack
+from qa_node.imaging.sources import Source
 from qa_node.imaging.study import DicomStudy, FilePhase, Study
 from qa_node.taxonomy import Code, Finding, Note
 
@@ -21,21 +23,29 @@ class Pairing(Generic[AnyPhase]):
     Attributes:
         phases: The pre-contrast phase, then the post-contrast phases. With a `problem`, these are only candidates.
         reason: How the order was found, in words for the user.
+        run: All DICOM stacks of the run, with those of repeated pre-contrast scans and of partial phases.
         injection_known: Whether names or tags say where the contrast agent arrives. If not, the earliest phase was
             taken as the pre-contrast one.
         ultrafast: Whether the run has a frame every few seconds.
-        post_numbers: The number of each post-contrast phase in the run, if some are absent. See `numbers`.
+        skips_phases: Whether phases between `pre` and `post` may have been passed over on purpose.
+        post_numbers: The number of each post-contrast phase in the run. See `numbers`.
         is_incomplete: Whether the headers show that images of the run are absent.
+        pair_is_in_doubt: Whether those absent images belong to the pair, or would change it.
+        pair_may_change: Whether it is an ultrafast run that has not passed its peak.
         notes: Remarks on this choice.
         problem: Why the run cannot be used, or None.
     """
 
     phases: list[AnyPhase]
     reason: str
+    run: tuple[Stack, ...] = ()
     injection_known: bool = False
     ultrafast: bool = False
+    skips_phases: bool = False
     post_numbers: tuple[int, ...] = ()
     is_incomplete: bool = False
+    pair_is_in_doubt: bool = False
+    pair_may_change: bool = False
     notes: tuple[Note, ...] = ()
     problem: Finding | None = None
 
@@ -63,7 +73,9 @@ class Pairing(Generic[AnyPhase]):
         if self.injection_known or len(self.phases) <= 2:
             return False
         pre, post = self.pre, self.post
-        return isinstance(pre, Phase) and isinstance(post, Phase) and pre.stack is not post.stack
+        if isinstance(pre, Phase) and isinstance(post, Phase):
+            return pre.stack is not post.stack
+        return isinstance(pre, FilePhase) and isinstance(post, FilePhase) and pre.file != post.file
 
     def from_next_phase(self) -> Self:
         """Returns the run without its first phase, so that the present `post` becomes `pre`."""
@@ -83,6 +95,7 @@ class PhasePlan(Generic[AnyPhase]):
         subtraction: A stored subtraction, which is assessed because there is no pair of phases.
         stored_subtractions: The other subtraction files of a case, by the number of their post-contrast phase.
         converted: For each file that dcm2niix wrote, what is known of the DICOM series behind it.
+        repeats: The stacks that were set aside because another one shows the same time point.
         problem: Why the study cannot be assessed.
         notes: Remarks that change no verdict.
     """
@@ -91,7 +104,8 @@ class PhasePlan(Generic[AnyPhase]):
     pairings: tuple[Pairing[AnyPhase], ...] = ()
     subtraction: AnyPhase | None = None
     stored_subtractions: dict[int, FilePhase] = field(default_factory=dict)
-    converted: dict[Path, Stack] = field(default_factory=dict)
+    converted: dict[Path, Series] = field(default_factory=dict)
+    repeats: dict[Stack, Repeat] = field(default_factory=dict)
     problem: Finding | None = None
     notes: tuple[Note, ...] = ()
 
@@ -110,6 +124,36 @@ class PhasePlan(Generic[AnyPhase]):
     def lacks_pair(self) -> bool:
         """Whether there is no pair of phases, so that the rest of the dynamic run may be still to come."""
         return self.problem is not None and self.problem.code is Code.NO_DCE
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether the headers show that slices or phases of the dynamic run are absent, and so may be still to come."""
+        if self.problem:
+            return self.problem.code is Code.MISSING_SLICES
+        return any(pairing.is_incomplete for pairing in self.pairings)
+
+    @property
+    def pair_is_whole(self) -> bool:
+        """Whether there is a pair, and nothing in the headers suggests that further images would change it.
+
+        Later phases may be partial or absent. Slices that are absent from the same end of both phases do not always
+        show in the headers, so a study that is still arriving should also be quiet for a moment.
+        """
+        unsettled = any(pairing.pair_is_in_doubt or pairing.pair_may_change for pairing in self.pairings)
+        return bool(self.pairings) and not unsettled
+
+    @property
+    def run_sources(self) -> list[Source]:
+        """The files of all phases of the chosen runs, or those of the scanner's subtraction if that is assessed."""
+        stacks = [stack for pairing in self.pairings for stack in pairing.run] or [each.stack for each in self.used]
+        return list(dict.fromkeys(frame.source for stack in stacks for volume in stack.volumes for frame in volume))
+
+    def stack_of(self, phase: Phase | FilePhase) -> Stack | None:
+        """Returns the DICOM stack of a phase. A volume file has one only if dcm2niix wrote it."""
+        if isinstance(phase, Phase):
+            return phase.stack
+        series = self.converted.get(phase.file.path)
+        return series.stacks[0] if series else None
 
     @property
     def names_breast(self) -> bool:

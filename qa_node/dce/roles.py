@@ -7,7 +7,7 @@ from typing import NamedTuple
 from qa_node.dce.descriptions import description_of, normalised, words
 from qa_node.imaging.series import Series, Stack
 
-_MIN_SLICES = 4
+MIN_SLICES = 4
 _MAX_T1_ECHO_MS = 30
 _MAX_T1_REPETITION_MS = 1500
 
@@ -138,6 +138,12 @@ def is_processed_copy(stack: Stack) -> bool:
     return has_derived_number and component(stack) == "magnitude"
 
 
+def lacks_distortion_correction(stack: Stack) -> bool:
+    """Returns whether Siemens has marked the stack "ND", as it does an image that keeps the gradients' distortion."""
+    image_type = set(stack.protocol.image_type)
+    return "nd" in description_of(stack).stem or ("ND" in image_type and not image_type & {"DIS2D", "DIS3D"})
+
+
 def names_breast(series: Series) -> bool:
     """Returns whether the series' body part, description, protocol or coil names the breast."""
     header = series.header
@@ -157,7 +163,15 @@ def classify_series(series: Series) -> SeriesClassification | None:
 
 
 def classify_stack(stack: Stack) -> SeriesClassification:
-    """Returns the role of a stack of MR images. `Role.T1` marks a candidate for the dynamic run.
+    """Returns the role of a stack of MR images. `Role.T1` marks a candidate for the dynamic run."""
+    found = classify_contrast(stack)
+    if found.role is Role.T1 and stack.slices < MIN_SLICES:
+        return SeriesClassification(Role.LOCALISER, f"too few slices for a volume ({stack.slices})")
+    return found
+
+
+def classify_contrast(stack: Stack) -> SeriesClassification:
+    """Returns the role that a stack's image type, description and sequence give it, however few slices it has.
 
     ORIGINAL and DERIVED in Image Type are not used: Dixon water images can be DERIVED, and projections ORIGINAL.
     """
@@ -178,6 +192,4 @@ def classify_stack(stack: Stack) -> SeriesClassification:
     spin_echo = {"SE", "SPIN"}.intersection(protocol.sequence) or _SPIN_ECHO.search(text)
     if spin_echo and not gradient_echo:
         return SeriesClassification(Role.SPIN_ECHO, "a spin-echo sequence; dynamic runs use gradient echo")
-    if stack.slices < _MIN_SLICES:
-        return SeriesClassification(Role.LOCALISER, f"too few slices for a volume ({stack.slices})")
     return SeriesClassification(Role.T1, "may be T1-weighted, but is not part of the chosen run")

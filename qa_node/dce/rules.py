@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from qa_node.dce import timeline
-from qa_node.dce.completeness import check_completeness
 from qa_node.dce.phase_plan import Pairing
 from qa_node.imaging.series import Phase, Stack, phases_of
 from qa_node.settings import Choice, Rule
@@ -31,7 +30,8 @@ def pair_by_rule(
             )
             return Pairing([], reason, problem=Finding(Code.NO_DCE, message))
         phases = [pres[0], *(phase for phase in posts if phase != pres[0])]
-        return check_completeness(Pairing(phases, reason, injection_known=True), [phase.stack for phase in phases])
+        run = tuple(dict.fromkeys(phase.stack for phase in phases))
+        return Pairing(phases, reason, run, injection_known=True, skips_phases=True)
     return None
 
 

@@ -7,37 +7,64 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.dce import fat_suppression
+from qa_node.dce.coverage import missing_slices
 from qa_node.dce.descriptions import description_of
-from qa_node.dce.roles import component, is_processed_copy
+from qa_node.dce.roles import component, is_processed_copy, lacks_distortion_correction
 from qa_node.dce.timeline import is_before
 from qa_node.imaging.series import Stack
 
 
-def _shared_parameters(a: Stack, b: Stack) -> list[tuple[float, float]]:
-    """Returns the two stacks' TR, TE and flip angle side by side, leaving out any that one of them lacks."""
-    pairs = [
-        (a.protocol.repetition_ms, b.protocol.repetition_ms),
-        (a.protocol.echo_ms, b.protocol.echo_ms),
-        (a.protocol.flip_degrees, b.protocol.flip_degrees),
+class _Parameter(NamedTuple):
+    """A sequence parameter, with its values in two stacks."""
+
+    name: str
+    first: float
+    second: float
+    unit: str
+
+
+def _shared_parameters(a: Stack, b: Stack) -> list[_Parameter]:
+    """Returns the two stacks' TR, TE and flip angle, leaving out any that one of them lacks."""
+    parameters = [
+        ("TR", a.protocol.repetition_ms, b.protocol.repetition_ms, "ms"),
+        ("TE", a.protocol.echo_ms, b.protocol.echo_ms, "ms"),
+        ("flip angle", a.protocol.flip_degrees, b.protocol.flip_degrees, "degrees"),
     ]
-    return [(first, second) for first, second in pairs if first and second]
+    return [_Parameter(name, first, second, unit) for name, first, second, unit in parameters if first and second]
+
+
+def parameter_difference(a: Stack, b: Stack) -> str | None:
+    """Returns which of TR, TE and flip angle differs by more than 15 %, with both values; None if none does."""
+    for name, first, second, unit in _shared_parameters(a, b):
+        if not math.isclose(first, second, rel_tol=0.15):
+            return f"{name} ({first:g} and {second:g} {unit})"
+    return None
+
+
+def contrast_difference(a: Stack, b: Stack) -> str | None:
+    """Returns what makes two stacks show tissue differently, so that they cannot be subtracted; or None."""
+    a_says, b_says = description_of(a), description_of(b)
+    options_differ = {fat_suppression.in_scan_options(a), fat_suppression.in_scan_options(b)} == {True, False}
+    if options_differ or a_says.no_fat_suppression != b_says.no_fat_suppression:
+        return "fat suppression"
+    if component(a) != component(b):
+        return f"component ({component(a)} and {component(b)})"
+    if is_processed_copy(a) != is_processed_copy(b):
+        return "post-processing"
+    if lacks_distortion_correction(a) != lacks_distortion_correction(b):
+        return "distortion correction"
+    return parameter_difference(a, b)
 
 
 def same_contrast(a: Stack, b: Stack) -> bool:
-    """Returns whether two stacks show tissue alike, as far as their headers tell, so that they can be subtracted."""
-    return (
-        {fat_suppression.in_scan_options(a), fat_suppression.in_scan_options(b)} != {True, False}
-        and description_of(a).no_fat_suppression == description_of(b).no_fat_suppression
-        and component(a) == component(b)
-        and is_processed_copy(a) == is_processed_copy(b)
-        and all(math.isclose(first, second, rel_tol=0.15) for first, second in _shared_parameters(a, b))
-    )
+    """Returns whether two stacks show tissue alike, as far as their headers tell."""
+    return contrast_difference(a, b) is None
 
 
 def same_sequence(a: Stack, b: Stack) -> bool:
     """Returns whether both stacks state TR, TE and flip angle, and all three agree within 2 %."""
     parameters = _shared_parameters(a, b)
-    return len(parameters) == 3 and all(math.isclose(first, second, rel_tol=0.02) for first, second in parameters)
+    return len(parameters) == 3 and all(math.isclose(each.first, each.second, rel_tol=0.02) for each in parameters)
 
 
 def overlap(a: Stack, b: Stack) -> bool:
@@ -47,14 +74,14 @@ def overlap(a: Stack, b: Stack) -> bool:
 
 def same_voxels(a: Stack, b: Stack) -> bool:
     """Returns whether two stacks overlap, with equal matrix, voxel size and plane. The slice count may differ."""
-    # Where slices are missing, the slice spacing is only a guess.
-    axes = 2 if a.problem or b.problem else 3
-    return bool(
-        a.grid.size[:2] == b.grid.size[:2]
-        and np.allclose(a.grid.spacing_mm[:axes], b.grid.spacing_mm[:axes], rtol=0.01)
-        and abs(a.grid.direction[:, 2] @ b.grid.direction[:, 2]) > 0.99
-        and overlap(a, b)
-    )
+    if a.grid.size[:2] != b.grid.size[:2]:
+        return False
+    axes = 2 if a.problem or b.problem else 3  # where slices are missing, the slice spacing is only a guess
+    same_spacing = np.allclose(a.grid.spacing_mm[:axes], b.grid.spacing_mm[:axes], rtol=0.01)
+    if same_spacing and abs(a.grid.direction[:, 2] @ b.grid.direction[:, 2]) > 0.99 and overlap(a, b):
+        return True
+    part, whole = sorted((a, b), key=lambda stack: stack.slices)
+    return missing_slices(part.grid, whole.grid) is not None
 
 
 def same_name(a: Stack, b: Stack) -> bool:

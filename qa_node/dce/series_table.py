@@ -9,6 +9,8 @@ from qa_node.imaging.series import Series, Stack
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume_files import VolumeFile
 
+_LIKE_A_PHASE = (Role.T1, Role.SUBTRACTION)
+
 
 class SeriesRow(NamedTuple):
     """One DICOM series, or one volume file. A file has no `number`, and its name is its `description`."""
@@ -28,6 +30,17 @@ def series_table(plan: PhasePlan) -> list[SeriesRow]:
     return [_series_row(plan, series) for series in plan.series]
 
 
+def unassessed_files(plan: PhasePlan) -> list[Path]:
+    """Returns a case's phases and subtractions that its verdict does not cover. Masks and the like are not listed."""
+    if not isinstance(plan.study, FileStudy):
+        return []
+    phases = [phase for pairing in plan.pairings for phase in pairing.phases]
+    assessed = {each.file.path for each in (*phases, plan.subtraction, *plan.stored_subtractions.values()) if each}
+    case = plan.study
+    converted = [path for path, series in plan.converted.items() if series_role(plan, series).role in _LIKE_A_PHASE]
+    return [path for path in (*case.phases.values(), *case.subtractions.values(), *converted) if path not in assessed]
+
+
 def series_role(plan: PhasePlan, series: Series) -> SeriesClassification:
     """Returns the role of a series in the plan, and the reason.
 
@@ -42,21 +55,25 @@ def series_role(plan: PhasePlan, series: Series) -> SeriesClassification:
 
 def _stack_role(plan: PhasePlan, stack: Stack) -> SeriesClassification:
     for pairing in plan.pairings:
-        pre, post = pairing.pre, pairing.post
-        if pre.stack is stack and post.stack is stack:
-            role, what = Role.DYNAMIC, f"volume {pre.volume} is pre-contrast and volume {post.volume} the first post"
-        elif pre.stack is stack:
+        pre, post, *later = map(plan.stack_of, pairing.phases)
+        if pre is stack and post is stack:
+            role = Role.DYNAMIC
+            what = f"volume {pairing.pre.volume} is pre-contrast and volume {pairing.post.volume} the first post"
+        elif pre is stack:
             role, what = Role.PRE, "the pre-contrast phase"
-        elif post.stack is stack:
+        elif post is stack:
             role, what = Role.POST, "the first post-contrast phase"
-        elif any(phase.stack is stack for phase in pairing.phases):
+        elif stack in later:
             role, what = Role.LATER_POST, "a later phase of the same run"
         else:
             continue
         return SeriesClassification(role, f"{what}: {pairing.reason}")
-    if plan.subtraction and plan.subtraction.stack is stack:
+    if plan.subtraction and plan.stack_of(plan.subtraction) is stack:
         reason = "the scanner's subtraction, assessed since there is no pair of phases"
         return SeriesClassification(Role.SUBTRACTION, reason)
+    if repeat := plan.repeats.get(stack):
+        what = "a copy" if repeat.is_copy else "another reconstruction"
+        return SeriesClassification(Role.T1, f"{what} of series {repeat.original.header.number}")
     return classify_stack(stack)
 
 
@@ -81,6 +98,8 @@ def _file_rows(plan: PhasePlan, case: FileStudy) -> list[SeriesRow]:
 
 
 def _file_role(plan: PhasePlan, case: FileStudy, path: Path) -> SeriesClassification:
+    if path in plan.converted:
+        return series_role(plan, plan.converted[path])
     for pairing in plan.pairings:
         pre, post, *later = (phase.file.path for phase in pairing.phases)
         if path in (pre, post, *later):

@@ -28,9 +28,12 @@ def with_peak_frame(pairing: Pairing[Phase]) -> Pairing[Phase]:
     The second frame of an ultrafast run shows no enhancement yet, so it cannot serve as the post-contrast phase.
     """
     phases = pairing.phases
-    if pairing.problem or len(phases) < _MIN_FRAMES:
+    if pairing.problem:
         return pairing
     seconds = timeline.seconds_from_start(phases)
+    if len(phases) < _MIN_FRAMES:
+        may_have_just_begun = seconds is not None and seconds[1] < _MAX_FRAME_SECONDS
+        return replace(pairing, pair_may_change=True) if may_have_just_begun else pairing
     if seconds is None:
         called_ultrafast = description_of(pairing.post.stack).ultrafast
         if len(phases) < (_MIN_FRAMES_WITH_NAME if called_ultrafast else MIN_FRAMES_WITHOUT_TIMES):
@@ -46,4 +49,12 @@ def with_peak_frame(pairing: Pairing[Phase]) -> Pairing[Phase]:
         f"There is only an ultrafast run; {phases[peak].label}, "
         f"{seconds[peak]:.0f} s after the pre-contrast frame, stands for the first post-contrast phase.",
     )
-    return replace(pairing, phases=[phases[0], *phases[peak:]], ultrafast=True, notes=(*pairing.notes, note))
+    from_peak = [phases[0], *phases[peak:]]
+    return replace(
+        pairing,
+        phases=from_peak,
+        ultrafast=True,
+        skips_phases=True,
+        pair_may_change=len(from_peak) == 2,
+        notes=(*pairing.notes, note),
+    )

@@ -24,6 +24,13 @@ def _parse_numbers(strings: tuple[str, ...]) -> tuple[float, ...]:
     return values if all(abs(value) < _MAX_MAGNITUDE for value in values) else ()
 
 
+def parse_time(text: str) -> float | None:
+    """Returns a DICOM time in seconds after midnight, or None if the text is no time."""
+    if not (time := _TIME.match(text)):
+        return None
+    return int(time["hours"]) * 3600 + int(time["minutes"] or 0) * 60 + float(time["seconds"] or 0)
+
+
 class Attributes:
     """The attributes of an object or a frame.
 
@@ -78,6 +85,6 @@ class Attributes:
             text = self.text(keyword)
             if keyword.endswith("DateTime"):
                 text = text[_DATE_LENGTH:]
-            if text and (time := _TIME.match(text)):
-                return int(time["hours"]) * 3600 + int(time["minutes"] or 0) * 60 + float(time["seconds"] or 0)
+            if text and (seconds := parse_time(text)) is not None:
+                return seconds
         return None

@@ -1,89 +1,217 @@
-"""Group the volume files of one folder into cases, by their names."""
+"""Make cases from volume files: group each folder's files, and attach masks and other companions to their case."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from qa_node.imaging.study import Companion, FileStudy
-from qa_node.imaging.volume_files import SUFFIX
+from qa_node.imaging import file_names
+from qa_node.imaging.file_names import simplified, split_side
+from qa_node.imaging.folders import common_folder
+from qa_node.imaging.grouping import MAX_PHASES, Group, Names, group_across_folders, group_files
+from qa_node.imaging.study import Companion, CompanionRole, FileStudy
+from qa_node.imaging.volume_files import VolumeFile, stem_of
 from qa_node.runtime.identifiers import opaque_id, short_hash
-from qa_node.taxonomy import Side
+from qa_node.settings import FileNames
 
-_ODELIA_PHASE = re.compile(r"pre|post(?:[_ -]?(?P<number>\d+))?")
-_ODELIA_SUBTRACTION = re.compile(r"sub(?:[_ -]?0*1)?")
-_NUMBERED = re.compile(r"(?P<case>.+)_(?P<number>\d{4})")
-_MAX_PHASES = 12
-_COMPANION = re.compile(r"(?:t1|t2|sub|adc|dwi|mip|mask|seg|label|roi|tumou?r|lesion).*|.*(?:mask|seg|label)\w*")
-_SIDE = re.compile(r"(?P<name>.*)[_ -](?P<side>left|right)", re.IGNORECASE)
-
-_Claims = dict[int | None, list[Path]]  # the files that claim each phase number; None is the subtraction
+_PAIRING_ADVICE = "Name the phases <case>_pre, <case>_post_1 and so on, or give your names in the setting file_names."
 
 
-def _stem(path: Path) -> str:
-    return SUFFIX.sub("", path.name)
+class _Case(NamedTuple):
+    """A group, with the folder that it lies in. `grouping_doubt` is that of `FileStudy`."""
 
+    folder: Path
+    group: Group
+    grouping_doubt: str | None = None
 
-def split_side(name: str) -> tuple[str, Side | None]:
-    """Returns a name without an ending such as `_left`, and the side that this ending gives, or None."""
-    match = _SIDE.fullmatch(name)
-    if not match:
-        return name, None
-    return match["name"], "left" if match["side"].lower() == "left" else "right"
+    @property
+    def names(self) -> list[str]:
+        """The names by which a companion may refer to it: its own name without words such as "sub" or "dce"."""
+        name = stem_of(Path(self.group.name))
+        readings = file_names.phase_names(name)
+        without_role = readings[0].case if readings else simplified(name)
+        shortest = file_names.without_kind_of_scan(without_role) or simplified(self.folder.name)
+        return [each for each in dict.fromkeys((simplified(name), without_role, shortest)) if each]
 
 
 def names_a_role(path: Path) -> bool:
     """Returns whether a file's name is only a role, such as `Pre`. Any other name may be a patient's."""
-    stem = _stem(path).lower()
-    return bool(_ODELIA_PHASE.fullmatch(stem) or _ODELIA_SUBTRACTION.fullmatch(stem))
+    return file_names.is_only_a_role(stem_of(path))
 
 
 def cases_in(folder: Path, files: Sequence[Path]) -> Iterator[FileStudy]:
-    """Yields the cases that these volume files of one folder make.
+    """Yields the cases that these volume files of one folder make."""
+    return iter(find_cases({folder: files}, FileNames()))
 
-    Files with ODELIA's names make one case. So do `<name>_0000`, `<name>_0001` and so on, as in MAMA-MIA. Any other
-    file is a case of its own, and is taken as a subtraction.
+
+def find_cases(files_by_folder: Mapping[Path, Sequence[Path]], patterns: FileNames) -> list[FileStudy]:
+    """Returns the cases that the volume files of these folders make. `patterns` are the user's own names of phases."""
+    cases = _cases_across_folders(files_by_folder)
+    taken = {path for case in cases for path in case.group.paths}
+    masks_without_case: list[Path] = []
+    for folder, paths in files_by_folder.items():
+        groups, rest = group_files(_names(path for path in paths if path not in taken), patterns)
+        grouped = [_Case(folder, group) for group in groups]
+        alone, masks = _place_the_rest(folder, grouped, rest)
+        cases += grouped + alone
+        masks_without_case += masks
+    cases += _attach_masks(masks_without_case, cases)
+    return [_study(case, len(files_by_folder.get(case.folder, ()))) for case in cases]
+
+
+def _names(paths: Iterable[Path]) -> Names:
+    return {VolumeFile(path): stem_of(path) for path in paths}
+
+
+def _cases_across_folders(files_by_folder: Mapping[Path, Sequence[Path]]) -> list[_Case]:
+    by_parent: defaultdict[Path, list[Path]] = defaultdict(list)
+    for folder, paths in files_by_folder.items():
+        if file_names.is_phase_folder(folder.name):
+            by_parent[folder.parent] += paths
+    return [
+        _Case(parent, group) for parent, paths in by_parent.items() for group in group_across_folders(_names(paths))
+    ]
+
+
+def _alone(file: VolumeFile, grouping_doubt: str | None = None) -> _Case:
+    """Returns a case of one file. One that is called a subtraction is that, even if it has several volumes."""
+    group, readings = Group(file.path.name, single=file), file_names.phase_names(stem_of(file.path))
+    if readings and readings[-1].role == "subtraction":
+        group = Group(file.path.name, claims={file: readings[-1]._replace(number=1)})
+    return _Case(file.path.parent, group, grouping_doubt)
+
+
+def _place_the_rest(folder: Path, grouped: list[_Case], rest: Names) -> tuple[list[_Case], list[Path]]:
+    """Attaches the files that are in no group to a case of their folder, if they are its companions.
+
+    Returns the files that stand alone, and the masks whose case must be in another folder.
     """
-    odelia: _Claims = defaultdict(list)
-    numbered: defaultdict[str, _Claims] = defaultdict(lambda: defaultdict(list))
-    single_files = []
-    for path in files:
-        stem = _stem(path)
-        if match := _ODELIA_PHASE.fullmatch(stem.lower()):
-            odelia[0 if match[0] == "pre" else int(match["number"] or 1)].append(path)
-        elif _ODELIA_SUBTRACTION.fullmatch(stem.lower()):
-            odelia[None].append(path)
-        elif match := _NUMBERED.fullmatch(stem):
-            numbered[match["case"]][int(match["number"])].append(path)
+    if file_names.is_mask_folder(folder.name) or file_names.is_mask_folder(folder.parent.name):
+        return [], [file.path for file in rest]
+    with_channels = {simplified(case.group.name) for case in grouped if case.group.has_channels}
+    roles = {file: _companion_role(file, name, with_channels) for file, name in rest.items()}
+    alone = [_alone(file, doubt) for file, doubt in _grouping_doubts([f for f in rest if not roles[f]]).items()]
+    cases = alone + grouped
+    by_name = {name: case for case in cases for name in case.names}
+    masks = []
+    for file, role in roles.items():
+        if role is None:
+            continue
+        owner = next((by_name[start] for start in _starts(rest[file]) if start in by_name), None)
+        if owner := owner or _owner_without_name(rest[file], cases, grouped):
+            owner.group.companions.append(Companion(file.path, role))
+        elif role == "mask":
+            masks.append(file.path)
         else:
-            single_files.append(path)
-    for name, claims in numbered.items():
-        paths = [path for claimants in claims.values() for path in claimants]
-        if 0 in claims and max(number or 0 for number in claims) < _MAX_PHASES:
-            yield _case(folder / name, folder if len(paths) == len(files) else claims[0][0], claims)
-        else:  # these numbers count cases, and not phases
-            single_files += paths
-    if odelia:
-        companions = [path for path in single_files if _COMPANION.fullmatch(_stem(path).lower())]
-        single_files = [path for path in single_files if path not in companions]
-        yield _case(folder, folder, odelia, companions)
-    for path in single_files:
-        yield _case(path, path, {None: [path]})
+            alone.append(_alone(file))
+    return alone, masks
 
 
-def _case(name: Path, source: Path, claims: _Claims, others: Sequence[Path] = ()) -> FileStudy:
-    """Returns a case. Its id, patient and side come from the path `name`."""
-    name = name.resolve()
-    patient, side = split_side(_stem(name))
-    # ODELIA keeps a patient in both of these folders.
-    site_folder = name.parent.parent if name.parent.name in ("data", "data_unilateral") else name.parent
+def _companion_role(file: VolumeFile, name: str, cases_with_channels: set[str]) -> CompanionRole | None:
+    """Returns None for a file that may be a case by itself, as `t1_sub` or a 4D `t1_dyn` may."""
+    if simplified(name) in cases_with_channels:
+        return "mask"  # nnU-Net names a mask after its case
+    role = None if file_names.phase_names(name) else file_names.companion_role(name)
+    if role == "t1" and file.readable_header and file.readable_header.volumes > 1:
+        return None
+    return role
+
+
+def _owner_without_name(name: str, cases: Sequence[_Case], grouped: Sequence[_Case]) -> _Case | None:
+    """Returns the case of a companion that is not named after one, such as `T2` or `Segmentation`."""
+    if len(cases) == 1 and file_names.is_called_mask(name):
+        return cases[0]
+    if len(grouped) == 1 and not (grouped[0].group.name and file_names.has_case_number(name)):
+        return grouped[0]
+    return None
+
+
+def _starts(name: str) -> list[str]:
+    """Returns a name's first words, the most words first: "p1_left_mask", "p1_left", "p1"."""
+    words = simplified(name).split("_")
+    return ["_".join(words[:count]) for count in range(len(words), 0, -1)]
+
+
+def _grouping_doubts(files: Sequence[VolumeFile]) -> dict[VolumeFile, str | None]:
+    """Files that stand alone but lie on one grid may be the phases of a study, under names that cannot be read."""
+    headers = {file: file.readable_header for file in files} if len(files) > 1 else {}
+    grids = {file: (each.grid.size, each.grid.affine.round(1).tobytes()) for file, each in headers.items() if each}
+    files_on_grid = Counter(grids.values())
+    doubts: dict[VolumeFile, str | None] = dict.fromkeys(files)
+    for file, grid in grids.items():
+        if 1 < files_on_grid[grid] <= MAX_PHASES:
+            doubts[file] = (
+                f"{files_on_grid[grid]} files in its folder lie on one grid and may be the phases of one study. Their "
+                f"names do not say so, and each was taken as a subtraction. {_PAIRING_ADVICE}"
+            )
+    return doubts
+
+
+def _attach_masks(masks: Iterable[Path], cases: Sequence[_Case]) -> list[_Case]:
+    """Attaches each mask to the nearest case that has its name or its folder's name. Returns those without a case."""
+    by_name: defaultdict[str, list[_Case]] = defaultdict(list)
+    by_folder: defaultdict[Path, list[_Case]] = defaultdict(list)
+    for case in cases:
+        by_folder[case.folder].append(case)
+        for name in case.names:
+            by_name[name].append(case)
+    without_case = []
+    for path in masks:
+        names = [*_starts(stem_of(path)), simplified(path.parent.name)]
+        candidates = next((by_name[name] for name in names if name in by_name), [])
+        around = by_folder[path.parent.parent]
+        if not candidates and len(around) == 1 and file_names.is_mask_folder(path.parent.name):
+            candidates = around  # the folder of masks lies in the folder of its case
+        if candidates:
+            nearest = max(candidates, key=lambda case: len(common_folder([case.folder, path]).parts))
+            nearest.group.companions.append(Companion(path, "mask"))
+        elif file_names.is_called_mask(stem_of(path)):
+            without_case.append(_Case(path.parent, Group(path.name, companions=[Companion(path, "mask")])))
+        else:
+            without_case.append(_alone(VolumeFile(path)))
+    return without_case
+
+
+def _study(case: _Case, files_in_folder: int) -> FileStudy:
+    """Returns the case as a study. Its id, patient and side come from its folder and its name."""
+    group = case.group
+    phases, subtractions = _claimants(group, subtractions=False), _claimants(group, subtractions=True)
+    first_path = phases[0][0] if 0 in phases else group.paths[0]
+    own_files = [path for path in group.paths if path.parent == case.folder]
+    fills_folder = bool(own_files) and len(own_files) == files_in_folder and group.name != first_path.name
+    identity = (case.folder / group.name).resolve()
+    _, side = split_side(stem_of(identity))
     return FileStudy(
-        id=opaque_id(str(name)) + (f"_{side}" if side else ""),
-        source=str(source),
-        patient=short_hash(str(site_folder / patient)),
-        side=side,
-        phases={number: paths[0] for number, paths in claims.items() if number is not None},
-        subtractions={1: claims[None][0]} if None in claims else {},
-        companions=tuple(Companion(path, "mask") for path in others),
-        clash=next((tuple(paths) for paths in claims.values() if len(paths) > 1), ()),
+        id=opaque_id(f"{identity} converted" if group.converted else str(identity)) + (f"_{side}" if side else ""),
+        source=str(case.folder if fills_folder or not group.name else first_path),
+        patient=_patient(identity),
+        side=side or split_side(case.folder.name)[1],
+        phases={number: paths[0] for number, paths in phases.items()},
+        subtractions={number: paths[0] for number, paths in subtractions.items()},
+        single=group.single.path if group.single else None,
+        converted=tuple(file.path for file in group.converted),
+        companions=tuple(group.companions),
+        clash=next((tuple(paths) for paths in (*phases.values(), *subtractions.values()) if len(paths) > 1), ()),
+        grouping_doubt=case.grouping_doubt,
+        metadata=tuple(group.metadata),
     )
+
+
+def _claimants(group: Group, *, subtractions: bool) -> dict[int, list[Path]]:
+    """Returns the files that claim each number among the group's phases, or among its subtractions."""
+    claims = {file: claim for file, claim in group.claims.items() if (claim.role == "subtraction") == subtractions}
+    counts_from_0 = any(claim.role != "pre" and claim.number == 0 for claim in claims.values())  # as with `post_0`
+    claimants: defaultdict[int, list[Path]] = defaultdict(list)
+    for file, claim in claims.items():
+        claimants[claim.number + 1 if counts_from_0 and claim.role != "pre" else claim.number].append(file.path)
+    return dict(sorted(claimants.items()))
+
+
+def _patient(identity: Path) -> str:
+    """Returns a key that is equal for `P1`, `P1_left` and `P1_right`, as the names of cases or of their folders."""
+    folder = identity.parent
+    # ODELIA keeps a patient in both of these folders.
+    if folder.name in ("data", "data_unilateral"):
+        folder = folder.parent
+    (folder_name, _), (name, _) = split_side(folder.name), split_side(stem_of(identity))
+    return short_hash(str(folder.parent / folder_name / name))

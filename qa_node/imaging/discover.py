@@ -1,21 +1,23 @@
 """Find every study under the paths that a user names."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from qa_node.errors import UsageError
-from qa_node.imaging.cases import cases_in
+from qa_node.imaging.cases import find_cases
 from qa_node.imaging.file_index import FileBatch, index_batch, refused_files
-from qa_node.imaging.folders import list_folders
+from qa_node.imaging.file_names import is_phase_folder
+from qa_node.imaging.folders import Listing, list_folders
 from qa_node.imaging.study import FileStudy
-from qa_node.imaging.study_refs import DicomStudyRef, StudyFiles, StudyRef, pack, unpack
+from qa_node.imaging.study_copies import source_of, split_copies
+from qa_node.imaging.study_refs import DicomStudyRef, StudyFiles, StudyRef, pack
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.folders import check_inputs
 from qa_node.runtime.identifiers import file_stamp, opaque_id
 from qa_node.runtime.parallel import map_on_processes, map_serially
+from qa_node.settings import FileNames
 
 _FILES_PER_BATCH = 2000
 _MIN_FILES_FOR_PROCESSES = 40_000  # one process reads fewer before new processes have started
@@ -31,39 +33,52 @@ class IndexCache(Protocol):
         """Stores what was found in the batch with this stamp."""
 
 
-def studies_in(paths: Sequence[Path], out: Path | None = None, cache: IndexCache | None = None) -> list[StudyRef]:
+def studies_in(
+    paths: Sequence[Path], out: Path | None = None, cache: IndexCache | None = None, names: FileNames | None = None
+) -> list[StudyRef]:
     """Finds the studies for a command whose output folder is `out`. Raises UsageError if there is none."""
     check_inputs(paths, out)
-    study_refs = find_studies(paths, skip=out, cache=cache)
+    study_refs = find_studies(paths, skip=out, cache=cache, names=names)
     if not study_refs:
         raise UsageError(f"no DICOM, NIfTI, NRRD or MHA study found in {', '.join(map(str, paths))}")
     return study_refs
 
 
-def find_studies(paths: Iterable[Path], *, skip: Path | None = None, cache: IndexCache | None = None) -> list[StudyRef]:
+def find_studies(
+    paths: Iterable[Path], *, skip: Path | None = None, cache: IndexCache | None = None, names: FileNames | None = None
+) -> list[StudyRef]:
     """Returns the studies in these folders, files and archives, sorted by source. The folder `skip` is not entered.
 
-    DICOM files are recognised by content and grouped by study UID, wherever they lie. Volume files are grouped by name.
+    DICOM files are recognised by content and grouped by study UID, wherever they lie. Volume files are grouped by name;
+    `names` is the setting `file_names`.
     """
-    cases: list[StudyRef] = []
     refused: list[StudyFiles] = []
     batches: list[FileBatch] = []
-    for folder, names, error in list_folders(paths, skip):
-        if error:
-            refused += refused_files(str(folder.parent), [folder.name], error)
-        cases += _cases(folder, names)
-        batches += _batches(str(folder), [name for name in names if not SUFFIX.search(name)])
+    volume_files: dict[Path, list[Path]] = {}
+    for listing in list_folders(paths, skip):
+        volume_files |= _volume_files(listing)
+        if listing.error:
+            refused += refused_files(str(listing.folder.parent), [listing.folder.name], listing.error)
+        batches += _batches(str(listing.folder), [name for name in listing.names if not SUFFIX.search(name)])
     dicom_studies = _dicom_studies(sorted(refused + _index(batches, cache)))
-    return sorted([*cases, *dicom_studies], key=lambda study_ref: (study_ref.source, study_ref.id))
+    study_refs: list[StudyRef] = [*find_cases(volume_files, names or FileNames()), *dicom_studies]
+    return sorted(study_refs, key=lambda study_ref: (study_ref.source, study_ref.id))
 
 
-def cases_in_folder(folder: Path) -> list[FileStudy]:
-    """Returns the cases that the volume files of one folder make. Its subfolders are not searched."""
-    return _cases(folder, next(list_folders([folder])).names)
+def cases_in_folder(folder: Path, names: FileNames | None = None) -> list[FileStudy]:
+    """Returns the cases that have volume files in one folder. Masks in other folders are not searched for."""
+    folders = [folder]
+    if is_phase_folder(folder.name):
+        folders = sorted(each for each in folder.parent.iterdir() if is_phase_folder(each.name) and each.is_dir())
+    volume_files: dict[Path, list[Path]] = {}
+    for each in folders:
+        volume_files |= _volume_files(next(list_folders([each])))
+    return find_cases(volume_files, names or FileNames())
 
 
-def _cases(folder: Path, names: Sequence[str]) -> list[FileStudy]:
-    return list(cases_in(folder, [folder / name for name in names if SUFFIX.search(name)]))
+def _volume_files(listing: Listing) -> dict[Path, list[Path]]:
+    paths = [listing.folder / name for name in listing.names if SUFFIX.search(name)]
+    return {listing.folder: paths} if paths else {}
 
 
 def _batches(folder: str, names: Sequence[str]) -> Iterator[FileBatch]:
@@ -85,8 +100,7 @@ def _index(batches: Sequence[FileBatch], cache: IndexCache | None) -> list[Study
 
     def keep(batch: FileBatch, found: list[StudyFiles] | None) -> None:
         if found is None:
-            names = [name for name, _ in unpack(batch.files)]
-            found = refused_files(batch.folder, names, "reading it exhausted the memory")
+            raise MemoryError("a process that was searching for studies ended")
         if cache and all(part.uid for part in found):  # what could not be read may be readable next time
             cache.keep_parts(batch.stamp, found)
         parts.extend(found)
@@ -98,7 +112,7 @@ def _index(batches: Sequence[FileBatch], cache: IndexCache | None) -> list[Study
 
 
 def _dicom_studies(parts: Sequence[StudyFiles]) -> Iterator[DicomStudyRef]:
-    """Joins the parts of each study.
+    """Joins the parts of each study. Each whole copy of a study is listed by itself.
 
     A file that is too damaged to name its study counts against the study in its folder, if there is exactly one.
     Otherwise the damaged files of a folder become a study of their own.
@@ -117,6 +131,9 @@ def _dicom_studies(parts: Sequence[StudyFiles]) -> Iterator[DicomStudyRef]:
         else:
             without_study[damaged.place].append(damaged)
     for uid, own in by_uid.items():
-        yield DicomStudyRef(opaque_id(uid), os.path.commonpath([part.place for part in own]), uid, tuple(own))
+        for number, copy in enumerate(split_copies(own)):
+            source = source_of(copy)
+            name = f"{uid} {Path(source).resolve()}" if number else uid
+            yield DicomStudyRef(opaque_id(name), source, uid, tuple(sorted(copy)))
     for place, own in without_study.items():
         yield DicomStudyRef(opaque_id(str(Path(place).resolve())), place, None, tuple(own))

@@ -1,19 +1,24 @@
 """Find out which DICOM study each file of a folder or a zip archive belongs to."""
 
-from collections import defaultdict
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipInfo
 
 from qa_node.imaging import limits
+from qa_node.imaging.attributes import Attributes
+from qa_node.imaging.headers import read_instance
 from qa_node.imaging.part10 import read_header
-from qa_node.imaging.read_errors import DamagedFileError
+from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.sources import File, Source, ZipMember, open_archive
 from qa_node.imaging.study_refs import StudyFiles, pack, unpack
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.identifiers import short_hash
 
+_INDEX_FORMAT = 2  # raise it when `StudyFiles.entries` changes, so that cached entries are not used
+_MIN_SCATTERED_SLICES = 16
 _ZIP_SIGNATURE = b"PK\3\4"
 _ZIP_ENCRYPTED_FLAG = 1
 
@@ -28,16 +33,21 @@ class FileBatch(NamedTuple):
     @property
     def stamp(self) -> str:
         """A value that changes when any of the files does."""
-        return short_hash(self.folder + self.files.hex())
+        return short_hash(f"{_INDEX_FORMAT} {self.folder} {self.files.hex()}")
 
 
 class _Entry(NamedTuple):
-    """One file, or one member of an archive. `refusal` says why it will not be read; `study_uid` is then empty."""
+    """One file, or one member of an archive.
+
+    `study_uid` is empty if it cannot be told, or if `refusal` says why the file will not be read. `image_key` is a
+    checksum of the instance UID, and empty for an object that is no image.
+    """
 
     study_uid: str
     name: str
     refusal: str | None
     stamp: str
+    image_key: str = ""
 
 
 def index_batch(batch: FileBatch) -> list[StudyFiles]:
@@ -45,19 +55,46 @@ def index_batch(batch: FileBatch) -> list[StudyFiles]:
     folder, entries, in_archives = Path(batch.folder), [], []
     for name, stamp in unpack(batch.files):
         file = File(folder, name)
-        if (uid := study_uid_of(file)) is not None:
-            entries.append(_Entry(uid, name, None, stamp))
-        elif file.read(0, len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE:
-            in_archives += _by_study(str(file.path), _index_archive(file.path, stamp), is_archive=True)
-    return _by_study(batch.folder, entries, is_archive=False) + in_archives
+        try:
+            if entry := _read_entry(file, name, stamp):
+                entries.append(entry)
+            elif file.read(0, len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE:
+                in_archives += _by_study(str(file.path), _index_archive(file.path, stamp), is_archive=True)
+        except OSError:  # this must not stop the search: the file is opened again when its study is read
+            entries.append(_Entry("", name, None, stamp))
+    return _by_study(batch.folder, _refuse_scattered_slices(folder, entries), is_archive=False) + in_archives
 
 
-def study_uid_of(source: Source) -> str | None:
+def _read_entry(source: Source, name: str, stamp: str) -> _Entry | None:
+    """Returns None for a file that is no DICOM object."""
     try:
         header = read_header(source)
-    except (DamagedFileError, OSError):
-        return ""
-    return None if header is None else "".join(header.elements.strings(0x0020000D)[:1])
+    except DamagedFileError:  # `read_instance` will name the cause
+        return _Entry("", name, None, stamp)
+    if header is None:
+        return None
+    attributes = Attributes([header.elements])
+    image_key = "" if header.pixel_bytes is None else f"{zlib.crc32(attributes.uid('SOPInstanceUID').encode()):x}"
+    return _Entry(attributes.uid("StudyInstanceUID"), name, None, stamp, image_key)
+
+
+def _refuse_scattered_slices(folder: Path, entries: list[_Entry]) -> list[_Entry]:
+    """Gives one refusal to the MR slices of a patient that each have their own study UID, not a verdict to each."""
+    files_of_study = Counter(entry.study_uid for entry in entries)
+    lone_files = [entry for entry in entries if entry.study_uid and files_of_study[entry.study_uid] == 1]
+    if len(lone_files) < _MIN_SCATTERED_SLICES:
+        return entries
+    by_patient: defaultdict[str, list[_Entry]] = defaultdict(list)
+    for entry in lone_files:
+        instance = read_instance(File(folder, entry.name))
+        if instance and len(instance.frames) == 1 and instance.series.modality == "MR":
+            by_patient[instance.patient_id].append(entry)
+    scattered = {entry for own in by_patient.values() if len(own) >= _MIN_SCATTERED_SLICES for entry in own}
+    refusal = (
+        f"it is one of {len(scattered)} slices that each have their own study UID. An anonymiser does that if it is "
+        "run on one file at a time; run it again on the whole study"
+    )
+    return [entry._replace(study_uid="", refusal=refusal) if entry in scattered else entry for entry in entries]
 
 
 def refused_files(folder: str, names: Iterable[str], refusal: str) -> list[StudyFiles]:
@@ -71,16 +108,18 @@ def _by_study(place: str, entries: Iterable[_Entry], *, is_archive: bool) -> lis
         by_uid[entry.study_uid].append(entry)
     studies = []
     for uid, own in by_uid.items():
-        names = pack([(entry.name, entry.refusal) for entry in own])
-        studies.append(StudyFiles(place, is_archive, uid, names, short_hash(f"{place} {list(map(tuple, own))}")))
+        packed = pack([(entry.name, entry.refusal, entry.image_key) for entry in own])
+        stamps = [(entry.study_uid, entry.name, entry.refusal, entry.stamp) for entry in own]
+        studies.append(StudyFiles(place, is_archive, uid, packed, short_hash(f"{place} {stamps}")))
     return studies
 
 
 def _index_archive(path: Path, stamp: str) -> list[_Entry]:
     try:
-        listed = open_archive(path).infolist()
-    except Exception as error:  # zipfile raises several kinds
-        return [_Entry("", path.name, f"the archive is damaged ({type(error).__name__})", stamp)]
+        with blaming_the_file("the archive is damaged"):
+            listed = open_archive(path).infolist()
+    except DamagedFileError as error:
+        return [_Entry("", path.name, str(error), stamp)]
     members = [member for member in listed if not member.is_dir() and "__MACOSX/" not in member.filename]
     if refusal := _archive_problem(path, members):
         return [_Entry("", path.name, refusal, stamp)]
@@ -88,8 +127,8 @@ def _index_archive(path: Path, stamp: str) -> list[_Entry]:
     for name in (member.filename for member in members):
         if SUFFIX.search(name) or name.lower().endswith(".zip"):
             entries.append(_Entry("", name, "only DICOM is read from an archive; unpack it first", stamp))
-        elif (uid := study_uid_of(ZipMember(path, name))) is not None:
-            entries.append(_Entry(uid, name, None, stamp))
+        elif entry := _read_entry(ZipMember(path, name), name, stamp):
+            entries.append(entry)
     return entries
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Listing(NamedTuple):
-    """A folder and the sorted names of its files. If it cannot be listed, there are none, and `error` says why."""
+    """A folder and the sorted names of its files. If we may not list it, there are none, and `error` says why."""
 
     folder: Path
     names: list[str]
@@ -31,9 +31,10 @@ def list_folders(paths: Iterable[Path], skip: Path | None = None) -> Iterator[Li
         visited.add(real_folder)
         try:
             files, subfolders = _scan(folder)
-        except OSError as error:
+        except PermissionError as error:  # every disk has such a folder, as `lost+found` is
             yield Listing(folder, [], str(error.strerror))
             continue
+        subfolders = [name for name in subfolders if not _is_own_output(name, files)]
         to_visit += [folder / name for name in sorted(subfolders, reverse=True)]
         yield Listing(folder, sorted(files))
     named_files: defaultdict[Path, set[str]] = defaultdict(set)
@@ -42,6 +43,19 @@ def list_folders(paths: Iterable[Path], skip: Path | None = None) -> Iterator[Li
     for folder, names in named_files.items():
         if folder.resolve() not in visited:
             yield Listing(folder, sorted(names))
+
+
+def common_folder(paths: Iterable[str | Path]) -> Path:
+    """Returns the longest path that all of these begin with. For different Windows drives it is `Path()`."""
+    try:
+        return Path(os.path.commonpath(list(paths)))
+    except ValueError:
+        return Path()
+
+
+def _is_own_output(subfolder: str, files_beside_it: list[str]) -> bool:
+    """Returns whether a folder is half written by qa-node, or holds the reports of an earlier `check`."""
+    return subfolder.endswith(".partial") or (subfolder == "sr" and "audit.sqlite" in files_beside_it)
 
 
 def _scan(folder: Path) -> tuple[list[str], list[str]]:

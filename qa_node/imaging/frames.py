@@ -17,10 +17,13 @@ class SeriesHeader(NamedTuple):
     laterality: str = ""
     context: str = ""
     scanner: str = ""  # manufacturer, model and station name
+    file_name: str = ""  # if the series has been converted to a volume file
 
     @property
     def label(self) -> str:
         """What messages call the series, such as "series 8 (t1 dyn)"."""
+        if self.file_name:
+            return self.file_name
         number = "without a number" if self.number is None else self.number
         return f"series {number} ({self.description})" if self.description else f"series {number}"
 
@@ -60,6 +63,11 @@ class Timing(NamedTuple):
     content_time: float | None = None
     instance_number: float | None = None
     frame_number: float | None = None
+
+    @property
+    def acquisition(self) -> tuple[float | None, ...]:
+        """The tags that say when the frame was acquired. Unlike the others, a copy or a reconstruction keeps them."""
+        return self.temporal_position, self.trigger_time, self.acquisition_time, self.acquisition_number
 
 
 class Scaling(NamedTuple):

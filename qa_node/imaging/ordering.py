@@ -45,6 +45,34 @@ def order_in_time(frames_by_position: Sequence[Sequence[Frame]]) -> TimeOrder:
     return TimeOrder([list(volume) for volume in zip(*frames_by_position, strict=True)], tags)
 
 
+def order_partial_volumes(frames_by_position: Sequence[Sequence[Frame]]) -> TimeOrder | None:
+    """Sorts frames into volumes where some slice positions have fewer frames. Some volumes then lack slices.
+
+    The positions with the most frames give each volume's value of the tag that orders them. The tag is constant
+    within a volume, or rises evenly from slice to slice. Returns None unless each frame clearly fits one volume.
+    """
+    count = max(map(len, frames_by_position))
+    full_positions = np.flatnonzero([len(frames) == count for frames in frames_by_position])
+    full = order_in_time([frames_by_position[position] for position in full_positions])
+    if not full.tags:
+        return None
+    tag = full.tags[-1]
+    values = [np.array([getattr(frame.timing, tag) for frame in frames], float) for frames in frames_by_position]
+    step_per_slice = np.median(np.diff([each.min() for each in values]))
+    full_values = np.array([[getattr(frame.timing, tag) for frame in volume] for volume in full.volumes])
+    first_values = np.median(full_values - step_per_slice * full_positions, axis=1)
+    tolerance = np.diff(first_values).min() / 4
+    volumes: list[list[Frame]] = [[] for _ in range(count)]
+    for position, frames in enumerate(frames_by_position):
+        errors = np.abs(values[position][:, None] - (first_values + step_per_slice * position))
+        nearest = errors.argmin(axis=1)
+        if len(set(nearest)) < len(frames) or not (errors.min(axis=1) < tolerance).all():
+            return None
+        for frame, volume in zip(frames, nearest, strict=True):
+            volumes[volume].append(frame)
+    return TimeOrder(volumes, full.tags)
+
+
 def _usable_tags(frames_by_position: Sequence[Sequence[Frame]]) -> dict[str, np.ndarray]:
     """Returns the values of each tag that all frames have, and that changes in the same way at every position."""
     table = np.array([[frame.timing for frame in frames] for frames in frames_by_position], dtype=float)

@@ -68,11 +68,13 @@ def _has_preamble(data: bytes) -> bool:
 
 
 def _looks_like_data_set(data: bytes) -> bool:
-    """Returns whether `data` begins with a short little-endian element from the start of group 0002 or 0008."""
+    """Returns whether `data` begins with a short element from the start of group 0002 or 0008."""
     if len(data) < _META_START:
         return False
-    group, element = int.from_bytes(data[:2], "little"), int.from_bytes(data[2:4], "little")
     has_explicit_vr = data[4:6].isupper()
+    if data[:3] == b"\0\x08\0":  # big-endian, which always has explicit VRs
+        return has_explicit_vr and data[3] <= 0x18 and data[6] == 0
+    group, element = int.from_bytes(data[:2], "little"), int.from_bytes(data[2:4], "little")
     has_short_implicit_length = data[4] > 0 and data[5] == 0
     return group in (2, 8) and element <= 0x18 and data[7] == 0 and (has_explicit_vr or has_short_implicit_length)
 

@@ -2,15 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qa_node.imaging import limits
+from qa_node.imaging.frame_copies import without_copies
 from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, SeriesHeader
-from qa_node.imaging.ordering import order_in_time
-from qa_node.imaging.slices import FramesByPosition, grid_of, group_by_position, irregularity, split_at_midline
+from qa_node.imaging.ordering import order_in_time, order_partial_volumes
+from qa_node.imaging.slices import (
+    FramesByPosition,
+    grid_of,
+    group_by_position,
+    split_at_midline,
+    unequal_counts,
+    uneven_spacing,
+)
 from qa_node.imaging.volume import Grid
 from qa_node.taxonomy import Code, Finding
 
@@ -25,9 +34,11 @@ class Stack:
     """The frames of a series that share a plane, a component and an echo. They form one or more volumes on one grid.
 
     Attributes:
-        volumes: The frames, indexed (time, slice).
+        volumes: The frames, indexed (time, slice). A volume may lack slices; see `Phase.problem`.
         ordered_by: The fields of `Timing` that put the volumes in time order.
         problem: Why the volumes cannot be read. `volumes` and `grid` are then only good for counting and grouping.
+        has_copies: Whether the series holds some of these images twice. `volumes` has each once.
+        is_slab: Whether it is one of two sagittal slabs of its series, one for each breast.
     """
 
     header: SeriesHeader
@@ -35,6 +46,8 @@ class Stack:
     grid: Grid
     ordered_by: tuple[str, ...] = ()
     problem: Finding | None = None
+    has_copies: bool = False
+    is_slab: bool = False
 
     @property
     def protocol(self) -> Protocol:
@@ -98,20 +111,40 @@ def phases_of(stacks: Iterable[Stack]) -> list[Phase]:
 
 
 def build_series(instances: Iterable[Instance]) -> list[Series]:
-    """Groups instances into series, sorted by series number. The order of `instances` has no effect."""
+    """Groups instances into series, sorted by series number. The order of `instances` has no effect.
+
+    Some scanners and anonymisers give each slice or each volume its own series UID, and so does a resend. Instances
+    with the same series number and description are therefore one series, unless only their parts make sense.
+    """
     groups: defaultdict[tuple, list[Instance]] = defaultdict(list)
-    for instance in sorted(instances, key=lambda instance: instance.sop_uid):
+    for instance in sorted(instances, key=lambda instance: (instance.series.uid, instance.sop_uid)):
         header = instance.series
-        groups[header.number is None, header.number or 0, header.description, header.uid].append(instance)
-    return [Series(group[0].series, group, _build_stacks(group)) for _, group in sorted(groups.items())]
+        groups[header.number is None, header.number or 0, header.description, header.modality].append(instance)
+    all_series = []
+    for _, group in sorted(groups.items()):
+        joined = _build_one_series(group)
+        parts = [list(part) for _, part in groupby(group, key=lambda instance: instance.series.uid)]
+        if len(parts) > 1 and any(stack.problem for stack in joined.stacks):
+            separate = [_build_one_series(part) for part in parts]
+            if all(not stack.problem and stack.slices > 1 for series in separate for stack in series.stacks):
+                all_series += separate
+                continue
+        all_series.append(joined)
+    return all_series
 
 
-def _build_stacks(instances: Sequence[Instance]) -> list[Stack]:
-    """Returns the stacks of one series: the largest first, and of several echoes the shortest first."""
+def _build_one_series(instances: list[Instance]) -> Series:
+    """Its stacks are sorted with the largest first, and of several echoes with the shortest first."""
+    header, stacks = instances[0].series, []
     groups = _group_frames([frame for instance in instances for frame in instance.frames])
     groups.sort(key=lambda frames: (-len(frames), frames[0].protocol.image_type, frames[0].protocol.echo_ms or 0))
-    slabs = [slab for frames in groups for slab in split_at_midline(group_by_position(frames))]
-    return [_build_stack(instances[0].series, slab) for slab in slabs]
+    for frames in groups:
+        slabs = split_at_midline(group_by_position(frames))
+        for slab in slabs:
+            distinct = without_copies(slab)
+            has_copies = sum(map(len, distinct)) < sum(map(len, slab))
+            stacks.append(replace(_build_stack(header, distinct), has_copies=has_copies, is_slab=len(slabs) > 1))
+    return Series(header, instances, stacks)
 
 
 def _group_frames(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -136,6 +169,7 @@ def _belong_together(a: Frame, b: Frame) -> bool:
     return (
         (a.plane.rows, a.plane.columns) == (b.plane.rows, b.plane.columns)
         and a.protocol.image_type == b.protocol.image_type
+        and a.protocol.options == b.protocol.options
         and a.protocol.flip_degrees == b.protocol.flip_degrees
         and abs((a.protocol.echo_ms or 0) - (b.protocol.echo_ms or 0)) < _ECHO_TOLERANCE_MS
         and all(abs(first - second) < _PLANE_TOLERANCE for first, second in plane_values)
@@ -150,7 +184,10 @@ def _build_stack(header: SeriesHeader, by_position: FramesByPosition) -> Stack:
         message = f"{header.label} cannot be a scan (see file {first_frames[0].source.name}): {cause}."
         grid.affine[:3, :3] = np.eye(3)  # so that comparing it with other grids cannot fail
         return Stack(header, [first_frames], grid, problem=Finding(Code.UNREADABLE, message))
-    if problem := irregularity(header, by_position):
+    uneven, unequal = uneven_spacing(header, by_position), unequal_counts(header, by_position)
+    if unequal and not uneven and (order := order_partial_volumes(by_position)):
+        return Stack(header, order.volumes, grid, order.tags)
+    if problem := unequal or uneven:
         usual_count = int(np.median([len(frames) for frames in by_position]) + 0.5)
         volumes = [[frames[index] for frames in by_position if index < len(frames)] for index in range(usual_count)]
         return Stack(header, volumes, grid, problem=problem)

@@ -63,15 +63,21 @@ def grid_of(by_position: FramesByPosition) -> Grid:
     return Grid((plane.columns, plane.rows, slices), affine)
 
 
-def irregularity(header: SeriesHeader, by_position: FramesByPosition) -> Finding | None:
-    """Returns why the frames do not form whole, evenly spaced volumes, or None if they do."""
+def unequal_counts(header: SeriesHeader, by_position: FramesByPosition) -> Finding | None:
+    """Returns a finding if some slice positions have fewer frames than others."""
     count = max(map(len, by_position))
-    if short := [frames for frames in by_position if len(frames) < count]:
-        return Finding(
-            Code.MISSING_SLICES,
-            f"{header.label} has {count} images at some slice positions and fewer at {len(short)} of "
-            f"{len(by_position)}, first at that of file {short[0][0].source.name}. Send the series again, complete.",
-        )
+    short = [frames for frames in by_position if len(frames) < count]
+    if not short:
+        return None
+    return Finding(
+        Code.MISSING_SLICES,
+        f"{header.label} has {count} images at some slice positions and fewer at {len(short)} of "
+        f"{len(by_position)}, first at that of file {short[0][0].source.name}. Send the series again, complete.",
+    )
+
+
+def uneven_spacing(header: SeriesHeader, by_position: FramesByPosition) -> Finding | None:
+    """Returns a finding if slices are absent from the middle of the stack, or if the frames lie on no regular grid."""
     if len(by_position) == 1:
         return None
     positions_mm = _positions_mm(by_position)
@@ -86,13 +92,13 @@ def irregularity(header: SeriesHeader, by_position: FramesByPosition) -> Finding
             f"{by_position[gaps[0]][0].source.name}. Send the series again, complete.",
         )
     expected_mm = np.linspace(positions_mm[0], positions_mm[-1], len(by_position))
-    actual_mm = np.array([[frame.position_mm for frame in frames] for frames in by_position])
-    offsets_mm = np.abs(actual_mm - expected_mm[:, None])
+    frames = [frame for frames in by_position for frame in frames]
+    actual_mm = np.array([frame.position_mm for frame in frames])
+    offsets_mm = np.abs(actual_mm - np.repeat(expected_mm, list(map(len, by_position)), axis=0)).max(axis=1)
     if offsets_mm.max() > _MAX_OFFSET_FROM_GRID * usual_step_mm:
-        position, index, _ = np.unravel_index(offsets_mm.argmax(), offsets_mm.shape)
         return Finding(
             Code.GEOMETRY_MISMATCH,
             f"The slices of {header.label} do not lie on a regular grid: file "
-            f"{by_position[position][index].source.name} is {offsets_mm.max():.3g} mm off. Export the original series.",
+            f"{frames[offsets_mm.argmax()].source.name} is {offsets_mm.max():.3g} mm off. Export the original series.",
         )
     return None

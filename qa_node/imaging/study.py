@@ -149,8 +149,8 @@ class FileStudy:
         side: The side that its name gives.
         phases: The file of each phase: 0 is the pre-contrast phase, and n the nth post-contrast phase.
         subtractions: The stored subtraction of each post-contrast phase that has one.
-        unnamed: Files whose names give no role. This is one file that stands alone, or all that dcm2niix made from
-            one DICOM study. Their headers decide what they are.
+        single: A file that stands alone. If it is 3D it is taken as a subtraction, and if it is 4D as a whole run.
+        converted: The files that dcm2niix made from one DICOM study. The attributes of their series give their roles.
         companions: Masks, T2 images and the like.
         clash: Files that claim the same role, if there are any.
         grouping_doubt: For a file that stands alone, a sentence that says why it may be one phase of a run; or None.
@@ -163,7 +163,8 @@ class FileStudy:
     side: Side | None = None
     phases: dict[int, Path] = field(default_factory=dict)
     subtractions: dict[int, Path] = field(default_factory=dict)
-    unnamed: tuple[Path, ...] = ()
+    single: Path | None = None
+    converted: tuple[Path, ...] = ()
     companions: tuple[Companion, ...] = ()
     clash: tuple[Path, ...] = ()
     grouping_doubt: str | None = None
@@ -171,25 +172,17 @@ class FileStudy:
     uid: None = None
 
     @property
-    def subtraction(self) -> Path | None:
-        return self.subtractions.get(1)
-
-    @property
-    def others(self) -> list[Path]:
-        return [companion.path for companion in self.companions]
-
-    @property
     def files(self) -> list[Path]:
         """All its volume files."""
         companions = [companion.path for companion in self.companions]
-        paths = [*self.phases.values(), *self.subtractions.values(), *self.unnamed, *companions, *self.clash]
-        return list(dict.fromkeys(paths))
+        paths = [*self.phases.values(), *self.subtractions.values(), self.single, *self.converted, *companions]
+        return list(dict.fromkeys(path for path in (*paths, *self.clash) if path))
 
     @property
     def stamp(self) -> str:
         """A value that changes when any of its files does, or the role of one."""
         stamps = [(str(path), file_stamp(path)) for path in (*self.files, *self.metadata)]
-        roles = [list(self.phases), list(self.subtractions), len(self.unnamed), self.grouping_doubt]
+        roles = [list(self.phases), list(self.subtractions), len(self.converted), self.grouping_doubt]
         return short_hash(str([self.source, stamps, roles]))
 
     def read(self) -> "FileStudy":

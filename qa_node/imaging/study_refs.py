@@ -53,7 +53,7 @@ class StudyFiles(NamedTuple):
     Attributes:
         place: The folder or archive.
         uid: The Study Instance UID; "" for files that are too damaged to name their study.
-        entries: A packed list with each file's name, and the reason why it is refused or None.
+        entries: A packed list with each file's name, the reason why it is refused or None, and its image key.
         stamp: A value that changes when any of the files does.
     """
 
@@ -63,10 +63,14 @@ class StudyFiles(NamedTuple):
     entries: bytes
     stamp: str
 
+    def image_keys(self) -> list[str]:
+        """Returns a short key for each image among the files. Copies of an image have the same key."""
+        return [key for _, _, key in unpack(self.entries) if key]
+
     def instances(self) -> Iterator[Instance]:
         """Reads the header of each file."""
         place = Path(self.place)
-        for name, refusal in unpack(self.entries):
+        for name, refusal, _ in unpack(self.entries):
             source: Source = ZipMember(place, name) if self.is_archive else File(place, name)
             if refusal:
                 yield Instance(source, damage=refusal)

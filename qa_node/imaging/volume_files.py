@@ -35,10 +35,10 @@ class VolumeFile:
 
     @property
     def readable_header(self) -> VolumeHeader | None:
-        """Its header, or None if that is damaged."""
+        """Its header, or None if that cannot be read. Reading the voxels then raises the cause."""
         try:
             return self.header
-        except NotAssessable:
+        except (NotAssessable, OSError):
             return None
 
     def read(self, index: int = 0) -> Volume:

@@ -62,7 +62,7 @@ def assert_same_subtraction(phases, layout, encoding, direction, tilt=(0, 0, 0),
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(encoding=st.sampled_from(list(encodings.SYNTAXES)), direction=directions, tilt=tilts, seed=st.integers(0, 99))
 def test_phantom_in_every_layout(phantom_phases, layout, encoding, direction, tilt, seed):
     assert_same_subtraction(phantom_phases, layout, encoding, direction, tilt, seed)

@@ -170,3 +170,100 @@ def test_a_rule_settles_it_for_the_studies_it_matches(match):
     assert picked(plan(*study, rules=[rule], sender="MR1")) == [(4, 1), (4, 2)]
     other = [series(3, "dyn a", 3), series(4, "dyn c", 5)]
     assert plan(*other, rules=[rule], sender="CT1").problem.code == "ambiguous_phases"
+
+
+def notes(result):
+    return [note.code for note in result.notes]
+
+
+def timed(names, starts, numbers=range(3, 20)):
+    return [series(number, name, start=start) for number, name, start in zip(numbers, names, starts, strict=False)]
+
+
+@pytest.mark.parametrize(
+    ("instances", "pair"),
+    [
+        ([series(3, "dyn", 5, start=0), series(4, "dyn", 5, start=1600)], [(4, 0), (4, 1)]),
+        ([series(3, "dyn", 2, start=0), series(4, "dyn repeat", 5, start=1200)], [(4, 0), (4, 1)]),
+        ([series(3, "dyn", 5, start=0), series(4, "dyn wdh", 5, start=1600)], [(4, 0), (4, 1)]),
+        (timed(["dyn"] * 6, [0, 90, 180, 1400, 1490, 1580]), [(6, 0), (7, 0)]),
+        (timed(["dyn pre", "dyn 1st pass"] * 2, [0, 90, 1400, 1490]), [(5, 0), (6, 0)]),
+        (timed(["t1 mask", "dyn post 1", "dyn post 2"] * 2, [0, 90, 180, 1400, 1490, 1580]), [(6, 0), (7, 0)]),
+    ],
+)
+def test_a_run_that_was_repeated_gives_the_later_one(instances, pair):
+    result = plan(*instances)
+    assert picked(result) == pair and notes(result) == ["repeated_run"]
+
+
+@pytest.mark.parametrize(
+    "instances",
+    [
+        timed(["dyn"] * 6, [0, 90, 180, 270, 1400, 1490]),
+        timed(["dyn pre", "dyn post", "dyn post"], [0, 900, 990]),
+        timed(["dyn pre", "dyn post", "dyn delayed", "dyn delayed"], [0, 90, 1400, 1490]),
+    ],
+)
+def test_a_long_pause_alone_is_no_repeat(instances):
+    result = plan(*instances)
+    assert picked(result) == [(3, 0), (4, 0)] and "repeated_run" not in notes(result)
+
+
+@pytest.mark.parametrize(
+    ("instances", "numbers", "expected_notes"),
+    [
+        ([series(3, "dyn", positions=[1, 2, 4])], (0, 1, 3), ["missing_phase"]),
+        ([series(3, "dyn pre"), series(4, "Ph1/dyn"), series(7, "Ph4/dyn")], (0, 1, 4), ["missing_phase"]),
+        ([series(3, "dyn 1"), series(4, "dyn 2"), series(6, "dyn 4")], (0, 1, 3), ["missing_phase"]),
+        (timed(["dyn"] * 3, [0, 90, 270], [5, 6, 8]), (0, 1, 3), ["missing_phase"]),
+        (timed(["dyn"] * 3, [0, 210, 300], [5, 7, 8]), (0, 2, 3), ["late_first_post"]),
+        # A pause for the injection, subtractions that were left out, and another series between two phases:
+        (timed(["dyn"] * 4, [0, 180, 270, 360]), (0, 1, 2, 3), []),
+        (timed(["dyn"] * 4, [0, 90, 180, 270], [8, 9, 13, 15]), (0, 1, 2, 3), []),
+        (timed(["dyn", "dyn", "t2", "dyn"], [0, 90, 180, 270]), (0, 1, 2), []),
+    ],
+)
+def test_a_gap_in_the_run_is_noted_and_keeps_its_number(instances, numbers, expected_notes):
+    result = plan(*instances)
+    assert (result.pairings[0].numbers, notes(result)) == (numbers, expected_notes)
+
+
+def test_a_run_that_begins_with_its_second_phase_is_noted():
+    result = plan(series(4, "dyn", positions=[2]), series(5, "dyn", positions=[3]))
+    assert notes(result) == ["missing_phase"] and result.is_incomplete and not result.pair_is_whole
+
+
+@pytest.mark.parametrize(
+    ("name", "scanner", "expected_notes"),
+    [("dyn_eTHRIVE_8minPost", "", []), ("DYNAMIC POST", "Philips", []), ("dyn post", "", ["missing_phase"])],
+)
+def test_a_whole_run_may_be_called_post(name, scanner, expected_notes):
+    result = plan(series(701, name, 5, scanner=scanner))
+    assert picked(result) == [(701, 0), (701, 1)] and notes(result) == expected_notes
+
+
+def test_a_cropped_copy_is_never_used_silently():
+    assert notes(plan(series(61800, "VOLSER: uni-lateral cropped: original DCE", 5))) == ["processed_copy"]
+
+
+def test_two_reconstructions_of_one_scan_are_no_pair():
+    twins = [series(3, "t1 dyn", start=500), series(4, "t1 dyn DL", start=500)]
+    assert plan(series(1, "localiser", start=100), *twins).lacks_pair
+
+
+def test_phases_that_share_the_start_time_of_their_run_are_still_phases():
+    result = plan(series(1, "localiser", start=100), *timed(["dyn"] * 3, [500] * 3))
+    assert picked(result) == [(3, 0), (4, 0)]
+
+
+def test_the_message_names_the_parameter_that_differs():
+    pre, post = (Protocol(flip_degrees=degrees) for degrees in (10, 20))
+    message = plan(series(3, "dyn pre", protocol=pre), series(4, "dyn post", protocol=post)).problem.message
+    assert "flip angle (10 and 20 degrees)" in message
+    result = plan(series(3, "dyn", protocol=pre), series(4, "dyn", protocol=post), series(5, "dyn", protocol=post))
+    assert "series 3 (dyn) may be the pre-contrast phase" in result.notes[0].message
+
+
+@pytest.mark.parametrize(("volumes", "is_whole"), [(3, False), (12, False), (22, False), (23, True)])
+def test_an_arriving_ultrafast_run_has_no_pair_before_its_peak(volumes, is_whole):
+    assert plan(series(3, "twist", volumes, start=0, every=6)).pair_is_whole == is_whole

@@ -1,5 +1,6 @@
 """Studies are found by content, wherever and however they lie."""
 
+import os
 import shutil
 import zipfile
 
@@ -9,11 +10,12 @@ import pytest
 import SimpleITK as sitk
 from pydicom.fileset import FileSet
 
+from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support import encodings
-from tests.support.phantoms import check, codes, phases, read_studies
+from tests.support.phantoms import check, codes, phases, qa_node, read_studies
 
 
 def pair(name="A"):
@@ -64,10 +66,48 @@ def test_one_archive_for_each_series_with_a_licence(tmp_path):
 
 
 def test_the_same_instance_twice_even_in_another_encoding(tmp_path):
-    shutil.copytree(encodings.write(pair(), tmp_path / "a"), tmp_path / "b")
-    encodings.write(pair(), tmp_path / "c", "rle")
+    encodings.write(pair(), tmp_path)
+    for path in encodings.write(pair(), tmp_path / "rle", "rle").iterdir():
+        path.rename(tmp_path / f"copy of {path.name}")
     (study,) = read_studies([tmp_path])
     assert_is_the_phantom(study)
+
+
+def write_by_series(folder):
+    datasets = study_datasets(phases(), "A")
+    for number in {dataset.SeriesNumber for dataset in datasets}:
+        write_files([dataset for dataset in datasets if dataset.SeriesNumber == number], folder / f"series{number}")
+    return folder
+
+
+def test_each_whole_copy_of_a_study_has_its_own_source_and_id(tmp_path):
+    (alone,) = find_studies([write_by_series(tmp_path / "siteA/p1")])
+    shutil.copytree(tmp_path / "siteA/p1", tmp_path / "siteB/new/p1")
+    write_files(study_datasets(phases(), "A"), tmp_path / "siteC")
+    copies = find_studies([tmp_path])
+    assert [each.source for each in copies] == [str(tmp_path / name) for name in ("siteA/p1", "siteB/new/p1", "siteC")]
+    assert copies[0].id == alone.id and len({each.id for each in copies}) == 3
+    for each in copies:
+        assert_is_the_phantom(each.read())
+
+
+def test_a_stray_series_or_report_does_not_move_the_source(tmp_path):
+    folder = write_by_series(tmp_path / "in/site/p1")
+    shutil.copytree(folder / "series5", tmp_path / "in/stray")
+    assert qa_node("check", folder, "--out", tmp_path / "in/old-results") == 0
+    shutil.copytree(tmp_path / "in/old-results/sr", tmp_path / "in/reports")
+    write_files(pair("B"), tmp_path / "in/export.1234.partial")
+    (study,) = find_studies([tmp_path / "in"])
+    assert study.source == str(folder)
+    assert not any("old-results" in part.place for part in study.parts)
+
+
+def test_slices_that_each_have_their_own_study_uid_get_one_message(tmp_path):
+    datasets = pair()
+    for number, dataset in enumerate(datasets):
+        dataset.StudyInstanceUID = f"2.25.{number}"
+    (study,) = read_studies([write_files(datasets, tmp_path)])
+    assert f"one of {len(datasets)} slices that each have their own study UID" in study.problem().message
 
 
 @pytest.mark.parametrize("implicit", [True, False])
@@ -92,24 +132,19 @@ def test_decimal_commas(tmp_path):
         ("PRE.NII", "post1.nii"),
         ("x_0000.nii.gz", "x_0001.nii.gz"),
         ("Pre.nrrd", "Post_1.mha"),
+        ("Pre.NRRD", "Post_1.MHA"),
+        ("Pre.Nii.gz", "Post_1.nii.GZ"),
+        ("Köln_pre.nrrd", "Köln_post.mha"),
+        (os.fsdecode(b"K\xf6ln_pre.nrrd"), os.fsdecode(b"K\xf6ln_post.mha")),
     ],
 )
 def test_volume_files(tmp_path, names):
     for name, phase in zip(names, phases(), strict=False):
         turned = phase.reoriented(np.eye(3)[:, [1, 2, 0]] * [1, -1, -1])
-        sitk.WriteImage(turned.to_image(), tmp_path / name.lower())
-        (tmp_path / name.lower()).rename(tmp_path / name)
+        plain_name = tmp_path / ("new." + name.lower().partition(".")[2])
+        sitk.WriteImage(turned.to_image(), plain_name)
+        plain_name.rename(tmp_path / name)
     assert_is_the_phantom(*read_studies([tmp_path]))
-
-
-@pytest.mark.parametrize(
-    ("names", "count"),
-    [("Sub_1 T2 Sub_2 breast_mask another_case", 2), ("case_0001 case_0002", 2), ("case_0000 case_0001 case_0040", 3)],
-)
-def test_no_volume_file_is_swallowed_by_its_neighbours(tmp_path, names, count):
-    for name in names.split():
-        (tmp_path / f"{name}.nii").touch()
-    assert len(read_studies([tmp_path])) == count
 
 
 def test_each_case_is_a_study_named_without_its_path(tmp_path):
@@ -130,4 +165,4 @@ def test_each_case_is_a_study_named_without_its_path(tmp_path):
     assert len({study["id"] for study in studies}) == 5 and not any("Doe" in study["id"] for study in studies)
     assert left["id"].endswith("_left") and right["id"].endswith("_right")
     assert [study["verdict"] for study in (left, right, late, lone)] == ["pass"] * 4
-    assert codes(late, "notes") == ["late_first_post", "duplicate"] and codes(unpaired) == ["no_dce"]
+    assert codes(late, "notes") == ["late_first_post", "duplicate"] and codes(unpaired) == ["not_a_subtraction"]

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 from pydicom.dataset import Dataset
-from pydicom.uid import EnhancedMRImageStorage
+from pydicom.uid import EnhancedMRImageStorage, generate_uid
 
 from qa_node.imaging.volume import Volume
 from qa_node.simulate.dicom import series_datasets
@@ -226,6 +226,89 @@ def post_stored_another_way(phases, study):
     return per_phase([phases[0], *turned], study, ["dyn"] * 3)
 
 
+def _distorted(phase):
+    return phase.with_voxels(np.roll(phase.voxels, 1, axis=2))
+
+
+def _reconstructed_twice(phases, study, names, image_type, times):
+    """Each phase is stored first without distortion correction, and then with it."""
+    datasets = []
+    for index, phase in enumerate(phases):
+        tags = study | ({"AcquisitionTime": clock(36000 + 90 * index)} if times else {})
+        raw = {"SeriesDescription": names[0], "ImageType": ["ORIGINAL", "PRIMARY", "M", image_type]}
+        datasets += series_datasets([_distorted(phase)], 8 + 2 * index, **tags | raw)
+        datasets += series_datasets([phase], 9 + 2 * index, SeriesDescription=names[1], **tags)
+    return datasets
+
+
+def uncorrected_twins(phases, study):
+    return _reconstructed_twice(phases, study, ["t1_dyn_ND", "t1_dyn"], "NORM", times=True)
+
+
+def uncorrected_twins_of_one_name(phases, study):
+    return _reconstructed_twice(phases, study, ["t1_dyn", "t1_dyn"], "ND", times=True)
+
+
+def uncorrected_twins_without_times(phases, study):
+    return _reconstructed_twice(phases, study, ["t1_dyn_ND", "t1_dyn"], "ND", times=False)
+
+
+def series_uid_per_slice(phases, study):
+    tags = {"TemporalPositionIdentifier": lambda phase, _: phase + 1, "SeriesInstanceUID": lambda _, i: f"2.25.{i + 1}"}
+    return tagged(series_datasets(phases, 10000, **study), 3, **tags)
+
+
+def series_uid_per_volume(phases, study):
+    tags = {"AcquisitionNumber": lambda phase, _: phase + 1, "SeriesInstanceUID": lambda phase, _: f"2.25.{9 - phase}"}
+    return tagged(series_datasets(phases, 8, **study), 3, **tags)
+
+
+def under_new_uids(datasets, series_offset=0, instance_offset=0):
+    """The same images, as an anonymiser sends them a second time."""
+    copies = copy.deepcopy(datasets)
+    for dataset in copies:
+        dataset.SOPInstanceUID = generate_uid(entropy_srcs=[dataset.SOPInstanceUID])
+        dataset.SeriesInstanceUID = generate_uid(entropy_srcs=[dataset.SeriesInstanceUID])
+        dataset.SeriesNumber += series_offset
+        dataset.InstanceNumber += instance_offset
+    return copies
+
+
+def sent_twice(phases, study):
+    datasets = siemens(phases, study)
+    return datasets + under_new_uids(datasets)
+
+
+def real_world_value_mapping(phases, study):
+    stored = [phase.with_voxels((phase.voxels + 3) * 2**index) for index, phase in enumerate(phases)]
+    datasets = per_phase(stored, study, ["dyn"] * 3, RescaleSlope=1, RescaleIntercept=0)
+
+    def mapping(phase, _):
+        item = Dataset()
+        item.RealWorldValueSlope, item.RealWorldValueIntercept = 0.5**phase, -3.0
+        return [item]
+
+    return tagged(datasets, 3, RealWorldValueMappingSequence=mapping)
+
+
+def enhanced_with_two_baselines(phases, study):
+    datasets = series_datasets([_test_scan(phases[0]), *phases], 401, **study)
+    whole = enhanced(datasets, 4)
+    whole.ContrastBolusAgentSequence = [Dataset()]
+    whole.ContrastBolusAgentSequence[0].ContrastBolusAgentNumber = 1
+    for index, frame in enumerate(whole.PerFrameFunctionalGroupsSequence):
+        usage = Dataset()
+        usage.ContrastBolusAgentAdministered = "YES" if index >= len(datasets) // 2 else "NO"
+        frame.ContrastBolusUsageSequence = [usage]
+    return [whole]
+
+
+def run_called_post(phases, study):
+    datasets = series_datasets(phases, 701, SeriesDescription="dyn_eTHRIVE_8minPost", **study)
+    cropped = [phase.with_voxels(phase.voxels // 2) for phase in phases]
+    return datasets + series_datasets(cropped, 71800, SeriesDescription="VOLSER: cropped: original DCE", **study)
+
+
 LAYOUTS = {
     layout.__name__: layout
     for layout in (
@@ -233,5 +316,7 @@ LAYOUTS = {
         *(by_acquisition_number, slope_per_slice, pre_then_posts, breast_by_breast, enhanced_one_file),
         *(enhanced_file_per_phase, dixon, dixon_by_description, magnitude_and_phase, ultrafast_between),
         *(repeated_pre_by_name, repeated_pre_by_agent, repeated_pre_unmarked, abbreviated, post_stored_another_way),
+        *(uncorrected_twins, uncorrected_twins_of_one_name, uncorrected_twins_without_times, series_uid_per_slice),
+        *(series_uid_per_volume, sent_twice, real_world_value_mapping, enhanced_with_two_baselines, run_called_post),
     )
 }

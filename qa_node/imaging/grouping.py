@@ -1,0 +1,217 @@
+"""Group the volume files of one folder by their names. Each rule takes the files that it can, and leaves the rest."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from qa_node.imaging import dcm2niix, file_names
+from qa_node.imaging.file_names import PhaseName
+from qa_node.imaging.study import Companion
+from qa_node.imaging.volume_files import VolumeFile
+from qa_node.settings import FileNames
+
+Names = Mapping[VolumeFile, str]  # the name of each file, without its ending
+
+MAX_PHASES = 12  # in a folder with more numbered files than this, the numbers count cases
+_CHANNEL = re.compile(r"(?P<case>.+)_(?P<number>\d{4})")
+
+
+@dataclass
+class Group:
+    """The files of one case.
+
+    Attributes:
+        name: What the files' names share; "" if they only name their roles.
+        claims: Each phase and subtraction, with what its name says.
+        has_channels: Whether its files are numbered as nnU-Net's are.
+
+    The other attributes are those of `FileStudy`.
+    """
+
+    name: str
+    claims: dict[VolumeFile, PhaseName] = field(default_factory=dict)
+    has_channels: bool = False
+    single: VolumeFile | None = None
+    converted: list[VolumeFile] = field(default_factory=list)
+    companions: list[Companion] = field(default_factory=list)
+    metadata: list[Path] = field(default_factory=list)
+
+    @property
+    def paths(self) -> list[Path]:
+        """All its volume files."""
+        files = [*self.claims, *self.converted, self.single]
+        return [file.path for file in files if file] + [companion.path for companion in self.companions]
+
+
+def group_files(names: Names, patterns: FileNames) -> tuple[list[Group], Names]:
+    """Returns the cases that these files make together, and the files that are in none of them."""
+    groups = _by_setting(names, patterns)
+    groups += _by_channel_number(_without(names, groups))
+    groups += _by_converter(_without(names, groups))
+    earlier = {file_names.simplified(group.name): group for group in groups if group.claims}
+    for group in _by_words_and_counters(_without(names, groups)):
+        if group.name in earlier:  # as with `P1_sub` beside `P1_0000` and `P1_0001`
+            earlier[group.name].claims |= group.claims
+        elif len(group.claims) > 1 or (group.claims and not group.name):
+            groups.append(group)
+    return groups, _without(names, groups)
+
+
+def group_across_folders(names: Names) -> list[Group]:
+    """Returns the cases among files that lie in folders such as `pre` and `post_1`.
+
+    Such folders may also mean before and after a treatment, so only a pair of phases on one grid counts.
+    """
+    with_folder = {
+        file: name if file_names.phase_names(name) else f"{name}_{file.path.parent.name}"
+        for file, name in names.items()
+    }
+    groups = []
+    for group in _by_words_and_counters(with_folder):
+        pair = [file for file, claim in group.claims.items() if claim.role != "subtraction" and claim.number <= 1]
+        if len({file.path.parent for file in pair}) == len(pair) == 2 and _share_a_grid(pair):
+            groups.append(group)
+    return groups
+
+
+def _without(names: Names, groups: list[Group]) -> Names:
+    taken = {path for group in groups for path in group.paths}
+    return {file: name for file, name in names.items() if file.path not in taken}
+
+
+def _by_case(claims: Mapping[VolumeFile, PhaseName]) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for file, claim in claims.items():
+        groups.setdefault(claim.case, Group(claim.case)).claims[file] = claim
+    return list(groups.values())
+
+
+def _by_setting(names: Names, patterns: FileNames) -> list[Group]:
+    readings = {file: next(file_names.names_by_setting(name, patterns), None) for file, name in names.items()}
+    return _by_case({file: claim for file, claim in readings.items() if claim})
+
+
+def _by_channel_number(names: Names) -> Iterator[Group]:
+    """Groups `<case>_0000`, `<case>_0001` and so on, as nnU-Net and MAMA-MIA name them."""
+    channels: defaultdict[str, dict[VolumeFile, int]] = defaultdict(dict)
+    for file, name in names.items():
+        if match := _CHANNEL.fullmatch(name):
+            channels[match["case"]][file] = int(match["number"])
+    if not channels:
+        return
+    description = next(iter(names)).path.parent.parent / "dataset.json"
+    channel_names = _channel_names(description)
+    for case, numbers in channels.items():
+        lacks_only_pre = len(numbers) > 1 and file_names.counted_name(f"{case}_0") and _share_a_grid(list(numbers))
+        if max(numbers.values()) >= MAX_PHASES or not (0 in numbers.values() or lacks_only_pre):
+            continue  # these numbers count cases
+        group = Group(case, has_channels=True, metadata=[description] if channel_names else [])
+        if len(numbers) == 1:
+            (group.single,) = numbers
+        else:
+            _claim_channels(group, numbers, channel_names)
+        yield group
+
+
+def _channel_names(description: Path) -> dict[str, str]:
+    """Returns the name of each channel in nnU-Net's dataset.json, if the names tell a phase or a subtraction."""
+    content = dcm2niix.read_json(description)
+    listed = content.get("channel_names") or content.get("modality")
+    names = {number: str(name) for number, name in listed.items()} if isinstance(listed, dict) else {}
+    says_roles = any(file_names.phase_names(name) or file_names.companion_role(name) == "t2" for name in names.values())
+    return names if says_roles else {}
+
+
+def _claim_channels(group: Group, numbers: Mapping[VolumeFile, int], channel_names: Mapping[str, str]) -> None:
+    """A channel is the phase with its number, unless dataset.json calls it something else."""
+    other_channels = 0
+    for file, number in sorted(numbers.items(), key=lambda item: item[1]):
+        name = channel_names.get(str(number), "")
+        readings, role = file_names.phase_names(name), file_names.companion_role(name)
+        if readings:
+            group.claims[file] = readings[-1]
+        elif role and role != "t1":
+            group.companions.append(Companion(file.path, role))
+        else:
+            phase = number - other_channels
+            group.claims[file] = PhaseName(group.name, "post" if phase else "pre", phase)
+        if file not in group.claims or group.claims[file].role == "subtraction":
+            other_channels += 1
+
+
+def _by_converter(names: Names) -> Iterator[Group]:
+    """Groups the files that dcm2niix made from one study. A file that was renamed since is left out."""
+    studies: defaultdict[str, list[VolumeFile]] = defaultdict(list)
+    for file, name in names.items():
+        if not file_names.is_only_a_role(name) and (study := dcm2niix.study_name(file)) is not None:
+            studies[study].append(file)
+    for study, files in studies.items():
+        sidecars = [path for file in files if (path := dcm2niix.sidecar_of(file.path)).is_file()]
+        if len(files) > 1 or _volumes(files[0]) > 1:
+            yield Group(study, converted=files, metadata=sidecars)
+
+
+def _by_words_and_counters(names: Names) -> list[Group]:
+    """Groups names such as `T1_pre` and `T1_post_1`, and names such as `dyn0` and `dyn1`."""
+    readings = {file: found for file, name in names.items() if (found := file_names.phase_names(name))}
+    with_pre = {found[0].case for found in readings.values() if found[0].role == "pre"}
+    claims = {file: found[0] if found[0].case in with_pre else found[-1] for file, found in readings.items()}
+    claims |= _counted({file: name for file, name in names.items() if file not in claims}, with_pre)
+    groups = _by_case(claims)
+    for group in groups:
+        _leave_out_other_patients(group)
+    return groups
+
+
+def _counted(names: Names, with_pre: set[str]) -> dict[VolumeFile, PhaseName]:
+    """Reads numbered files as phases. The lowest number is pre-contrast, unless the case is among those `with_pre`."""
+    cases: defaultdict[tuple[str, bool], dict[VolumeFile, int]] = defaultdict(dict)
+    for file, name in names.items():
+        counted = file_names.counted_name(name)
+        if counted and file_names.companion_role(name) in (None, "t1"):
+            cases[counted.case, counted.is_phase][file] = counted.number
+    claims = {}
+    for (case, is_phase), numbers in cases.items():
+        files, lowest = list(numbers), min(numbers.values())
+        if is_phase:
+            are_phases = _volumes(files[0]) == 1
+        else:
+            are_phases = lowest <= 1 and len(files) <= MAX_PHASES and _volumes(files[0]) == 1 and _share_a_grid(files)
+        named_pre = next((each for each in (case, file_names.without_kind_of_scan(case)) if each in with_pre), None)
+        if not are_phases or (named_pre is None and len(files) == 1):
+            continue
+        # A run that is counted from 2 or more lacks its pre-contrast phase.
+        pre_number = min(lowest, 1)
+        if named_pre is not None:
+            case, pre_number = named_pre, pre_number - 1
+        for file, number in numbers.items():
+            claims[file] = PhaseName(case, "pre" if number == pre_number else "post", number - pre_number)
+    return claims
+
+
+def _leave_out_other_patients(group: Group) -> None:
+    """With no phase beside them, `sub_1` and `sub_2` may be the subtractions of two patients."""
+    if any(claim.role != "subtraction" for claim in group.claims.values()):
+        return
+    first, *others = sorted(group.claims, key=lambda file: group.claims[file].number)
+    if len(group.claims) > MAX_PHASES or not _share_a_grid([first, *others], if_unreadable=True):
+        group.claims = {first: group.claims[first]} if group.claims[first].number == 1 else {}
+
+
+def _volumes(file: VolumeFile) -> int:
+    return file.readable_header.volumes if file.readable_header else 1
+
+
+def _share_a_grid(files: list[VolumeFile], *, if_unreadable: bool = False) -> bool:
+    """Returns whether the files have the same voxels in the same place, as the scans of two patients hardly ever do.
+
+    Files whose origin has been erased do not count as sharing a grid.
+    """
+    if len(files) == 1:
+        return True
+    grids = [file.readable_header.grid for file in files if file.readable_header]
+    if len(grids) < len(files):
+        return if_unreadable
+    return bool(grids[0].affine[:3, 3].any()) and all(grids[0].matches(grid) for grid in grids[1:])
