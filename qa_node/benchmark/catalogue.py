@@ -32,6 +32,7 @@ _MAX_SLICES = 300  # a series with more images holds several volumes
 
 _ENHANCEMENT_MAP = re.compile(r": (SER|PE\d)$")
 _PROCESSED_COPY = re.compile(r"VOLSER|Regis")
+_CROPPED_RUN = re.compile(r"VOLSER.*original DCE")
 _NUMBERED_PHASE = re.compile(r"Ph\d+/")
 _DYNAMIC = re.compile(r"(?i)dyn|pre.*post|3dfgre|ir-spgr")
 _THREE_PHASES = re.compile(r"(?i)3dfgre|ir-spgr")  # the sequences of I-SPY1
@@ -92,11 +93,26 @@ def _guess_volumes(row: Row, study: list[Row]) -> int:
         return 1
     if map_slices:
         return count // max(map_slices)
+    if volumes := _volumes_by_cropped_copy(count, study):
+        return volumes
     if may_be_one_volume and not _DYNAMIC.search(description):
         return 1
     if other_slices and (not may_be_one_volume or count // max(other_slices) > 2):
         return count // max(other_slices)
     return _guess_volumes_from_name(count, description)
+
+
+def _volumes_by_cropped_copy(count: int, study: list[Row]) -> int | None:
+    """I-SPY2 stores a cropped copy of the dynamic run, and maps of that copy. These two give the number of phases.
+
+    Returns that number if a series of `count` images can be the run, which has at least as many slices as its copy.
+    """
+    copies = [row.instanceCount for row in study if _CROPPED_RUN.search(row.SeriesDescription)]
+    maps = [row.instanceCount for row in study if _ENHANCEMENT_MAP.search(row.SeriesDescription)]
+    if not (copies and maps) or copies[0] < maps[0]:
+        return None
+    phases = copies[0] // maps[0]
+    return phases if count % phases == 0 and count >= copies[0] else None
 
 
 def _guess_volumes_from_name(count: int, description: str) -> int:

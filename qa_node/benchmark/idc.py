@@ -1,5 +1,6 @@
 """Choose series from the Imaging Data Commons (IDC), and download only those."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
@@ -11,7 +12,7 @@ from tqdm import tqdm
 from qa_node.benchmark.catalogue import plans, series_table
 from qa_node.benchmark.disk import announce_download
 from qa_node.dce.phase_plan import PhasePlan
-from qa_node.dce.roles import Role
+from qa_node.dce.roles import Role, is_processed_copy
 from qa_node.dce.series_table import series_role
 from qa_node.errors import UsageError
 
@@ -25,6 +26,7 @@ IMPLANT_PATIENTS = [
 ]
 
 _PATIENTS_OF_OTHER_ANATOMY = 20
+_NOT_AXIAL = re.compile(r"(?i)(?<![a-z])(cor|sag)")
 _NOT_AN_AXIAL_VOLUME = r"(?i)cor|sag|loc|scout|survey|mip|mpr|cal|adc|dwi|diff|sub|map|plane"
 
 
@@ -45,19 +47,23 @@ def _dynamic_series(table: pd.DataFrame, patients: int, *, with_t2: bool) -> pd.
 
 
 def _earliest_plan(patient_rows: pd.DataFrame) -> PhasePlan | None:
-    """Returns the plan of the patient's earliest study that has a pair of phases."""
+    """Returns the plan of the patient's earliest study that has a pair of phases as it was acquired.
+
+    A processed copy does not count, because I-SPY2's are cropped to one breast.
+    """
     for _, study in patient_rows.groupby(["StudyDate", "StudyInstanceUID"], dropna=False):
         plan = next(plans(study))
-        if plan.pairings:
+        if plan.pairings and not any(is_processed_copy(phase.stack) for phase in plan.used):
             return plan
     return None
 
 
 def _t2_series(plan: PhasePlan) -> list[str]:
+    """Returns the UIDs of the T2-weighted series that may be axial. The benchmark uses no others."""
     return [
         series.header.uid
         for series in plan.series
-        if series_role(plan, series).role is Role.T2 and "sag" not in series.header.description.lower()
+        if series_role(plan, series).role is Role.T2 and not _NOT_AXIAL.search(series.header.description)
     ]
 
 

@@ -28,6 +28,8 @@ def test_all_29_implant_patients_are_found_and_none_is_a_normal():
     assert set(implants.PatientID) == set(idc.IMPLANT_PATIENTS) and implants.StudyInstanceUID.nunique() == 29
     assert normals.PatientID.nunique() == 200 and not set(normals.PatientID) & set(implants.PatientID)
     assert set(normals.collection_id) == set(implants.collection_id) == {"ispy2", "acrin_6698"}
+    descriptions = pd.concat([implants, normals]).SeriesDescription
+    assert not descriptions.str.contains("cropped|COR ").any()
 
 
 @pytest.mark.parametrize(
