@@ -15,6 +15,7 @@ from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.roles import Role, is_processed_copy
 from qa_node.dce.series_table import series_role
 from qa_node.errors import UsageError
+from qa_node.imaging.series import Series
 
 # Patients with has_implant = 1 in MAMA-MIA's clinical table (Garrucho et al., CC BY-NC 4.0), under their TCIA ids.
 _ISPY2_IMPLANTS = """114087 139771 180663 229144 367682 466267 483667 494022 509012 566011 629210 663197 676630 679787
@@ -40,9 +41,11 @@ def _dynamic_series(table: pd.DataFrame, patients: int, *, with_t2: bool) -> pd.
     plans_by_patient = (_earliest_plan(rows) for _, rows in table[table.Modality == "MR"].groupby("PatientID"))
     chosen: list[str] = []
     for plan in islice(filter(None, plans_by_patient), patients):
-        chosen += [phase.stack.header.uid for phase in plan.used]
+        used_stacks = [phase.stack for phase in plan.used]
+        wanted = [series for series in plan.series if any(stack in used_stacks for stack in series.stacks)]
         if with_t2:
-            chosen += _t2_series(plan)[:1]
+            wanted += _t2_series(plan)[:1]
+        chosen += [instance.series.uid for series in wanted for instance in series.instances]
     return table[table.SeriesInstanceUID.isin(chosen)]
 
 
@@ -58,10 +61,10 @@ def _earliest_plan(patient_rows: pd.DataFrame) -> PhasePlan | None:
     return None
 
 
-def _t2_series(plan: PhasePlan) -> list[str]:
-    """Returns the UIDs of the T2-weighted series that may be axial. The benchmark uses no others."""
+def _t2_series(plan: PhasePlan) -> list[Series]:
+    """Returns the T2-weighted series that may be axial. The benchmark uses no others."""
     return [
-        series.header.uid
+        series
         for series in plan.series
         if series_role(plan, series).role is Role.T2 and not _NOT_AXIAL.search(series.header.description)
     ]
