@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.imaging.volume import LPS, RAS, Grid
-from qa_node.taxonomy import Code, Finding, NotAssessable, Side
+from qa_node.taxonomy import Code, Finding, NotAssessable, Note, Side
 
 # Two breasts side by side span 250 mm or more. The centre of one lies about 90 mm from the midline.
 _MIN_WIDTH_ON_MIDLINE_MM = 200
 _MIN_WIDTH_ANYWHERE_MM = 280
 _MIDLINE_TOLERANCE_MM = 30
 # With less of the pre-contrast field of view in the post-contrast one, the table or the field of view has moved.
-MIN_COVERED_FRACTION = 0.8
+_MIN_COVERED_FRACTION = 0.8
+_FRACTION_WITHOUT_NOTE = 0.99
 _HALF_VOXEL = 0.499  # a volume reaches half a voxel past the centres of its outer voxels
 
 
@@ -76,14 +77,27 @@ def coverage_problem(pre: Grid, post: Grid, pre_label: str, post_label: str) -> 
                 f"{part_label} has {lacking.present} slices, and {whole_label} has {lacking.expected} on the same "
                 "grid. Send or export it again, complete.",
             )
-    covered = 1.0 if pre.matches(post) else pre.fraction_inside(post, points_per_axis=40)
-    if covered >= MIN_COVERED_FRACTION:
+    covered = _covered_fraction(pre, post)
+    if covered >= _MIN_COVERED_FRACTION:
         return None
     return Finding(
         Code.GEOMETRY_MISMATCH,
         f"{post_label} covers only {covered:.0%} of {pre_label}, so they cannot be subtracted. "
         "Check that the table and the field of view stayed in place.",
     )
+
+
+def notes_on_overlap(pre: Grid, post: Grid) -> list[Note]:
+    """Returns a note if the pair loses more than its outermost voxels when it is cropped to what both phases cover."""
+    covered = _covered_fraction(pre, post)
+    if covered >= _FRACTION_WITHOUT_NOTE:
+        return []
+    message = f"The post-contrast phase covers {covered:.0%} of the pre-contrast one. Both were cropped to fit."
+    return [Note("partial_overlap", message)]
+
+
+def _covered_fraction(pre: Grid, post: Grid) -> float:
+    return 1.0 if pre.matches(post) else pre.fraction_inside(post, points_per_axis=40)
 
 
 class SliceCount(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from qa_node.dce.coverage import coverage_problem
+from qa_node.dce.coverage import coverage_problem, notes_on_overlap
 from qa_node.dce.messages import notes_on_absent_phases
 from qa_node.dce.phase_plan import Pairing, PhasePlan
 from qa_node.dce.ultrafast import MIN_FRAMES_WITHOUT_TIMES
@@ -86,9 +86,10 @@ def _plan_pair(
     _, *post_numbers = phases
     pairing = Pairing(list(phases.values()), reason, injection_known=True, post_numbers=tuple(post_numbers))
     pre, post = pairing.pre, pairing.post
-    if problem := coverage_problem(pre.file.header.grid, post.file.header.grid, pre.label, post.label):
+    pre_grid, post_grid = pre.file.header.grid, post.file.header.grid
+    if problem := coverage_problem(pre_grid, post_grid, pre.label, post.label):
         return PhasePlan(case, problem=problem)
-    notes = notes_on_absent_phases(post_numbers, post.label)
+    notes = (*notes_on_absent_phases(post_numbers, post.label), *notes_on_overlap(pre_grid, post_grid))
     return PhasePlan(case, (pairing,), stored_subtractions=subtractions, notes=notes)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from qa_node.dce import runs, timeline
 from qa_node.dce.completeness import check_completeness
-from qa_node.dce.coverage import missing_slices
+from qa_node.dce.coverage import missing_slices, notes_on_overlap
 from qa_node.dce.descriptions import description_of
 from qa_node.dce.messages import late_first_post
 from qa_node.dce.no_pair import broken_pair, why_no_pair
@@ -84,7 +84,8 @@ def _notes_on_unplaced_files(all_series: Sequence[Series]) -> Iterator[Note]:
 
 
 def _notes_on_images(pairing: Pairing[Phase], repeats: Mapping[Stack, Repeat]) -> Iterator[Note]:
-    """Yields notes on the scale of a run's images, and on copies of them."""
+    """Yields notes on the overlap and the scale of a run's images, and on copies of them."""
+    yield from notes_on_overlap(pairing.pre.stack.grid, pairing.post.stack.grid)
     if has_philips_scale(pairing.pre) != has_philips_scale(pairing.post):
         yield Note("scale_slope_absent", "Only one phase has the Philips scale slope, so the two may differ in scale.")
     copied = {repeat.original for repeat in repeats.values() if repeat.is_copy}

@@ -116,4 +116,4 @@ def _file_role(plan: PhasePlan, case: FileStudy, path: Path) -> SeriesClassifica
     for companion in case.companions:
         if companion.path == path:
             return SeriesClassification(Role(companion.role), "its name or its folder says so")
-    return SeriesClassification(Role.NOT_A_PHASE, "its file name names no phase")
+    return SeriesClassification(Role.NOT_A_PHASE, "it could not be given a role")

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,16 +47,28 @@ class Group:
 
 def group_files(names: Names, patterns: FileNames) -> tuple[list[Group], Names]:
     """Returns the cases that these files make together, and the files that are in none of them."""
-    groups = _by_setting(names, patterns)
-    groups += _by_channel_number(_without(names, groups))
-    groups += _by_converter(_without(names, groups))
-    earlier = {file_names.simplified(group.name): group for group in groups if group.claims}
-    for group in _by_words_and_counters(_without(names, groups)):
-        if group.name in earlier:  # as with `P1_sub` beside `P1_0000` and `P1_0001`
-            earlier[group.name].claims |= group.claims
-        elif len(group.claims) > 1 or (group.claims and not group.name):
-            groups.append(group)
+    by_name = {group.name: group for group in _by_setting(names, patterns)}
+    for group in _by_channel_number(_without(names, by_name.values())):
+        _add(group, by_name)
+    converted = list(_by_converter(_without(names, by_name.values())))
+    for group in _by_words_and_counters(_without(names, [*by_name.values(), *converted])):
+        joins_phases = group.name in by_name and not by_name[group.name].single  # as `P1_sub` beside `P1_0001`
+        if joins_phases or len(group.claims) > 1 or (group.claims and not group.name):
+            _add(group, by_name)
+    groups = [*by_name.values(), *converted]
     return groups, _without(names, groups)
+
+
+def _add(group: Group, by_name: dict[str, Group]) -> None:
+    """Adds a group to `by_name`, or merges it with the one of the same name. A lone `_0000` is then pre-contrast."""
+    known = by_name.setdefault(file_names.simplified(group.name), group)
+    if known is group:
+        return
+    for single in filter(None, (known.single, group.single)):
+        known.claims[single] = PhaseName(known.name, "pre", 0)
+    known.single = None
+    known.claims |= group.claims
+    known.companions += group.companions
 
 
 def group_across_folders(names: Names) -> list[Group]:
@@ -76,7 +88,7 @@ def group_across_folders(names: Names) -> list[Group]:
     return groups
 
 
-def _without(names: Names, groups: list[Group]) -> Names:
+def _without(names: Names, groups: Iterable[Group]) -> Names:
     taken = {path for group in groups for path in group.paths}
     return {file: name for file, name in names.items() if file.path not in taken}
 

@@ -53,7 +53,7 @@ def order_partial_volumes(frames_by_position: Sequence[Sequence[Frame]]) -> Time
     """
     count = max(map(len, frames_by_position))
     full_positions = np.flatnonzero([len(frames) == count for frames in frames_by_position])
-    full = order_in_time([frames_by_position[position] for position in full_positions])
+    full = order_in_time([frames_by_position[position] for position in full_positions.tolist()])
     if not full.tags:
         return None
     tag = full.tags[-1]

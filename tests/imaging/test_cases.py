@@ -2,14 +2,17 @@
 
 import json
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from qa_node.dce.load import load_scans
 from qa_node.dce.plan import plan_study
-from qa_node.dce.series_table import unassessed_files
+from qa_node.dce.series_table import series_table, unassessed_files
 from qa_node.imaging.discover import cases_in_folder, find_studies
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import stem_of, write_nifti
@@ -62,6 +65,7 @@ def found(root, names=None):
         "0:P7_dyn0_left 1:P7_dyn1_left",
         "0:sub-01_ses-1_acq-pre_T1w 1:sub-01_ses-1_acq-post_T1w",
         "0:P7_0000 1:P7_0001 s1:P7_sub mask:P7",
+        "0:p7_0000 1:p7_post1 2:p7_post2",
         "1:P7_0001 2:P7_0002",
         "s1:Sub_1 s2:Sub_2 t2:T2",
         "s1:P7_post1_sub",
@@ -122,6 +126,41 @@ def test_cases_that_span_folders(tmp_path, names, expected):
     for case in find_studies([tmp_path]):
         in_its_folder = cases_in_folder(case.files[0].parent)
         assert (case.id, case.source) in [(each.id, each.source) for each in in_its_folder]
+
+
+WORDS = [
+    "pre",
+    "Post",
+    "post1",
+    "sub",
+    "dyn0",
+    "dyn1",
+    "1",
+    "2",
+    "0000",
+    "0001",
+    "P1",
+    "p1",
+    "T1",
+    "T2",
+    "mask",
+    "left",
+]
+FOLDERS = ["", "", "a/", "pre/", "post_1/", "labelsTr/"]
+any_name = st.builds(
+    lambda folder, words: folder + "_".join(words),
+    st.sampled_from(FOLDERS),
+    st.lists(st.sampled_from(WORDS), min_size=1, max_size=3),
+)
+
+
+@settings(max_examples=200)
+@given(st.sets(any_name, min_size=1, max_size=8), st.booleans())
+def test_whatever_their_names_each_file_is_in_exactly_one_case(names, one_grid):
+    with tempfile.TemporaryDirectory() as folder:
+        found(write(Path(folder), " ".join(sorted(names)), one_grid=one_grid))
+        for case in find_studies([Path(folder)]):
+            assert len(series_table(plan_study(case))) == len(case.files)
 
 
 def test_nnunets_description_names_the_channels(tmp_path):

@@ -1,5 +1,4 @@
-"""Whatever is done to headers and files, the outcome is a verdict and a report: no traceback and no unforeseen
-error."""
+"""Whatever is done to headers and files, the outcome is a verdict and a report, and never an unforeseen error."""
 
 import io
 import tempfile
@@ -57,6 +56,8 @@ KEYWORDS = [
     "SOPInstanceUID",
     "ContrastBolusStartTime",
     "Laterality",
+    "ImagesInAcquisition",
+    "NumberOfTemporalPositions",
 ]
 
 values = st.one_of(
@@ -105,8 +106,7 @@ def outcome(files):
         studies = check(folder)
     for study in studies:
         assert (study["verdict"] == "pass") == (not study["findings"])
-        assert not any("could not be processed" in finding["message"] for finding in study["findings"])
-        assert "no_report" not in codes(study, "notes")
+        assert not {"no_report", "processing_failed"} & set(codes(study, "notes"))
     return studies
 
 

@@ -1,6 +1,8 @@
 """What is read from volume files: their values, their geometry, and no voxel that they do not hold."""
 
 import gzip
+import tempfile
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -15,6 +17,7 @@ from qa_node.dce.plan import plan_study
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import LPS_RAS, read_volume, write_nifti
+from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.taxonomy import NotAssessable
 from tests.support.layouts import part
@@ -173,6 +176,13 @@ def test_a_pair_on_two_grids_is_cropped_and_never_filled_in(shift_mm, degrees):
     assert scan.pre.grid.matches(scan.post.grid) and scan.pre.voxels.size > 0.7 * pre.voxels.size
 
 
+def test_a_pair_that_is_cropped_gets_a_note(tmp_path):
+    pre, post, _ = phases()
+    moved = Volume(post.voxels, post.grid.window(np.array([0, 0, 2]), post.grid.size).affine)
+    assert [note.code for note in plan_of(write_case(tmp_path, pre, moved)).notes] == ["partial_overlap"]
+    np.testing.assert_array_equal(scan_of(tmp_path).pre.voxels, pre.voxels[2:])
+
+
 def test_later_phases_and_stored_subtractions_are_read_as_they_are(tmp_path):
     pre, post, later = phases()
     write_case(tmp_path, pre, post)
@@ -220,6 +230,23 @@ def test_the_limit_of_inflation(tmp_path, name):
         sitk.WriteImage(sitk.Image([8, 8, 8], sitk.sitkFloat32), tmp_path / name, useCompression=True)
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(b"8 8 8", b"800 800 800"))
     assert "the limit of 200 times its size" in plan_of(tmp_path).problem.message
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.integers(0, 347), st.sampled_from([0, 1, 4, 127, 128, 255])), min_size=1, max_size=3))
+def test_a_damaged_nifti_header_is_read_or_refused(changes):
+    image = as_nifti(phases()[0].coarsened(30))
+    image.set_qform(image.affine, "scanner")
+    content = bytearray(image.to_bytes())
+    for place, byte in changes:
+        content[place] = byte
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a.nii").write_bytes(content)
+        loaded = load_study(*read_studies([Path(folder)]))
+    assert (
+        loaded.problem.code == "unreadable" if loaded.problem else np.isfinite(loaded.scans[0].subtraction.voxels).all()
+    )
 
 
 @pytest.mark.parametrize("invert", [True, False])
