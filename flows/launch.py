@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 SETTINGS_VARIABLE = "QA_NODE_RESOLVED_SETTINGS"
 _START_SECONDS = 300
+_HISTORY_DAYS = 14
 
 # With these, Prefect sends no telemetry, stores no results and logs nothing.
 PRIVATE_PREFECT = {
@@ -65,6 +66,9 @@ def prefect_setup(home: Path, host: str = "127.0.0.1", port: int = 0, auth: str 
         "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false",
         "PREFECT_SERVER_SERVICES_LATE_RUNS_ENABLED": "false",
         "PREFECT_SERVER_SERVICES_FOREMAN_ENABLED": "false",
+        # A run takes about 140 kB, so old ones are deleted.
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": str(_HISTORY_DAYS * 86400),
     }
     log.info("Prefect UI at %s", address)
     arguments = ["qa_node.flows.prefect_server", host, str(port)]
@@ -73,7 +77,12 @@ def prefect_setup(home: Path, host: str = "127.0.0.1", port: int = 0, auth: str 
 
 def worker_process(settings: Settings, prefect: PrefectSetup) -> Child:
     """Returns the node's worker, not yet started."""
-    environment = prefect.environment | {SETTINGS_VARIABLE: settings.model_dump_json()}
+    environment = prefect.environment | {
+        SETTINGS_VARIABLE: settings.model_dump_json(),
+        # So that /health soon shows a Prefect that is down, or that hangs.
+        "PREFECT_API_REQUEST_TIMEOUT": "15",
+        "PREFECT_CLIENT_MAX_RETRIES": "2",
+    }
     return Child("worker", ["qa_node.flows.worker"], environment)
 
 

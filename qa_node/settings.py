@@ -1,6 +1,8 @@
 """Every setting of qa-node, validated in one place. deploy/qa-node.toml explains each one."""
 
 import tomllib
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +11,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from qa_node.errors import UsageError
 from qa_node.runtime.addresses import ANY, Peer, Sender, ae_title, is_loopback
+from qa_node.runtime.site_key import MIN_LENGTH
+from qa_node.taxonomy import Code
 
 
 def _peer(text: str) -> str:
@@ -25,6 +29,45 @@ def _senders(value: object) -> object:
     for entry in set(entries) - {ANY}:
         Sender.parse(entry)
     return entries
+
+
+def _one_or_more(value: object) -> object:
+    """Lets a list be given as one text, as in an environment variable. Entries are separated by line ends."""
+    return [line.strip() for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
+
+
+class Route(BaseModel):
+    """A destination for the images of the studies that pass. A plain AET@HOST:PORT is a route with all defaults."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    to: Annotated[str, AfterValidator(_peer)]
+    name: str | None = None
+    tolerate: tuple[Code, ...] = ()
+    profile: str | None = None
+    series: Literal["all", "dynamic"] = "all"
+    tls: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        return {"to": value} if isinstance(value, str) else value
+
+    @property
+    def label(self) -> str:
+        """The name under which the ledger knows the route."""
+        return self.name or self.to.strip()
+
+    @property
+    def ae_title(self) -> str:
+        """The destination's AE title."""
+        return Peer.parse(self.to).ae_title
+
+
+def _distinct_routes(routes: tuple[Route, ...]) -> tuple[Route, ...]:
+    if min(len({route.label for route in routes}), len({Peer.parse(route.to) for route in routes})) < len(routes):
+        raise ValueError("two routes have the same name or the same destination")
+    return routes
 
 
 class Choice(BaseModel):
@@ -87,7 +130,7 @@ class Tls(BaseModel):
 
 
 class Site(BaseModel):
-    """The name and the model for the studies of one sender."""
+    """The name and the model for the studies of one sender or scanner."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -99,6 +142,13 @@ AeTitle = Annotated[str, AfterValidator(ae_title)]
 Port = Annotated[int, Field(gt=0, lt=65536)]
 
 
+def _describe(error: Mapping[str, Any]) -> str:
+    """Returns a validation error in one line. The value of a secret is not shown."""
+    name = ".".join(map(str, error["loc"]))
+    value = "" if name.startswith(("id_key", "notify.", "ui_auth")) else f" = {error['input']!r}"
+    return f"{name}{value}: {error['msg']}"
+
+
 class Settings(BaseSettings):
     """The settings of all commands. Make them with `load`."""
 
@@ -106,13 +156,13 @@ class Settings(BaseSettings):
 
     model: Annotated[Path, AfterValidator(lambda path: path.absolute())] | None = None
     profile: str = "default"
-    id_key: str | None = Field(None, min_length=16, repr=False)
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     false_alarm_rate: float = Field(0.01, gt=0, lt=1)
     false_discovery_rate: float = Field(0.1, gt=0, lt=1)
     rules: tuple[Rule, ...] = ()
     file_names: FileNames = FileNames()
     dask_scheduler: str | None = None
+    id_key: str | None = Field(None, min_length=MIN_LENGTH, repr=False)
 
     data: Path | None = None
     host: str = "127.0.0.1"
@@ -124,6 +174,13 @@ class Settings(BaseSettings):
     pair_wait_seconds: float = Field(1800, ge=0)
     secondary_capture: bool = False
     senders: dict[str, Site] = {}
+    scanners: dict[str, Site] = {}
+
+    route: Annotated[tuple[Route, ...], NoDecode, BeforeValidator(_one_or_more), AfterValidator(_distinct_routes)] = ()
+    hold_days: float = Field(30, ge=0)
+    notify: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_one_or_more)] = Field((), repr=False)
+    notify_accession: bool = False
+    notify_ignore: tuple[Code, ...] = ()
 
     allow: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_senders)] = ()
     tls: Tls | None = None
@@ -156,8 +213,7 @@ class Settings(BaseSettings):
         try:
             return cls(**from_file | EnvSettingsSource(cls)() | from_flags)
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, e['loc']))} = {e['input']!r}: {e['msg']}" for e in error.errors())
-            raise UsageError(f"wrong setting: {'; '.join(problems)}") from None
+            raise UsageError(f"wrong setting: {'; '.join(map(_describe, error.errors()))}") from None
         except ValueError as error:
             raise UsageError(f"wrong setting: {error}") from None
 
@@ -177,14 +233,19 @@ class Settings(BaseSettings):
         """`min_free_gb` in bytes."""
         return round(self.min_free_gb * 1e9)
 
-    def site_of(self, sender: str) -> Site:
-        """Returns the label and the model for the studies from the AE title `sender`."""
-        site = self.senders.get(sender, Site())
-        return Site(label=site.label, model=site.model or self.model)
+    def site_of(self, sender: str, scanner: str | None = None) -> Site:
+        """Returns the label and the model for a study. Those of its scanner win over those of its sender's AE title."""
+        matching = [
+            site for pattern, site in self.scanners.items() if scanner and fnmatchcase(scanner.lower(), pattern.lower())
+        ]
+        sites = [*matching[:1], self.senders.get(sender, Site())]
+        label = next((site.label for site in sites if site.label), None)
+        return Site(label=label, model=next((site.model for site in sites if site.model), self.model))
 
     def model_paths(self) -> list[Path | None]:
         """Returns the folder of each model that the node may need. None stands for the built-in checks alone."""
-        return list(dict.fromkeys([self.model, *(self.site_of(sender).model for sender in self.senders)]))
+        sites = (*self.senders.values(), *self.scanners.values())
+        return list(dict.fromkeys([self.model, *(site.model for site in sites if site.model)]))
 
     def check_exposure(self) -> None:
         """Raises UsageError if the node or Prefect's UI would be open to the network without access control."""

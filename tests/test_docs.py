@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from pydicom.sr.coding import Code as Concept
-from pydicom.uid import ComprehensiveSRStorage, MRImageStorage, SecondaryCaptureImageStorage
+from pydicom.uid import MRImageStorage, SecondaryCaptureImageStorage
 
 from qa_node.benchmark.groups import GROUPS
-from qa_node.node import admission, contexts, peers, receiver, transport
+from qa_node.node import admission, contexts, outbox, peers, receiver, transport
 from qa_node.reports import codes
 from qa_node.settings import Settings
 from qa_node.taxonomy import GRADES, Code
@@ -22,7 +22,7 @@ def values(heading, page="conformance.md"):
 
 
 def test_the_conformance_statement():
-    sent = [ComprehensiveSRStorage, SecondaryCaptureImageStorage, contexts.FIND, contexts.MOVE]
+    sent = [*outbox.SR_CLASSES, SecondaryCaptureImageStorage, contexts.FIND, contexts.MOVE]
     assert values("Services") == [contexts.VERIFICATION, *contexts.MR_CLASSES, *sent]
     assert values("Transfer syntaxes for MR") == contexts.transfer_syntaxes(MRImageStorage)
     ae, defaults = peers.new_ae("A"), Settings.model_construct()

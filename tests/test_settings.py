@@ -19,6 +19,9 @@ def test_flags_win_over_variables_and_those_over_the_file(tmp_path, monkeypatch)
         ({"port": "70000"}, "port = '70000'"),
         ({"forward": "pacs:104"}, "AET@HOST:PORT"),
         ({"ae_title": "x" * 17}, "1 to 16 ASCII"),
+        ({"route": ["AI@ai:104", {"to": "AI@ai:104", "name": "twice"}]}, "same destination"),
+        ({"route": [{"to": "AI@ai:104", "tolerate": ["implants"]}]}, "route.0.tolerate.0"),
+        ({"id_key": "short"}, "id_key: "),
         ({"idle_secs": 3}, "idle_secs"),
         ({"rules": [{"pre": {}, "post": {}}]}, "same volume"),
     ],
@@ -26,6 +29,13 @@ def test_flags_win_over_variables_and_those_over_the_file(tmp_path, monkeypatch)
 def test_a_wrong_value_is_named(flags, words):
     with pytest.raises(UsageError, match=words):
         Settings.load(**flags)
+
+
+def test_routes_and_urls_may_be_lines_of_a_variable(monkeypatch):
+    monkeypatch.setenv("QA_NODE_ROUTE", "AI@ai:104\nOTHER@ai:105")
+    monkeypatch.setenv("QA_NODE_NOTIFY", "mailto://example.org?to=a@example.org,b@example.org")
+    settings = Settings.model_validate_json(Settings.load().model_dump_json())
+    assert [route.ae_title for route in settings.route] == ["AI", "OTHER"] and len(settings.notify) == 1
 
 
 def test_peers():

@@ -4,19 +4,29 @@ from argparse import Namespace
 
 from qa_node.cli.common import show, show_table
 from qa_node.settings import Settings
-from qa_node.workflows.demo import run_demo
+from qa_node.workflows.demo import DemoStudy, run_demo
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
-    """Runs the demo and prints its verdicts. Returns 1 if a study did not get the expected findings."""
-    folder, results = run_demo(arguments.out, show)
-    rows = [
-        (name, status.verdict or status.reason, " ".join(status.findings), status.report) for name, status, _ in results
-    ]
+    """Runs the demo and prints what happened. Returns 1 if that is not what should happen."""
+    demo = run_demo(arguments.out, show)
     show()
-    show_table([("phantom study", "verdict", "findings", "Structured Report"), *rows])
+    show_table([("phantom study", "verdict", "findings", "alerts", "at the AI"), *map(_row, demo.studies)])
+    for alert in [alert for study in demo.studies if study.is_released for alert in study.alerts]:
+        show()
+        show("The radiographer got alerts such as this one:")
+        for line in alert.splitlines():
+            show(f"  {line}")
     show()
-    show(f"The reports are in {folder.reports}.")
-    show(f"To see the images and findings on a page: qa-node report --data {folder.root}")
-    show(f"To see the runs in Prefect: qa-node serve --data {folder.root}")
-    return 0 if all(result.as_expected for result in results) else 1
+    show(f"The Structured Reports are in {demo.folder.reports}.")
+    show(f"To see the images and findings on a page: qa-node review --data {demo.folder.root}")
+    show(f"To see the runs in Prefect: qa-node serve --data {demo.folder.root}")
+    return 0 if all(study.is_as_expected for study in demo.studies) else 1
+
+
+def _row(study: DemoStudy) -> tuple[object, ...]:
+    at_ai = f"{study.images_at_ai} images" if study.images_at_ai else "nothing: held"
+    if study.is_released:
+        at_ai = f"held, then released: {at_ai}"
+    status = study.status
+    return study.name, status.verdict or status.reason, " ".join(status.findings), len(study.alerts), at_ai

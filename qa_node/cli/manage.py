@@ -1,25 +1,32 @@
-"""`qa-node retry`, `complete` and `discard`"""
+"""`qa-node release`, `retry`, `complete` and `discard`"""
 
+import getpass
 from argparse import Namespace
+from functools import partial
 
 from qa_node.cli.common import show
 from qa_node.errors import UsageError
 from qa_node.node.worklist import Worklist
 from qa_node.settings import Settings
 
-_OUTCOMES = {"retry": "queued", "complete": "queued", "discard": "discarding"}
+_OUTCOMES = {"release": "released", "retry": "queued", "complete": "queued", "discard": "discarding"}
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
     """Applies the command to each study. One that is refused does not stop the others."""
     refusals = []
     with Worklist(settings.data_folder(), settings) as worklist:
-        studies = arguments.studies or [study.id for study in worklist.studies() if study.state == "failed"]
+        studies = arguments.studies or [
+            study.id for study in worklist.studies() if study.state == "failed" and study.has_images
+        ]
+        act = getattr(worklist, arguments.command)
+        if arguments.command == "release":
+            act = partial(act, by=arguments.by or getpass.getuser(), reason=arguments.reason)
         if arguments.command == "retry":
             worklist.retry_deliveries()
         for study in studies:
             try:
-                getattr(worklist, arguments.command)(study)
+                act(study)
             except UsageError as error:
                 refusals.append(str(error))
     show(f"{len(studies) - len(refusals)} {_OUTCOMES[arguments.command]}.")

@@ -24,4 +24,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
 
 def _row(study: StudyStatus) -> list[object]:
     remarks = [*study.findings, study.reason, study.delivery_error]
+    for route in study.routes:
+        remarks.append(f"{route.route}: {route.state}" + (f" ({route.reason})" if route.reason else ""))
+    remarks += [f"released by {release.by}" for release in study.releases[-1:]]
     return [*(getattr(study, column) for column in _COLUMNS), "; ".join(filter(None, remarks))]

@@ -62,8 +62,8 @@ def _register_storage_class(sop_class: UID) -> bool:
     """Tells pynetdicom about a storage class that it does not know. Returns False if this is no storage class."""
     if sop_class in _storage_classes:
         return True
-    if uid_to_service_class(sop_class) is not StorageServiceClass:
-        if not sop_class.is_private or len(_storage_classes) >= _MAX_STORAGE_CLASSES:
+    if not issubclass(uid_to_service_class(sop_class), StorageServiceClass):
+        if not contexts.is_storage_class(sop_class) or len(_storage_classes) >= _MAX_STORAGE_CLASSES:
             return False
         register_uid(sop_class, "Storage_" + sop_class.encode().hex(), StorageServiceClass)
     _storage_classes.add(sop_class)

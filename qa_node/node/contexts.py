@@ -1,11 +1,7 @@
 """The SOP classes and transfer syntaxes of the node's presentation contexts."""
 
-import struct
-
 from pydicom import uid
 from pydicom.pixels import get_decoder
-
-from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 
 VERIFICATION = "1.2.840.10008.1.1"
 FIND, MOVE = "1.2.840.10008.5.1.4.1.2.2.1", "1.2.840.10008.5.1.4.1.2.2.2"  # study root
@@ -18,11 +14,14 @@ _LOSSLESS = [
     uid.JPEGLossless,
     uid.JPEGLSLossless,
     uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
     uid.RLELossless,
     uid.DeflatedExplicitVRLittleEndian,
     uid.ExplicitVRBigEndian,
 ]
-_LOSSY = [uid.JPEG2000, uid.JPEGLSNearLossless]
+_LOSSY = [uid.JPEG2000, uid.HTJ2K, uid.JPEGLSNearLossless]
+_STORAGE_ROOT = "1.2.840.10008.5.1.4.1.1."  # of the classes that are newer than pydicom's dictionary, too
 MR_CLASSES = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
 
 
@@ -37,13 +36,8 @@ def transfer_syntaxes(sop_class: str) -> list[str]:
     return list(dict.fromkeys(_LOSSLESS + uid.AllTransferSyntaxes))
 
 
-def file_header(sop_class: str, sop_uid: str, syntax: str) -> bytes:
-    """Returns the preamble and file meta information that turn a received data set into a DICOM file.
-
-    It is packed here because pydicom needs a millisecond for it, as long as the rest of a C-STORE.
-    """
-    elements = b"\2\0\1\0OB\0\0\2\0\0\0\0\1"  # (0002,0001) File Meta Information Version
-    for number, text in ((0x02, sop_class), (0x03, sop_uid), (0x10, syntax), (0x12, IMPLEMENTATION_CLASS_UID)):
-        value = text.encode("ascii", "replace") + b"\0" * (len(text) % 2)
-        elements += struct.pack("<HH2sH", 2, number, b"UI", len(value)) + value
-    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(elements)) + elements
+def is_storage_class(sop_class: uid.UID) -> bool:
+    """Returns whether objects of this class are sent by C-STORE. A private class is taken to be one."""
+    is_named_so = sop_class.type == "SOP Class" and "Storage" in sop_class.name and "Commitment" not in sop_class.name
+    is_newer = not sop_class.type and sop_class.startswith(_STORAGE_ROOT)
+    return sop_class.is_private or is_named_so or is_newer

@@ -1,13 +1,22 @@
 """The node's data folder (docs/node.md)."""
 
-import fcntl
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from qa_node.errors import UsageError
+from qa_node.runtime.files import replace_file, sync_folder
+from qa_node.runtime.identifiers import current_id
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_RESERVE_BYTES = 2**20
+_ID_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,11 @@ class DataFolder:
         return self.root / "reports"
 
     @property
+    def pictures(self) -> Path:
+        """The folder of the pictures that the report page shows."""
+        return self.root / "pictures"
+
+    @property
     def prefect(self) -> Path:
         """Prefect's home folder."""
         return self.root / "prefect"
@@ -54,34 +68,57 @@ class DataFolder:
 
     def picture(self, study_id: str) -> Path:
         """Returns the file of the picture that the report page shows for a study."""
-        return self.root / "pictures" / f"{study_id}.jpg"
+        return self.pictures / f"{study_id}.jpg"
 
     def free_bytes(self) -> int:
         """Returns the free space on the folder's disk."""
         return shutil.disk_usage(self.root).free
 
+    def keep_reserve(self, min_free_bytes: int) -> None:
+        """Sets some space aside while there is enough, so that the node can still open its ledger on a full disk."""
+        if not (self.root / "reserve").exists() and self.free_bytes() > min_free_bytes + _RESERVE_BYTES:
+            replace_file(self.root / "reserve", os.urandom(_RESERVE_BYTES))  # zeros might be compressed away
+
+    def free_reserve(self) -> None:
+        """Frees the space that `keep_reserve` has set aside."""
+        (self.root / "reserve").unlink(missing_ok=True)
+
+    def rename_files_to_current_ids(self) -> None:
+        """Gives each file that is named by an unkeyed id of release 0.1.0 the study's keyed id. It replaces no file."""
+        for folder in (self.spools, self.reports, self.pictures):
+            for path in list(folder.glob("s*")):
+                renamed = path.with_name(current_id(path.name[:_ID_LENGTH]) + path.name[_ID_LENGTH:])
+                if not renamed.exists():
+                    path.rename(renamed)
+            if folder.exists():
+                sync_folder(folder)
+
     def is_in_use(self) -> bool:
-        """Returns whether a node is running on this folder."""
+        """Returns whether a node is running on this folder in another process."""
+        if not self.ledger.exists():
+            return False
         try:
-            with (self.root / "lock").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+            with self._lock().acquire(timeout=0):
+                return False
+        except TimeoutError:
+            return True
 
     @contextmanager
     def owned(self) -> Iterator[None]:
         """Creates the folder, makes it private to its owner, and locks it so that no second node can use it."""
         try:
-            for folder in (self.root, self.spools, self.reports, self.prefect, self.root / "pictures"):
+            for folder in (self.root, self.spools, self.reports, self.pictures, self.prefect):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.root.chmod(0o700)
-            lock = (self.root / "lock").open("w")
+            locked = self._lock().acquire(timeout=1)  # `is_in_use` may hold it for a moment
+        except TimeoutError:
+            raise UsageError(f"another node is running on the data folder {self.root}") from None
         except OSError as error:
             raise UsageError(f"cannot use the data folder {self.root}: {error.strerror}") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"another node is running on the data folder {self.root}") from None
+        with locked:
             yield
+
+    def _lock(self) -> "BaseFileLock":
+        from filelock import FileLock
+
+        return FileLock(self.root / "lock", is_singleton=True)

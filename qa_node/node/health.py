@@ -3,26 +3,32 @@
 import json
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from qa_node.errors import UsageError
 from qa_node.node.folder import DataFolder
-from qa_node.node.ledger import STATES, Ledger
+from qa_node.node.ledger import Ledger
+from qa_node.node.ledger.studies import STATES
 from qa_node.node.receiver import Receiver
+from qa_node.results import Verdict
 from qa_node.settings import Settings
 
 
 def metrics(folder: DataFolder, ledger: Ledger, receiver: Receiver, health: dict[str, bool]) -> Iterator[str]:
     """Yields the lines of /metrics, in Prometheus' text format."""
-    tallies, counts = ledger.tallies(), receiver.counts.copy()
+    counts = receiver.counts.copy()
 
     def counted(kind: str) -> dict[str, int]:
         return {label: count for (each, label), count in counts.items() if each == kind}
 
+    studies = ledger.count_by("studies", "state")
     families = [
-        ("studies", "gauge", "state", dict.fromkeys(STATES, 0) | tallies["state"]),
-        ("reports_total", "counter", "verdict", {"pass": 0, "flag": 0, "not_assessed": 0} | tallies["verdict"]),
-        ("outbox", "gauge", "delivery", {"pending": 0} | tallies["delivery"]),
+        ("studies", "gauge", "state", {state: studies.get(state, 0) for state in STATES}),
+        ("reports_total", "counter", "verdict", dict.fromkeys(Verdict, 0) | ledger.count_by("reports", "verdict")),
+        ("outbox", "gauge", "delivery", {"pending": 0} | ledger.count_by("reports", "delivery")),
+        ("routings", "gauge", "state", {"held": 0, "pending": 0} | ledger.count_by("routings", "state")),
+        ("alerts", "gauge", "state", {"pending": 0} | ledger.count_by("alerts", "state")),
         ("instances_total", "counter", "outcome", {"stored": 0} | counted("instances")),
         ("rejections_total", "counter", "reason", {"sender": 0} | counted("rejections")),
         ("healthy", "gauge", "part", {part: int(good) for part, good in health.items()}),
@@ -30,14 +36,15 @@ def metrics(folder: DataFolder, ledger: Ledger, receiver: Receiver, health: dict
     for name, kind, label, values in families:
         yield f"# TYPE qa_node_{name} {kind}"
         yield from (f'qa_node_{name}{{{label}="{key}"}} {value}' for key, value in values.items())
-    for name, value in (("associations", len(receiver.open_associations())), ("free_bytes", folder.free_bytes())):
+    for name, value in (("associations", receiver.open_associations()), ("free_bytes", folder.free_bytes())):
         yield from (f"# TYPE qa_node_{name} gauge", f"qa_node_{name} {value}")
 
 
-def start_http(
+@contextmanager
+def serving_http(
     settings: Settings, ledger: Ledger, receiver: Receiver, health: Callable[[], dict[str, bool]]
-) -> ThreadingHTTPServer:
-    """Serves /health and /metrics in a thread. `health` returns whether each part of the node works."""
+) -> Iterator[None]:
+    """Serves /health and /metrics during the block. `health` returns whether each part of the node works."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -65,4 +72,8 @@ def start_http(
     except OSError as error:
         raise UsageError(f"cannot serve HTTP on {settings.http_host}:{settings.http_port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    return server
+    with server:
+        try:
+            yield
+        finally:
+            server.shutdown()

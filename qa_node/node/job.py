@@ -1,154 +1,242 @@
-"""What the worker does with one claimed study. The flow only wires these steps together."""
+"""What the worker does with one claimed study. Nothing here needs Prefect."""
 
 import logging
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any
-
-import pydicom
 
 from qa_node.cohort.store import AuditStore, StudyRecord
+from qa_node.imaging.attributes import Attributes
+from qa_node.imaging.headers import attributes_of
+from qa_node.node import identity, report_files, reporting
+from qa_node.node.alerts import is_breast_mr, leading_header, queue_alerts
 from qa_node.node.folder import DataFolder
-from qa_node.node.ledger import Claim, Ledger, Report
-from qa_node.node.outbox import deliver_due
-from qa_node.node.spooled_study import spooled_study
-from qa_node.pipeline.scoring import Model
-from qa_node.pipeline.study import AssessedStudy, LoadedStudy, PlannedStudy, assess, load_scans, plan_phases
-from qa_node.reports.assets import report_assets
-from qa_node.reports.capture import build_capture
+from qa_node.node.gate import CONFLICT, Gate, codes_under, has_conflict
+from qa_node.node.ledger import Ledger
+from qa_node.node.ledger.intake import Origin, Priority, StoredObject
+from qa_node.node.ledger.reports import Report
+from qa_node.node.ledger.studies import StudyRow
+from qa_node.node.models import Models
+from qa_node.node.spool import Record
+from qa_node.node.spooled_study import dicom_study, instance_of, intact_records, newest_copies, study_of
+from qa_node.pipeline.details import fingerprint
+from qa_node.pipeline.study import PlannedStudy, assess, load_scans, plan_phases
+from qa_node.reports.assets import ReportAssets, report_assets
 from qa_node.reports.output import shown_settings
-from qa_node.reports.sr import build_report, can_report, encoded
+from qa_node.reports.sr import can_report
 from qa_node.results import FORMAT, Assessment
+from qa_node.runtime.database import DamagedDatabaseError
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.identifiers import short_hash
 from qa_node.settings import Settings
-from qa_node.taxonomy import Code
+from qa_node.taxonomy import Code, Finding
 
 log = logging.getLogger(__name__)
 
+_NOT_SENT = "it was found after the ledger was lost, so nothing is sent; `qa-node retry` reports and routes it"
+
 
 class Job:
-    """The steps for one claimed study. If `is_due`, call the other public methods in their order here."""
+    """The work on one claimed study. Call `is_due` first and then, if it returns True, each of `steps` in turn.
 
-    def __init__(self, claim: Claim, settings: Settings, ledger: Ledger, model: Model) -> None:
-        self.claim, self._settings, self._ledger, self._model = claim, settings, ledger, model
-        self._folder, self._rows = DataFolder(settings.data_folder()), ledger.instances(claim)
-        self._study = spooled_study(self._folder, claim, self._rows).read()
-        self._loaded: LoadedStudy
-        self._assessed: AssessedStudy
-        self._latest = ledger.latest_report(claim.id)
+    A fault of the machine or of the code raises an error. The caller then has the study tried again.
+    """
+
+    def __init__(self, claim: StudyRow, settings: Settings, ledger: Ledger, models: Models) -> None:
+        self.claim, self._settings, self._ledger, self._models = claim, settings, ledger, models
+        self._folder = DataFolder(settings.data_folder())
+        self._objects = ledger.intake.objects(claim.id)
+        self._newest = newest_copies(self._objects)
+        self._reports = ledger.reports.of(claim.id)
+        self._latest = self._reports[-1] if self._reports else None
+        self._new_report: Report | None = None
         self.assessment: Assessment | None = None
 
+    def steps(self) -> dict[str, Callable[[], None]]:
+        """Returns the steps in their order, under the names that Prefect shows."""
+        return {
+            "plan phases": self._choose_model,
+            "convert and subtract": self._subtract,
+            "score": self._score,
+            "report": self._report,
+            "deliver": self._deliver,
+        }
+
     def is_due(self) -> bool:
-        """Returns whether to assess the study now. If not, the ledger already has the study's next state."""
-        claim, present = self.claim, {row["sop_uid"] for row in self._rows if row["offset"]}
-        if any(row["sop_uid"] not in present for row in self._rows):
-            self._ledger.settle(
-                claim, "done", "objects came after its images were purged; to assess them, send it whole"
-            )
+        """Reads the headers, and returns whether to assess the study now. If not, the ledger has its next state."""
+        intact = intact_records(self._folder.spool(self.claim.id), self._objects)
+        if lost := sum(stored.offset is not None and stored not in intact for stored in self._newest):
+            reason = f"{lost} of its objects are damaged on disk or gone; send the whole study again"
+            return self._set_aside("failed", reason)
+        self._planned = self._plan(intact)
+        if not can_report(dicom_study(self._planned)):
+            return self._set_aside("failed", "none of its objects can be read")
+        self._header = leading_header(self._planned) or Attributes([])
+        self._patient = identity.patient_hash(self._header)
+        if any(stored.offset is None for stored in self._newest) and not self._replaces_purged_study():
             return False
-        if claim.forced:
-            return True
-        if self._latest and self._latest.result["objects"] == self._objects():
-            self._ledger.settle(claim, _end_state(self._latest.result))
-            return False
-        may_wait = self._ledger.clock() < claim.last_received + self._settings.pair_wait_seconds
-        if may_wait and self._planned.plan and self._planned.plan.lacks_pair:
-            self._ledger.settle(claim, "waiting", "it has no DCE pair yet")
-            log.info("study %s: waiting for its DCE pair", claim.id)
-            return False
+        senders = {record.label.sop_uid: record.label.sender for record in intact.values()}
+        self._gate = Gate(self.claim, senders, self._ledger)
+        if self.claim.released_revision == self.claim.revision:  # now, so that a failed assessment cannot stop it
+            with self._ledger.transaction(durable=True):
+                for route in self._settings.route:
+                    self._ledger.routings.decide(self.claim, self._gate.for_release(route, self._planned))
+        if self.claim.assessed_objects == self._hash_of_objects():
+            self._ledger.routings.keep_decisions(self.claim)
+            return self._set_aside(*self._end_state())
+        if reason_to_wait := self._reason_to_wait():
+            return self._set_aside("waiting", reason_to_wait)
         return True
 
-    def _objects(self) -> str:
-        """A fingerprint of all that has been received."""
-        return short_hash(str(sorted((row["sop_uid"], row["checksum"]) for row in self._rows)))
+    def _set_aside(self, state: str, reason: str | None) -> bool:
+        if self._ledger.studies.settle(self.claim, state, reason) and reason:
+            level = logging.ERROR if state == "failed" else logging.INFO
+            log.log(level, "study %s is %s: %s", self.claim.id, state, reason)
+        return False
 
-    @cached_property
-    def _planned(self) -> PlannedStudy:
-        return plan_phases(self._study, self._settings.rules)
+    def _plan(self, intact: dict[StoredObject, Record]) -> PlannedStudy:
+        """Plans the newest copy of each object. An older copy counts only if it contradicts the newer one."""
+        path, rules = self._folder.spool(self.claim.id), self._settings.rules
+        instances = {stored: instance_of(path, record) for stored, record in intact.items()}
+        newest = [instances[stored] for stored in self._newest if stored in instances]
+        planned = plan_phases(study_of(self._folder, self.claim, newest), rules)
+        if len(instances) > len(newest):
+            all_copies = plan_phases(study_of(self._folder, self.claim, instances.values()), rules)
+            if has_conflict(all_copies):
+                return all_copies
+        # Half of a correction has arrived, or a corrected study has come under new UIDs beside the old one.
+        used_series = {phase.stack.header.number for phase in planned.plan.used}
+        headers = (attributes_of(each.source) for each in newest if each.frames and each.series.number in used_series)
+        if keyword := identity.conflicting_attribute(headers):
+            message = f"The images of its dynamic run differ in {keyword}. Correct the study at its source."
+            return replace(planned, problem=Finding(Code.CONFLICTING_IDENTITY, message))
+        return planned
 
-    def plan_phases(self) -> PlannedStudy:
-        """Chooses the phases from the headers."""
-        return self._planned
+    def _replaces_purged_study(self) -> bool:
+        """Handles a study that lacks objects which retention has deleted. Returns whether it can be assessed.
 
-    def subtract(self) -> None:
-        """Reads the phases and subtracts them."""
+        That is so only if it has come again whole, under new UIDs and with a corrected identity.
+        """
+        instances = dicom_study(self._planned).instances
+        has_images = any(instance.frames for instance in instances)
+        if not (has_images and self._latest and self._latest.identity not in (None, self._patient)):
+            return self._set_aside("done", "objects came after its images were purged; to assess them, send it whole")
+        if len(instances) < len({stored.sop_uid for stored in self._objects if stored.offset is None}):
+            return self._set_aside("held", "a part of it came again under another identity; send it whole")
+        self._ledger.intake.forget_purged(self.claim.id)
+        self._newest = [stored for stored in self._newest if stored.offset is not None]
+        return True
+
+    def _hash_of_objects(self) -> str:
+        return short_hash(str(sorted((stored.sop_uid, stored.checksum) for stored in self._newest)))
+
+    def _reason_to_wait(self) -> str | None:
+        claim, plan = self.claim, self._planned.plan
+        has_waited = self._ledger.clock() >= claim.last_received + self._settings.pair_wait_seconds
+        if claim.forced or has_waited or has_conflict(self._planned):
+            return None
+        if plan.lacks_pair:
+            return "it has no DCE pair yet"
+        if plan.is_incomplete:
+            return "its dynamic run is not complete yet"
+        if claim.interrupted and claim.priority >= Priority.MAYBE_BREAST_MR:
+            return "its sender aborted the transfer"
+        return None
+
+    def _end_state(self) -> tuple[str, str | None]:
+        if has_conflict(self._planned):
+            return "held", None
+        return "done", _NOT_SENT if self.claim.origin == Origin.RECOVERED else None
+
+    def _choose_model(self) -> None:
+        self._scanner = identity.scanner_name(self._header)
+        self._model = self._models.for_study(self.claim.sender, self._scanner)
+        if self.claim.interrupted:
+            self._planned = replace(self._planned, notes=(*self._planned.notes, reporting.ABORTED))
+
+    def _subtract(self) -> None:
         self._loaded = load_scans(self._planned)
 
-    def score(self) -> None:
-        """Assesses the study."""
+    def _score(self) -> None:
         self._assessed = assess(self._loaded, self._model)
         self.assessment = self._assessed.assessment
         log.info("study %s: %s", self.claim.id, " ".join([self.assessment.verdict, *self.assessment.codes]))
 
-    def report(self) -> None:
-        """Writes the report. A study that has one gets a new one only if its phases or its result changed."""
-        assessment, latest, folder, study_id = self.assessment, self._latest, self._folder, self.claim.id
-        assert assessment
-        if not can_report(self._study):
-            self._ledger.settle(self.claim, "failed", "none of its objects can be read")
-            return
-        about = {"format": FORMAT, "model": asdict(self._model.identity), "objects": self._objects()}
-        result = assessment.to_json() | about | {"site": self._settings.site_of(self.claim.sender).label}
-        result["settings"] = shown_settings(self._settings, self._model)
-        self._keep_assets(assessment)
-        if latest and _conclusions(latest.result) == _conclusions(result):
-            self._ledger.settle(self.claim, _end_state(result))
-            return
-        version, plan = latest.version + 1 if latest else 1, self._assessed.plan
-        previous = pydicom.dcmread(folder.report(study_id, latest.version)) if latest else None
-        document = build_report(self._study, plan.used if plan else [], assessment, self._model.identity, previous)
-        capture = build_capture(document, assessment) if self._settings.secondary_capture else None
-        files = {folder.report(study_id, version): encoded(document)}
-        if capture:
-            files[folder.capture(study_id, version)] = encoded(capture)
-        for path, content in files.items():
-            replace_file(path, content, durable=True)
-        uids = document.SOPInstanceUID, capture.SOPInstanceUID if capture else None
-        if not self._ledger.add_report(
-            self.claim, _end_state(result), Report(study_id, version, result), uids, forward=self._is_to_be_sent()
-        ):
-            for path in files:
-                path.unlink()
+    def _report(self) -> None:
+        """Writes the report's files, if the study needs a new report."""
+        settings, model = self._settings, self._model
+        result = self._assessed.assessment.to_json() | {
+            "format": FORMAT,
+            "model": asdict(model.identity),
+            "site": settings.site_of(self.claim.sender, self._scanner).label,
+            "settings": shown_settings(settings, model),
+        }
+        to_send = self._goes_to_pacs()
+        if reporting.needs_new_report(self._latest, result, self._patient, to_send=to_send):
+            documents = reporting.build_documents(
+                self._assessed,
+                model.identity,
+                self._reports,
+                self._assets.picture if settings.secondary_capture else None,
+                to_send=to_send,
+                with_capture=settings.secondary_capture,
+            )
+            self._new_report = reporting.write_report(
+                self._folder, documents, self._latest, result, self._patient, to_send=to_send
+            )
 
-    def _keep_assets(self, assessment: Assessment) -> None:
+    @cached_property
+    def _assets(self) -> ReportAssets:
+        return report_assets(self._assessed)
+
+    def _keep_assets(self, assets: ReportAssets) -> None:
         """Stores what `qa-node report` needs, since that may run after the images have been deleted."""
-        details, descriptors, picture, overlays = report_assets(self._assessed)
-        if picture:
-            self._folder.picture(assessment.id).write_bytes(picture)
-        with closing(AuditStore(self._folder.root)) as store:
-            store.keep(StudyRecord(assessment, details), descriptors, overlays=overlays)
+        if assets.picture:
+            replace_file(self._folder.picture(self.claim.id), assets.picture, private=True)
+        try:
+            with closing(AuditStore(self._folder.root)) as store:
+                store.keep(
+                    StudyRecord(self._assessed.assessment, assets.details), assets.descriptors, overlays=assets.overlays
+                )
+        except DamagedDatabaseError as error:  # no report or route depends on it
+            log.error("%s", error)
 
-    def _is_to_be_sent(self) -> bool:
-        """Returns whether the report goes to the PACS. With two identities it could reach the wrong patient's chart."""
-        assert self.assessment
-        codes, plan = self.assessment.codes, self._assessed.plan
-        if (
-            not (self._settings.forward and self._ledger.may_forward(self.claim.id))
-            or Code.CONFLICTING_IDENTITY in codes
-        ):
+    def _goes_to_pacs(self) -> bool:
+        settings = self._settings
+        if not settings.forward or has_conflict(self._assessed):
             return False
-        looks_like_one = (
-            plan is not None and plan.may_be_breast_mr and not {Code.WRONG_ANATOMY, Code.WRONG_MODALITY} & set(codes)
-        )
-        return self._settings.forward_scope == "all" or looks_like_one or (plan is not None and plan.names_breast)
+        is_wanted = self.claim.origin in (Origin.LIVE, Origin.PULLED_WITH_REPORTS)
+        return is_wanted and (settings.forward_scope == "all" or is_breast_mr(self._assessed))
 
-    def deliver(self) -> None:
-        """Tries once to send the report. After a failure, the main process goes on trying."""
-        deliver_due(self._settings, self._ledger, self.claim.id)
+    def _deliver(self) -> None:
+        """Hands all that is to be sent to the main process. Only then does it store the pictures, which takes time."""
+        claim, studies, pixels = self.claim, self._ledger.studies, fingerprint(self._assessed)
+        if not self._hand_over(pixels):  # more of the study has arrived meanwhile
+            for path in report_files.paths(self._folder, self._new_report) if self._new_report else []:
+                path.unlink(missing_ok=True)
+            return
+        self._keep_assets(self._assets)
+        with self._ledger.transaction():
+            if studies.settle(claim, *self._end_state()):
+                accession = identity.accession_of(self._header)
+                studies.keep_assessed(claim.id, self._hash_of_objects(), pixels, self._scanner, accession)
 
-
-def _end_state(result: dict[str, Any]) -> str:
-    return "held" if any(finding["code"] == Code.CONFLICTING_IDENTITY for finding in result["findings"]) else "done"
-
-
-def _conclusions(result: dict[str, Any]) -> object:
-    """Returns the parts of a result whose change calls for a new report."""
-    findings = [(finding["code"], finding["side"]) for finding in result["findings"]]
-    return (
-        result["verdict"],
-        result["phases"],
-        findings,
-        [(breast["side"], breast["grades"]) for breast in result["breasts"]],
-    )
+    def _hand_over(self, pixels: str) -> bool:
+        """Enters the report, the routing and the alerts in one transaction. Returns False if they are out of date."""
+        claim, ledger, assessed = self.claim, self._ledger, self._assessed
+        decisions = []
+        for route in self._settings.route:
+            profile = self._models.route_profiles[route.profile] if route.profile else self._model.profile
+            decisions.append(self._gate.decide(route, assessed, codes_under(profile, assessed, self._model), pixels))
+        with ledger.transaction(durable=True):
+            if not ledger.studies.conclude(claim):
+                return False
+            if self._new_report:
+                ledger.reports.add(self._new_report)
+            if has_conflict(assessed):
+                ledger.routings.hold_all(claim.id, CONFLICT)
+            for decision in decisions:
+                ledger.routings.decide(claim, decision)
+            queue_alerts(claim, assessed, assessed.assessment.findings, self._settings, ledger)
+        return True

@@ -1,56 +1,81 @@
 """Send finished reports to the PACS, again and again until it takes them."""
 
+import io
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import pydicom
-from pynetdicom.status import code_to_category
+from pydicom.dataset import Dataset
+from pydicom.uid import ComprehensiveSRStorage, EnhancedSRStorage, SecondaryCaptureImageStorage
+from pynetdicom.association import Association
 
+from qa_node.node import report_files
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
-from qa_node.node.peers import TIMEOUT_SECONDS, PeerError, calling
+from qa_node.node.ledger.reports import Report
+from qa_node.node.peers import PeerError, calling, is_stored
 from qa_node.runtime.addresses import Peer
+from qa_node.runtime.failures import log_failure
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
 
-FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 2, 300
+# In order of preference. The report's content is valid in both.
+SR_CLASSES = (ComprehensiveSRStorage, EnhancedSRStorage)
 
 
-def send_files(paths: Sequence[Path], peer: Peer, settings: Settings) -> None:
-    """Stores DICOM files at `peer`, which must accept the class of the first. Raises PeerError on failure."""
-    documents = [pydicom.dcmread(path) for path in paths]
-    with calling(peer, settings, [document.SOPClassUID for document in documents]) as association:
-        accepted = {context.abstract_syntax for context in association.accepted_contexts}
-        for document in documents:
-            if document.SOPClassUID not in accepted:
-                log.warning(
-                    "%s takes no %s; only the Structured Report is sent", peer.ae_title, document.SOPClassUID.name
-                )
-            elif (status := association.send_c_store(document).get("Status")) is None:
-                raise PeerError("no answer")
-            elif code_to_category(status) not in ("Success", "Warning"):
-                raise PeerError(f"status {status:04X}")
-
-
-def deliver_due(settings: Settings, ledger: Ledger, only: str | None = None) -> None:
-    """Sends the reports that are due, or only those of the study `only`. Stops at the first failure."""
+def deliver_due(settings: Settings, ledger: Ledger) -> None:
+    """Sends each report that is due. One that fails is tried again later, and does not stop the others."""
     folder = DataFolder(settings.data_folder())
-    while settings.forward and (report := ledger.claim_delivery(4 * TIMEOUT_SECONDS, only)):
-        study_id, version = report["study_id"], report["version"]
-        paths = [
-            folder.report(study_id, version),
-            *([folder.capture(study_id, version)] if report["capture_uid"] else []),
-        ]
+    while settings.forward and (report := ledger.reports.next_due()):
+        contents = report_files.read(folder, report)
+        if contents is None or report_files.checksum(contents) != report.checksum:
+            log.error("study %s: its report file is damaged or gone; a new report will be written", report.study_id)
+            with ledger.transaction():
+                ledger.reports.set_delivery(report, "damaged", "its report file was damaged or gone")
+                ledger.studies.queue_after_damage(report.study_id)
+            continue
         try:
-            send_files(paths, Peer.parse(settings.forward), settings)
-        except (PeerError, OSError) as error:
-            wait = min(FIRST_RETRY_SECONDS * 2 ** min(report["attempts"] - 1, 10), LONGEST_RETRY_SECONDS)
-            ledger.delivery_failed(report["sop_uid"], str(error), wait)
+            documents = [pydicom.dcmread(io.BytesIO(content)) for content in contents]
+            _deliver(report, documents, Peer.parse(settings.forward), settings, ledger)
+        except Exception as error:  # no report may end the outbox
+            why = str(error) if isinstance(error, PeerError) else f"the node failed with {type(error).__name__}"
+            if not isinstance(error, PeerError):
+                log_failure(f"study {report.study_id}: sending its report", error)
+            pause = ledger.reports.attempt_failed(report, why)
             log.warning(
-                "study %s: report not sent to %s (%s); next try in %d s", study_id, settings.forward, error, wait
+                "study %s: report not sent to %s (%s); next try in %d s", report.study_id, settings.forward, why, pause
             )
+
+
+def _deliver(report: Report, documents: Sequence[Dataset], peer: Peer, settings: Settings, ledger: Ledger) -> None:
+    """Sends the Structured Report and its Secondary Capture, if it has one: as much of them as the PACS accepts."""
+    structured_report, *captures = documents
+    with calling(peer, settings, [*SR_CLASSES, *(each.SOPClassUID for each in captures)]) as association:
+        accepted = {context.abstract_syntax for context in association.accepted_contexts}
+        sr_class = next((each for each in SR_CLASSES if each in accepted), None)
+        if not ledger.reports.offer(report, sr_class or report.sop_class):
             return
-        ledger.delivered(report["sop_uid"])
-        log.info("study %s: report sent to %s", study_id, settings.forward)
+        remark = None
+        if sr_class:
+            structured_report.SOPClassUID = sr_class
+            if refusal := _store(association, structured_report):
+                ledger.reports.offer(report, report.sop_class)  # as before this attempt
+                raise PeerError(refusal)
+        else:
+            remark = "the PACS takes no Structured Report, and has only the Secondary Capture"
+        for capture in captures:
+            if SecondaryCaptureImageStorage not in accepted:
+                remark = "the PACS takes no Secondary Capture, and has only the Structured Report"
+            elif refusal := _store(association, capture):
+                raise PeerError(refusal)
+        ledger.reports.set_delivery(report, "sent", remark)
+    log.info("study %s: report sent to %s%s", report.study_id, settings.forward, f" ({remark})" if remark else "")
+
+
+def _store(association: Association, document: Dataset) -> str | None:
+    """Returns None if the PACS has stored the document, or its status if it has not. No answer raises PeerError."""
+    status = association.send_c_store(document).get("Status")
+    if status is None:
+        raise PeerError("no answer")
+    return None if is_stored(status) else f"status {status:04X}"

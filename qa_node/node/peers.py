@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pydicom import config
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
+from pynetdicom.status import code_to_category
 
 from qa_node import __version__
 from qa_node.errors import UsageError
@@ -17,10 +18,16 @@ from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 from qa_node.settings import Settings
 
 TIMEOUT_SECONDS = 10
+IMPLEMENTATION_VERSION_NAME = f"QA_NODE_{__version__}"
 
 
 class PeerError(Exception):
     """Why a call failed, in words for an administrator."""
+
+
+def is_stored(status: int) -> bool:
+    """Returns whether the status of a C-STORE means that the peer has the object. A warning does."""
+    return code_to_category(status) in ("Success", "Warning")
 
 
 def new_ae(title: str) -> AE:
@@ -30,7 +37,7 @@ def new_ae(title: str) -> AE:
     config.settings.reading_validation_mode = config.IGNORE  # it only warns, and costs a tenth of each C-STORE
     ae = AE(title)
     ae.implementation_class_uid = IMPLEMENTATION_CLASS_UID
-    ae.implementation_version_name = f"QA_NODE_{__version__}"
+    ae.implementation_version_name = IMPLEMENTATION_VERSION_NAME
     return ae
 
 
@@ -57,13 +64,18 @@ def tls_context(settings: Settings, *, server: bool) -> ssl.SSLContext | None:
 
 @contextmanager
 def calling(
-    peer: Peer, settings: Settings, sop_classes: Sequence[str], answer_seconds: float = TIMEOUT_SECONDS
+    peer: Peer,
+    settings: Settings,
+    sop_classes: Sequence[str],
+    answer_seconds: float = TIMEOUT_SECONDS,
+    *,
+    with_tls: bool = True,
 ) -> Iterator[Association]:
     """Gives an association with `peer`, and releases it afterwards.
 
-    Raises PeerError if there is no connection, or if the peer does not accept the first of `sop_classes`.
+    Raises PeerError if there is no connection, or if the peer accepts none of `sop_classes`.
     """
-    ae, tls = new_ae(settings.ae_title), tls_context(settings, server=False)
+    ae, tls = new_ae(settings.ae_title), tls_context(settings, server=False) if with_tls else None
     ae.connection_timeout = ae.acse_timeout = TIMEOUT_SECONDS
     ae.dimse_timeout = ae.network_timeout = answer_seconds
     for sop_class in sop_classes:
@@ -81,8 +93,8 @@ def calling(
     try:
         if association.is_rejected:
             raise PeerError(f"the association was rejected; it must know this node as {settings.ae_title}")
-        if sop_classes[0] in [str(context.abstract_syntax) for context in association.rejected_contexts]:
-            raise PeerError(f"it does not offer SOP class {sop_classes[0]}")
+        if association.rejected_contexts and not association.accepted_contexts:
+            raise PeerError(f"it does not accept {' or '.join(UID(each).name for each in sop_classes)}")
         if not association.is_established:
             raise PeerError("no connection" + (", or its TLS certificate or ours was refused" if tls else ""))
         yield association

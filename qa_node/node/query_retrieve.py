@@ -1,7 +1,10 @@
 """Ask an archive for past studies: C-FIND, then a C-MOVE to the running node."""
 
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Iterator
 from datetime import date, timedelta
+from fnmatch import fnmatchcase
 
 from pydicom.dataset import Dataset
 from pynetdicom.association import Association
@@ -23,7 +26,7 @@ def _query(**keys: str) -> Dataset:
 
 def _find(association: Association, **keys: str) -> list[Dataset]:
     found = []
-    for status, match in association.send_c_find(_query(**keys), FIND):
+    for status, match in association.send_c_find(_query(SpecificCharacterSet="", **keys), FIND):
         code = status.get("Status")
         if code in _PENDING and match is not None and match.get("StudyInstanceUID"):
             found.append(match)
@@ -35,15 +38,34 @@ def _find(association: Association, **keys: str) -> list[Dataset]:
 def find_by_dates(association: Association, first: date, last: date, description: str) -> Iterator[str]:
     """Yields the UIDs of the MR studies from day `first` to day `last` whose description matches the pattern.
 
-    It asks for one day at a time, because archives cut long answers short without saying so.
+    It asks for one day at a time, because archives cut long answers short without saying so. Archives differ in which
+    keys they match, and in how they treat letter case and character sets. So they get no pattern, and each answer is
+    tested here. Raises PeerError if the archive's answers do not allow that.
     """
     for day in (first + timedelta(n) for n in range((last - first).days + 1)):
-        for match in _find(
-            association, StudyDate=f"{day:%Y%m%d}", ModalitiesInStudy="MR", StudyDescription=description
-        ):
-            modalities: Sequence[str] = match.get("ModalitiesInStudy") or ["MR"]
-            if "MR" in modalities:
+        study_date = f"{day:%Y%m%d}"
+        for match in _find(association, StudyDate=study_date, ModalitiesInStudy="", StudyDescription=""):
+            if description and "StudyDescription" not in match:
+                raise PeerError("it does not return study descriptions, so --description cannot be used with it")
+            is_on_day = re.sub(r"\D", "", str(match.get("StudyDate") or study_date)) == study_date
+            is_described = not description or _matches(str(match.StudyDescription or ""), description)
+            if is_on_day and is_described and _has_mr(association, match):
                 yield match.StudyInstanceUID
+
+
+def _matches(text: str, pattern: str) -> bool:
+    """Tests DICOM's wildcards, * and ?, and ignores letter case."""
+    text, pattern = (unicodedata.normalize("NFC", each.strip()).casefold() for each in (text, pattern))
+    return fnmatchcase(text, pattern.replace("[", "[[]"))
+
+
+def _has_mr(association: Association, study: Dataset) -> bool:
+    """ModalitiesInStudy is optional. If the archive leaves it out, it is asked for the study's series."""
+    modalities = study.get("ModalitiesInStudy")
+    if modalities:
+        return "MR" in ([modalities] if isinstance(modalities, str) else modalities)
+    keys = {"QueryRetrieveLevel": "SERIES", "StudyInstanceUID": study.StudyInstanceUID}
+    return any(each.get("Modality") == "MR" for each in _find(association, **keys, SeriesInstanceUID="", Modality=""))
 
 
 def find_by_accession(association: Association, accession: str) -> list[list[str]]:

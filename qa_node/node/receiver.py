@@ -1,42 +1,53 @@
-"""The storage SCP. It answers Success only once an instance is on disk."""
+"""The storage SCP. It answers Success only once an object is on disk."""
 
 import logging
 import sqlite3
 import threading
 import time
-import zlib
 from collections import Counter
+from dataclasses import dataclass, field
 from typing import cast
 
-from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
 
 from qa_node.errors import UsageError
-from qa_node.imaging.elements import Elements
-from qa_node.node import admission, contexts, spool, transport
+from qa_node.imaging.attributes import Attributes
+from qa_node.node import admission, contexts, encoding, identity, spool, transport
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
+from qa_node.node.ledger.intake import Priority
 from qa_node.node.peers import new_ae, tls_context
-from qa_node.runtime.identifiers import opaque_id
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, DOES_NOT_MATCH, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xA900, 0xC000
-_STUDY_UID = 0x0020000D
-_SILENT_CONNECTIONS = 256
+_MAX_UID_LENGTH = 256  # DICOM allows 64, but some anonymisers write longer ones
+_SILENT_CONNECTIONS = 256  # that have not yet asked for an association
+_STUDY_LOCKS = 64
+
+
+@dataclass
+class _Transfer:
+    """What one association has sent. `current` is the id of the study that it is still sending, if any."""
+
+    ids: dict[tuple[str, Priority], str] = field(default_factory=dict)  # by what has been announced to the ledger
+    current: str | None = None
+    last_store: float = 0
 
 
 class Receiver:
     """Receives objects into the spools. `counts` has the totals of ("instances", outcome) and ("rejections", cause)."""
 
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
-        self._settings, self._folder, self._ledger = settings, DataFolder(settings.data_folder()), ledger
-        self._study_locks, self._lock = [threading.Lock() for _ in range(64)], threading.Lock()
-        self._open: dict[Association, str | None] = {}
-        self._refused_at: dict[str, float] = {}
+        self._settings, self._ledger = settings, ledger
+        self._folder = DataFolder(settings.data_folder())
+        self._study_locks = [threading.Lock() for _ in range(_STUDY_LOCKS)]
+        self._lock = threading.Lock()
+        self._transfers: dict[Association, _Transfer] = {}
+        self._refused_at: dict[str, float] = {}  # by study UID
         self.counts: Counter[tuple[str, str]] = Counter()
         self._ae = new_ae(settings.ae_title)
         self._ae.maximum_pdu_size = transport.MAX_PDU_BYTES
@@ -45,23 +56,18 @@ class Receiver:
         self._ae.add_supported_context(contexts.VERIFICATION)
 
     def start(self) -> None:
-        """Indexes what the spools hold beyond the ledger's index, and starts to listen."""
-        settings, indexed = self._settings, self._ledger.spooled_bytes()
-        for path in self._folder.spools.glob("*.spool"):
-            for record in spool.recover(path, indexed.get(path.stem, 0)):
-                self._ledger.add(path.stem, record)
-        self._ledger.restart_clocks()
-        limits = [
-            tls_context(settings, server=True),
-            settings.network_timeout_seconds,
-            self._folder.spools,
-            settings.max_instance_bytes,
-        ]
+        """Starts to listen, in threads of its own."""
+        settings = self._settings
+        tls = tls_context(settings, server=True)
+        connection_options = [tls, settings.network_timeout_seconds, self._folder.spools, settings.max_instance_bytes]
         handlers = [
-            (evt.EVT_CONN_OPEN, transport.adopt, limits),
+            (evt.EVT_CONN_OPEN, transport.adopt, connection_options),
             (evt.EVT_REQUESTED, self._admit),
             (evt.EVT_ACCEPTED, lambda event: admission.log_refused_contexts(event.assoc)),
+            (evt.EVT_C_ECHO, self._echo),
             (evt.EVT_C_STORE, self._store),
+            (evt.EVT_RELEASED, self._released),
+            (evt.EVT_ABORTED, self._aborted),
         ]
         try:
             self._server = self._ae.start_server((settings.host, settings.port), block=False, evt_handlers=handlers)  # type: ignore[arg-type]
@@ -79,31 +85,33 @@ class Receiver:
             if association.dul.socket:
                 association.dul.socket.close()
 
-    def open_associations(self) -> list[str | None]:
-        """Returns, for each open association, the id of the study that it last stored to."""
+    def open_associations(self) -> int:
+        """Returns how many associations are open."""
         with self._lock:
-            self._open = {each: study for each, study in self._open.items() if each.is_alive() and not each.is_released}
-            return list(self._open.values())
+            self._transfers = {each: transfer for each, transfer in self._transfers.items() if each.is_alive()}
+            return sum(not each.is_released for each in self._transfers)
 
-    def still_coming(self) -> list[str | None]:
+    def still_coming(self) -> list[str]:
         """Returns the ids of the studies that are being sent, or of which a full disk has lately refused a part."""
         since = self._ledger.clock() - self._settings.pair_wait_seconds
         with self._lock:
-            self._refused_at = {study: time for study, time in self._refused_at.items() if time > since}
+            self._refused_at = {uid: time for uid, time in self._refused_at.items() if time > since}
             refused = list(self._refused_at)
-        return [*self.open_associations(), *refused]
+            being_sent = [transfer.current for each, transfer in self._transfers.items() if each.is_alive()]
+        return list(filter(None, [*being_sent, *map(self._ledger.intake.id_of, refused)]))
 
     def lock_of(self, study_id: str) -> threading.Lock:
         """Returns the lock that must be held to change a study's spool."""
-        return self._study_locks[hash(study_id) % len(self._study_locks)]
+        return self._study_locks[hash(study_id) % _STUDY_LOCKS]
 
     def _admit(self, event: evt.Event) -> None:
         association = event.assoc
         self.open_associations()
         with self._lock:
-            rejection = admission.rejection_of(association, self._settings, len(self._open))
+            others_open = sum(not each.is_released for each in self._transfers)
+            rejection = admission.rejection_of(association, self._settings, others_open)
             if not rejection:
-                self._open[association] = None
+                self._transfers[association] = _Transfer()
         if not rejection:
             admission.offer_storage(association)
             return
@@ -115,12 +123,30 @@ class Receiver:
         association.acse.send_reject(*admission.REJECTIONS[rejection.cause])
         association.kill()
 
+    def _echo(self, event: evt.Event) -> int:
+        """A sender that only keeps its association alive has finished its study."""
+        self._transfers[event.assoc].current = None
+        return SUCCESS
+
+    def _released(self, event: evt.Event) -> None:
+        transfer = self._transfers[event.assoc]
+        for study_id in set(transfer.ids.values()):
+            self._ledger.intake.note_transfer_completed(study_id)
+        transfer.current = None
+
+    def _aborted(self, event: evt.Event) -> None:
+        """The node itself aborts an association that has been silent for long. That says nothing about the study."""
+        transfer = self._transfers.get(event.assoc, _Transfer())
+        was_silent = time.monotonic() - transfer.last_store >= self._settings.network_timeout_seconds
+        if transfer.current and not was_silent:
+            log.warning("study %s: its sender aborted the association", transfer.current)
+            self._ledger.intake.note_transfer_aborted(transfer.current)
+
     def _store(self, event: evt.Event) -> int:
-        sender, request = event.assoc.requestor.ae_title, cast(C_STORE, event.request)
-        content = cast(transport.Incoming, request.DataSet)
+        content = cast(transport.Incoming, cast(C_STORE, event.request).DataSet)
 
         def refuse(status: int, outcome: str, why: str) -> int:
-            log.warning("refused an object from %r with status %04X: %s", sender, status, why)
+            log.warning("refused an object from %r with status %04X: %s", event.assoc.requestor.ae_title, status, why)
             self.counts["instances", outcome] += 1
             return status
 
@@ -128,41 +154,54 @@ class Receiver:
             why = f"it has {content.length / 1e6:.0f} MB; max_instance_mb is {self._settings.max_instance_mb:g}"
             return refuse(CANNOT_UNDERSTAND, "too_large", why)
         try:
-            study_uid = _study_uid(content.getvalue(), event.context.transfer_syntax)
+            attributes = identity.leading_attributes(content.getvalue(), event.context.transfer_syntax)
         except Exception as error:  # no object may end the association
             return refuse(CANNOT_UNDERSTAND, "malformed", f"it cannot be parsed ({type(error).__name__})")
-        if not 0 < len(study_uid) <= 256:
+        study_uid = attributes.text("StudyInstanceUID")
+        if not 0 < len(study_uid) <= _MAX_UID_LENGTH:
             return refuse(DOES_NOT_MATCH, "malformed", "it has no StudyInstanceUID")
-        study_id = opaque_id(study_uid)
-        label = spool.Label(
-            study_uid, str(request.AffectedSOPInstanceUID), sender, f"{content.crc:08x}-{content.length}"
-        )
-        with self._lock:
-            self._open[event.assoc] = study_id
         try:
-            with self.lock_of(study_id):
-                if self._ledger.note_resend(study_id, label):
-                    self.counts["instances", "known"] += 1
-                    return SUCCESS
-                if self._folder.free_bytes() < self._settings.min_free_bytes + content.length:
-                    raise OSError(f"too little space is free (min_free_gb is {self._settings.min_free_gb:g})")
-                head = contexts.file_header(
-                    str(request.AffectedSOPClassUID), label.sop_uid, event.context.transfer_syntax
-                )
-                self._ledger.add(study_id, spool.append(self._folder.spool(study_id), label, head, content))
-        except (OSError, sqlite3.Error) as error:
+            outcome = self._keep(event, study_uid, attributes, content)
+        except (OSError, sqlite3.Error, UsageError) as error:
             with self._lock:
-                self._refused_at[study_id] = self._ledger.clock()
-            return refuse(OUT_OF_RESOURCES, "out_of_resources", f"study {study_id} cannot be stored: {error}")
+                self._refused_at[study_uid] = self._ledger.clock()
+            return refuse(OUT_OF_RESOURCES, "out_of_resources", f"it cannot be stored: {error}")
         with self._lock:
-            self._refused_at.pop(study_id, None)
-        self.counts["instances", "stored"] += 1
+            self._refused_at.pop(study_uid, None)
+        self.counts["instances", outcome] += 1
         return SUCCESS
 
+    def _keep(self, event: evt.Event, study_uid: str, attributes: Attributes, content: transport.Incoming) -> str:
+        """Appends an object to its study's spool, unless the node has it. Returns "stored" or "known"."""
+        request, sender = cast(C_STORE, event.request), event.assoc.requestor.ae_title
+        sop_class, sop_uid = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
+        if self._ledger.reports.is_own(sop_uid):
+            return "known"
+        transfer, announced = self._transfers[event.assoc], (study_uid, identity.priority_of(attributes, sop_class))
+        routes = [route.label for route in self._settings.route if route.ae_title == sender]
+        if announced not in transfer.ids:
+            arrival = identity.arrival_of(attributes, sop_class, sender, is_moved=content.is_moved)
+            transfer.ids[announced] = self._ledger.intake.announce(arrival, is_from_route=bool(routes))
+        study_id = transfer.ids[announced]
+        # A destination may change an image before it sends it back. That must not count as a correction.
+        if any(self._ledger.routings.is_returned(study_id, route, sop_uid, sender) for route in routes):
+            return "known"
+        transfer.current, transfer.last_store = study_id, time.monotonic()
+        label = spool.Label(study_uid, sop_uid, sender, f"{content.crc:08x}-{content.length}")
+        with self.lock_of(study_id):
+            if self._is_in_spool(study_id, label):
+                self._ledger.intake.note_resend(study_id)
+                return "known"
+            if self._folder.free_bytes() < self._settings.min_free_bytes + content.length:
+                raise OSError(f"too little space is free (min_free_gb is {self._settings.min_free_gb:g})")
+            header = encoding.file_header(sop_class, sop_uid, event.context.transfer_syntax)
+            self._ledger.intake.add(study_id, spool.append(self._folder.spool(study_id), label, header, content))
+        return "stored"
 
-def _study_uid(start: bytes, syntax: UID) -> str:
-    if syntax.is_deflated:
-        start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(start, transport.IN_MEMORY_BYTES)
-    return (
-        Elements(start, little=syntax.is_little_endian, last=_STUDY_UID).raw(_STUDY_UID).decode("latin-1").strip(" \0")
-    )
+    def _is_in_spool(self, study_id: str, label: spool.Label) -> bool:
+        """The ledger alone cannot tell: someone may have deleted the spool, or the disk may have damaged it."""
+        stored = self._ledger.intake.newest_copy(study_id, label.sop_uid)
+        if stored is None or stored.offset is None or stored.checksum != label.checksum:
+            return False
+        path = self._folder.spool(study_id)
+        return spool.verified_record(path, stored.offset, label.sop_uid, label.checksum) is not None

@@ -1,28 +1,79 @@
-"""A study as it lies in the node's spool."""
+"""Read a study from the node's spool. Each object's checksum is verified first."""
 
-import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from qa_node.imaging.headers import Instance, read_instance
+from qa_node.imaging.frames import Instance
+from qa_node.imaging.headers import read_instance
 from qa_node.imaging.sources import ByteRange
 from qa_node.imaging.study import DicomStudy
+from qa_node.node import spool
 from qa_node.node.folder import DataFolder
-from qa_node.node.ledger import Claim
+from qa_node.node.ledger.intake import StoredObject
+from qa_node.node.ledger.studies import StudyRow
+from qa_node.pipeline.study import PlannedStudy
 from qa_node.runtime.identifiers import short_hash
+from qa_node.runtime.threads import map_in_two_threads
+
+
+def newest_copies(objects: Iterable[StoredObject]) -> list[StoredObject]:
+    """Returns the last object under each SOP Instance UID. `objects` is in the order of arrival."""
+    return list({each.sop_uid: each for each in objects}.values())
+
+
+def intact_records(path: Path, objects: Sequence[StoredObject]) -> dict[StoredObject, spool.Record]:
+    """Returns the record of each object that is in the spool as it was received."""
+    records = map_in_two_threads(partial(_verified, path), objects)
+    return {stored: record for stored, record in zip(objects, records, strict=True) if record}
+
+
+def _verified(path: Path, stored: StoredObject) -> spool.Record | None:
+    return (
+        None if stored.offset is None else spool.verified_record(path, stored.offset, stored.sop_uid, stored.checksum)
+    )
+
+
+def instance_of(path: Path, record: spool.Record) -> Instance:
+    """Reads the header of an intact record. The name of its source is its SOP Instance UID in the ledger."""
+    source = ByteRange(path, record.offset, record.length, record.label.sop_uid)
+    return read_instance(source) or Instance(source, damage="it is not an object of a study")
+
+
+def study_of(folder: DataFolder, row: StudyRow, instances: Iterable[Instance]) -> DicomStudy:
+    """Returns the study that these instances make."""
+    return DicomStudy(row.id, folder.source(row.id), row.study_uid, list(instances), row.sender)
+
+
+def dicom_study(planned: PlannedStudy) -> DicomStudy:
+    """Returns the study of a plan. On the node it is always DICOM."""
+    assert isinstance(planned.study, DicomStudy)
+    return planned.study
 
 
 @dataclass(frozen=True)
 class SpooledStudyRef:
-    """A StudyRef into a spool. `objects` holds the SOP Instance UID, offset and length of each stored object."""
+    """A StudyRef into a spool, for commands that read the node's images."""
 
-    id: str
-    source: str
-    uid: str
-    sender: str
-    spool: Path
-    objects: list[tuple[str, int, int]]
+    folder: DataFolder
+    row: StudyRow
+    objects: list[StoredObject]
+
+    @property
+    def id(self) -> str:
+        """The study's id."""
+        return self.row.id
+
+    @property
+    def source(self) -> str:
+        """The path of the spool inside the data folder."""
+        return self.folder.source(self.id)
+
+    @property
+    def uid(self) -> str:
+        """The Study Instance UID."""
+        return self.row.study_uid
 
     @property
     def stamp(self) -> str:
@@ -30,15 +81,12 @@ class SpooledStudyRef:
         return short_hash(str(self.objects))
 
     def read(self) -> DicomStudy:
-        """Reads the header of each object."""
-        sources = (ByteRange(self.spool, offset, length, sop_uid) for sop_uid, offset, length in self.objects)
-        instances = [read_instance(each) or Instance(each, damage="it is not an object of a study") for each in sources]
-        return DicomStudy(self.id, self.source, self.uid, instances, self.sender)
-
-
-def spooled_study(folder: DataFolder, claim: Claim, rows: Iterable[sqlite3.Row]) -> SpooledStudyRef:
-    """Returns the study of a claim. `rows` are its instances in the ledger."""
-    objects = [(row["sop_uid"], row["offset"], row["length"]) for row in rows if row["offset"]]
-    return SpooledStudyRef(
-        claim.id, folder.source(claim.id), claim.study_uid, claim.sender, folder.spool(claim.id), objects
-    )
+        """Reads the header of each object. One that is not intact makes the study unreadable."""
+        path = self.folder.spool(self.id)
+        intact = intact_records(path, self.objects)
+        instances = [instance_of(path, record) for record in intact.values()]
+        for stored in self.objects:
+            if stored not in intact:
+                source = ByteRange(path, 0, 0, stored.sop_uid)
+                instances.append(Instance(source, damage="it is damaged in the node's spool, or gone"))
+        return study_of(self.folder, self.row, instances)

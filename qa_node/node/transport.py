@@ -10,12 +10,11 @@ import queue
 import select
 import socket
 import ssl
-import struct
 import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from pydicom.uid import UID
 from pynetdicom import evt
@@ -24,6 +23,7 @@ from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu_primitives import P_DATA
 
 from qa_node.imaging.elements import Elements
+from qa_node.node import encoding
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ _MAX_COMMAND_BYTES = 2**16
 _IDLE_SECONDS = 0.005
 # A state and an event of the DICOM upper layer's state machine (PS3.8, section 9.2).
 _ESTABLISHED, _INVALID_PDU = "Sta6", "Evt19"
+_C_STORE_RSP, _NO_DATA_SET = 0x8001, 0x0101
 _LAST_OF_COMMAND = b"\3"  # the message control header of a command's last fragment
 
 
@@ -47,6 +48,7 @@ class Incoming(io.BytesIO):
         self._folder, self._limit = folder, limit
         self._rest: IO[bytes] | None = None
         self.length = self.crc = 0
+        self.is_moved = False  # its C-STORE request names a C-MOVE as its cause
         self.error: OSError | None = None
 
     def write(self, data: Any) -> int:
@@ -214,19 +216,23 @@ def _primitive(message: Any) -> Any:
     if not isinstance(message, C_STORE_RQ):
         return DIMSEMessage.message_to_primitive(message)
     command, request = Elements(message.encoded_command_set.getvalue()), C_STORE()
-    request.AffectedSOPClassUID, request.AffectedSOPInstanceUID = (UID(command.strings(tag)[0]) for tag in (2, 0x1000))
-    request.MessageID, request.DataSet = int.from_bytes(command.raw(0x0110), "little"), message.data_set
+    request.AffectedSOPClassUID = UID(command.strings(encoding.SOP_CLASS)[0])
+    request.AffectedSOPInstanceUID = UID(command.strings(encoding.SOP_INSTANCE)[0])
+    request.MessageID = int.from_bytes(command.raw(encoding.MESSAGE_ID), "little")
+    request.DataSet = message.data_set
+    cast(Incoming, message.data_set).is_moved = bool(command.raw(encoding.MOVE_ORIGINATOR).strip())
     return request
 
 
 def store_response(response: Any) -> bytes:
     """Returns the encoded command set of a C-STORE-RSP. pynetdicom's encoder takes longer than receiving an image."""
-    uids = (
-        str(each).encode("latin-1", "replace")
-        for each in (response.AffectedSOPClassUID, response.AffectedSOPInstanceUID)
+    return encoding.command_set(
+        {
+            encoding.SOP_CLASS: response.AffectedSOPClassUID,
+            encoding.COMMAND_FIELD: _C_STORE_RSP,
+            encoding.RESPONDS_TO: response.MessageIDBeingRespondedTo,
+            encoding.DATA_SET_TYPE: _NO_DATA_SET,
+            encoding.STATUS: response.Status,
+            encoding.SOP_INSTANCE: response.AffectedSOPInstanceUID,
+        }
     )
-    sop_class, sop_uid = (each + b"\0" * (len(each) % 2) for each in uids)
-    words = {0x0100: 0x8001, 0x0120: response.MessageIDBeingRespondedTo, 0x0800: 0x0101, 0x0900: response.Status}
-    values = {0x0002: sop_class, **{number: struct.pack("<H", word) for number, word in words.items()}, 0x1000: sop_uid}
-    body = b"".join(struct.pack("<HHI", 0, number, len(value)) + value for number, value in values.items())
-    return struct.pack("<HHII", 0, 0, 4, len(body)) + body

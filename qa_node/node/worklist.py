@@ -1,53 +1,75 @@
 """What an administrator can see and do in a node's data folder. It works whether the node runs or not."""
 
+import json
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from qa_node.errors import UsageError
-from qa_node.imaging.study_refs import StudyRef
 from qa_node.node.folder import DataFolder
-from qa_node.node.ledger import Ledger
+from qa_node.node.ledger import open_ledger
+from qa_node.runtime.identifiers import current_id
 from qa_node.settings import Settings
 
-# For each action: the states that it applies to, and the state that it leads to.
-_ACTIONS = {
-    "retry": (("failed", "held", "done"), "queued"),
-    "complete": (("receiving", "waiting"), "queued"),
-    "discard": (("failed", "held", "waiting"), "discarding"),
-}
+if TYPE_CHECKING:
+    from qa_node.imaging.study_refs import StudyRef
+
+ACTIONS = ("release", "retry", "complete", "discard")
+_MAX_TEXT = 1000  # characters of a name or a reason
+
+
+@dataclass(frozen=True)
+class RouteStatus:
+    """Where a study stands on one route. `state` is held, pending or sent; `reason` says why it is not yet sent."""
+
+    route: str
+    state: str
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Release:
+    """Who released a study, why, and when."""
+
+    by: str
+    reason: str
+    at: str
 
 
 @dataclass(frozen=True)
 class StudyStatus:
-    """One study of the node. `verdict` and `findings` are given only while they cover all that has been received."""
+    """One study of the node. Times are in ISO 8601, with the offset of the local time zone.
+
+    `verdict` and `findings` are given only while they cover all that has been received. `site` is a label from the
+    settings, or else the scanner. `accession` is None after retention. `actions` are those of ACTIONS that apply now.
+    """
 
     id: str
     study_uid: str
     sender: str
+    scanner: str | None
     site: str | None
+    accession: str | None
+    received_at: str | None
     state: str
     reason: str | None
     instances: int
+    has_images: bool
     verdict: str | None
     findings: list[str]
     report: Path | None
     delivery: str | None
     delivery_error: str | None
-
-
-def open_ledger(data: Path) -> Ledger:
-    """Opens the ledger of the node whose data folder is `data`. Raises UsageError if there is none."""
-    path = DataFolder(data).ledger
-    if not path.exists():
-        raise UsageError(f"no node has run on the data folder {data}")
-    return Ledger(path)
+    routes: list[RouteStatus]
+    releases: list[Release]
+    actions: list[str]
 
 
 class Worklist:
     """The studies in the data folder `data`. `settings` supplies the sites' labels. Use it in a `with` statement.
 
-    The actions change only the ledger, and the running node does the rest. They take a study's id or its UID, and
+    A study is named by its id or its UID. The actions change only the ledger, and the running node does the rest. They
     raise UsageError if they do not apply to that study.
     """
 
@@ -64,45 +86,112 @@ class Worklist:
 
     def studies(self) -> list[StudyStatus]:
         """Returns every study, oldest first."""
-        studies = []
-        for row in self._ledger.overview():
-            version = row.pop("version")
-            report = self.folder.report(row["id"], version) if version else None
-            studies.append(StudyStatus(**row, site=self._settings.site_of(row["sender"]).label, report=report))
-        return studies
+        routes = self._routes()
+        return [self._status(row, routes) for row in self._ledger.overview()]
 
-    def result(self, study_id: str) -> dict[str, Any] | None:
+    def result(self, study: str) -> dict[str, Any] | None:
         """Returns the study's latest result in the form of results.json, or None if it has none."""
-        report = self._ledger.latest_report(study_id)
-        return report.result if report else None
+        reports = self._ledger.reports.of(self._id_of(study))
+        return reports[-1].result if reports else None
 
-    def images(self, study_id: str) -> StudyRef | None:
+    def images(self, study: str) -> "StudyRef | None":
         """Returns the study's stored objects, or None if they have been deleted."""
-        from qa_node.node.spooled_study import spooled_study
+        from qa_node.node.spooled_study import SpooledStudyRef, newest_copies
 
-        claim = self._ledger.look_at(study_id)
-        return spooled_study(self.folder, claim, self._ledger.instances(claim)) if claim else None
+        row = self._ledger.studies.get(self._id_of(study))
+        if row is None or not self.folder.spool(row.id).exists():
+            return None
+        return SpooledStudyRef(self.folder, row, newest_copies(self._ledger.intake.objects(row.id)))
+
+    def release(self, study: str, *, by: str, reason: str = "") -> None:
+        """Has a study sent on every route that holds it, and records who released it and why."""
+        if not by.strip() or max(len(by), len(reason)) > _MAX_TEXT:
+            raise UsageError(f"a release needs a name; the name and the reason may have {_MAX_TEXT} characters each")
+        with self._ledger.transaction(durable=True):
+            status = self._ready_for("release", study)
+            if self._ledger.intake.lacks_purged_objects(status.id):
+                raise UsageError(f"cannot release {study}: retention has deleted a part of it; send it again")
+            self._ledger.routings.release(status.id, by.strip(), reason.strip(), status.findings)
+            self._ledger.studies.queue_now(status.id)
 
     def retry(self, study: str) -> None:
-        """Has a finished or failed study assessed again."""
-        self._act("retry", study)
+        """Has a finished or failed study assessed again. One that was found after a lost ledger may then be sent."""
+        with self._ledger.transaction(durable=True):
+            status = self._ready_for("retry", study)
+            self._ledger.studies.confirm_recovered(status.id)
+            self._ledger.studies.queue_now(status.id, assess_anew=True)
 
     def complete(self, study: str) -> None:
         """Has a study assessed now, without waiting for more images."""
-        self._act("complete", study)
+        with self._ledger.transaction(durable=True):
+            self._ledger.studies.queue_now(self._ready_for("complete", study).id)
 
     def discard(self, study: str) -> None:
-        """Has a study's images deleted, so that a resend starts afresh."""
-        self._act("discard", study)
+        """Has a study's images deleted, so that it is not routed and a resend starts afresh."""
+        with self._ledger.transaction(durable=True):
+            self._ledger.studies.discard(self._ready_for("discard", study).id)
 
     def retry_deliveries(self) -> None:
-        """Makes every report that waits for its next attempt due now."""
+        """Makes all that waits for its next attempt due now, and clears the warning about damaged reports."""
         self._ledger.hurry_deliveries()
+        self._ledger.reports.acknowledge_damage()
 
-    def _act(self, action: str, study: str) -> None:
-        states, new_state = _ACTIONS[action]
-        if not self._ledger.set_state_by_hand(study, states, new_state):
-            raise UsageError(
-                f"`{action}` takes the id or UID of a study that is {' or '.join(states)} and still has its images, "
-                f"which is not so for {study}; see `qa-node status`"
-            )
+    def _routes(self) -> list[str]:
+        """Returns the names of the routes with which the node last started."""
+        return json.loads(self._ledger.recall("routes") or "[]")
+
+    def _id_of(self, study: str) -> str:
+        if self._ledger.studies.get(study):
+            return study
+        return self._ledger.intake.id_of(study) or current_id(study)
+
+    def _ready_for(self, action: str, study: str) -> StudyStatus:
+        rows, routes = self._ledger.overview(self._id_of(study)), self._routes()
+        if not rows:
+            raise UsageError(f"no study has the id or UID {study}; see `qa-node status`")
+        status = self._status(rows[0], routes)
+        if obstacle := _obstacle(action, status.state, status.has_images, status.routes, routes):
+            raise UsageError(f"cannot {action} {study}: {obstacle}")
+        return status
+
+    def _status(self, row: dict[str, Any], all_routes: list[str]) -> StudyStatus:
+        routes = [RouteStatus(*each) for each in row["routes"]]
+        has_images = bool(row["has_images"]) and self.folder.spool(row["id"]).exists()
+        actions = [each for each in ACTIONS if not _obstacle(each, row["state"], has_images, routes, all_routes)]
+        on_their_way = {each.route for each in routes if each.state != "held"}
+        if "release" in actions and on_their_way.issuperset(all_routes):  # allowed, but it would change nothing
+            actions.remove("release")
+        as_stored = ("id", "study_uid", "sender", "scanner", "accession", "state", "reason", "instances", "verdict")
+        return StudyStatus(
+            **{name: row[name] for name in (*as_stored, "findings", "delivery", "delivery_error")},
+            site=self._settings.site_of(row["sender"], row["scanner"]).label or row["label"] or row["scanner"],
+            received_at=_iso_time(row["received_at"]) if row["received_at"] else None,
+            has_images=has_images,
+            report=self.folder.report(row["id"], row["version"]) if row["version"] else None,
+            routes=routes,
+            releases=[Release(by, reason, _iso_time(at)) for by, reason, at in row["releases"]],
+            actions=actions,
+        )
+
+
+def _obstacle(
+    action: str, state: str, has_images: bool, routes: list[RouteStatus], all_routes: list[str]
+) -> str | None:
+    """Returns why an action does not apply to a study, or None if it does."""
+    if action == "discard":
+        is_stopped_on_a_route = state == "done" and has_images and any(each.state != "sent" for each in routes)
+        if state in ("failed", "held", "waiting") or is_stopped_on_a_route:
+            return None
+        return f"it is {state}, and only a failed, held or waiting study, or one that is not yet routed, is discarded"
+    if not has_images or state == "discarding":
+        return "its images have been deleted; send it again"
+    if action == "release":
+        if state == "held":
+            return "it has conflicting identities; correct it at its source, discard it, and send it again"
+        return None if all_routes else "the node has no route; start it with --route"
+    states = ("failed", "held", "done") if action == "retry" else ("receiving", "waiting")
+    return None if state in states else f"it is {state}, and not {' or '.join(states)}"
+
+
+def _iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")

@@ -14,8 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 from pydicom.dataset import Dataset
-from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
-from pynetdicom import evt
 
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
@@ -23,10 +21,10 @@ from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import write_nifti
+from qa_node.node.demo_peers import ai_product, send_as_scanner, webhook
 from qa_node.node.folder import DataFolder
-from qa_node.node.peers import new_ae
-from qa_node.node.transport import prepare_call
 from qa_node.node.worklist import StudyStatus, Worklist
+from qa_node.runtime import site_key
 from qa_node.runtime.folders import make_folder
 from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets
@@ -36,38 +34,75 @@ from qa_node.workflows.training_set import fit_ensemble, prepare_training_set
 
 _MARKER = ".qa-node-demo"
 _TRAINING_PATIENTS = 6
+_RELEASED_STUDY = "failed injection"
 _PATIENCE_SECONDS = 600
 
 
-class DemoResult(NamedTuple):
-    """What the node made of one phantom study."""
+class DemoStudy(NamedTuple):
+    """What became of one phantom study. `alerts` holds the text of each alert that the webhook got about it."""
 
     name: str
     status: StudyStatus
-    as_expected: bool
+    alerts: list[str]
+    images_at_ai: int
+    is_released: bool
+    is_as_expected: bool
 
 
-def run_demo(out: Path, say: Callable[[str], None]) -> tuple[DataFolder, list[DemoResult]]:
-    """Runs the demo in the folder `out`, and gives `say` a sentence at each step.
+class Demo(NamedTuple):
+    """The data folder of the demo's node, and its studies."""
 
-    Returns the node's data folder, and a result for each study.
-    """
+    folder: DataFolder
+    studies: list[DemoStudy]
+
+
+def run_demo(out: Path, say: Callable[[str], None]) -> Demo:
+    """Runs the demo in the folder `out`, and gives `say` a sentence at each step."""
     out = _fresh_folder(out)
     say(f"Fitting a small model on {_TRAINING_PATIENTS} phantom patients (it is good for phantoms only) ...")
     _fit(out / "model")
-    say("Starting a node, and sending it phantom studies by C-STORE ...")
+    say("Starting a node between a scanner and an AI product, and sending it phantom studies by C-STORE ...")
     folder, sent = DataFolder(out / "data"), {}
-    with _node(folder, out / "model", out / "node.log") as (port, wait_until), Worklist(folder.root) as worklist:
+    with (
+        ai_product() as (destination, images_at_ai),
+        webhook() as (url, alerts),
+        _node(out, route=destination, notify=url) as (port, wait_until),
+        Worklist(folder.root) as worklist,
+    ):
         for name, codes, datasets in _studies():
-            _send(datasets, port)
+            send_as_scanner(datasets, port)
             sent[datasets[0].StudyInstanceUID] = name, codes
-        wait_until(lambda: all(study.state in ("done", "failed") for study in worklist.studies()))
+
+        def is_idle() -> bool:
+            return all(_is_finished(status, alerts) for status in worklist.studies())
+
+        wait_until(is_idle)
+        before_release = images_at_ai.copy()
+        released = next(uid for uid, (name, _) in sent.items() if name == _RELEASED_STUDY)
+        say(
+            f"The AI has {len(before_release)} of {len(sent)} studies. Releasing the one with the {_RELEASED_STUDY} ..."
+        )
+        worklist.release(released, by="demo", reason="to show a release")
+        wait_until(is_idle)
         statuses = worklist.studies()
-    results = []
+    studies = []
     for status in statuses:
-        name, codes = sent[status.study_uid]
-        results.append(DemoResult(name, status, status.verdict is not None and status.findings == codes))
-    return folder, results
+        uid = status.study_uid
+        name, codes = sent[uid]
+        is_as_expected = (
+            status.findings == codes
+            and before_release[uid] == (0 if codes else status.instances)
+            and images_at_ai[uid] == (0 if codes and uid != released else status.instances)
+        )
+        texts = [alert["message"] for alert in alerts if status.id in alert["message"]]
+        studies.append(DemoStudy(name, status, texts, images_at_ai[uid], uid == released, is_as_expected))
+    return Demo(folder, studies)
+
+
+def _is_finished(status: StudyStatus, alerts: list[dict[str, str]]) -> bool:
+    is_alerted = not status.findings or any(status.id in alert["message"] for alert in alerts)
+    is_routed = all(route.state != "pending" for route in status.routes)
+    return status.state == "failed" or (status.state == "done" and is_routed and is_alerted)
 
 
 def _fresh_folder(out: Path) -> Path:
@@ -101,22 +136,26 @@ def _studies() -> Iterator[tuple[str, list[str], list[Dataset]]]:
         ("normal", [], lambda pre, post: [pre, post]),
         ("another normal", [], lambda pre, post: [pre, post]),
         ("phases swapped", ["reversed_subtraction"], lambda pre, post: [post, pre]),
-        ("failed injection", ["no_enhancement"], lambda pre, post: [pre, failed_injection(pre, rng)]),
+        (_RELEASED_STUDY, ["no_enhancement"], lambda pre, post: [pre, failed_injection(pre, rng)]),
         ("pre-contrast only", ["no_dce"], lambda pre, post: [pre]),
     ]
     for seed, (case, codes, arrange) in enumerate(cases, 100):
         phantom = make_phantom(seed)
-        yield case, codes, study_datasets(arrange(phantom.phase(0), phantom.phase(1)), f"DEMO{seed}")
+        phases = arrange(phantom.phase(0), phantom.phase(1))
+        yield case, codes, study_datasets(phases, f"DEMO{seed}", StationName="MR1")
 
 
 @contextmanager
-def _node(folder: DataFolder, model: Path, log: Path) -> Iterator[tuple[int, Callable[[Callable[[], bool]], None]]]:
+def _node(out: Path, *, route: str, notify: str) -> Iterator[tuple[int, Callable[[Callable[[], bool]], None]]]:
     """Runs a node. Gives its DICOM port, and a function that waits until a condition holds."""
+    log = out / "node.log"
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         port, ui_port = first.getsockname()[1], second.getsockname()[1]
     flags = {
-        "data": folder.root,
-        "model": model,
+        "data": out / "data",
+        "model": out / "model",
+        "route": route,
+        "notify": notify,
         "port": port,
         "ui-port": ui_port,
         "idle-seconds": 1,
@@ -126,6 +165,7 @@ def _node(folder: DataFolder, model: Path, log: Path) -> Iterator[tuple[int, Cal
     environment = {
         name: value for name, value in os.environ.items() if not name.upper().startswith(("QA_NODE_", "PREFECT_"))
     }
+    environment |= {site_key.VARIABLE: site_key.site_key(), "no_proxy": "127.0.0.1"}
 
     def wait_until(condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -140,16 +180,3 @@ def _node(folder: DataFolder, model: Path, log: Path) -> Iterator[tuple[int, Cal
             yield port, wait_until
         finally:
             process.terminate()
-
-
-def _send(datasets: list[Dataset], port: int) -> None:
-    ae = new_ae("DEMO_SCANNER")
-    ae.add_requested_context(MRImageStorage, ExplicitVRLittleEndian)
-    association = ae.associate("127.0.0.1", port, evt_handlers=[(evt.EVT_CONN_OPEN, prepare_call)])
-    try:
-        if not (
-            association.is_established and all(association.send_c_store(each).get("Status") == 0 for each in datasets)
-        ):
-            raise UsageError("the demo's node did not store a study; is the disk full?")
-    finally:
-        association.release()

@@ -12,10 +12,12 @@ from typing import NamedTuple
 from qa_node.errors import UsageError
 from qa_node.node.contexts import VERIFICATION
 from qa_node.node.folder import DataFolder
+from qa_node.node.notifier import Notifier
 from qa_node.node.peers import PeerError, calling, tls_context
 from qa_node.pipeline.scoring import Model
+from qa_node.quality.profile import load_profile
 from qa_node.runtime.addresses import Peer
-from qa_node.settings import Settings
+from qa_node.settings import Route, Settings
 
 
 class CheckResult(NamedTuple):
@@ -27,7 +29,7 @@ class CheckResult(NamedTuple):
 
 
 def check_machine(settings: Settings) -> list[CheckResult]:
-    """Checks the settings, the disk, the ports, the GPU, the models and the destination."""
+    """Checks the settings, the disk, the ports, the GPU, the models and the destinations."""
     ports = {"DICOM": (settings.host, settings.port)}
     if settings.http_port:
         ports["HTTP"] = settings.http_host, settings.http_port
@@ -41,6 +43,10 @@ def check_machine(settings: Settings) -> list[CheckResult]:
         checks[f"model {path or ''}"] = partial(_model, path=path)
     if settings.forward:
         checks[settings.forward] = partial(_echo, destination=settings.forward)
+    for route in settings.route:
+        checks[f"route {route.label}"] = partial(_route, route=route)
+    for number in range(1, len(settings.notify) + 1):
+        checks[f"notify URL {number}"] = partial(_notify_url, number=number)
     results = []
     for name, check in checks.items():
         try:
@@ -97,8 +103,19 @@ def _model(settings: Settings, path: Path | None) -> str:
     return " ".join([identity, *(note.message for note in model.notes())])
 
 
-def _echo(settings: Settings, destination: str) -> str:
-    with calling(Peer.parse(destination), settings, [VERIFICATION]) as association:
+def _echo(settings: Settings, destination: str, *, with_tls: bool = True) -> str:
+    with calling(Peer.parse(destination), settings, [VERIFICATION], with_tls=with_tls) as association:
         if association.send_c_echo().get("Status") != 0:
             raise PeerError("no answer to C-ECHO")
     return "answers C-ECHO"
+
+
+def _route(settings: Settings, route: Route) -> str:
+    if route.profile:
+        load_profile(route.profile)
+    return _echo(settings, route.to, with_tls=route.tls)
+
+
+def _notify_url(settings: Settings, number: int) -> str:
+    Notifier(settings.notify[number - 1], number)
+    return "is understood; nothing was sent"

@@ -14,11 +14,10 @@ from tqdm import tqdm
 from qa_node.errors import UsageError
 from qa_node.node import query_retrieve
 from qa_node.node.contexts import FIND, MOVE
-from qa_node.node.ledger import Ledger
+from qa_node.node.ledger import Ledger, open_ledger
 from qa_node.node.peers import PeerError, calling
-from qa_node.node.worklist import open_ledger
 from qa_node.runtime.addresses import Peer
-from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.site_key import using_key
 from qa_node.runtime.user_tables import read_list
 from qa_node.settings import Settings
 
@@ -72,7 +71,9 @@ def pull(
     """
     accession_file = Path(accessions) if accessions else None
     request = PullRequest(archive, since, until, description, accession_file, send_reports, again, dry_run)
-    return pull_studies(request, Settings.load(Path(config) if config else None, **settings))
+    loaded = Settings.load(Path(config) if config else None, **settings)
+    with using_key(loaded.id_key):
+        return pull_studies(request, loaded)
 
 
 def pull_studies(request: PullRequest, settings: Settings, say: Callable[[str], None] = lambda _: None) -> PullResult:
@@ -118,10 +119,14 @@ def _find(request: PullRequest, archive: Peer, settings: Settings) -> tuple[list
 
 def _fetch(study_uid: str, archive: Peer, settings: Settings, ledger: Ledger, *, send_reports: bool) -> list[str]:
     """Has one study sent to the node, and returns the problems."""
-    study_id = opaque_id(study_uid)
-    ledger.mark_pulled(study_id, forward=send_reports)
     with calling(archive, settings, [MOVE], _ANSWER_SECONDS) as association:
-        problem = query_retrieve.move(association, study_uid, settings.ae_title)
+        study_id = ledger.intake.expect_pull(study_uid, send_reports=send_reports)
+        problem: str | None = "it was interrupted"
+        try:
+            problem = query_retrieve.move(association, study_uid, settings.ae_title)
+        finally:
+            if problem:
+                ledger.intake.note_failed_pull(study_id, archive.ae_title)
     return [f"study {study_id}: {problem}; is the node running, and does it allow the archive?"] if problem else []
 
 

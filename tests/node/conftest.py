@@ -1,15 +1,24 @@
-from contextlib import ExitStack
+import logging
+import threading
+from contextlib import ExitStack, closing
 
 import pytest
 
 from qa_node.node.folder import DataFolder
-from qa_node.node.job import Job
 from qa_node.node.ledger import Ledger
+from qa_node.node.models import Models
+from qa_node.node.notifier import Notifier
+from qa_node.node.outbox import deliver_due
 from qa_node.node.receiver import Receiver
-from qa_node.node.server import Supervisor
-from qa_node.pipeline.scoring import Model
+from qa_node.node.recovery import recover
+from qa_node.node.retention import purge_due
+from qa_node.node.router import Router
+from qa_node.node.supervisor import Supervisor
+from qa_node.node.worker import Worker
+from qa_node.node.worklist import Worklist
 from qa_node.settings import Settings
-from tests.support.peers import eventually, free_port, send
+from tests.support.peers import Pacs, eventually, free_port, send
+from tests.support.studies import small_study
 
 
 class IdleWorker:
@@ -29,46 +38,110 @@ class IdleWorker:
 
 
 class Bench:
-    """The node's parts in this process, with a clock that the test moves and no Prefect."""
+    """The node's parts in this process, with a clock that the test moves, no threads of their own and no Prefect."""
 
-    def __init__(self, cleanup, folder, **settings):
-        self.now, self.folder, self.worker = 1000.0, DataFolder(folder), IdleWorker()
+    def __init__(self, folder, **settings):
+        self.now, self.folder, self.worker_process = 1000.0, DataFolder(folder), IdleWorker()
         self.settings = Settings(data=folder, port=free_port(), **settings)
+        self._cleanup = ExitStack()
         with self.folder.owned():
-            self.ledger = Ledger(self.folder.ledger, lambda: self.now)
+            self.ledger = self._cleanup.enter_context(closing(Ledger(self.folder.ledger, lambda: self.now)))
+        recover(self.folder, self.ledger, self.settings)
         self.receiver = Receiver(self.settings, self.ledger)
-        self.supervisor = Supervisor(self.settings, self.ledger, self.receiver, self.worker)
+        self.supervisor = Supervisor(self.settings, self.ledger, self.receiver, self.worker_process)
+        self.worker = Worker(self.settings, self.ledger, Models(self.settings))
+        self.notifiers = [Notifier(url, 1) for url in self.settings.notify]
+        self.worklist = self._cleanup.enter_context(Worklist(folder, self.settings))
         self.receiver.start()
-        cleanup.callback(self.receiver.stop)
+        self._cleanup.callback(self.receiver.stop)
+
+    def stop(self):
+        self._cleanup.close()
 
     def send(self, datasets, **options):
         statuses = send(datasets, self.settings.port, **options)
-        eventually(lambda: not self.receiver.open_associations())
+        self.wait_for_senders()
         return set(statuses)
 
+    def wait_for_senders(self):
+        eventually(lambda: not self.receiver._ae.active_associations)
+
     def wait(self, seconds):
+        """Moves the clock, and lets the main process purge and queue."""
         self.now += seconds
+        purge_due(self.settings, self.ledger, self.receiver.lock_of)
         self.supervisor.tick()
+
+    def assess(self):
+        while self.worker.step() == 0:
+            pass
+
+    def deliver(self):
+        deliver_due(self.settings, self.ledger)
+        for route in self.settings.route:
+            Router(route, self.settings, self.ledger, threading.Event()).send_due()
+        for notifier in self.notifiers:
+            notifier.send_due(self.ledger, with_accession=self.settings.notify_accession)
+
+    def drain(self, seconds=60):
+        self.wait(seconds)
+        self.assess()
+        self.deliver()
 
     def work(self, seconds=60):
         self.drain(seconds)
         return self.study
 
-    def drain(self, seconds=60):
-        self.wait(seconds)
-        while claim := self.ledger.claim():
-            job = Job(claim, self.settings, self.ledger, Model())
-            if job.is_due():
-                for step in (job.plan_phases, job.subtract, job.score, job.report, job.deliver):
-                    step()
-
     @property
     def study(self):
-        (study,) = self.ledger.overview()
+        (study,) = self.worklist.studies()
         return study
+
+    @property
+    def spool(self):
+        return self.folder.spool(self.study.id)
+
+    def failing(self):
+        return {part for part, works in self.supervisor.health().items() if not works} - {"prefect"}
 
 
 @pytest.fixture
 def bench(tmp_path):
-    with ExitStack() as cleanup:
-        yield lambda **settings: Bench(cleanup, tmp_path / "data", **settings)
+    """Starts a node with these settings. A second call stops the first node, and uses the same folder."""
+    nodes = []
+
+    def start(**settings):
+        if nodes:
+            nodes.pop().stop()
+        nodes.append(Bench(tmp_path / "data", **settings))
+        return nodes[0]
+
+    yield start
+    for node in nodes:
+        node.stop()
+
+
+@pytest.fixture
+def images():
+    """A good study: two phases of 18 slices."""
+    return small_study()
+
+
+@pytest.fixture
+def pacs():
+    with Pacs() as server:
+        yield server
+
+
+@pytest.fixture
+def ai():
+    with Pacs(title="AI") as server:
+        yield server
+
+
+@pytest.fixture
+def log(caplog):
+    logger = logging.getLogger("qa_node")
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)

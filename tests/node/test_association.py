@@ -1,7 +1,6 @@
-"""Who gets in, and what a bad sender cannot do to the others."""
+"""Which associations and objects the node accepts, and that a bad sender cannot harm the others."""
 
 import io
-import logging
 import socket
 import ssl
 import subprocess
@@ -9,7 +8,7 @@ import subprocess
 import numpy as np
 import pydicom
 import pytest
-from pydicom.uid import JPEGBaseline8Bit, MRImageStorage
+from pydicom.uid import HTJ2K, UID, HTJ2KLossless, HTJ2KLosslessRPCL, JPEGBaseline8Bit, MRImageStorage, UID_dictionary
 from pynetdicom import AE
 from pynetdicom.dimse_messages import C_STORE_RSP
 from pynetdicom.dimse_primitives import C_STORE
@@ -17,21 +16,8 @@ from pynetdicom.dsutils import encode
 
 from qa_node.imaging.sources import ByteRange
 from qa_node.node import spool, transport
-from qa_node.simulate.dicom import study_datasets
 from tests.support.peers import Pacs, associate, eventually
-from tests.support.phantoms import phases, qa_node
-
-
-@pytest.fixture
-def images():
-    return study_datasets(phases()[:2], "A")
-
-
-@pytest.fixture
-def log(caplog):
-    logging.getLogger("qa_node").addHandler(caplog.handler)
-    yield caplog
-    logging.getLogger("qa_node").removeHandler(caplog.handler)
+from tests.support.phantoms import qa_node
 
 
 @pytest.mark.parametrize("flags", [["--host", "0.0.0.0"], ["--config", 'ui_host = "0.0.0.0"']])
@@ -71,6 +57,27 @@ def test_a_syntax_that_cannot_be_decoded_is_refused_and_logged(bench, log):
     eventually(lambda: f"offered ['{JPEGBaseline8Bit}']; expected 1.2.840.10008.1.2.1" in log.text, 10)
 
 
+def test_every_storage_class_is_accepted_and_so_is_mr_in_htj2k(bench, images):
+    node = bench()
+    classes = [uid for uid, (name, kind, *_) in UID_dictionary.items() if kind == "SOP Class" and " Storage" in name]
+    classes = [uid for uid in classes if "Commitment" not in UID(uid).name]
+    wanted = [(uid, images[0].file_meta.TransferSyntaxUID) for uid in classes]
+    wanted += [(MRImageStorage, syntax) for syntax in (HTJ2KLossless, HTJ2KLosslessRPCL, HTJ2K)]
+    assert len(wanted) > 200
+    for start in range(0, len(wanted), 128):
+        ae = AE()
+        for context in wanted[start : start + 128]:
+            ae.add_requested_context(*context)
+        association = ae.associate("127.0.0.1", node.settings.port)
+        assert association.is_established and association.rejected_contexts == []
+        association.release()
+    for image, retired_or_not_of_a_patient in zip(
+        images, ["1.2.840.10008.5.1.4.1.1.6", "1.2.840.10008.5.1.4.38.1"], strict=False
+    ):
+        image.SOPClassUID = retired_or_not_of_a_patient
+        assert node.send([image]) == {0}
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_private_classes_and_odd_uids_are_stored_inside_a_private_folder(bench, images):
     node = bench()
@@ -91,8 +98,8 @@ def test_the_stored_bytes_are_the_sent_ones_and_large_objects_go_through_the_dis
     node, image = bench(), images[0]
     image.PixelData = np.random.default_rng(0).bytes(int(megabytes * 1e6))
     assert node.send([image]) == {0}
-    path = node.folder.spool(node.study["id"])
-    (record,) = spool.recover(path, 0)
+    path = node.folder.spool(node.study.id)
+    (record,) = spool.scan(path)
     stored = ByteRange(path, record.offset, record.length, "").read()
     assert stored.endswith(encode(image, False, True))
     assert pydicom.dcmread(io.BytesIO(stored)).file_meta.MediaStorageSOPInstanceUID == image.SOPInstanceUID
@@ -102,7 +109,7 @@ def test_the_stored_bytes_are_the_sent_ones_and_large_objects_go_through_the_dis
 def test_an_oversized_instance_is_refused_and_the_next_is_taken(bench, images, log):
     node = bench(max_instance_mb=1)
     images[0].PixelData = bytes(20_000_000)
-    assert node.send(images[:2]) == {0xC000, 0} and node.study["instances"] == 1
+    assert node.send(images[:2]) == {0xC000, 0} and node.study.instances == 1
     assert "it has 20 MB; max_instance_mb is 1" in log.text
 
 
@@ -122,9 +129,9 @@ def test_a_full_disk_answers_a700_and_recovers(bench, images, monkeypatch, fault
             )
         )
         assert node.send(images[5:8]) == {0xA700}
-    assert [node.work(600)["state"] for _ in range(2)] == ["receiving"] * 2
-    assert node.send(images[5:]) == {0} and node.work()["verdict"] == "pass"
-    assert len(list(spool.recover(node.folder.spool(node.study["id"]), 0))) == 36
+    assert [node.work(600).state for _ in range(2)] == ["receiving"] * 2
+    assert node.send(images[5:]) == {0} and node.work().verdict == "pass"
+    assert len(list(spool.scan(node.spool))) == 36
 
 
 JUNK = [
@@ -181,12 +188,12 @@ def certificates(tmp_path, program):
 def test_mutual_tls_both_ways(bench, images, certificates, log, pacs_name, delivery):
     files, context = certificates
     with Pacs(context(pacs_name, ssl.Purpose.CLIENT_AUTH)) as pacs:
-        node = bench(tls=files, forward=str(pacs))
+        node = bench(tls=files, forward=str(pacs), route=[str(pacs)])
         with socket.create_connection(("127.0.0.1", node.settings.port)):  # a handshake that never begins
             for options in ({}, *({"tls_args": (context(name), "127.0.0.1")} for name in (None, "stranger"))):
                 assert not associate(node.settings.port, **options).is_established
             assert node.send(images, tls_args=(context("ours"), "127.0.0.1")) == {0}
-        assert node.work()["delivery"] == delivery
+        assert node.work().delivery == node.study.routes[0].state == delivery
     assert log.text.count("expected TLS with a trusted certificate") >= 3
 
 
@@ -196,7 +203,7 @@ def test_dcmtk_sends_over_tls(bench, images, certificates, program, tmp_path):
     images[0].save_as(tmp_path / "1.dcm", enforce_file_format=True)
     tls = ["+tls", files["key"], files["certificate"], "+cf", files["authority"]]
     subprocess.run([program("storescu"), *tls, "127.0.0.1", str(node.settings.port), tmp_path / "1.dcm"], check=True)
-    assert node.study["instances"] == 1
+    assert node.study.instances == 1
 
 
 @pytest.mark.parametrize(("uid", "status"), [("1.2.3", 0), ("1.2.34", 0xA700)])

@@ -1,176 +1,172 @@
-"""A study from its first instance to its purge, on a controlled clock."""
-
-import copy
-import io
+"""A study from its first object to its report, on a controlled clock."""
 
 import pydicom
 import pytest
+from pydicom.uid import CTImageStorage, EnhancedSRStorage, MRImageStorage, SecondaryCaptureImageStorage
 
 from qa_node.node.job import Job
-from qa_node.node.outbox import deliver_due
-from qa_node.pipeline.scoring import Model
-from qa_node.simulate.dicom import study_datasets
+from qa_node.node.models import Models
+from qa_node.node.worker import run_steps
 from tests.support.peers import Pacs, associate
-from tests.support.phantoms import phases, qa_node
+from tests.support.phantoms import qa_node
 from tests.support.reports import assert_valid
-
-DAY = 86400
-
-
-@pytest.fixture
-def images():
-    """Three phases of 18 slices."""
-    return study_datasets(phases(), "A")
+from tests.support.studies import SLICES, changed, small_study
 
 
-@pytest.fixture
-def pacs():
-    with Pacs() as server:
-        yield server
+def cited(report):
+    return [
+        each.ReferencedSeriesSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID
+        for each in report.get("PredecessorDocumentsSequence", [])
+    ]
 
 
-def test_every_instance_resets_the_clock(bench, images):
+def test_every_object_restarts_the_idle_time(bench, images):
     node = bench()
-    for start in range(0, 36, 6):
-        node.send(images[start : start + 6])
-        assert node.work(59)["state"] == "receiving"
-    assert node.work(1)["verdict"] == "pass"
+    for start in range(0, 36, 12):
+        node.send(images[start : start + 12])
+        assert node.work(59).state == "receiving"
+    assert node.work(1).verdict == "pass"
 
 
-def test_a_study_stays_open_while_its_association_does(bench, images):
+def test_an_open_association_keeps_a_study_open_unless_it_only_sends_echoes(bench, images):
     node = bench()
     association = associate(node.settings.port)
     association.send_c_store(images[0])
-    assert node.work(9999)["state"] == "receiving"
+    assert node.work(9999).state == "receiving"
+    association.send_c_echo()
+    assert node.work(0).state == "done"
     association.release()
 
 
 def test_a_study_without_its_pair_waits_half_an_hour_unless_completed(bench, images):
     node = bench()
-    node.send(images[:18])
-    assert [node.work(seconds)["state"] for seconds in (60, 1739, 1)] == ["waiting", "waiting", "done"]
-    assert node.study["findings"] == ["no_dce"]
+    node.send(images[:SLICES])
+    assert [node.work(seconds).state for seconds in (60, 1739, 1)] == ["waiting", "waiting", "done"]
+    assert node.study.findings == ["no_dce"]
     node.send(images[18:19])
     assert qa_node("complete", "--data", node.folder.root, images[0].StudyInstanceUID) == 0
-    assert node.work(0)["state"] == "done"
+    assert node.work(0).state == "done"
 
 
-def test_late_instances_give_a_new_report_only_if_the_result_changes(bench, images, pacs, program):
-    node = bench(forward=str(pacs))
+def test_a_run_that_is_cut_short_waits_for_the_rest(bench, pacs):
+    node, images = bench(forward=str(pacs)), small_study(count=3)
+    node.send(images[:41])
+    assert (node.work().state, pacs.received) == ("waiting", {})
+    node.send(images[41:])
+    assert (node.work().verdict, len(pacs.received)) == ("pass", 1)
+
+
+def test_an_aborted_transfer_waits_and_is_then_no_plain_pass(bench, images, pacs, ai):
+    node = bench(forward=str(pacs), route=[str(ai)])
+    node.send(images, abort=True)
+    assert (node.work().state, pacs.received) == ("waiting", {})
+    assert (node.work(1800).routes[0].state, ai.received) == ("held", {})
+    assert "transfer_aborted" in [note["code"] for note in node.worklist.result(node.study.id)["notes"]]
+    node.send(images)
+    assert (node.work().routes[0].state, len(ai.received), len(pacs.received)) == ("sent", 36, 2)
+
+
+def test_late_objects_give_a_new_report_only_if_the_result_changes(bench, pacs, program):
+    node, images = bench(forward=str(pacs)), small_study(count=3)
     node.send(images[:30])
-    assert node.work()["findings"] == ["missing_slices"]
+    assert node.work(1800).findings == ["missing_slices"]
     node.send(images[30:36])
-    assert (node.work()["verdict"], node.study["version"]) == ("pass", 2)
+    assert node.work().verdict == "pass"
     first, second = pacs.received.values()
-    cited = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
-    assert cited.ReferencedSOPInstanceUID == first.SOPInstanceUID
-    assert_valid(node.folder.report(node.study["id"], 2), program)
+    assert cited(second) == [first.SOPInstanceUID]
+    assert_valid(node.study.report, program)
     node.send(images[36:])
-    assert (node.work()["state"], node.study["instances"], len(pacs.received)) == ("done", 54, 2)
+    assert (node.work().state, node.study.instances, len(pacs.received)) == ("done", 54, 2)
 
 
-def test_instances_that_arrive_during_an_assessment_stop_its_report(bench, images):
+def test_objects_that_arrive_during_an_assessment_stop_its_report(bench, images):
     node = bench()
     node.send(images[:30])
-    node.wait(60)
-    job = Job(node.ledger.claim(), node.settings, node.ledger, Model())
+    node.wait(1800)
+    job = Job(node.ledger.studies.claim(), node.settings, node.ledger, Models(node.settings))
+    assert job.is_due()
     node.send(images[30:])
-    for step in (job.plan_phases, job.subtract, job.score, job.report):
-        step()
+    run_steps(job)
     assert list(node.folder.reports.iterdir()) == []
-    assert (node.work()["verdict"], node.study["version"]) == ("pass", 1)
+    assert node.work().verdict == "pass" and node.study.report.name.endswith("-1.dcm")
 
 
 def test_a_resend_and_the_nodes_own_documents_change_nothing(bench, images, pacs, program):
     node = bench(forward=str(pacs), secondary_capture=True)
     node.send(images)
-    before, size = node.work(), node.folder.spool(node.study["id"]).stat().st_size
-    report, capture = (pydicom.dcmread(path(before["id"], 1)) for path in (node.folder.report, node.folder.capture))
+    before, size = node.work(), node.spool.stat().st_size
+    report, capture = (pydicom.dcmread(path(before.id, 1)) for path in (node.folder.report, node.folder.capture))
     assert set(pacs.received) == {report.SOPInstanceUID, capture.SOPInstanceUID}
     assert_valid(capture.filename, program, "SCImage")
     assert capture.PatientID == "PHANTOM-A" and "pass" in capture.SeriesDescription and capture.pixel_array.any()
     assert node.send(images) | node.send([report]) | node.send([capture]) == {0}
-    assert node.study == before and node.folder.spool(before["id"]).stat().st_size == size
+    assert node.study == before and node.spool.stat().st_size == size
 
 
-@pytest.mark.parametrize("change", [{"PatientID": "OTHER"}, {"PixelData": bytes(88 * 84 * 2)}])
-def test_two_identities_hold_a_study_until_it_is_discarded(bench, images, pacs, change):
-    node, altered = bench(forward=str(pacs), forward_scope="all"), copy.deepcopy(images[20])
-    altered.update(change)
-    node.send([*images, altered])
-    assert (node.work()["state"], node.study["findings"], pacs.received) == ("held", ["conflicting_identity"], {})
-    assert qa_node("discard", "--data", node.folder.root, node.study["id"]) == 0
-    assert (node.work()["state"], node.study["instances"]) == ("discarded", 0)
+@pytest.mark.parametrize("keyword", ["PatientID", "PixelData", "PatientName"])
+def test_two_identities_hold_a_study_until_it_is_discarded(bench, images, pacs, keyword):
+    node = bench(forward=str(pacs), forward_scope="all")
+    value = bytes(len(images[0].PixelData)) if keyword == "PixelData" else "OTHER"
+    node.send([*images, *changed(images[20:21], **{keyword: value})])
+    assert (node.work().state, node.study.findings, pacs.received) == ("held", ["conflicting_identity"], {})
+    assert qa_node("discard", "--data", node.folder.root, node.study.id) == 0
+    assert (node.work().state, node.study.instances) == ("discarded", 0)
     node.send(images)
-    assert (node.work()["verdict"], len(pacs.received)) == ("pass", 1)
+    assert node.work().verdict == "pass"
+    assert [cited(report) for report in pacs.received.values()] == [[]]
 
 
-def test_reports_wait_in_the_outbox_with_back_off_and_keep_their_images(bench, images, pacs):
-    node = bench(forward=str(pacs), retention_days=0)
+@pytest.mark.parametrize(
+    ("correction", "retention_days"),
+    [
+        ({"PatientID": "RIGHT"}, 0),
+        ({"PatientID": "RIGHT", "new_uids": True}, 0),
+        ({"PatientName": "RIGHT"}, None),
+        ({"AccessionNumber": "RIGHT"}, None),
+    ],
+)
+def test_a_corrected_study_gets_a_report_under_its_new_identity(bench, images, pacs, correction, retention_days):
+    node = bench(forward=str(pacs), retention_days=retention_days)
+    node.send(images)
+    node.drain()
+    node.wait(0)
+    node.send(changed(images, **correction))
+    node.drain()
+    first, second = pacs.received.values()
+    assert second.get(next(iter(correction))) == "RIGHT" and cited(second) == [first.SOPInstanceUID]
+
+
+def test_a_report_waits_with_back_off_and_one_that_is_out_of_date_is_neither_sent_nor_cited(bench, images, pacs):
+    node = bench(forward=str(pacs))
     pacs.status = 0xA700
-    node.send(images)
-    assert (node.work()["delivery"], node.study["delivery_error"]) == ("pending", "status A700")
-    node.wait(2)
-    deliver_due(node.settings, node.ledger)
-    pacs.status = 0
-    for seconds, delivery in ((3, "pending"), (1, "sent")):
-        node.wait(seconds)
-        assert node.folder.spool(node.study["id"]).exists()
-        deliver_due(node.settings, node.ledger)
-        assert node.study["delivery"] == delivery
-    node.wait(0)
-    assert not node.folder.spool(node.study["id"]).exists() and node.folder.report(node.study["id"], 1).exists()
-
-
-def test_no_report_comes_from_the_remnant_of_a_purged_study(bench, images):
-    node = bench(retention_days=7)
     node.send(images[:30])
-    node.work()
-    node.wait(7 * DAY - 1)
-    assert list(node.folder.spools.iterdir())
-    node.wait(1)
-    assert not list(node.folder.spools.iterdir())
+    assert (node.work(1800).delivery, node.study.delivery_error) == ("pending", "status A700")
+    assert node.failing() == {"outbox"}
     node.send(images[30:])
-    assert node.work(DAY)["version"] == 1 and "purged" in node.study["reason"]
-    node.send(images)
-    assert (node.work()["version"], node.study["verdict"], node.study["reason"]) == (2, "pass", None)
+    node.drain()
+    node.drain(2)
+    pacs.status = 0
+    assert [node.work(seconds).delivery for seconds in (3, 1)] == ["pending", "sent"]
+    (report,) = pacs.received.values()
+    assert "pass" in report.SeriesDescription and cited(report) == [] and not node.failing()
 
 
-@pytest.mark.parametrize("revive", ["retry", "resend"])
-def test_a_study_that_hangs_fails_after_three_attempts_and_can_start_afresh(bench, images, revive):
-    node = bench()
-    node.send(images)
-    node.wait(60)
-    for _ in range(3):
-        assert node.ledger.claim()
-        node.wait(901)
-    assert (node.study["state"], node.worker.killed) == ("failed", 3)
-    assert node.study["reason"] == "it took longer than study_timeout_seconds (900) (attempt 3 of 3)"
-    node.send(images[:1]) if revive == "resend" else qa_node("retry", "--data", node.folder.root)
-    assert node.work()["verdict"] == "pass"
-
-
-def test_a_worker_that_needs_too_much_memory_is_restarted(bench, images):
-    node = bench(worker_memory_gb=2)
-    node.send(images)
-    node.wait(60)
-    node.ledger.claim()
-    node.worker.memory = 2.1e9
-    node.wait(0)
-    assert (node.worker.killed, node.study["state"]) == (1, "queued") and "worker_memory_gb" in node.study["reason"]
-
-
-def test_the_spool_restores_a_lost_ledger_and_drops_a_torn_record(bench, images):
-    node = bench()
-    node.send(images)
-    with node.folder.spool(node.study["id"]).open("r+b") as spool:
-        spool.truncate(spool.seek(0, io.SEEK_END) - 100)
-    node.ledger.close()
-    node.folder.ledger.unlink()
-    again = bench()
-    assert again.study["instances"] == 53
-    again.send(images[-1:])
-    assert again.work()["verdict"] == "pass"
+def test_a_pacs_without_comprehensive_sr_gets_what_it_accepts(bench, images, program, tmp_path):
+    with Pacs(classes=[MRImageStorage]) as pacs:
+        node = bench(forward=str(pacs), secondary_capture=True)
+        node.send(images)
+        assert "does not accept Comprehensive SR" in node.work().delivery_error and node.failing() == {"outbox"}
+    with Pacs(classes=[SecondaryCaptureImageStorage]) as pacs:
+        node = bench(forward=str(pacs))
+        assert "only the Secondary Capture" in node.work().delivery_error and len(pacs.received) == 1
+    with Pacs(classes=[EnhancedSRStorage]) as pacs:
+        node = bench(forward=str(pacs))
+        node.send(changed(images, PatientName="NEW"))
+        assert node.work().delivery == "sent" and not node.failing()
+    (report,) = pacs.received.values()
+    report.save_as(tmp_path / "sr.dcm", enforce_file_format=True)
+    assert_valid(tmp_path / "sr.dcm", program, "EnhancedSR")
+    assert cited(report) == []
 
 
 @pytest.mark.parametrize(
@@ -178,6 +174,28 @@ def test_the_spool_restores_a_lost_ledger_and_drops_a_torn_record(bench, images)
 )
 def test_which_reports_are_forwarded(bench, pacs, scope, part, sent):
     node = bench(forward=str(pacs), forward_scope=scope)
-    node.send(study_datasets(phases()[:2], "A", BodyPartExamined=part))
-    node.work()
+    node.send(small_study(BodyPartExamined=part))
+    node.drain()
     assert len(pacs.received) == sent
+
+
+def test_breast_studies_are_assessed_first(bench):
+    node = bench()
+    kinds = {
+        "CT": {"SOPClassUID": CTImageStorage, "Modality": "CT"},
+        "knee": {"BodyPartExamined": "KNEE"},
+        "unnamed": {"BodyPartExamined": ""},
+        "breast": {},
+    }
+    for name, attributes in kinds.items():
+        node.send(small_study(name, 1, **attributes)[:1], title=name)
+        node.now += 1
+    node.wait(60)
+    assert [node.ledger.studies.claim().sender for _ in kinds] == ["breast", "unnamed", "knee", "CT"]
+
+
+def test_behind_a_pacs_the_site_is_the_scanner(bench):
+    node = bench(scanners={"*mr2": {"label": "South"}})
+    for station in ("MR1", "MR2"):
+        node.send(small_study(station, 1, StationName=station, PatientName="X", ManufacturerModelName="Aera")[:1])
+    assert [study.site for study in node.worklist.studies()] == ["Aera MR1", "South"]

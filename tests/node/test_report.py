@@ -17,15 +17,16 @@ def test_the_page_outlives_the_images_and_shows_failed_studies(bench, tmp_path, 
 
     node.send(study_datasets(phases(2, 2), "D"))
     node.wait(2 * 86400)
-    while node.ledger.claim():
-        node.ledger.requeue_unfinished("it took too long")
+    while node.ledger.studies.claim():
+        node.ledger.studies.requeue_unfinished("it took too long")
     node.send(study_datasets(phases(2, 1), "E"))
     assert len(list(node.folder.spools.iterdir())) == 2
     assert qa_node("report", "--data", node.folder.root, "--out", tmp_path / "later") == 0
     data = page_data(tmp_path / "later")
     assert [(codes(study), bool(study["picture"])) for study in data["studies"]] == [
         (["reversed_subtraction"], True),
-        (["unreadable"], False),
+        ([], False),
         *[([], True)] * 2,
     ]
+    assert codes(data["studies"][1], "notes") == ["processing_failed"]
     assert len(data["duplicates"]) == 1 and "not shown: 1" in capsys.readouterr().out

@@ -1,6 +1,7 @@
 """A node and an Orthanc of the tests' own, on loopback."""
 
 import json
+import math
 import os
 import signal
 import socket
@@ -9,13 +10,15 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 
 import psutil
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
-from pynetdicom import AE, StoragePresentationContexts, VerificationPresentationContexts, evt
+from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, StoragePresentationContexts, evt
+from pynetdicom.sop_class import Verification
 
-from qa_node.node.ledger import Ledger
 from qa_node.node.transport import prepare_call
+from qa_node.node.worklist import Worklist
 
 ORTHANC_IMAGE = "jodogne/orthanc:1.12.6"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -27,13 +30,14 @@ def free_port():
 
 
 def eventually(condition, seconds=180):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.01
     while True:
         with suppress(OSError):
             if result := condition():
                 return result
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.2)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.3)
 
 
 def http(url, body=None, headers=None):
@@ -44,37 +48,51 @@ def http(url, body=None, headers=None):
         return json.load(answer) if "json" in answer.headers.get("Content-Type", "") else answer.read()
 
 
-def associate(port, title="SCANNER", sop_class=MRImageStorage, **options):
+def associate(port, title="SCANNER", sop_class=MRImageStorage, syntax=ExplicitVRLittleEndian, **options):
     ae = AE(title)
-    ae.add_requested_context(sop_class, ExplicitVRLittleEndian)
+    ae.add_requested_context(sop_class, syntax)
+    ae.add_requested_context(Verification)
     return ae.associate(
         "127.0.0.1", port, **{"ae_title": "QA_NODE"} | options, evt_handlers=[(evt.EVT_CONN_OPEN, prepare_call)]
     )
 
 
-def send(datasets, port, **options):
+def send(datasets, port, *, abort=False, moved_by=None, **options):
     """The status of each C-STORE."""
-    association = associate(port, sop_class=datasets[0].SOPClassUID, **options)
+    first = datasets[0]
+    association = associate(port, sop_class=first.SOPClassUID, syntax=first.file_meta.TransferSyntaxUID, **options)
     try:
-        return [association.send_c_store(dataset).get("Status") for dataset in datasets]
+        return [association.send_c_store(each, originator_aet=moved_by).get("Status") for each in datasets]
     finally:
-        association.release()
+        association.abort() if abort else association.release()
 
 
 class Pacs:
-    """A storage SCP that keeps what it gets, and can be switched off."""
+    """A storage SCP that keeps what it gets, and can be switched off.
 
-    def __init__(self, tls=None):
-        self.port, self.received, self.status, self.tls = free_port(), {}, 0, tls
+    `received` has each data set by its UID, and `stored` has the UID, syntax and bytes of each successful C-STORE.
+    After `capacity` of these, it answers A700.
+    """
+
+    def __init__(self, tls=None, *, title="PACS", classes=None, syntaxes=ALL_TRANSFER_SYNTAXES):
+        self.port, self.title, self.tls = free_port(), title, tls
+        self.classes = classes or [context.abstract_syntax for context in StoragePresentationContexts]
+        self.syntaxes = sorted(syntaxes, key=lambda syntax: syntax != ExplicitVRLittleEndian)
+        self.received, self.stored, self.status, self.capacity = {}, [], 0, math.inf
 
     def start(self):
         def store(event):
-            if self.status == 0:
-                self.received[event.dataset.SOPInstanceUID] = event.dataset
-            return self.status
+            if self.status or len(self.stored) >= self.capacity:
+                return self.status or 0xA700
+            uid = event.request.AffectedSOPInstanceUID
+            self.received[uid] = event.dataset
+            event.dataset.file_meta = event.file_meta
+            self.stored.append((uid, event.context.transfer_syntax, event.request.DataSet.getvalue()))
+            return 0
 
-        ae = AE("PACS")
-        ae.supported_contexts = StoragePresentationContexts + VerificationPresentationContexts
+        ae = AE(self.title)
+        for sop_class in [Verification, *self.classes]:
+            ae.add_supported_context(sop_class, self.syntaxes)
         self.server = ae.start_server(
             ("127.0.0.1", self.port), block=False, ssl_context=self.tls, evt_handlers=[(evt.EVT_C_STORE, store)]
         )
@@ -86,7 +104,7 @@ class Pacs:
         self.server.shutdown()
 
     def __str__(self):
-        return f"PACS@127.0.0.1:{self.port}"
+        return f"{self.title}@127.0.0.1:{self.port}"
 
 
 class Node:
@@ -95,15 +113,21 @@ class Node:
         self.data, self.log, self.flags = folder / "data", folder / "node.log", flags
         self.port, self.ui_port = free_port(), free_port()
 
-    def start(self):
+    def starts(self):
+        return self.log.read_text().count("listening") if self.log.exists() else 0
+
+    def launch(self):
         flags = ["--data", self.data, "--port", self.port, "--ui-port", self.ui_port, "--idle-seconds", 1, *self.flags]
-        starts = self.log.read_text().count("listening") if self.log.exists() else 0
         with self.log.open("ab") as log:
             command = [sys.executable, "-m", "qa_node", "serve", *map(str, flags)]
             self.process = subprocess.Popen(
                 command, stdout=log, stderr=log, env=self.environment, start_new_session=True
             )
-        eventually(lambda: self.log.read_text().count("listening") > starts or self.process.poll() is not None)
+
+    def start(self):
+        starts = self.starts()
+        self.launch()
+        eventually(lambda: self.starts() > starts or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
         return self
 
@@ -118,11 +142,9 @@ class Node:
                 os.killpg(self.process.pid, signal.SIGKILL)
 
     def studies(self):
-        ledger = Ledger(self.data / "ledger.sqlite")
-        try:
-            return {study["study_uid"]: study for study in ledger.overview()}
-        finally:
-            ledger.close()
+        """As `qa-node status --json` gives them, by study UID."""
+        with Worklist(self.data) as worklist:
+            return {study.study_uid: asdict(study) for study in worklist.studies()}
 
     def child(self, module):
         return eventually(

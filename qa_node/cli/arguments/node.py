@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from qa_node.cli.arguments.common import DATA, MODEL_FLAGS, Commands, SettingFlag, add_command
+from qa_node.cli.arguments.common import DATA, MODEL_FLAGS, PROFILE, Commands, SettingFlag, add_command
 
 AE_TITLE = SettingFlag("ae_title", "T", "the node's AE title (default QA_NODE)")
 NODE_FLAGS = (
@@ -12,6 +12,8 @@ NODE_FLAGS = (
     AE_TITLE,
     SettingFlag("forward", "AET@HOST:PORT", "send reports to this PACS"),
     SettingFlag("forward_scope", "SCOPE", "which reports to send: breast-mr (default) or all"),
+    SettingFlag("route", "AET@HOST:PORT", "send the images of passing studies here; may be repeated", repeatable=True),
+    SettingFlag("notify", "URL", "send an alert here for a study that does not pass; may be repeated", repeatable=True),
     SettingFlag("idle_seconds", "S", "quiet time after which a study is complete (default 60)"),
     SettingFlag("pair_wait_seconds", "S", "quiet time for a study that still lacks its DCE pair (default 1800)"),
     SettingFlag("ui_port", "N", "port of the Prefect UI, on loopback (default 4200)"),
@@ -22,27 +24,35 @@ NODE_FLAGS = (
         "a sender that may connect, or `any`; may be repeated; needed beyond loopback",
         repeatable=True,
     ),
+    PROFILE,
     *MODEL_FLAGS,
 )
 
 
 def add_commands(commands: Commands) -> None:
-    """Adds `demo`, `serve`, `doctor`, `status`, `retry`, `complete`, `discard` and `pull`."""
-    demo = add_command(commands, "demo", "start a node, send it phantom studies, and show the verdicts")
+    """Adds `demo`, `serve`, `doctor`, `status`, `release`, `retry`, `complete`, `discard` and `pull`."""
+    demo = add_command(
+        commands, "demo", "start a node, send it phantom studies, and show what it routes, holds and alerts"
+    )
     demo.add_argument("--out", type=Path, default=Path("qa-node-demo"), metavar="DIR", help="default: qa-node-demo")
 
     add_command(commands, "serve", "run the DICOM node", NODE_FLAGS)
-    add_command(commands, "doctor", "check settings, ports, disk, GPU, model and destination", NODE_FLAGS)
+    add_command(commands, "doctor", "check settings, ports, disk, GPU, model and destinations", NODE_FLAGS)
     status = add_command(commands, "status", "list the studies that a node has received", [DATA])
     status.add_argument("--json", action="store_true", help="print JSON")
 
     for name, count, summary in (
-        ("retry", "*", "assess studies again and hurry waiting reports; with no STUDY, all that failed"),
+        ("retry", "*", "assess studies again and hurry what waits to be sent; with no STUDY, all that failed"),
         ("complete", "+", "assess studies now, without waiting for more images"),
         ("discard", "+", "delete the images of held, failed or waiting studies, so that a resend starts afresh"),
     ):
         manage = add_command(commands, name, summary, [DATA], module="manage")
         manage.add_argument("studies", nargs=count, metavar="STUDY", help="its id or study UID")
+
+    release = add_command(commands, "release", "route studies although they did not pass", [DATA], module="manage")
+    release.add_argument("studies", nargs="+", metavar="STUDY", help="its id or study UID")
+    release.add_argument("--by", metavar="NAME", help="who releases them (default: your login name)")
+    release.add_argument("--reason", default="", metavar="TEXT", help="why")
 
     _add_pull(commands)
 

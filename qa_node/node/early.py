@@ -1,0 +1,115 @@
+"""Assess the first two phases of a study that is still arriving, so that an alert comes in time for a rescan.
+
+This only raises alerts. The report and the routing wait for the complete study.
+"""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+from qa_node.imaging.frames import Instance
+from qa_node.node.alerts import leading_header, queue_alerts
+from qa_node.node.folder import DataFolder
+from qa_node.node.identity import scanner_name
+from qa_node.node.ledger import Ledger
+from qa_node.node.ledger.intake import StoredObject
+from qa_node.node.ledger.studies import StudyRow
+from qa_node.node.models import Models
+from qa_node.node.spooled_study import instance_of, intact_records, newest_copies, study_of
+from qa_node.pipeline.study import PlannedStudy, assess, load_scans, plan_phases
+from qa_node.quality.requirements import NEED_WHOLE_STUDY
+from qa_node.runtime.failures import log_failure
+from qa_node.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Slices may arrive in any order, so that half of each phase can look like a whole pair. A pair that has not changed
+# for this long, nor while it was assessed, is taken as whole.
+SETTLE_SECONDS = 1.5
+_LOOK_SECONDS = 0.5
+
+
+@dataclass
+class _Progress:
+    """What is known of one arriving study. `pair` holds the UIDs of its pre-contrast and first post-contrast phase."""
+
+    revision: int = -1
+    instances: dict[StoredObject, Instance] = field(default_factory=dict)
+    planned: PlannedStudy | None = None
+    pair: frozenset[str] = frozenset()
+    pair_since: float = 0
+    assessed_pair: frozenset[str] = frozenset()
+    has_failed: bool = False
+
+
+class EarlyAssessor:
+    """Follows the studies that are arriving. It reads each header once."""
+
+    def __init__(self, settings: Settings, ledger: Ledger, models: Models) -> None:
+        self._settings, self._ledger, self._models = settings, ledger, models
+        self._folder = DataFolder(settings.data_folder())
+        self._next_look = 0.0
+        self._progress: dict[str, _Progress] = {}
+        if ended_last_worker := ledger.recall("early_study"):
+            self._progress[ended_last_worker] = _Progress(has_failed=True)
+
+    def assess_due(self) -> None:
+        """Assesses each pair that has become whole, and queues its alerts."""
+        if not self._settings.notify or self._ledger.clock() < self._next_look:
+            return
+        rows = self._ledger.studies.arriving()
+        self._progress = {row.id: self._progress.get(row.id) or _Progress() for row in rows}
+        for row in rows:
+            progress = self._progress[row.id]
+            if progress.has_failed:
+                continue
+            try:
+                self._update(row, progress)
+                has_settled = self._ledger.clock() >= progress.pair_since + SETTLE_SECONDS
+                if progress.pair and progress.pair != progress.assessed_pair and has_settled:
+                    with self._ledger.early_assessment(row.id):
+                        self._assess(row, progress)
+            except Exception as error:  # the complete study gets its own attempts
+                log_failure(f"study {row.id}: early assessment", error)
+                progress.has_failed = True
+        self._next_look = self._ledger.clock() + _LOOK_SECONDS
+
+    def _update(self, row: StudyRow, progress: _Progress) -> None:
+        """Reads the headers of the new objects, and plans the phases again."""
+        if row.revision == progress.revision:
+            return
+        path = self._folder.spool(row.id)
+        objects = newest_copies(self._ledger.intake.objects(row.id))
+        new = [stored for stored in objects if stored not in progress.instances]
+        for stored, record in intact_records(path, new).items():
+            progress.instances[stored] = instance_of(path, record)
+        pair: frozenset[str] = frozenset()
+        if all(stored in progress.instances for stored in objects):  # not so for the remnant of a purged study
+            study = study_of(self._folder, row, (progress.instances[stored] for stored in objects))
+            progress.planned = plan_phases(study, self._settings.rules)
+            pair = _whole_pair(progress.planned)
+        if pair != progress.pair:
+            progress.pair, progress.pair_since = pair, self._ledger.clock()
+        progress.revision = row.revision
+
+    def _assess(self, row: StudyRow, progress: _Progress) -> None:
+        assert progress.planned
+        pair, header = progress.pair, leading_header(progress.planned)
+        loaded = load_scans(progress.planned)
+        scans = tuple(replace(scan, later_posts=(), stored_subtractions=()) for scan in loaded.scans)
+        model = self._models.for_study(row.sender, scanner_name(header) if header else None)
+        assessed = assess(replace(loaded, scans=scans), model)
+        self._update(self._ledger.studies.get(row.id) or row, progress)
+        if progress.pair != pair:
+            return
+        progress.assessed_pair = pair
+        findings = [each for each in assessed.assessment.findings if each.measurement not in NEED_WHOLE_STUDY]
+        log.info("study %s: its first two phases show %s", row.id, " ".join(f.code for f in findings) or "no fault")
+        if findings and not assessed.problem:
+            queue_alerts(row, assessed, findings, self._settings, self._ledger)
+
+
+def _whole_pair(planned: PlannedStudy) -> frozenset[str]:
+    """Returns the UIDs of the first two phases, or none if they are not whole yet."""
+    if not planned.plan.pair_is_whole:
+        return frozenset()
+    return frozenset(frame.source.name for phase in planned.plan.used for frame in phase.frames)

@@ -1,0 +1,150 @@
+"""The ledger's tables, the version of their format, and the migration from version 1.
+
+A time is in seconds of the node's clock (see `Ledger.clock`), unless its comment says "calendar".
+"""
+
+import sqlite3
+import time
+
+from qa_node.runtime.identifiers import current_id
+
+FORMAT = 2
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS node (name TEXT PRIMARY KEY, value);
+CREATE TABLE IF NOT EXISTS studies (
+    id TEXT PRIMARY KEY,
+    study_uid TEXT NOT NULL UNIQUE,
+    state TEXT NOT NULL,
+    reason TEXT,
+    origin TEXT NOT NULL,                          -- see `Origin`
+    pull_channel TEXT,                             -- how the objects of a pulled study arrive
+    sender TEXT NOT NULL DEFAULT '',               -- the calling AE title of its first object
+    scanner TEXT,
+    accession TEXT,                                -- removed by retention
+    priority INTEGER NOT NULL DEFAULT 0,           -- see `Priority`
+    received_at REAL,                              -- calendar; of its first object
+    last_received REAL NOT NULL DEFAULT 0,
+    changed REAL NOT NULL DEFAULT 0,               -- when it was claimed or finished
+    revision INTEGER NOT NULL DEFAULT 0,           -- rises with each stored object
+    instances INTEGER NOT NULL DEFAULT 0,          -- how many different SOP Instance UIDs it has
+    spooled_bytes INTEGER NOT NULL DEFAULT 0,      -- how much of its spool is indexed; 0 once that is deleted
+    has_patient_data INTEGER NOT NULL DEFAULT 0,   -- retention has something to remove
+    interrupted INTEGER NOT NULL DEFAULT 0,        -- its sender aborted, and has not come back
+    attempts INTEGER NOT NULL DEFAULT 0,
+    forced INTEGER NOT NULL DEFAULT 0,             -- do not wait for more objects
+    concluded INTEGER NOT NULL DEFAULT 0,          -- it is still `assessing`, but its report is final
+    assessed_objects TEXT,                         -- a hash of the objects that its result covers
+    fingerprint TEXT,                              -- of its pixels
+    released_revision INTEGER,                     -- what a release covers: all up to this revision, and later
+    released_codes TEXT                            -- objects as long as they bring no other findings (JSON)
+);
+CREATE INDEX IF NOT EXISTS studies_in_state ON studies (state, last_received);
+CREATE INDEX IF NOT EXISTS studies_to_purge ON studies (state, changed) WHERE has_patient_data;
+CREATE INDEX IF NOT EXISTS studies_by_fingerprint ON studies (fingerprint);
+CREATE TABLE IF NOT EXISTS instances (
+    study_id TEXT NOT NULL,
+    sop_uid TEXT NOT NULL,
+    checksum TEXT NOT NULL,
+    offset INTEGER,                                -- in the study's spool; NULL once retention has deleted that
+    length INTEGER NOT NULL,
+    revision INTEGER NOT NULL,                     -- of two copies under one UID, the higher one came later
+    PRIMARY KEY (study_id, sop_uid, checksum)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS reports (
+    study_id TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    sop_uid TEXT NOT NULL UNIQUE,
+    capture_uid TEXT UNIQUE,
+    series_uid TEXT,
+    sop_class TEXT,                                -- as it was last offered to the PACS; NULL if it cannot be there
+    checksum INTEGER,                              -- CRC-32 of its files
+    identity TEXT,                                 -- a keyed hash of the patient that it names
+    created REAL NOT NULL,                         -- calendar
+    verdict TEXT NOT NULL,
+    result TEXT NOT NULL,                          -- JSON: a study of results.json, with its model
+    delivery TEXT NOT NULL,                        -- kept, pending, sent, superseded or damaged
+    delivery_error TEXT,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    next_attempt REAL NOT NULL DEFAULT 0,
+    PRIMARY KEY (study_id, version)
+);
+CREATE INDEX IF NOT EXISTS reports_due ON reports (delivery, next_attempt);
+CREATE TABLE IF NOT EXISTS routings (
+    study_id TEXT NOT NULL,
+    route TEXT NOT NULL,
+    state TEXT NOT NULL,                           -- held, pending or sent
+    reason TEXT,                                   -- why it is held, or why the last attempt failed
+    revision INTEGER NOT NULL,                     -- of the study, when this was decided
+    attempts INTEGER NOT NULL DEFAULT 0,
+    next_attempt REAL NOT NULL DEFAULT 0,
+    PRIMARY KEY (study_id, route)
+);
+CREATE INDEX IF NOT EXISTS routings_due ON routings (state, route, next_attempt);
+CREATE TABLE IF NOT EXISTS routed_objects (
+    study_id TEXT NOT NULL,
+    route TEXT NOT NULL,
+    sop_uid TEXT NOT NULL,
+    outcome TEXT NOT NULL,                         -- owed, sent or refused
+    PRIMARY KEY (study_id, route, sop_uid)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS releases (
+    study_id TEXT NOT NULL,
+    released_by TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    released_at REAL NOT NULL                      -- calendar
+);
+CREATE TABLE IF NOT EXISTS alerts (
+    study_id TEXT NOT NULL,
+    subject TEXT NOT NULL,                         -- a finding's code, or 'withdrawn'
+    target TEXT NOT NULL,                          -- a hash of the URL, which may hold a password
+    title TEXT NOT NULL,
+    body TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'pending',         -- pending or sent
+    attempts INTEGER NOT NULL DEFAULT 0,
+    next_attempt REAL NOT NULL DEFAULT 0,
+    PRIMARY KEY (study_id, subject, target)
+);
+CREATE INDEX IF NOT EXISTS alerts_due ON alerts (state, target, next_attempt);
+"""
+
+_COPY_FROM_VERSION_1 = (
+    """INSERT INTO studies (
+        id, study_uid, state, reason, origin, sender, priority, received_at, last_received, changed, revision,
+        spooled_bytes, has_patient_data, attempts, forced, instances, assessed_objects)
+    SELECT new_id, study_uid, state, reason,
+        CASE (SELECT forward FROM pulls WHERE study_id = id)
+            WHEN 0 THEN 'pulled' WHEN 1 THEN 'pulled_with_reports' ELSE 'live' END,
+        sender, 2, last_received, last_received, min(changed, (SELECT value FROM node WHERE name = 'clock')),
+        spooled_bytes, spooled_bytes, 1, attempts, forced,
+        (SELECT count(DISTINCT sop_uid) FROM old_instances WHERE study_id = id),
+        (SELECT json_extract(result, '$.objects') FROM old_reports WHERE study_id = id AND state = 'done'
+         ORDER BY version DESC)
+    FROM old_studies JOIN new_ids ON old_id = id""",
+    """INSERT INTO instances
+    SELECT new_id, sop_uid, checksum, offset, length, coalesce(offset, 0)
+    FROM old_instances JOIN new_ids ON old_id = study_id""",
+    """INSERT INTO reports (
+        study_id, version, sop_uid, capture_uid, sop_class, created, verdict, result, delivery, delivery_error)
+    SELECT new_id, version, sop_uid, capture_uid, iif(delivery = 'sent', '1.2.840.10008.5.1.4.1.1.88.33', NULL),
+        created, verdict, replace(result, old_id, new_id), delivery, delivery_error
+    FROM old_reports JOIN new_ids ON old_id = study_id""",
+)
+
+
+def migrate_from_version_1(ledger: sqlite3.Connection) -> None:
+    """Copies the rows of a version 1 ledger into today's tables, under keyed ids. Call it in a transaction."""
+    old_tables = ("studies", "instances", "reports")
+    for table in old_tables:
+        ledger.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+    for statement in SCHEMA.split(";\n"):
+        ledger.execute(statement)
+    # Version 1 kept calendar times. The node's clock starts where they end, so that each study keeps its age.
+    ledger.execute("INSERT INTO node SELECT 'clock', min(coalesce(max(changed), 0), ?) FROM old_studies", [time.time()])
+    ledger.execute("CREATE TABLE new_ids (old_id TEXT PRIMARY KEY, new_id TEXT)")
+    for (old_id,) in ledger.execute("SELECT id FROM old_studies").fetchall():
+        ledger.execute("INSERT INTO new_ids VALUES (?, ?)", (old_id, current_id(old_id)))
+    for statement in _COPY_FROM_VERSION_1:
+        ledger.execute(statement)
+    for table in ("new_ids", "pulls", *(f"old_{table}" for table in old_tables)):
+        ledger.execute(f"DROP TABLE {table}")

@@ -1,0 +1,104 @@
+"""Bring the ledger in line with the files when the node starts. Nothing is deleted or sent on a guess."""
+
+import io
+import json
+import logging
+from pathlib import Path
+
+import pydicom
+
+from qa_node.imaging.headers import attributes_of
+from qa_node.imaging.sources import ByteRange, File
+from qa_node.node import report_files, spool
+from qa_node.node.encoding import read_file_header
+from qa_node.node.folder import DataFolder
+from qa_node.node.identity import arrival_of, leading_attributes, patient_hash
+from qa_node.node.ledger import Ledger
+from qa_node.node.ledger.intake import Origin
+from qa_node.node.transport import IN_MEMORY_BYTES
+from qa_node.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def recover(folder: DataFolder, ledger: Ledger, settings: Settings) -> None:
+    """Checks the ledger, indexes what the spools hold beyond it, and makes all that was interrupted due again."""
+    if (problem := ledger.run("PRAGMA quick_check(1)")[0][0]) != "ok":
+        raise ledger.damaged(problem.splitlines()[-1])
+    ledger.start_clock()
+    folder.rename_files_to_current_ids()
+    indexed = ledger.intake.indexed_bytes()
+    recovered = 0
+    for path in folder.spools.glob("*.spool"):
+        if path.stem in indexed:
+            _index(path, indexed[path.stem], ledger)
+        else:
+            recovered += _adopt(path, ledger)
+    if recovered:
+        log.error(
+            "the ledger did not know %d studies in %s, so it has been lost or replaced. They will be assessed again, "
+            "but nothing of them will be sent, since it may have been sent before or may not be wanted. Find them with "
+            "`qa-node status`, and run `qa-node retry STUDY` for each one that is to be reported and routed",
+            recovered,
+            folder.spools,
+        )
+    _describe_old_reports(folder, ledger)
+    ledger.note_worker_ended("the node ended during the assessment")
+    ledger.studies.restart_idle_times()
+    ledger.hurry_deliveries()
+    _remember_routes(ledger, settings)
+
+
+def _remember_routes(ledger: Ledger, settings: Settings) -> None:
+    """Stores the routes' names for `qa-node release`, which may be run without the node's settings."""
+    names = [route.label for route in settings.route]
+    ledger.remember("routes", json.dumps(names))
+    for name in ledger.routings.pending_routes().keys() - set(names):
+        log.warning("studies wait for the route %s, which is not in the settings; their images are kept", name)
+
+
+def _adopt(path: Path, ledger: Ledger) -> bool:
+    """Enters the study of a spool that the ledger does not know. Returns False if that is not possible."""
+    first = next(filter(None, spool.scan(path)), None)
+    if first is None or ledger.intake.id_of(first.label.study_uid):
+        log.error("%s is left alone: it holds no intact object, or its study has another spool", path)
+        return False
+    study_id = ledger.intake.expect(first.label.study_uid, Origin.RECOVERED, path.stem)
+    if not _index(path, 0, ledger):
+        ledger.studies.fail(study_id, "a part of its spool is damaged; send the whole study again")
+    return True
+
+
+def _index(path: Path, start: int, ledger: Ledger) -> bool:
+    """Indexes a spool from byte `start` on. Returns whether all of that was intact.
+
+    Broken bytes after the ledger's index are harmless: they are an object that was never acknowledged.
+    """
+    is_intact = True
+    for record in spool.scan(path, start):
+        if record is None:
+            is_intact = False
+            continue
+        label = record.label
+        file = ByteRange(path, record.offset, record.length, label.sop_uid)
+        header = read_file_header(file)
+        start_of_data_set = file.read(header.length, min(file.length - header.length, IN_MEMORY_BYTES))
+        attributes = leading_attributes(start_of_data_set, header.syntax)
+        ledger.intake.describe(path.stem, arrival_of(attributes, header.sop_class, label.sender))
+        ledger.intake.add(path.stem, record)
+    return is_intact
+
+
+def _describe_old_reports(folder: DataFolder, ledger: Ledger) -> None:
+    """Reads from their files what a version 1 ledger did not store about its reports."""
+    for report in ledger.reports.undescribed():
+        contents, path = report_files.read(folder, report) or [], folder.report(report.study_id, report.version)
+        try:
+            document, *_ = (pydicom.dcmread(io.BytesIO(content)) for content in contents)
+            if document.SOPInstanceUID != report.sop_uid or not document.ContentSequence:
+                raise ValueError
+            identity = patient_hash(attributes_of(File(path.parent, path.name)))
+        except Exception:  # pydicom has many errors for damaged files; without a checksum, this one is never sent
+            ledger.reports.describe(report, "", None, None)
+        else:
+            ledger.reports.describe(report, document.SeriesInstanceUID, report_files.checksum(contents), identity)
