@@ -16,7 +16,8 @@ FROM python:3.11-slim
 COPY --from=build /opt/qa-node /opt/qa-node
 RUN useradd --uid 10001 --create-home qa-node && install -d -o qa-node -m 700 /data
 USER 10001
-ENV PATH=/opt/qa-node/bin:$PATH QA_NODE_DATA=/data QA_NODE_HTTP_PORT=8080
+# With XDG_CONFIG_HOME, the key for the studies' ids is kept on the volume.
+ENV PATH=/opt/qa-node/bin:$PATH QA_NODE_DATA=/data QA_NODE_HTTP_PORT=8080 XDG_CONFIG_HOME=/data/config
 VOLUME /data
 EXPOSE 11112
 HEALTHCHECK --start-period=60s \

@@ -3,8 +3,7 @@
 name: qa-node
 
 x-node-image: &node-image
-  image: qa-node
-  pull_policy: build
+  # It has no `image` name: Compose cannot build two services under one tag, so it names each build after its service.
   build: { context: .., dockerfile: deploy/Dockerfile }
   restart: unless-stopped
   init: true
@@ -33,6 +32,8 @@ services:
       PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT: "false"
       PREFECT_SERVER_API_AUTH_STRING: admin:${QA_PASSWORD}
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${QA_PASSWORD}@postgres/prefect
+      PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED: events,flow_runs
+      PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD: "1209600" # runs are kept for 14 days
       PREFECT_UI_API_URL: /api
       PREFECT_UI_STATIC_DIRECTORY: /tmp/prefect-ui
     ports: ["127.0.0.1:4200:4200"]

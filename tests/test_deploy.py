@@ -7,6 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import yaml
+
 from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets
 from tests.support.peers import Node, eventually, free_port, http, send
@@ -22,6 +24,12 @@ def test_the_sample_settings_show_every_setting_with_its_default(tmp_path):
     assert shown.model_fields_set == set(Settings.model_fields)
     for name, field in Settings.model_fields.items():
         assert not field.default or name == "file_names" or getattr(shown, name) == field.default
+
+
+def test_compose_builds_no_two_services_under_one_tag():
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    tags = [service.get("image", name) for name, service in services.items() if "build" in service]
+    assert len(set(tags)) == len(tags) == 2
 
 
 def test_orthanc_forwards_by_itself_with_the_shipped_files(tmp_path, program):
