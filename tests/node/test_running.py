@@ -3,17 +3,23 @@
 import base64
 import json
 import os
+import sqlite3
+import subprocess
+import sys
 import urllib.error
 import urllib.request
+from contextlib import closing
 
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from qa_node.flows.prefect_server import set_aside_if_damaged
 from qa_node.simulate.dicom import study_datasets
 from tests.node.soak import Soak
 from tests.support.peers import Node, Pacs, associate, eventually, free_port, http, send
 from tests.support.phantoms import phases, qa_node
+from tests.support.studies import damage
 
 WATCH = """
 import os, sys
@@ -29,15 +35,15 @@ sys.addaudithook(watch)
 
 
 def test_short_soak(tmp_path):
-    assert "320 instances" in Soak(tmp_path, studies=16, kills=2, seed=1).run()
+    assert f"{(8 + 3) * 36} objects," in Soak(tmp_path, studies=8, kills=2, harms=1, seed=1).run()
 
 
-def test_a_node_at_work_leaks_nothing_survives_a_kill_and_drains(tmp_path, capsys):
+def test_a_node_at_work_leaks_nothing_survives_a_kill_and_a_frozen_prefect_and_drains(tmp_path, capsys):
     (tmp_path / "sitecustomize.py").write_text(WATCH)
     (tmp_path / "s.toml").write_text('ui_auth = "admin:secret"\n[senders.MR1]\nlabel = "North"')
     environment = {"PYTHONPATH": str(tmp_path), "WATCHED": str(tmp_path / "watched")}
-    first, second = (
-        study_datasets(phases()[:2], name, SeriesDescription="Hiddenword") for name in ("Secretone", "Secrettwo")
+    first, second, third = (
+        study_datasets(phases()[:2], name, SeriesDescription="Hiddenword") for name in ("Secretone", "Secrettwo", "C")
     )
     first[0].PatientBirthDate = first[0].StudyDate = "19610203"
     port = free_port()
@@ -58,13 +64,13 @@ def test_a_node_at_work_leaks_nothing_survives_a_kill_and_drains(tmp_path, capsy
             http(f"http://127.0.0.1:{node.ui_port}/api/flow_runs/filter", {})
         node.finished(first[0].StudyInstanceUID)
 
-        (done,) = prefect("flow_runs/filter", {})
+        (done,) = eventually(lambda: prefect("flow_runs/filter", {"flow_runs": {"tags": {"all_": ["verdict:pass"]}}}))
         run = {"flow_id": done["flow_id"], "tags": done["tags"], "state": {"type": "RUNNING"}}
         stuck = eventually(lambda: prefect("flow_runs/", run))  # on SQLite, Prefect answers 503 when it is busy
         node.child("flows.worker").kill()
         eventually(lambda: prefect(f"flow_runs/{stuck['id']}", None)["state_type"] == "CRASHED")
 
-        assert http(f"http://127.0.0.1:{port}/health") == {"disk": True, "prefect": True, "worker": True}
+        assert all(eventually(lambda: http(f"http://127.0.0.1:{port}/health")).values())
         metrics = http(f"http://127.0.0.1:{port}/metrics").decode()
         values = {
             (s.name, *s.labels.values()): s.value for f in text_string_to_metric_families(metrics) for s in f.samples
@@ -82,6 +88,13 @@ def test_a_node_at_work_leaks_nothing_survives_a_kill_and_drains(tmp_path, capsy
         listening = [each.laddr.ip for member in family for each in member.net_connections() if each.status == "LISTEN"]
         assert listening == ["127.0.0.1"] * 3
 
+        frozen = node.child("prefect_server")
+        frozen.suspend()
+        send(third, node.port)
+        assert node.finished(third[0].StudyInstanceUID)["verdict"] == "pass"
+        frozen.kill()
+        eventually(lambda: 'qa_node_healthy{part="prefect"} 0' in http(f"http://127.0.0.1:{port}/metrics").decode())
+
         association = associate(node.port)
         node.process.terminate()
         eventually(lambda: "stopping" in node.log.read_text())
@@ -98,6 +111,20 @@ def test_a_node_at_work_leaks_nothing_survives_a_kill_and_drains(tmp_path, capsy
     )
     addresses = {line.split()[-1].strip("b'") for line in (tmp_path / "watched").read_text().splitlines()}
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "localhost"}
+
+
+def test_a_damaged_prefect_database_is_set_aside(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "prefect.db")) as database:
+        database.execute("CREATE TABLE runs (id)")
+    set_aside_if_damaged(tmp_path / "prefect.db")
+    damage(tmp_path / "prefect.db", 0)
+    set_aside_if_damaged(tmp_path / "prefect.db")
+    assert [path.name for path in tmp_path.iterdir()] == ["damaged-prefect.db"]
+
+
+def test_the_main_process_imports_neither_prefect_nor_pytorch():
+    code = "import sys, qa_node.cli.serve; print({'prefect', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_doctor_names_what_is_wrong(tmp_path, capsys):

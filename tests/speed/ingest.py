@@ -34,7 +34,7 @@ def run(scratch, arguments):
             return seconds(append_and_sync, [path.read_bytes() for path in study.rglob("*.dcm")], scratch / "floor")
 
         try:
-            eventually(lambda: "ready to assess" in node.log.read_text())
+            eventually(lambda: "Prefect answers" in node.log.read_text())
             for senders in (1, 4):
                 contestants = {
                     "qa-node": partial(send, "QA_NODE", node.port, senders),

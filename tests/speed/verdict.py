@@ -41,7 +41,7 @@ def run(scratch, arguments):
             return dcm2niix(study, scratch / "nifti") + seconds(peer, "study", scratch / "nifti")
 
         peer("fit", saved(train, scratch / "train"))
-        eventually(lambda: "ready to assess" in node.log.read_text())
+        eventually(lambda: "Prefect answers" in node.log.read_text())
         first, _ = ours(), theirs()
         rounds = [([ours() for _ in range(OURS_FOR_EACH)], theirs()) for _ in range(arguments.runs)]
     own = [each for times, _ in rounds for each in times]
