@@ -16,7 +16,7 @@ from qa_node.imaging.study import DicomStudy
 from qa_node.quality.catalogue import MEASUREMENTS, Measurement
 from qa_node.quality.requirements import KINDS, Kind, in_words
 from qa_node.reports import codes
-from qa_node.reports.document import encoded, new_document  # noqa: F401
+from qa_node.reports.document import new_document
 from qa_node.reports.wording import DISCLAIMER, heading, what_was_seen
 from qa_node.results import Assessment, BreastResult, ModelIdentity, Requirement
 from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Category, Finding, Note

@@ -1,7 +1,6 @@
 """Ten times the studies: in `check`, the report, the ledger and `fit`. All on coarse phantoms."""
 
-from qa_node.node.ledger import Ledger, Report
-from qa_node.node.spool import Label, Record
+from tests.speed.ledger import life_of
 from tests.speed.timing import QA_NODE, seconds, watched
 from tests.support import cohort
 
@@ -12,22 +11,6 @@ def compare(title, counts, measured):
     print(
         f"{title}, {counts[0]} and {counts[1]}: {small:.2f} and {large:.2f} s, {large / small:.1f}x{memory}", flush=True
     )
-
-
-def life_of(path, studies):
-    """Each is received, queued, claimed and reported; then all are listed."""
-    ledger = Ledger(path)
-    for number in map(str, range(studies)):
-        for instance in range(20):
-            label = Label(number, f"{number}.{instance}", "MR", "0")
-            ledger.note_resend(number, label)
-            ledger.add(number, Record(label, 1 + instance, 1))
-        ledger.purgeable(86400)
-        ledger.queue_quiet(0, 0, [])
-        report = Report(number, 1, {"verdict": "pass", "findings": []})
-        ledger.add_report(ledger.claim(), "done", report, (number, None), forward=False)
-        ledger.claim_delivery(1)
-    assert len(ledger.overview()) == studies
 
 
 def run(scratch, arguments):
