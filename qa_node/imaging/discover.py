@@ -1,5 +1,6 @@
 """Find every study under the paths that a user names."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -83,7 +84,7 @@ def _volume_files(listing: Listing) -> dict[Path, list[Path]]:
 
 def _batches(folder: str, names: Sequence[str]) -> Iterator[FileBatch]:
     for start in range(0, len(names), _FILES_PER_BATCH):
-        files = [(name, file_stamp(f"{folder}/{name}")) for name in names[start : start + _FILES_PER_BATCH]]
+        files = [(name, file_stamp(f"{folder}{os.sep}{name}")) for name in names[start : start + _FILES_PER_BATCH]]
         yield FileBatch(folder, pack(files), len(files))
 
 

@@ -42,12 +42,12 @@ class File:
 
     def start(self, count: int) -> tuple[bytes, int]:
         # Joining two Path objects would take as long as reading the header.
-        with open(f"{self.place}/{self.name}", "rb", buffering=0) as file:  # noqa: PTH123
+        with open(f"{self.place}{os.sep}{self.name}", "rb", buffering=0) as file:  # noqa: PTH123
             size = os.fstat(file.fileno()).st_size
             return file.read(min(count, size)), size
 
     def read(self, offset: int = 0, count: int | None = None) -> bytes:
-        return _read(f"{self.place}/{self.name}", offset, count)
+        return _read(f"{self.place}{os.sep}{self.name}", offset, count)
 
 
 @dataclass(frozen=True, slots=True)
