@@ -17,6 +17,8 @@ FILE = "decisions.csv"
 ACCEPT, REJECT, UNDO, NOTE_ONLY = "accept", "reject", "undo", ""
 # The values of `Decision.applies_to`. For DUPLICATE, ACCEPT means "keep this copy" and REJECT "keep another".
 WHOLE_STUDY, LEFT, RIGHT, DUPLICATE = "", "left", "right", "duplicate"
+# The page cites this for a study that could not be processed, so that the decision lapses once the study can be.
+NO_FINGERPRINT = "none"
 
 # What people type in a column, and what it means.
 _DECISION_SPELLINGS = {
@@ -54,7 +56,7 @@ class Decision(NamedTuple):
 
     def holds_for(self, fingerprint: str) -> bool:
         """Whether the decision applies to the images that have this fingerprint."""
-        return self.fingerprint in ("", fingerprint)
+        return self.fingerprint in ("", fingerprint or NO_FINGERPRINT)
 
 
 def from_format_1(study: str, decision: str, note: str, decided_at: str, fingerprint: str) -> Decision:

@@ -23,6 +23,7 @@ from qa_node.review.images import StudyImages
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import current_id, file_stamp
 from qa_node.settings import Settings
+from qa_node.taxonomy import Note
 from qa_node.workflows.report import default_report_folder, report_node
 from qa_node.workflows.results_folder import find_checked_studies, open_store, read_results, settings_used
 
@@ -165,10 +166,16 @@ class NodeSource(Source):
         result, record = self.worklist.result(study_id), self._store.record(study_id)
         if result and record:
             return Entry(Assessment.from_json(result), record.details, result["site"] or "", None)
-        for entry in self._audit.entries:
-            if entry.assessment.id == study_id:
-                return entry
-        raise Unavailable("The node has no result for this study.")
+        for status in self.worklist.studies():
+            if status.id == study_id:
+                note = Note(
+                    status.state, f"The node has no result for it: {status.reason or 'it is not yet assessed'}."
+                )
+                assessment = Assessment(
+                    study_id, self.worklist.folder.source(study_id), status.study_uid, notes=(note,)
+                )
+                return Entry(assessment, StudyDetails.unknown(assessment), status.site or status.sender, None)
+        raise Unavailable("The node has no study with this id.")
 
     def picture(self, study_id: str) -> Path:
         return self.worklist.folder.picture(study_id)

@@ -132,6 +132,16 @@ def test_a_lapsed_decision_is_counted_marked_and_filterable(page, folder, export
     assert export()[1] == {IDS[5]: "changed since its review"}
 
 
+def test_a_decision_on_a_study_that_could_not_be_processed_lapses_once_it_can(page, folder, export):
+    write_results(folder, [made_up(0, fingerprint="")])
+    page.reload()
+    page.click(".card")
+    page.press("a", "ESCAPE")
+    assert export()[0] == {IDS[0]: "accepted"}
+    write_results(folder, STUDIES[:1])
+    assert exported(folder)[1] == {IDS[0]: "changed since its review"}
+
+
 def test_back_esc_and_reload_keep_the_filters_and_the_place(page, folder):
     def place():
         current = page.run("return document.querySelector('.card[aria-current]').dataset.id")

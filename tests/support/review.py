@@ -27,7 +27,7 @@ from tests.support.phantoms import qa_node, rows_of
 
 TOKEN = "token-of-the-tests"
 # Modules that Windows lacks.
-WITHOUT_POSIX = "import sys; sys.modules.update(dict.fromkeys(['pwd', 'grp', 'resource', 'termios']))"
+WITHOUT_POSIX = "import sys; sys.modules.update(dict.fromkeys(['fcntl', 'pwd', 'grp', 'resource', 'termios']))"
 
 
 def study_id(number):

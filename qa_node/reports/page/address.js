@@ -51,7 +51,7 @@ function onBackOrForward() {
   // Back from an open study leads to that study's card, even if another study was opened first.
   const staysAtStudy = left.view === "study" && !place.view && selectionOf(left) === selectionOf(place);
   adjustPlace(staysAtStudy ? { at: left.at } : {});
-  if (staysAtStudy) focusCurrentCard();
+  if (staysAtStudy) returnToCard();
 }
 
 // Makes the page show `place`.

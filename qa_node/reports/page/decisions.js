@@ -79,7 +79,8 @@ function record(study, fields) {
   const newestMs = Date.parse(historyOf(study).at(-1)?.decided_at) || 0;
   const decided_at = new Date(Math.max(Date.now(), newestMs + 1)).toISOString();
   const blank = { decision: "", applies_to: "", note: "", settles: false };
-  const decision = { id: study.id, fingerprint: study.fingerprint, reviewer, decided_at, ...blank, ...fields };
+  const fingerprint = study.fingerprint || NO_FINGERPRINT;
+  const decision = { id: study.id, fingerprint, reviewer, decided_at, ...blank, ...fields };
   addToHistory(decision);
   UNSAVED.set(keyOf(decision), decision);
   changeBrowserDecisions((all) => [...all, decision]);

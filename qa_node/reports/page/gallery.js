@@ -1,6 +1,7 @@
 // The filters and the cards. Only one page of cards exists at a time, which keeps a large cohort quick.
 
 const CARDS_PER_PAGE = 36;
+const MIN_PIXELS_IN_VIEW = 120; // with less of the cards on the screen, the user is looking at something else
 
 // `options` lists [value, label], and `of` returns the values that a study matches.
 const FILTERS = {
@@ -171,6 +172,12 @@ function showStamps() {
 function focusCurrentCard() {
   currentCard()?.focus({ preventScroll: true });
   currentCard()?.scrollIntoView({ block: "nearest" });
+}
+
+// After a study is closed. If it was opened from elsewhere, such as the worklist, the page stays there.
+function returnToCard() {
+  const { top, bottom } = byId("cards").getBoundingClientRect();
+  if (top < innerHeight - MIN_PIXELS_IN_VIEW && bottom > MIN_PIXELS_IN_VIEW) focusCurrentCard();
 }
 
 // Makes a study of the gallery the current one.

@@ -11,7 +11,8 @@ const breastStanding = (history, fingerprint, side) => standingOf(opinions(histo
 // "accept" if the study was chosen from among its duplicates, and "reject" if another of them was.
 const copyStanding = (history, fingerprint) => standingOf(opinions(history, ["duplicate"]), fingerprint);
 
-const holdsFor = (decision, fingerprint) => decision.fingerprint === "" || decision.fingerprint === fingerprint;
+const NO_FINGERPRINT = "none"; // in a decision on a study that has none yet, so that it lapses when the study gets one
+const holdsFor = (decision, fingerprint) => ["", fingerprint || NO_FINGERPRINT].includes(decision.fingerprint);
 const oldestFirst = (a, b) => Date.parse(a.decided_at) - Date.parse(b.decided_at);
 
 // For each reviewer, the newest decision that was neither taken back nor overruled.

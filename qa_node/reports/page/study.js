@@ -9,7 +9,7 @@ function openStudy(study) {
 
 function closeStudy() {
   goTo({ ...place, view: "" });
-  focusCurrentCard();
+  returnToCard();
 }
 
 const studyLink = (study) => button(study.id, () => openStudy(study), { class: "link id once" });

@@ -68,19 +68,22 @@ async function updateWorklist() {
   }
 }
 
+const deliveryText = (delivery) => (delivery === "kept" ? "Not sent" : words(delivery));
+
 function worklistRow(status) {
   const withDetail = (text, detail) => [text, detail && el("small", {}, detail)];
   const route = ({ route: name, state, reason }) => el("div", {}, withDetail(`${name}: ${state}`, reason));
   const release = ({ by, reason }) => el("small", {}, `Released by ${by}: ${reason}`);
   const actions = status.actions.map((action) => button(words(action), () => act(action, status), { class: "once" }));
-  const view = status.verdict && button("View", () => viewFromWorklist(status), { class: "once" });
+  const view =
+    (status.verdict || status.has_images) && button("View", () => viewFromWorklist(status), { class: "once" });
   return [
-    localTime(status.received_at),
+    status.received_at ? localTime(status.received_at) : "–",
     status.scanner || status.sender,
     withDetail(status.accession || "–", el("span", { class: "id" }, status.id)),
     withDetail(words(status.state), status.reason),
     status.verdict ? withDetail(badge(status.verdict), [...new Set(status.findings)].map(words).join(", ")) : "–",
-    status.delivery ? withDetail(words(status.delivery), status.delivery_error) : "–",
+    status.delivery ? withDetail(deliveryText(status.delivery), status.delivery_error) : "–",
     status.routes.length ? [status.routes.map(route), status.releases.map(release)] : "–",
     el("div", { class: "actions" }, view, actions),
   ];
@@ -110,7 +113,7 @@ async function act(action, status) {
 // The study may have arrived, or been assessed again, since the page was loaded. So it is fetched anew.
 function viewFromWorklist(status) {
   withMessage(async () => {
-    const fresh = await getJson(`studies/${status.id}`);
+    const fresh = { ...(await getJson(`studies/${status.id}`)), site: status.site ?? status.sender };
     if (!STUDY_BY_ID.has(fresh.id)) {
       STUDY_BY_ID.set(fresh.id, fresh);
       STUDIES.unshift(fresh);
