@@ -51,6 +51,18 @@ def test_leaks(folder, table, expected):
     assert leaks(folder, table) == expected
 
 
+def test_a_folder_that_was_copied_into_a_second_site(tmp_path):
+    for site in ("north", "south"):
+        write_files(study_datasets(phases(0, 2), "e", PatientID="4"), tmp_path / "in" / site / "x")
+    results = audit(tmp_path / "in", "--site-level", 1)
+    assert [(study["site"], Path(study["source"]).name) for study in results["studies"]] == [
+        ("north", "x"),
+        ("south", "x"),
+    ]
+    assert results["duplicates"] == [[study["id"] for study in results["studies"]]]
+    assert leaks(tmp_path / "in", "folder,split / north,train / south,test") == [("xx", "duplicate")]
+
+
 def test_a_table_tells_which_volume_files_are_one_patient(tmp_path):
     for seed, name in enumerate("abc"):
         write_case(tmp_path / "in" / name, *phases(seed, 2))

@@ -1,5 +1,8 @@
 """Curators' commands on other systems, in containers and on network shares."""
 
+import subprocess
+import sys
+
 import pytest
 
 from qa_node.runtime.memory import available_bytes, keep_freed_memory
@@ -25,6 +28,12 @@ for call in ("inspect in", "check in --out results", "export results --out list"
     assert main(call.split()) == 0
 assert "faiss" not in sys.modules  # on macOS, it aborts a process that also has PyTorch
 """
+
+
+def test_the_commands_need_no_posix_module(tmp_path):
+    write_case(tmp_path / "in/a", *phases(0, 2))
+    write_case(tmp_path / "in/b", *phases(0, 2))
+    subprocess.run([sys.executable, "-c", WITHOUT_POSIX], cwd=tmp_path, check=True)
 
 
 def test_the_c_library_is_left_alone_on_windows(monkeypatch):
