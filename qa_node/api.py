@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from numpy.typing import ArrayLike
 
 from qa_node.errors import ProcessingError, UsageError
-from qa_node.reports.output import RESULTS
+from qa_node.reports.output import RESULTS, SETTINGS
 from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json
 from qa_node.results import Assessment, Verdict
 from qa_node.runtime.site_key import using_key
@@ -27,6 +27,7 @@ from qa_node.workflows.convert import convert_paths, count_failed
 from qa_node.workflows.export import Export, Layout, export_results
 from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
+from qa_node.workflows.results_folder import settings_used
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,16 +41,21 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Results:
-    """A cohort's results. `studies` has the assessment of each study, and `json` is the whole of results.json."""
+    """A cohort's results. `studies` has the assessment of each study.
+
+    `json` is the whole of results.json, and `settings` is settings.json.
+    """
 
     studies: list[Assessment] = field(repr=False)
     json: dict[str, Any] = field(repr=False)
+    settings: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
         """Reads the folder that `qa-node check` or `qa-node report` wrote."""
         results = read_json(Path(folder) / RESULTS)
-        return cls([Assessment.from_json(study) for study in results["studies"]], results)
+        settings = settings_used(Path(folder)) if Path(folder, SETTINGS).exists() else {}
+        return cls([Assessment.from_json(study) for study in results["studies"]], results, settings)
 
     def to_dataframe(self, *, by_breast: bool = False) -> "pd.DataFrame":
         """Returns one row for each study or, with `by_breast`, the rows of results.csv.
@@ -234,7 +240,7 @@ def filter_dataset(
     wanted = {verdicts} if isinstance(verdicts, str) else set(verdicts)
     if not wanted <= set(Verdict):
         raise UsageError(f"the verdicts are {', '.join(Verdict)}; got {', '.join(wanted)}")
-    verdicts_at, kept = PathVerdicts(results.studies).at, []
+    verdicts_at, kept = PathVerdicts(results.studies, results.settings).at, []
     for index, item in enumerate(getattr(dataset, "data", dataset)):
         paths = _paths(item[key] if isinstance(item, Mapping) else item)
         if {verdict for path in paths for verdict in verdicts_at(path)} <= wanted:

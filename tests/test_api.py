@@ -10,6 +10,7 @@ from monai.data import Dataset
 from monai.transforms import LoadImage, LoadImaged
 
 import qa_node
+from qa_node.imaging.volume_files import write_nifti
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.phantoms import phases, write_case
 
@@ -63,3 +64,26 @@ def test_convert_fit_and_calibrate(scans, tmp_path):
     assert set(qa_node.check(scans / "0", model=fitted.folder).studies[0].breasts[0].detectors) == {"histogram"}
     with pytest.raises(qa_node.UsageError, match="3 patients pass"):
         qa_node.calibrate(scans, tmp_path / "adapted", model=fitted.folder)
+
+
+def test_own_file_names_reach_the_export_and_the_filter(tmp_path):
+    pre, post = phases(0, 2)
+    for name, volume in (("nativ_17", pre), ("km1_17", post)):
+        write_nifti(volume, tmp_path / f"in/{name}.nii")
+    results = qa_node.check(
+        tmp_path / "in", tmp_path / "out", file_names={"pre": "nativ_{case}", "post": "km{n}_{case}"}
+    )
+    assert [study.verdict for study in results.studies] == ["pass"]
+    assert len(qa_node.filter_dataset([tmp_path / "in/km1_17.nii"], results)) == 1
+    assert len(qa_node.export(tmp_path / "out", tmp_path / "set", layout="odelia").kept) == 1
+
+
+def test_the_filter_knows_masks_and_withholds_files_that_no_verdict_covers(tmp_path):
+    pre, post = phases(0, 2)
+    files = {"images/P1/P1_0000": pre, "images/P1/P1_0001": post, "segmentations/P1": pre.with_voxels(pre.voxels > 99)}
+    files |= {"lone/Pre": pre, "lone/Sub_1": pre.with_voxels(post.voxels - pre.voxels)}
+    paths = {name: tmp_path / f"in/{name}.nii" for name in files}
+    for name, volume in files.items():
+        write_nifti(volume, paths[name])
+    kept = qa_node.filter_dataset(list(paths.values()), qa_node.check(tmp_path / "in"))
+    assert set(paths.values()) - set(kept) == {paths["lone/Pre"]}

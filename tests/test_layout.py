@@ -54,7 +54,7 @@ def test_no_package_imports_one_above_it():
     assert upwards == []
 
 
-@pytest.mark.parametrize(("library", "package"), [("prefect", "flows")])
+@pytest.mark.parametrize(("library", "package"), [("prefect", "flows"), ("pynetdicom", "node")])
 def test_only_one_package_imports_the_library(library, package):
     users = {layer_of(name) for name, path in modules() for each in imports(path) if each.split(".")[0] == library}
     assert users == {package}

@@ -53,7 +53,7 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
     with locked_folder(out), open_store(out) as store, parallel_map_for(settings) as parallel_map:
         decisions, stored = take_decisions(store, out, request.decisions), store.records()
         with store.grouping_writes():
-            found = studies_in(request.paths, out, store)
+            found = studies_in(request.paths, out, store, settings.file_names)
         found = with_known_ids(found, (record.assessment for record in stored.values()))
         on_one_gpu = device != "cpu" and not settings.dask_scheduler
         study_refs = {study_ref.id: study_ref for study_ref in found}

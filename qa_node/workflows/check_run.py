@@ -69,7 +69,7 @@ class CheckRun:
 
         The model's digest covers the checks and the profile. The hash is keyed, as the pseudonyms in a record are.
         """
-        settings = self.settings.model_dump_json(include={"false_alarm_rate", "rules"})
+        settings = self.settings.model_dump_json(include={"false_alarm_rate", "rules", "file_names"})
         return opaque_id(f"{model_for(self.settings).identity.digest} {settings}")
 
     def _is_complete(self, record: StudyRecord, *, learn: bool) -> bool:

@@ -22,7 +22,7 @@ from qa_node.workflows.odelia import Written, write_study
 def convert_paths(paths: Sequence[Path], out: Path, settings: Settings, *, shift: bool = False) -> list[Entry]:
     """Converts the studies under `paths` into `out`, and returns the entry of each. Earlier studies in `out` stay."""
     built_in_model(settings)  # a wrong profile shows before the long work starts
-    study_refs, entries = studies_in(paths, out), []
+    study_refs, entries = studies_in(paths, out, names=settings.file_names), []
     with locked_folder(out):
         data_set = DataSet(out, shift=shift)
         data_set.exported_from = None

@@ -11,7 +11,6 @@ from qa_node.cohort.store import AuditStore
 from qa_node.errors import UsageError
 from qa_node.reports.tables import codes_text, write_rows
 from qa_node.runtime.locks import locked_folder
-from qa_node.settings import Settings
 from qa_node.workflows.data_set import RECORD, DataSet
 from qa_node.workflows.export_images import (
     CHANGED,
@@ -23,7 +22,7 @@ from qa_node.workflows.export_images import (
     refuse_other_studies,
     remove_unwanted,
 )
-from qa_node.workflows.results_folder import find_checked_studies, open_store, read_results, settings_used
+from qa_node.workflows.results_folder import as_settings, find_checked_studies, open_store, read_results, settings_used
 
 Layout = Literal["manifest", "odelia"]
 
@@ -99,10 +98,6 @@ class _Exporter:
         codes = None if any_finding else [finding["code"] for finding in study["findings"]]
         return Checked(study["fingerprint"], codes, choice.sides)
 
-    def _settings(self) -> Settings:
-        used = settings_used(self._folder)
-        return Settings.model_validate({"rules": used["rules"], "profile": used.get("profile", "default")})
-
     def write_list(self) -> dict[str, str]:
         """Writes only the tables. They point to the source files, so a study with newer files is read again."""
         if (self._out / RECORD).exists():
@@ -111,13 +106,13 @@ class _Exporter:
         if not self._from_first_release and "paths" in settings_used(self._folder):
             found = find_checked_studies(self._folder, self._store, self._kept)
             touched = [each for each in found if each.id in self._records and not self._records[each.id].is_about(each)]
-            reasons = deliver(touched, self._kept, self._settings())
+            reasons = deliver(touched, self._kept, as_settings(settings_used(self._folder)))
         self._write_tables(reasons, {})
         return reasons
 
     def write_images(self, *, shift: bool) -> dict[str, str]:
         """Writes the images and the tables. Images from an earlier export stay listed if their source has gone."""
-        data_set, settings = DataSet(self._out, shift=shift), self._settings()
+        data_set, settings = DataSet(self._out, shift=shift), as_settings(settings_used(self._folder))
         refuse_other_studies(data_set, self._folder, self._choices)
         found = find_checked_studies(self._folder, self._store, self._kept)
         reasons = dict.fromkeys(self._kept.keys() - {study_ref.id for study_ref in found}, GONE)

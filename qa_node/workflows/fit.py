@@ -112,7 +112,7 @@ def _training_set(
     """Gives the training set, and holds the folder `out` for the block."""
     decisions = by_study(load_decisions(decisions_file)) if decisions_file else {}
     built_in_model(settings)  # a wrong profile shows before the long work starts
-    studies = studies_in(paths, out)
+    studies = studies_in(paths, out, names=settings.file_names)
     has_fingerprints = any(each.fingerprint for history in decisions.values() for each in history)
     may_have_moved = has_fingerprints and not all(study.uid for study in studies)
     if decisions and not may_have_moved and not any(study.id in decisions for study in studies):

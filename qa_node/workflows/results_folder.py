@@ -3,7 +3,7 @@
 import filecmp
 import json
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,9 @@ def write_results(audit: Audit, folder: Path, settings: Settings, inputs: dict[s
     """
     profile = Path(settings.profile)
     stored_profile = str(profile.absolute()) if profile.is_file() else settings.profile
-    write_audit(audit, folder, settings, inputs | {"profile": stored_profile})
+    write_audit(
+        audit, folder, settings, inputs | {"profile": stored_profile, "file_names": settings.file_names.model_dump()}
+    )
 
     ids = [entry.assessment.id for entry in audit.entries]
     pictures = [path for study in ids if (path := picture_path(folder, study)).exists()]
@@ -84,6 +86,12 @@ def settings_used(folder: Path) -> dict[str, Any]:
         raise UsageError(f"{folder / SETTINGS} is absent or damaged; run `check` or `report` again") from None
 
 
+def as_settings(used: Mapping[str, Any]) -> Settings:
+    """Returns the settings in a settings.json by which studies were found, read and checked. No model is among them."""
+    defaults = {"rules": (), "file_names": {}, "profile": "default"}  # not those of today's environment
+    return Settings.model_validate({name: used.get(name, default) for name, default in defaults.items()})
+
+
 def find_checked_studies(folder: Path, store: AuditStore, ids: Collection[str]) -> list[StudyRef]:
     """Returns the studies with these ids whose images can still be found, whether they have changed or not."""
     used = settings_used(folder)
@@ -94,7 +102,7 @@ def find_checked_studies(folder: Path, store: AuditStore, ids: Collection[str]) 
 
     def search(paths: list[Path]) -> dict[str, StudyRef]:
         with store.grouping_writes():
-            found = find_studies(paths, skip=folder, cache=store)
+            found = find_studies(paths, skip=folder, cache=store, names=as_settings(used).file_names)
         return {each.id: each for each in with_known_ids(found, (record.assessment for record in records.values()))}
 
     # Looking only where the studies were is quick. It is enough if they are all there, and unchanged.
