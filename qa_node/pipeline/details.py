@@ -118,7 +118,7 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
         file_names = [path.name for path in study.files if not names_a_role(path)]
         places = {Path(study.source)}
     text = (header or Attributes([])).text
-    rows = series_table(assessed.plan) if assessed.plan else []
+    rows = series_table(assessed.plan)
     messages, descriptions = _messages(assessed.assessment), [row.description for row in rows]
     wording = privacy.public_wording(messages + descriptions, file_names, descriptions if header else (), identity)
     headers = {name: text(name)[:_MAX_HEADER_LENGTH] for name in SITE_HEADERS}
@@ -142,7 +142,7 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
 
 def _header(loaded: LoadedStudy, study: DicomStudy) -> Attributes | None:
     """Returns the header of a post-contrast image or else of the first readable file, or None if there is none."""
-    if loaded.plan and loaded.plan.used:
+    if loaded.plan.used:
         return attributes_of(loaded.plan.used[-1].frames[0].source)
     return next((attributes_of(instance.source) for instance in study.instances if not instance.damage), None)
 

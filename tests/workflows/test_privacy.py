@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import qa_node as api
+from qa_node.imaging.volume_files import write_nifti
 from qa_node.runtime.identifiers import current_id, opaque_id, short_hash
 from qa_node.runtime.site_key import VARIABLE
 from qa_node.simulate.dicom import study_datasets, write_files
@@ -98,3 +99,25 @@ def test_a_killed_fit_leaves_no_crops_behind(folder, tmp_path):
 def test_a_key_that_could_be_guessed_is_refused(folder, monkeypatch):
     monkeypatch.setenv(VARIABLE, "short")
     assert qa_node("check", folder, "--out", out_of(folder)) == 2
+
+
+def test_no_layout_of_volume_files_puts_a_file_name_on_the_page(tmp_path):
+    pre, post, later = phases(0, 3)
+    layouts = {
+        "a/Quixote_pre.nii": pre,
+        "a/Quixote_post_2.nii": post,
+        "a/Quixote_post_3.nii": later.cropped((slice(0, 4), slice(0, None), slice(0, None))),
+        "b/pre/Quixote.nii": pre,
+        "b/post/Quixote.nii": post,
+        "c/Quixote_pre.nii": pre,
+        "d/Quixote_post_1.nii": post,
+        "d/Quixote_post_1.nii.gz": post,
+        "e/Quixote_mask.nii": pre,
+        "f/Quixote one.nii": pre,
+        "f/Quixote two.nii": post,
+    }
+    for name, volume in layouts.items():
+        write_nifti(volume, tmp_path / "in" / name)
+    (tmp_path / "in/Quixote_Dulcinea.nii").write_text("cut off")
+    assert len(check(tmp_path / "in")) >= 7
+    assert b"quixote" not in shared_bytes(out_of(tmp_path / "in")).lower()
