@@ -9,7 +9,7 @@ from typing import Self
 
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
-from qa_node.imaging.cases import split_side
+from qa_node.imaging.file_names import split_side
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.identifiers import current_id
 from qa_node.runtime.user_tables import Name, Row, read_table
