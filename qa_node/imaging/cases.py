@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -149,16 +150,19 @@ def _grouping_doubts(files: Sequence[VolumeFile]) -> dict[VolumeFile, str | None
 
 def _attach_masks(masks: Iterable[Path], cases: Sequence[_Case]) -> list[_Case]:
     """Attaches each mask to the nearest case that has its name or its folder's name. Returns those without a case."""
-    by_name: defaultdict[str, list[_Case]] = defaultdict(list)
+    by_name: defaultdict[tuple[str, str | None], list[_Case]] = defaultdict(list)
     by_folder: defaultdict[Path, list[_Case]] = defaultdict(list)
     for case in cases:
         by_folder[case.folder].append(case)
         for name in case.names:
-            by_name[name].append(case)
+            by_name[name, case.folder.name].append(case)
+            by_name[name, None].append(case)
     without_case = []
     for path in masks:
         names = [*_starts(stem_of(path)), simplified(path.parent.name)]
-        candidates = next((by_name[name] for name in names if name in by_name), [])
+        # Thousands of cases may have one name, such as "image". The names of their folders then tell them apart.
+        keys = product(names, (path.parent.name, path.parent.parent.name, None))
+        candidates = next((by_name[key] for key in keys if key in by_name), [])
         around = by_folder[path.parent.parent]
         if not candidates and len(around) == 1 and file_names.is_mask_folder(path.parent.name):
             candidates = around  # the folder of masks lies in the folder of its case

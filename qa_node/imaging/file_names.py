@@ -12,8 +12,9 @@ from qa_node.taxonomy import Side
 PhaseRole = Literal["pre", "post", "subtraction"]
 
 _SIDE = re.compile(r"(?P<name>.*)[_ -](?P<side>left|right)", re.IGNORECASE)
-# "sub-01" at the start of a name is a subject in BIDS. Before or after a treatment is not before or after contrast.
-_BIDS_SUBJECT = re.compile(r"^sub-(?=[a-z\d]+_)", re.IGNORECASE)
+# Here "sub" means a subject: "sub-01_pre" as in BIDS, "sub01_0", "sub1_post".
+_SUBJECT = re.compile(r"^sub(?:-(?=[a-z\d]+_)|_?(?=\d\d+[_-]|\d[_-](?:pre|post|dyn|dce)))", re.IGNORECASE)
+# Before or after a treatment is not before or after contrast.
 _NOT_CONTRAST = r"(?!_?(?:treat|therap|chemo|nac|nat_|op(?:_|$)|surg|proc))"
 _AGENT = r"(?:_?(?:contrast|kontrast|gad|gd|km|c)(?![a-z]))?"
 _ORDINALS = {"1st": 1, "first": 1, "2nd": 2, "second": 2, "3rd": 3, "third": 3, "4th": 4, "fourth": 4, "5th": 5}
@@ -30,7 +31,7 @@ _NUMBER = r"(?:_?(?P<number>\d{1,2})(?![\da-z]))?"
 _PHASE_WORDS: dict[PhaseRole, re.Pattern[str]] = {
     "subtraction": _word(rf"(?:(?:post_?)(?P<ordinal>\d)_)?(?:sub|subtraction|subtracted|subt){_NUMBER}"),
     "post": _word(rf"(?:(?P<ordinal>{_ORDINAL})_(?:post|pass)|post{_NOT_CONTRAST}){_AGENT}{_NUMBER}"),
-    "pre": _word(rf"pre{_NOT_CONTRAST}{_AGENT}|nativ|native"),
+    "pre": _word(rf"(?:pre{_NOT_CONTRAST}{_AGENT}|native?){_NUMBER}"),
 }
 _COMPANION_WORDS: dict[CompanionRole, re.Pattern[str]] = {
     "mask": _word(r"[a-z]*masks?|seg|segs|segmentations?|[a-z]*labels?|label_?map|gt|annotations?"),
@@ -67,7 +68,7 @@ class CountedName(NamedTuple):
 
 def simplified(name: str) -> str:
     """Returns a name in lower case, with "_" between its words: "P01 T1-PostGad" becomes "p01_t1_post_gad"."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", _BIDS_SUBJECT.sub("subject_", name))
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", _SUBJECT.sub("subject_", name))
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
@@ -91,13 +92,13 @@ def phase_names(stem: str) -> list[PhaseName]:
         if not (match := pattern.search(name)):
             continue
         before, after = name[: match.start()], name[match.end() :]
-        if role == "pre":
-            return [PhaseName(simplified(f"{before}_{after}"), role, 0)]
-        number = _ORDINALS.get(match["ordinal"]) or int(match["ordinal"] or match["number"] or 1)
+        ordinal = match.groupdict().get("ordinal") or ""
+        number = 0 if role == "pre" else _ORDINALS.get(ordinal) or int(ordinal or match["number"] or 1)
         usual = PhaseName(simplified(f"{before}_{after}"), role, number)
         if not match["number"]:
             return [usual]
-        return [PhaseName(simplified(f"{before}_{match['number']}_{after}"), role, 1), usual]
+        numbered_case = PhaseName(simplified(f"{before}_{match['number']}_{after}"), role, 0 if role == "pre" else 1)
+        return [numbered_case, usual]
     return []
 
 

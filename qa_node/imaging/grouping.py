@@ -1,7 +1,7 @@
 """Group the volume files of one folder by their names. Each rule takes the files that it can, and leaves the rest."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -168,7 +168,14 @@ def _by_converter(names: Names) -> Iterator[Group]:
 def _by_words_and_counters(names: Names) -> list[Group]:
     """Groups names such as `T1_pre` and `T1_post_1`, and names such as `dyn0` and `dyn1`."""
     readings = {file: found for file, name in names.items() if (found := file_names.phase_names(name))}
-    with_pre = {found[0].case for found in readings.values() if found[0].role == "pre"}
+    pres = [found for found in readings.values() if found[0].role == "pre"]
+    pres_of_case = Counter(found[-1].case for found in pres)
+    with_first_post = {found[-1].case for found in readings.values() if found[-1][1:] == ("post", 1)}
+    with_pre = set()
+    for found in pres:
+        # The number after "pre" is that of a case, unless this is the only "pre" beside a "post_1".
+        is_one_run = pres_of_case[found[-1].case] == 1 and found[-1].case in with_first_post
+        with_pre.add(found[-1].case if is_one_run else found[0].case)
     claims = {file: found[0] if found[0].case in with_pre else found[-1] for file, found in readings.items()}
     claims |= _counted({file: name for file, name in names.items() if file not in claims}, with_pre)
     groups = _by_case(claims)

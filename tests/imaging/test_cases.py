@@ -56,6 +56,9 @@ def found(root, names=None):
         "0:pre 1:post_0 2:post_1",
         "0:pre_007 1:post_007",
         "0:pre_7 1:post_7",
+        "0:P7_pre_0 1:P7_post_1 2:P7_post_2",
+        "0:Pre_1 1:Post_1 2:Post_2",
+        "0:sub01_pre 1:sub01_post s1:sub01_sub",
         "0:dyn0 1:dyn1 2:dyn2",
         "0:P7_phase_1 1:P7_phase_2",
         "0:dyn_pre 1:dyn_1 2:dyn_2",
@@ -118,10 +121,12 @@ def test_files_that_are_each_a_case(tmp_path, names, one_grid):
             ["0:P1_v1_dce_aqc_0 1:P1_v1_dce_aqc_1 mask:P1_v1_mask"],
         ),
         ("P1/Pre P1/Post P1/masks/fgt P2/Sub masks/P2/a", ["0:Pre 1:Post mask:fgt", "s1:Sub mask:a"]),
+        ("pre_1 post_1 pre_2 post_2", ["0:pre_1 1:post_1", "0:pre_2 1:post_2"]),
+        ("images/P1/scan images/P2/scan labels/P2/scan", ["single:scan", "single:scan mask:scan"]),
         ("pre/P1 post_1/P1 post_2/P1 pre/P2 post_1/P2", ["0:P1 1:P1 2:P1", "0:P2 1:P2"]),
     ],
 )
-def test_cases_that_span_folders(tmp_path, names, expected):
+def test_several_cases_and_cases_that_span_folders(tmp_path, names, expected):
     assert found(write(tmp_path, names)) == expected
     for case in find_studies([tmp_path]):
         in_its_folder = cases_in_folder(case.files[0].parent)
