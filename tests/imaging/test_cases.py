@@ -19,7 +19,7 @@ from qa_node.imaging.volume_files import stem_of, write_nifti
 from qa_node.settings import FileNames
 from qa_node.simulate.dicom import study_attributes, write_files
 from tests.support import layouts
-from tests.support.phantoms import phases
+from tests.support.phantoms import phases, qa_node
 
 
 def write(root, names, *, one_grid=True):
@@ -180,6 +180,13 @@ def test_a_setting_gives_other_names(tmp_path):
     assert all("file_names" in case.grouping_doubt for case in find_studies([tmp_path]))
     names = FileNames(pre="{case}_BEFORE", post="{case}_after{n}", subtraction="{case}_d*")
     assert found(tmp_path, names) == ["0:A(1)_before 1:A(1)_after1 2:A(1)_after2 s1:A(1)_diff"]
+
+
+def test_inspect_uses_the_setting(tmp_path, capsys):
+    (config := tmp_path / "settings.toml").write_text('[file_names]\npre = "a"\npost = "b"')
+    assert qa_node("inspect", write(tmp_path / "in", "a b"), "--json", "--config", config) == 0
+    (study,) = json.loads(capsys.readouterr().out)["studies"]
+    assert [row["role"] for row in study["series"]] == ["pre", "post"]
 
 
 def test_a_mask_without_a_case_is_not_judged_as_an_image(tmp_path):

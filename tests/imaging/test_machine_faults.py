@@ -1,6 +1,7 @@
 """A lack of memory or a failing disk is raised as it is, and never reported as a damaged file."""
 
 import errno
+import json
 
 import pytest
 import SimpleITK as sitk
@@ -10,7 +11,7 @@ from qa_node.imaging.discover import find_studies
 from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_datasets
 from tests.support import encodings
-from tests.support.phantoms import phases, read_studies, write_case
+from tests.support.phantoms import codes, phases, qa_node, read_studies, write_case
 
 FAULTS = [MemoryError(), OSError(errno.EIO, "Input/output error"), PermissionError(errno.EACCES, "Permission denied")]
 
@@ -41,6 +42,15 @@ def test_while_a_volume_file_is_read(tmp_path, monkeypatch, error, name):
     monkeypatch.setattr(nifti, name, failing(error))
     with pytest.raises(type(error)):
         load_study(study)
+
+
+def test_inspect_goes_on_and_tells_in_its_exit_status(tmp_path, monkeypatch, capsys):
+    encodings.write(study_datasets(phases()[:2], "A"), tmp_path / "a")
+    write_case(tmp_path / "b", *phases()[:2])
+    monkeypatch.setattr(nifti, "read_header", failing(FAULTS[1]))
+    assert qa_node("inspect", tmp_path, "--json") == 3
+    sound, failed = json.loads(capsys.readouterr().out)["studies"]
+    assert sound["phases"] and (codes(failed), codes(failed, "notes")) == ([], ["processing_failed"])
 
 
 def test_itk_runs_out_of_memory(tmp_path, monkeypatch):
