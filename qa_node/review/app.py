@@ -98,6 +98,8 @@ def _route(method: str, path: str, answer: Callable[[Request], Response]) -> Rou
 
 
 class _Api:
+    """One method for each address. `make_app` lists which."""
+
     def __init__(self, source: Source) -> None:
         self._source, self._images = source, ImageCache(source.images)
         self._page_lock = threading.Lock()
@@ -209,5 +211,5 @@ def _in_range(function: Callable[..., Any], *indices: Any) -> Any:
 
 
 def _json(content: object) -> Response:
-    """Unlike it can send a file name that is not valid Unicode."""
+    """Unlike Starlette's JSONResponse, this can send a file name that is not valid Unicode."""
     return Response(json.dumps(content), media_type="application/json")

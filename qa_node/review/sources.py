@@ -95,9 +95,8 @@ class ResultsSource(Source):
             self._audit = self._read_audit()
             self._entries = {entry.assessment.id: entry for entry in self._audit.entries}
             # Release 0.1.0 named the pictures by the ids that the studies had then.
-            self._pictures = {
-                current_id(path.stem): path for path in picture_path(self.folder, "").parent.glob("*.jpg")
-            }
+            pictures = picture_path(self.folder, "any").parent.glob("*.jpg")
+            self._pictures = {current_id(path.stem): path for path in pictures}
             self._stamp = stamp
         return self._audit
 
@@ -164,18 +163,16 @@ class NodeSource(Source):
 
     def entry(self, study_id: str) -> Entry:
         result, record = self.worklist.result(study_id), self._store.record(study_id)
-        if result and record:
-            return Entry(Assessment.from_json(result), record.details, result["site"] or "", None)
-        for status in self.worklist.studies():
-            if status.id == study_id:
-                note = Note(
-                    status.state, f"The node has no result for it: {status.reason or 'it is not yet assessed'}."
-                )
-                assessment = Assessment(
-                    study_id, self.worklist.folder.source(study_id), status.study_uid, notes=(note,)
-                )
-                return Entry(assessment, StudyDetails.unknown(assessment), status.site or status.sender, None)
-        raise Unavailable("The node has no study with this id.")
+        assessment = Assessment.from_json(result) if result else self._unassessed(study_id)
+        details = record.details if record else StudyDetails.unknown(assessment)
+        return Entry(assessment, details, site="", place=None)  # the worklist tells the site
+
+    def _unassessed(self, study_id: str) -> Assessment:
+        status = next((each for each in self.worklist.studies() if each.id == study_id), None)
+        if status is None:
+            raise Unavailable("The node has no study with this id.")
+        note = Note(status.state, f"The node has no result for it: {status.reason or 'it is not yet assessed'}.")
+        return Assessment(study_id, self.worklist.folder.source(study_id), status.study_uid, notes=(note,))
 
     def picture(self, study_id: str) -> Path:
         return self.worklist.folder.picture(study_id)
