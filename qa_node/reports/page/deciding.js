@@ -100,43 +100,34 @@ function settleButtons(study) {
 
 function reviewRemarks(study) {
   const remark = (kind, ...content) => el("div", { class: `remark ${kind}` }, content);
-  const status = statusOf(study);
-  const takeBack = ownDecision(study, "duplicate") && linkButton("Take back", () => takeBackChoice(study));
-  return [
-    status === "lapsed" &&
-      remark(status, "Its images have changed since it was reviewed. Export leaves it out until you decide again."),
-    status === "disputed" &&
-      remark(status, "The reviewers disagree. Export leaves it out until that is settled.", settleButtons(study)),
-    copyStatusOf(study) === "reject" && remark("", "Another copy of this scan was chosen. ", takeBack),
-  ];
+  const remarks = [];
+  if (statusOf(study) === "lapsed") {
+    const text = "Its images have changed since it was reviewed. Export leaves it out until you decide again.";
+    remarks.push(remark("lapsed", text));
+  }
+  if (statusOf(study) === "disputed") {
+    const text = "The reviewers disagree. Export leaves it out until that is settled.";
+    const compare = copyStatusOf(study) === "disputed" && linkButton("Compare the copies", () => showCopiesOf(study));
+    remarks.push(remark("disputed", text, opinionList(study), settleButtons(study), compare));
+  }
+  if (copyStatusOf(study) === "reject") {
+    const takeBack = ownDecision(study, "duplicate") && linkButton("Take back", () => takeBackChoice(study));
+    remarks.push(remark("", "Another copy of this scan was chosen. ", takeBack));
+  }
+  return remarks;
 }
 
+// All decisions on the study, the newest first.
 function historyList(study) {
-  const items = historyOf(study)
-    .toReversed()
-    .map((each) => {
-      const lapsed = each.decision && !holdsFor(each, study.fingerprint) && muted(" (of other images)");
-      const what = el("span", { class: `toned ${each.decision}` }, decisionText(each));
-      const note = each.note && el("q", {}, each.note);
-      return el(
-        "li",
-        {},
-        el("b", {}, reviewerText(each)),
-        " ",
-        muted(localTime(each.decided_at)),
-        el("br"),
-        what,
-        lapsed,
-        " ",
-        note,
-      );
-    });
-  return (
-    items.length > 0 && [
-      el("h3", {}, "Review", el("small", {}, STATUSES[statusOf(study)])),
-      el("ul", { class: "history" }, items),
-    ]
-  );
+  if (!historyOf(study).length) return null;
+  const item = (each) => {
+    const lapsed = each.decision && !holdsFor(each, study.fingerprint) && muted(" (of other images)");
+    return el("li", {}, el("time", {}, localTime(each.decided_at)), decisionLine(each, each.note), lapsed);
+  };
+  return [
+    el("h3", {}, "Review", el("small", {}, STATUSES[statusOf(study)])),
+    el("ul", { class: "history" }, historyOf(study).toReversed().map(item)),
+  ];
 }
 
 function showReview(study) {

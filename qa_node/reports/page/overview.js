@@ -55,8 +55,8 @@ function findingsBySite(columns) {
     ];
   });
   // A long name is cut short, so each column also has the number that the site has in the table beside it.
-  const heads = columns.map(({ label }, index) =>
-    el("span", { title: label }, siteNumber(index), el("span", { class: "name" }, label)),
+  const heads = columns.map(({ site, label }, index) =>
+    el("span", { title: label }, siteNumber(index), el("span", { class: "name" }, site || "Others")),
   );
   return table(["Finding", "All", ...heads], rows, "matrix");
 }

@@ -49,23 +49,21 @@ function opinionsOn(study) {
   return [...new Set(all)].filter((each) => holdsFor(each, study.fingerprint));
 }
 
+// Who decided what, followed by a note.
+function decisionLine(decision, note) {
+  const what = el("span", { class: `toned ${decision.decision}` }, decisionText(decision));
+  return [el("b", {}, reviewerText(decision)), ": ", what, note && [" ", el("q", {}, note)]];
+}
+
+function opinionList(study) {
+  const notes = currentNotes(historyOf(study));
+  return opinionsOn(study).map((each) => el("div", {}, decisionLine(each, notes.get(each.reviewer))));
+}
+
 function showDisagreements() {
   const disputed = STUDIES.filter((study) => statusOf(study) === "disputed");
-  const rows = disputed.map((study) => {
-    const notes = currentNotes(historyOf(study));
-    const said = opinionsOn(study).map((each) => {
-      const note = notes.has(each.reviewer) && muted(` “${notes.get(each.reviewer)}”`);
-      return el(
-        "div",
-        {},
-        el("b", {}, reviewerText(each)),
-        ": ",
-        el("span", { class: `toned ${each.decision}` }, decisionText(each)),
-        note,
-      );
-    });
-    return [studyLink(study), study.site, codesOf(study.findings).map(words).join(", ") || "None", said];
-  });
+  const findings = (study) => codesOf(study.findings).map(words).join(", ") || "None";
+  const rows = disputed.map((study) => [studyLink(study), study.site, findings(study), opinionList(study)]);
   const heading = el("h2", {}, "Disagreements", el("small", {}, "export leaves these out until they are settled"));
   fill(
     byId("disagreements"),

@@ -1,5 +1,7 @@
 // The dialog that shows one study: its images on the left, its facts on the right, and the decision below.
 
+const OFFLINE_REMARK = "The command “qa-node review” shows all of a study's images.";
+
 let openedStudy = null;
 
 function openStudy(study) {
@@ -36,7 +38,11 @@ function showStudy(study) {
   showNote(study);
   showReview(study);
   if (DATA.served) openViewer(study);
-  else fill(byId("study-images"), storedPictures(study, "The command “qa-node review” shows every slice."));
+  else
+    fill(
+      byId("study-images"),
+      storedPictures(study, study.picture ? OFFLINE_REMARK : `It has no picture. ${OFFLINE_REMARK}`),
+    );
   byId("study").focus();
 }
 
