@@ -54,6 +54,13 @@ class DataFolder:
         """Returns the file that holds a study's objects."""
         return self.spools / f"{study_id}.spool"
 
+    def spool_bytes(self, study_id: str) -> int:
+        """Returns the size of a study's spool, or 0 if there is none."""
+        try:
+            return self.spool(study_id).stat().st_size
+        except FileNotFoundError:
+            return 0
+
     def report(self, study_id: str, version: int) -> Path:
         """Returns the file of a study's Structured Report. Versions count from 1."""
         return self.reports / f"{study_id}-{version}.dcm"

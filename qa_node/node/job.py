@@ -48,6 +48,7 @@ class Job:
         self._folder = DataFolder(settings.data_folder())
         self._objects = ledger.intake.objects(claim.id)
         self._newest = newest_copies(self._objects)
+        self._spool_bytes = self._folder.spool_bytes(claim.id)
         self._reports = ledger.reports.of(claim.id)
         self._latest = self._reports[-1] if self._reports else None
         self._new_report: Report | None = None
@@ -90,6 +91,7 @@ class Job:
         return True
 
     def _set_aside(self, state: str, reason: str | None) -> bool:
+        """Ends the job with this state. Returns False, which is the answer of `is_due`."""
         if self._ledger.studies.settle(self.claim, state, reason) and reason:
             level = logging.ERROR if state == "failed" else logging.INFO
             log.log(level, "study %s is %s: %s", self.claim.id, state, reason)
@@ -105,13 +107,22 @@ class Job:
             all_copies = plan_phases(study_of(self._folder, self.claim, instances.values()), rules)
             if has_conflict(all_copies):
                 return all_copies
-        # Half of a correction has arrived, or a corrected study has come under new UIDs beside the old one.
-        used_series = {phase.stack.header.number for phase in planned.plan.used}
-        headers = (attributes_of(each.source) for each in newest if each.frames and each.series.number in used_series)
-        if keyword := identity.conflicting_attribute(headers):
+        if keyword := self._half_corrected_attribute(planned):
             message = f"The images of its dynamic run differ in {keyword}. Correct the study at its source."
             return replace(planned, problem=Finding(Code.CONFLICTING_IDENTITY, message))
         return planned
+
+    def _half_corrected_attribute(self, planned: PlannedStudy) -> str | None:
+        """If the run's images have come more than once, returns a patient attribute in which they now differ.
+
+        That is so if half of a correction has arrived, or if it came under new UIDs beside the old images.
+        """
+        used_series = {phase.stack.header.number for phase in planned.plan.used}
+        images = [each for each in dicom_study(planned).instances if each.frames and each.series.number in used_series]
+        has_surplus_copies = not {each.source for each in images} <= set(planned.plan.run_sources)
+        if len(self._objects) == len(self._newest) and not has_surplus_copies:
+            return None
+        return identity.conflicting_attribute(attributes_of(each.source) for each in images)
 
     def _replaces_purged_study(self) -> bool:
         """Handles a study that lacks objects which retention has deleted. Returns whether it can be assessed.
@@ -160,6 +171,8 @@ class Job:
 
     def _score(self) -> None:
         self._assessed = assess(self._loaded, self._model)
+        if self._folder.spool_bytes(self.claim.id) < self._spool_bytes:  # the scan must not get the blame for that
+            raise OSError("the spool was deleted or cut short during the assessment")
         self.assessment = self._assessed.assessment
         log.info("study %s: %s", self.claim.id, " ".join([self.assessment.verdict, *self.assessment.codes]))
 
@@ -194,11 +207,10 @@ class Job:
         """Stores what `qa-node report` needs, since that may run after the images have been deleted."""
         if assets.picture:
             replace_file(self._folder.picture(self.claim.id), assets.picture, private=True)
+        record = StudyRecord(self._assessed.assessment, assets.details)
         try:
             with closing(AuditStore(self._folder.root)) as store:
-                store.keep(
-                    StudyRecord(self._assessed.assessment, assets.details), assets.descriptors, overlays=assets.overlays
-                )
+                store.keep(record, assets.descriptors, overlays=assets.overlays)
         except DamagedDatabaseError as error:  # no report or route depends on it
             log.error("%s", error)
 
@@ -213,8 +225,9 @@ class Job:
         """Hands all that is to be sent to the main process. Only then does it store the pictures, which takes time."""
         claim, studies, pixels = self.claim, self._ledger.studies, fingerprint(self._assessed)
         if not self._hand_over(pixels):  # more of the study has arrived meanwhile
-            for path in report_files.paths(self._folder, self._new_report) if self._new_report else []:
-                path.unlink(missing_ok=True)
+            if self._new_report:
+                for path in report_files.paths(self._folder, self._new_report):
+                    path.unlink(missing_ok=True)
             return
         self._keep_assets(self._assets)
         with self._ledger.transaction():

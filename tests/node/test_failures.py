@@ -42,6 +42,14 @@ def test_a_study_that_has_lost_objects_fails_visibly_and_gets_no_report(bench, i
     assert "send the whole study again" in node.study.reason
 
 
+def test_a_spool_that_is_emptied_during_the_assessment_gives_no_report(bench, images, pacs, monkeypatch):
+    node, real = bench(forward=str(pacs)), job.load_scans
+    monkeypatch.setattr(job, "load_scans", lambda planned: node.spool.write_bytes(b"") or real(planned))
+    node.send(images)
+    node.drain()
+    assert (node.work().state, pacs.received) == ("failed", {})
+
+
 @settings(max_examples=60)
 @given(st.lists(st.binary(max_size=60), min_size=1, max_size=5), st.floats(0, 0.999))
 def test_one_changed_byte_costs_a_spool_exactly_one_record(tmp_path_factory, data_sets, share):

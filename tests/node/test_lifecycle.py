@@ -136,6 +136,12 @@ def test_a_corrected_study_gets_a_report_under_its_new_identity(bench, images, p
     assert second.get(next(iter(correction))) == "RIGHT" and cited(second) == [first.SOPInstanceUID]
 
 
+def test_a_corrected_copy_under_new_uids_holds_the_study(bench, images, pacs):
+    node = bench(forward=str(pacs))
+    node.send(images + changed(images, new_uids=True, PatientName="RIGHT"))
+    assert (node.work().state, pacs.received) == ("held", {})
+
+
 def test_a_report_waits_with_back_off_and_one_that_is_out_of_date_is_neither_sent_nor_cited(bench, images, pacs):
     node = bench(forward=str(pacs))
     pacs.status = 0xA700

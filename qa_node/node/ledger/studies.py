@@ -95,7 +95,8 @@ class Studies(Table):
     def conclude(self, claim: StudyRow) -> bool:
         """Lets the study's report go, before the assessment ends. Returns False if the study has changed meanwhile."""
         rows = self._run(
-            "UPDATE studies SET concluded = 1 WHERE id = ? AND state = 'assessing' AND revision = ? RETURNING id",
+            "UPDATE studies SET concluded = 1, assessed_objects = NULL "
+            "WHERE id = ? AND state = 'assessing' AND revision = ? RETURNING id",
             *(claim.id, claim.revision),
         )
         return bool(rows)
