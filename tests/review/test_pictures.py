@@ -55,3 +55,11 @@ def test_every_panel_has_a_letter_at_each_edge(scan):
         is_yellow = panel[..., 1] - panel[..., 2] > 40
         edges = is_yellow[:20], is_yellow[-20:], is_yellow[:, :20], is_yellow[:, -20:]
         assert all(edge.any() for edge in edges) and not is_yellow[30:-30, 30:-30].any()
+
+
+def test_a_stored_tissue_map_keeps_its_labels_and_their_sides(scan):
+    labels = np.full_like(scan.subtraction.voxels, 2)
+    labels[..., labels.shape[2] // 2 :] = 7
+    scoring = SimpleNamespace(tissue_maps=[scan.subtraction.with_voxels(labels).reoriented(RAS)], heat_maps=[])
+    (stored,) = unpack_overlays(pack_overlays(overlays_of([scan], scoring)))
+    assert np.array_equal(stored.voxels, labels)

@@ -1,14 +1,18 @@
 """The served page's viewer, on phantoms that went through a real `check`."""
 
 import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
+from qa_node.cohort.store import AuditStore
 from qa_node.imaging.volume import RAS
 from qa_node.imaging.volume_files import write_nifti
+from qa_node.quality.tissues import Tissue
+from qa_node.reports.overlays import Overlay, pack_overlays
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.browser import until
 from tests.support.phantoms import check, out_of, phases, write_case
@@ -36,14 +40,24 @@ def scans(tmp_path_factory):
     corner = np.zeros_like(pre.reoriented().voxels)
     corner[slices:, :rows, columns:] = 100
     write_nifti(pre.reoriented().with_voxels(corner).reoriented(RAS), root / "corner/Pre.nii")
-    pre, post = phases(1, 2)
-    blanked = post.reoriented().voxels.copy()
-    blanked[5:8] = 0
-    write_case(root / "blank", pre, post.reoriented().with_voxels(blanked))
+    write_case(root / "reversed", *phases(1, 2)[::-1])
     datasets = study_datasets(phases(2, 2), "gap")
     write_files(datasets[:5] + datasets[6:], root / "gap")
     check(root)
+    store_known_maps(out_of(root))
     return root
+
+
+def store_known_maps(results):
+    """Gland in the patient's left half of one study, and heat around the seventh slice of another."""
+    tissues, heat = np.zeros((2, 18, 20, 20), np.uint8)
+    tissues[..., 10:] = Tissue.GLAND
+    heat[5:8, :10, :10] = 255
+    ids = ids_by_folder(results)
+    with closing(AuditStore(results)) as store:
+        finding = store.record(ids["reversed"]).assessment.findings[0]
+        store.keep_overlays(ids["normal"], pack_overlays([Overlay(0, tissues)]))
+        store.keep_overlays(ids["reversed"], pack_overlays([Overlay(0, heat, finding.code, finding.side)]))
 
 
 @pytest.fixture
@@ -109,7 +123,19 @@ def test_slices_phases_flicker_zoom_pan_window_and_tissues(page, view):
     after(page, mouse().drag_and_drop_by_offset(canvas, 0, 60).perform)
     page.press("0")
     until(lambda: np.allclose(colours(page), at_first))
+    after(page, lambda: page.press("t"))
+    assert (np.ptp(colours(page), axis=1) > 10).tolist() == [False, True, False, True]
+    assert page.text("#tissue-legend") == "Gland"
     assert page.stamps() == [""] * 4
+
+
+def test_it_opens_on_the_slice_of_the_finding_with_its_heat_map(page, view):
+    view("reversed")
+    assert until(lambda: caption(page)) == "Subtraction · axial · 7 of 18"
+    with_heat = colours(page)
+    after(page, lambda: page.press("h"))
+    added = with_heat - colours(page)
+    assert (added[:, 0] - added[:, 2] > 20).tolist() == [True, False, False, False]
 
 
 def test_a_study_that_was_not_assessed_shows_the_images_that_it_has(page, view):

@@ -22,7 +22,7 @@ const counted = (number, one, many) => `${count(number)} ${number === 1 ? one : 
 const studiesText = (number) => counted(number, "study", "studies");
 const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1).replace(/\.0$/, "")} %`;
 const twoDecimals = (value) => (value === null ? "–" : value.toFixed(2));
-const threeDigits = (value) => String(Number(value.toPrecision(3)));
+const threeDigits = (value) => String(Number(Number(value.toPrecision(3)).toFixed(3))); // and three decimals at most
 const localTime = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
 const badge = (verdict) => el("span", { class: `badge ${verdict}` }, VERDICTS[verdict]);
 

@@ -62,12 +62,7 @@ function requirementTable(study) {
     const [kind, text] = met === null ? ["", "Unknown"] : met ? ["pass", "Met"] : ["flag", "Not met"];
     return [title, required, measured, el("span", { class: `badge ${kind}` }, text)];
   });
-  const heading = el(
-    "h3",
-    {},
-    "Protocol requirements",
-    el("small", {}, "“unknown” means that the headers do not tell"),
-  );
+  const heading = el("h3", {}, "Protocol requirements", el("small", {}, "unknown: the headers do not tell"));
   return [heading, table(["", "Required", "Measured", ""], rows, "requirements")];
 }
 
