@@ -104,5 +104,3 @@ class Database:
             finally:
                 if durable:
                     self._db.execute("PRAGMA synchronous = NORMAL")
-
-    _run, _transaction = run, transaction
