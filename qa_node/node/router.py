@@ -25,7 +25,6 @@ from qa_node.node.peers import PeerError, is_stored, tls_context
 from qa_node.node.store_scu import MAX_CONTEXTS, Context, StoreAssociation, storing
 from qa_node.runtime.addresses import Peer
 from qa_node.runtime.failures import log_failure
-from qa_node.runtime.threads import map_ahead
 from qa_node.settings import Route, Settings
 
 log = logging.getLogger(__name__)
@@ -80,15 +79,26 @@ class Router:
             peer, settings = Peer.parse(self._route.to), self._settings
             tls = tls_context(settings, server=False) if self._route.tls else None
             with storing(peer, settings.ae_title, contexts, tls, settings.network_timeout_seconds) as association:
-                for outgoing in map_ahead(_verified, objects, 1):
-                    if self._stopping.is_set():
-                        raise PeerError("the node was stopped")
-                    refusal = _store(association, outgoing)
-                    if refusal and (outgoing.header.sop_class in MR_CLASSES or not may_omit):
-                        raise PeerError(refusal)
-                    self._ledger.routings.set_outcome(routing, outgoing.file.name, "refused" if refusal else "sent")
+                self._send_objects(association, routing, objects, may_omit=may_omit)
         if self._ledger.routings.finish(routing):
             log.info("study %s: %d objects routed to %s", routing.study_id, len(objects), routing.route)
+
+    def _send_objects(
+        self, association: StoreAssociation, routing: Routing, objects: list[_Outgoing], *, may_omit: bool
+    ) -> None:
+        """Records each answer before it sends the next object. With `may_omit`, a refused non-MR object is left out."""
+        next_is_intact = _is_intact(objects[0])
+        for outgoing, following in zip(objects, [*objects[1:], None], strict=True):
+            if not next_is_intact:
+                raise _DamagedSpoolError
+            if self._stopping.is_set():
+                raise PeerError("the node was stopped")
+            refusal = _request(association, outgoing)
+            next_is_intact = following is None or _is_intact(following)  # while the peer is busy with the request
+            refusal = refusal or _refusal_in(association.status())
+            if refusal and (outgoing.header.sop_class in MR_CLASSES or not may_omit):
+                raise PeerError(refusal)
+            self._ledger.routings.set_outcome(routing, outgoing.file.name, "refused" if refusal else "sent")
 
 
 def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing], list[Context]]:
@@ -105,7 +115,8 @@ def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing],
             raise _DamagedSpoolError from None
         needed = {(header.sop_class, syntax) for syntax in (header.syntax, *_UNCOMPRESSED)}
         if not needed <= contexts:
-            _verified(_Outgoing(stored, file, header))  # so that no damaged UID is proposed
+            if not _is_intact(_Outgoing(stored, file, header)):  # no damaged UID may be proposed
+                raise _DamagedSpoolError
             if len(contexts | needed) > MAX_CONTEXTS:
                 break
             contexts |= needed
@@ -113,17 +124,15 @@ def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing],
     return objects, sorted(contexts)
 
 
-def _verified(outgoing: _Outgoing) -> _Outgoing:
+def _is_intact(outgoing: _Outgoing) -> bool:
     file, stored = outgoing.file, outgoing.stored
-    if spool.verified_record(file.place, file.offset, stored.sop_uid, stored.checksum) is None:
-        raise _DamagedSpoolError
-    return outgoing
+    return spool.verified_record(file.place, file.offset, stored.sop_uid, stored.checksum) is not None
 
 
-def _store(association: StoreAssociation, outgoing: _Outgoing) -> str | None:
+def _request(association: StoreAssociation, outgoing: _Outgoing) -> str | None:
     """Sends an object in its own transfer syntax or, if the peer does not take that, uncompressed.
 
-    Returns None if the peer has stored it, and else why it will not. A passing failure raises PeerError.
+    Returns None if it has been sent, and else why the peer cannot take it.
     """
     _, file, header = outgoing
     syntaxes = [each for each in (header.syntax, *_UNCOMPRESSED) if (header.sop_class, each) in association.accepted]
@@ -135,7 +144,12 @@ def _store(association: StoreAssociation, outgoing: _Outgoing) -> str | None:
         parts, length = iter([converted]), len(converted)
     else:
         return f"it does not accept {header.syntax.name}, and the node cannot convert the object"
-    status = association.store((header.sop_class, syntaxes[0]), file.name, parts, length)
+    association.request((header.sop_class, syntaxes[0]), file.name, parts, length)
+    return None
+
+
+def _refusal_in(status: int) -> str | None:
+    """Returns None if the peer has stored the object, and else the status. A passing failure raises PeerError."""
     if status in _OUT_OF_RESOURCES:
         raise PeerError(f"status {status:04X}")
     return None if is_stored(status) else f"status {status:04X}"

@@ -89,8 +89,8 @@ class StoreAssociation:
         limit = answer.to_primitive().maximum_length_received or MAX_PDU_BYTES  # 0 means no limit
         self._fragment_bytes = max(min(limit, MAX_PDU_BYTES) - _PDV_HEAD.size, 2) // 2 * 2
 
-    def store(self, context: Context, sop_uid: str, parts: Iterator[bytes], length: int) -> int:
-        """Sends one C-STORE, and returns its status. `parts` yields the `length` bytes of the data set."""
+    def request(self, context: Context, sop_uid: str, parts: Iterator[bytes], length: int) -> None:
+        """Sends one C-STORE request. `parts` yields the `length` bytes of the data set. Call `status` next."""
         self._message_id = self._message_id % 0xFFFF + 1
         command = encoding.command_set(
             {
@@ -102,12 +102,17 @@ class StoreAssociation:
                 encoding.SOP_INSTANCE: sop_uid,
             }
         )
-        self._send_fragments(self.accepted[context], command, _IS_COMMAND, ends_here=True)
+        pdus = self._pdus(self.accepted[context], command, _IS_COMMAND, ends_here=True)
         for part in parts:
             length -= len(part)
-            self._send_fragments(self.accepted[context], part, 0, ends_here=length == 0)
+            pdus += self._pdus(self.accepted[context], part, 0, ends_here=length == 0)
+            self._send(b"".join(pdus))
+            pdus = []
         if length:
             raise EOFError("the data set is not as long as was said")
+
+    def status(self) -> int:
+        """Waits for the response to the last request, and returns its status."""
         status = Elements(self._receive_command()).raw(encoding.STATUS)
         if len(status) != 2:
             raise PeerError("its answer has no status")
@@ -127,7 +132,8 @@ class StoreAssociation:
         with suppress(PeerError):
             self._send(pdu.encode())
 
-    def _send_fragments(self, context_id: int, content: bytes, control: int, *, ends_here: bool) -> None:
+    def _pdus(self, context_id: int, content: bytes, control: int, *, ends_here: bool) -> list[bytes | memoryview]:
+        """Cuts a command or a part of a data set into P-DATA PDUs. Returns their pieces, to be joined."""
         pieces: list[bytes | memoryview] = []
         for start in range(0, len(content), self._fragment_bytes):
             fragment = memoryview(content)[start : start + self._fragment_bytes]
@@ -137,7 +143,7 @@ class StoreAssociation:
                 _PDV_HEAD.pack(2 + len(fragment), context_id, control | _IS_LAST if is_last else control),
                 fragment,
             ]
-        self._send(b"".join(pieces))
+        return pieces
 
     def _receive_command(self) -> bytes:
         command = b""

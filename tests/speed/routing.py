@@ -43,7 +43,7 @@ def compare(study, folder, destination, runs):
         def wait_for(state, count):
             while ledger.count_by("routings", "state").get(state, 0) != count:
                 assert "held" not in ledger.count_by("routings", "state")
-                time.sleep(0.01)
+                time.sleep(0.02)
 
         def ours():
             store(fresh_copy(study, folder / "sent"), "QA_NODE", node.port)
