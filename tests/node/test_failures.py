@@ -92,7 +92,7 @@ def test_a_damaged_report_is_written_anew_and_does_not_stop_the_others(bench, pa
     assert qa_node("retry", "--data", node.folder.root) == 0 and not node.failing()
 
 
-def test_after_a_lost_ledger_nothing_is_destroyed_or_sent_until_someone_says_so(bench, pacs, ai, log):
+def test_after_a_lost_ledger_nothing_is_destroyed_or_sent_until_someone_says_so(bench, pacs, ai):
     settings = {"forward": str(pacs), "route": [str(ai)], "retention_days": 1}
     node = bench(**settings)
     pulled = small_study("pulled")

@@ -56,6 +56,14 @@ def test_a_run_that_is_cut_short_waits_for_the_rest(bench, pacs):
     assert (node.work().verdict, len(pacs.received)) == ("pass", 1)
 
 
+def test_three_quarters_of_a_real_study_are_no_plain_pass(bench, samples, pacs):
+    node, files = bench(forward=str(pacs)), sorted((samples / "dce/nact-06/2").iterdir())
+    node.send([pydicom.dcmread(path) for path in files[: len(files) * 3 // 4]])
+    assert (node.work().state, pacs.received) == ("waiting", {})
+    result = node.worklist.result(node.work(1800).id)
+    assert "incomplete_run" in [note["code"] for note in result["notes"]]
+
+
 def test_an_aborted_transfer_waits_and_is_then_no_plain_pass(bench, images, pacs, ai):
     node = bench(forward=str(pacs), route=[str(ai)])
     node.send(images, abort=True)

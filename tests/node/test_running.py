@@ -65,6 +65,7 @@ def test_a_node_at_work_leaks_nothing_survives_a_kill_and_a_frozen_prefect_and_d
         node.finished(first[0].StudyInstanceUID)
 
         (done,) = eventually(lambda: prefect("flow_runs/filter", {"flow_runs": {"tags": {"all_": ["verdict:pass"]}}}))
+        assert "flow_runs" in prefect("admin/settings", None)["server"]["services"]["db_vacuum"]["enabled"]
         run = {"flow_id": done["flow_id"], "tags": done["tags"], "state": {"type": "RUNNING"}}
         stuck = eventually(lambda: prefect("flow_runs/", run))  # on SQLite, Prefect answers 503 when it is busy
         node.child("flows.worker").kill()
