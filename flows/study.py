@@ -112,12 +112,14 @@ class FlowRunner:
         """Returns when the job's steps have run. If one raises an error, that is raised here."""
         run = _Run(job)
         prefect_keeps_up = bool(self._answers) and not self._waiting.unfinished_tasks
-        with suppress(queue.Full):
+        with suppress(queue.Full):  # then the steps still run below, but Prefect never records them
             self._waiting.put_nowait(run)
         try:
             for name, started in run.started.items():
+                # Let the flow start the step. Once it has been too slow, stop waiting and start the steps here.
                 prefect_keeps_up = prefect_keeps_up and started.wait(_PATIENCE_SECONDS)
-                if run.step(name) and run.error:
+                error_type = run.step(name)
+                if error_type and run.error:
                     raise run.error
         finally:
             run.free_images()

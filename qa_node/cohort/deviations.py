@@ -35,8 +35,8 @@ def deviations_of(entries: Sequence[Entry]) -> Iterator[Deviation]:
     for entry in sorted(entries, key=lambda entry: entry.details.date):
         by_site[entry.site].append(entry)
     dates = {entry.assessment.id: entry.details.date for entry in entries if len(entry.details.date) == 8}
-    for site, own in by_site.items():
-        for usual, others in settings_of({entry.assessment.id: entry.details.protocol for entry in own}):
+    for site, site_entries in by_site.items():
+        for usual, others in settings_of({entry.assessment.id: entry.details.protocol for entry in site_entries}):
             usual_dates = sorted(dates[study] for study in usual.studies if study in dates)
             for other in others:
                 own_dates = sorted(dates[study] for study in other.studies if study in dates)
@@ -48,13 +48,13 @@ def deviations_of(entries: Sequence[Entry]) -> Iterator[Deviation]:
                 )
 
 
-def _change(own: Sequence[str], usual: Sequence[str]) -> tuple[str | None, str | None]:
+def _change(deviating: Sequence[str], usual: Sequence[str]) -> tuple[str | None, str | None]:
     """`order` and `since` of a Deviation, from the sorted dates of its studies and of the usual ones."""
-    if min(len(own), len(usual)) >= _MIN_STUDIES_OF_A_CHANGE:
-        enough = _MIN_SHARE_IN_ORDER * len(own) * len(usual)
-        if sum(bisect_left(usual, date) for date in own) >= enough:
-            return "later", _month(own[0])
-        if sum(len(usual) - bisect_right(usual, date) for date in own) >= enough:
+    if min(len(deviating), len(usual)) >= _MIN_STUDIES_OF_A_CHANGE:
+        enough = _MIN_SHARE_IN_ORDER * len(deviating) * len(usual)
+        if sum(bisect_left(usual, date) for date in deviating) >= enough:
+            return "later", _month(deviating[0])
+        if sum(len(usual) - bisect_right(usual, date) for date in deviating) >= enough:
             return "earlier", _month(usual[0])
     return None, None
 

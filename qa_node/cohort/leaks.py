@@ -54,7 +54,7 @@ def find_leaks(
     A column `fold` has two uses. Some tables list every study once for each fold, and then each fold is a separate
     way to split the cohort. Others list a study once, and then the folds divide the cohort, just as the splits do.
     """
-    with_folds = [folds for own in rows.values() if (folds := _folds(own))]
+    with_folds = [folds for study_rows in rows.values() if (folds := _folds(study_rows))]
     lists_each_fold = sum(len(folds) > 1 for folds in with_folds) > len(with_folds) / 2
     crossed_splits = _crossed_in_any_fold if lists_each_fold else _crossed_splits_or_folds
 
@@ -87,7 +87,8 @@ def _crossed(rows: Iterable[Row]) -> set[str]:
 
 
 def _crossed_splits_or_folds(studies: Sequence[list[Row]]) -> set[str]:
-    rows = [row for own in studies for row in own]
+    """Returns the splits of these studies if there are several; else their folds if there are several; else none."""
+    rows = [row for study_rows in studies for row in study_rows]
     if splits := _crossed(rows):
         return splits
     folds = _folds(rows)
@@ -95,10 +96,13 @@ def _crossed_splits_or_folds(studies: Sequence[list[Row]]) -> set[str]:
 
 
 def _crossed_in_any_fold(studies: Sequence[list[Row]]) -> set[str]:
-    """A row without a fold counts in every fold. So does a study that is listed only once, as in a fixed test set."""
+    """Returns the splits of these studies in each fold that puts them into several.
+
+    A row without a fold counts in every fold. So does a study that is listed only once, as in a fixed test set.
+    """
     in_every_fold: list[Row] = []
     by_fold: defaultdict[str, list[Row]] = defaultdict(list)
-    for own in studies:
-        for row in own:
-            (by_fold[_fold(row)] if _fold(row) and len(own) > 1 else in_every_fold).append(row)
+    for study_rows in studies:
+        for row in study_rows:
+            (by_fold[_fold(row)] if _fold(row) and len(study_rows) > 1 else in_every_fold).append(row)
     return {split for rows in [[], *by_fold.values()] for split in _crossed(rows + in_every_fold)}

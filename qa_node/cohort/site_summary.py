@@ -55,8 +55,8 @@ def summarise_site(name: str, records: Sequence[StudyRecord], space: FeatureSpac
 
 def _deviation_note(record: StudyRecord, name: str, usual: float | str) -> Note:
     parameter = protocol.PARAMETERS[name]
-    own = parameter.text(record.details.protocol[name])
-    message = f"{parameter.label}: {own}, where this site's usual is {parameter.text(usual)}."
+    value = parameter.text(record.details.protocol[name])
+    message = f"{parameter.label}: {value}, where this site's usual is {parameter.text(usual)}."
     return Note("protocol_deviation", message)
 
 

@@ -55,11 +55,11 @@ class Sites:
         if self._level is None:
             return set()
         doubtful = set()
-        for site, own in records_by_site(records, sites).items():
-            patient_ids = {record.details.patient_id for record in own} - {None}
-            patients = {record.details.patient for record in own}
+        for site, site_records in records_by_site(records, sites).items():
+            patient_ids = {record.details.patient_id for record in site_records} - {None}
+            patients = {record.details.patient for record in site_records}
             has_several_patients = len(patient_ids) > 1 or len(patients) > MAX_STUDIES_OF_A_PATIENT
-            if not has_several_patients or _names_a_patient(site, own):
+            if not has_several_patients or _names_a_patient(site, site_records):
                 doubtful.add(site)
         return doubtful - {UNKNOWN}
 
@@ -93,8 +93,8 @@ class Sites:
     def _refuse_patients_folders(self, by_site: Mapping[str, Sequence[StudyRecord]]) -> None:
         with_one_patient = [
             site
-            for site, own in by_site.items()
-            if site != UNKNOWN and len({each.details.patient for each in own}) == 1
+            for site, site_records in by_site.items()
+            if site != UNKNOWN and len({each.details.patient for each in site_records}) == 1
         ]
         too_many = len(with_one_patient) > max(_MAX_ONE_PATIENT_SITES, len(by_site) / 2)
         if too_many or any(_names_a_patient(site, by_site[site]) for site in with_one_patient):

@@ -184,7 +184,8 @@ def _first_post_by_agent_tags(phases: list[Phase]) -> int | None:
 def _has_own_pre(phases: list[Phase], *, follows_series_called_pre: bool) -> bool:
     """Returns whether a run that follows a separate pre-contrast scan begins with a pre-contrast phase of its own.
 
-    It does if its description says so, or if there is a pause for the injection after its first phase.
+    It does if its description names a whole run, as "pre/post" does, or if there is a pause for the injection
+    after its first phase. `follows_series_called_pre` says whether the description of that separate scan says "pre".
     """
     if len(phases) < 2:
         return False
@@ -194,4 +195,5 @@ def _has_own_pre(phases: list[Phase], *, follows_series_called_pre: bool) -> boo
     if seconds is None or len(seconds) < 3 or not (follows_series_called_pre or phases[0].stack is phases[1].stack):
         return False
     first_interval, *later_intervals = np.diff(seconds)
+    # A pause makes the first interval longer than the usual one by more than 10 % plus 10 seconds.
     return bool(first_interval > 1.1 * np.median(later_intervals) + 10)

@@ -116,7 +116,7 @@ class PhasePlan(Generic[AnyPhase]):
 
     @property
     def used(self) -> list[Phase]:
-        """The DICOM phases behind the subtraction: pre and first post of each run, or the stored subtraction."""
+        """The DICOM phases that are assessed: the pair of each run, or else the stored subtraction."""
         phases = [phase for pairing in self.pairings for phase in (pairing.pre, pairing.post)]
         return [phase for phase in (*phases, self.subtraction) if isinstance(phase, Phase)]
 

@@ -27,14 +27,14 @@ def read_frames(frames: Sequence[Frame], *, philips_scale: bool = False) -> np.n
     by_file: defaultdict[Source, _FramesAndSlices] = defaultdict(list)
     for frame, target in zip(frames, voxels, strict=True):
         by_file[frame.source].append((frame, target))
-    for source, own in by_file.items():
-        _read_stored_values(source, own)
-        for frame, target in own:
+    for source, frames_of_file in by_file.items():
+        _read_stored_values(source, frames_of_file)
+        for frame, target in frames_of_file:
             slope, intercept = _slope_and_intercept(frame.scaling, philips_scale=philips_scale)
             is_rescaled = (slope, intercept) != (1, 0)
             if is_rescaled:
                 target[:] = target * np.float64(slope) + intercept
-            may_be_nan = is_rescaled or frame.raw_pixels is None
+            may_be_nan = is_rescaled or frame.raw_pixels is None  # raw pixels are integers
             if may_be_nan and not np.isfinite(target).all():
                 message = f"File {source.name} holds NaN or infinite values. Export it again."
                 raise NotAssessable(Code.UNREADABLE, message)

@@ -131,10 +131,10 @@ def _dicom_studies(parts: Sequence[StudyFiles]) -> Iterator[DicomStudyRef]:
             by_uid[uid].append(damaged)
         else:
             without_study[damaged.place].append(damaged)
-    for uid, own in by_uid.items():
-        for number, copy in enumerate(split_copies(own)):
+    for uid, study_parts in by_uid.items():
+        for number, copy in enumerate(split_copies(study_parts)):
             source = source_of(copy)
             name = f"{uid} {Path(source).resolve()}" if number else uid
             yield DicomStudyRef(opaque_id(name), source, uid, tuple(sorted(copy)))
-    for place, own in without_study.items():
-        yield DicomStudyRef(opaque_id(str(Path(place).resolve())), place, None, tuple(own))
+    for place, study_parts in without_study.items():
+        yield DicomStudyRef(opaque_id(str(Path(place).resolve())), place, None, tuple(study_parts))

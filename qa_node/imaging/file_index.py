@@ -89,7 +89,7 @@ def _refuse_scattered_slices(folder: Path, entries: list[_Entry]) -> list[_Entry
         instance = read_instance(File(folder, entry.name))
         if instance and len(instance.frames) == 1 and instance.series.modality == "MR":
             by_patient[instance.patient_id].append(entry)
-    scattered = {entry for own in by_patient.values() if len(own) >= _MIN_SCATTERED_SLICES for entry in own}
+    scattered = {entry for slices in by_patient.values() if len(slices) >= _MIN_SCATTERED_SLICES for entry in slices}
     refusal = (
         f"it is one of {len(scattered)} slices that each have their own study UID. An anonymiser does that if it is "
         "run on one file at a time; run it again on the whole study"
@@ -107,9 +107,9 @@ def _by_study(place: str, entries: Iterable[_Entry], *, is_archive: bool) -> lis
     for entry in entries:
         by_uid[entry.study_uid].append(entry)
     studies = []
-    for uid, own in by_uid.items():
-        packed = pack([(entry.name, entry.refusal, entry.image_key) for entry in own])
-        stamps = [(entry.study_uid, entry.name, entry.refusal, entry.stamp) for entry in own]
+    for uid, study_entries in by_uid.items():
+        packed = pack([(entry.name, entry.refusal, entry.image_key) for entry in study_entries])
+        stamps = [(entry.study_uid, entry.name, entry.refusal, entry.stamp) for entry in study_entries]
         studies.append(StudyFiles(place, is_archive, uid, packed, short_hash(f"{place} {stamps}")))
     return studies
 

@@ -31,7 +31,7 @@ def list_folders(paths: Iterable[Path], skip: Path | None = None) -> Iterator[Li
         visited.add(real_folder)
         try:
             files, subfolders = _scan(folder)
-        except PermissionError as error:  # every disk has such a folder, as `lost+found` is
+        except PermissionError as error:  # most disks have such a folder: `lost+found`, for example
             yield Listing(folder, [], str(error.strerror))
             continue
         subfolders = [name for name in subfolders if not _is_own_output(name, files)]

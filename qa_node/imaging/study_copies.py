@@ -21,7 +21,7 @@ def split_copies(parts: Sequence[StudyFiles]) -> list[list[StudyFiles]]:
     branches = _branches(parts)
     images = [_images(branch) for branch in branches]
     enough = _MIN_FRACTION_OF_A_COPY * len(set().union(*images))
-    whole = [branch for branch, own in zip(branches, images, strict=True) if own and len(own) >= enough]
+    whole = [branch for branch, held in zip(branches, images, strict=True) if held and len(held) >= enough]
     if len(branches) == 1 or not whole:
         return [list(parts)]
     first, *others = [copy for branch in whole for copy in split_copies(branch)]

@@ -1,4 +1,4 @@
-"""The node's data folder (docs/node.md)."""
+"""The node's data folder (docs/node-operations.md)."""
 
 import os
 import shutil

@@ -134,14 +134,14 @@ def _draw_picture(page: _Page, picture: bytes, assessment: Assessment) -> None:
 
 
 def _write_measurements(page: _Page, assessment: Assessment) -> None:
-    """Writes a table with the right breast first, as in the picture. It also has the measurements behind findings."""
+    """Writes the key measurements, and those that caused a finding. The right breast is first, as in the picture."""
     breasts = sorted(assessment.breasts, key=lambda breast: breast.side != "right")
     if not breasts:
         return
-    behind_findings = [each.measurement for each in assessment.findings if each.measurement in MEASUREMENTS]
+    of_findings = [each.measurement for each in assessment.findings if each.measurement in MEASUREMENTS]
     page.write()
     page.write("", *(f"{breast.side or 'one'} breast".capitalize() for breast in breasts), colour=_GREY)
-    for name in dict.fromkeys([*KEY_MEASUREMENTS, *behind_findings]):
+    for name in dict.fromkeys([*KEY_MEASUREMENTS, *of_findings]):
         measurement = MEASUREMENTS[name]
         values = (breast.measurements.get(name) for breast in breasts)
         page.write(measurement.title, *("not measured" if each is None else measurement.text(each) for each in values))

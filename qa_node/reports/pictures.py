@@ -28,8 +28,8 @@ def picture(scans: Sequence[Scan], heat_maps: Sequence[Overlay]) -> bytes:
     width = PANEL_PIXELS // len(scans)
     right_first = sorted(range(len(scans)), key=lambda number: scans[number].sides != ("right",))
     for place, number in enumerate(right_first):
-        own = [each for each in heat_maps if each.scan == number]
-        for name, panel in _panels(scans[number], own, width).items():
+        scan_heat_maps = [each for each in heat_maps if each.scan == number]
+        for name, panel in _panels(scans[number], scan_heat_maps, width).items():
             strip.paste(
                 _with_directions(panel, scans[number], width), (PANELS.index(name) * PANEL_PIXELS + place * width, 0)
             )

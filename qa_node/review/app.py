@@ -173,6 +173,10 @@ class _Api:
         return self._source.worklist
 
     def worklist(self, request: Request) -> Response:
+        """The newest studies whose id or accession number holds the text `search`, without their reports.
+
+        With `show=attention`, only those that wait for a person or have a delivery error.
+        """
         text, show = request.query_params.get("search", "").strip().casefold(), request.query_params.get("show")
         studies = [
             each

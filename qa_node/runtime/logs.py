@@ -9,9 +9,9 @@ def set_up_logging(level: int) -> None:
     """Sends qa-node's log to standard error, and silences the libraries. It applies to the whole process."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    own = logging.getLogger("qa_node")
-    own.handlers, own.propagate = [handler], False
-    own.setLevel(level)
+    logger = logging.getLogger("qa_node")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(level)
     # These quote header values and paths when they complain.
     for library in ("pydicom", "pynetdicom", "highdicom", "nibabel", "nibabel.global"):
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)

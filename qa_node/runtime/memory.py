@@ -36,8 +36,8 @@ def _free_in_control_groups(root: Path) -> Iterator[int]:
         if controllers and "memory" not in controllers.split(","):
             continue
         mount, limit_file, use_file, cache_names = _CGROUP_V1 if controllers else _CGROUP_V2
-        own = PurePosixPath(group.lstrip("/"))
-        for folder in (root / mount / each for each in (own, *own.parents)):
+        group_path = PurePosixPath(group.lstrip("/"))
+        for folder in (root / mount / each for each in (group_path, *group_path.parents)):
             try:
                 limit, used = int((folder / limit_file).read_text()), int((folder / use_file).read_text())
                 statistics = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))

@@ -81,7 +81,7 @@ class DataSet:
 
     def folders_of_others(self, study_ids: Container[str | None]) -> list[str]:
         """Returns the folders that belong to none of these studies. The ids are as `leading_id` gives them."""
-        return [folder for study, own in self._folders.items() if study not in study_ids for folder in own]
+        return [folder for study, folders in self._folders.items() if study not in study_ids for folder in folders]
 
     def install(self, entry: Entry) -> None:
         """Puts the staged folders of `entry` in the place of the study's earlier ones.

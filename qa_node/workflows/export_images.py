@@ -78,10 +78,10 @@ def _deliver(job: _Job, settings: Settings, staging: Path | None, *, shift: bool
 
 def refuse_other_studies(data_set: DataSet, results_folder: Path, ids: Collection[str]) -> None:
     """`export` deletes what it does not list. So the folder may hold only these studies, and those it put there."""
-    own: set[str | None] = set(map(leading_id, ids))
+    allowed_ids: set[str | None] = set(map(leading_id, ids))
     if data_set.exported_from == str(results_folder.resolve()):
-        own |= data_set.study_ids()
-    if others := data_set.folders_of_others(own):
+        allowed_ids |= data_set.study_ids()
+    if others := data_set.folders_of_others(allowed_ids):
         raise UsageError(
             f"{data_set.root} holds {others[0]}, which is not from these results; export into a new folder"
         )
