@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
+from qa_node.cohort.decision_log import Histories, stored_decisions
+from qa_node.cohort.review import refused_in_review
 from qa_node.errors import ProcessingError, UsageError
 from qa_node.reports.output import RESULTS, SETTINGS
 from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json
@@ -27,7 +29,7 @@ from qa_node.workflows.convert import convert_paths, count_failed
 from qa_node.workflows.export import Export, Layout, export_results
 from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
-from qa_node.workflows.results_folder import settings_used
+from qa_node.workflows.results_folder import settings_used, with_current_ids
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,18 +46,23 @@ class Results:
     """A cohort's results. `studies` has the assessment of each study.
 
     `json` is the whole of results.json, and `settings` is settings.json.
+    `decisions` are those that `folder` held when it was read.
     """
 
     studies: list[Assessment] = field(repr=False)
     json: dict[str, Any] = field(repr=False)
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    folder: Path | None = field(default=None, repr=False, compare=False)
+    decisions: Histories = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
         """Reads the folder that `qa-node check` or `qa-node report` wrote."""
-        results = read_json(Path(folder) / RESULTS)
-        settings = settings_used(Path(folder)) if Path(folder, SETTINGS).exists() else {}
-        return cls([Assessment.from_json(study) for study in results["studies"]], results, settings)
+        folder = Path(folder).absolute()
+        results = read_json(folder / RESULTS)
+        settings = settings_used(folder) if (folder / SETTINGS).exists() else {}
+        studies = [Assessment.from_json(study) for study in results["studies"]]
+        return cls(studies, results, settings, folder, stored_decisions(folder))
 
     def to_dataframe(self, *, by_breast: bool = False) -> "pd.DataFrame":
         """Returns one row for each study or, with `by_breast`, the rows of results.csv.
@@ -231,16 +238,23 @@ def calibrate(
 
 
 def filter_dataset(
-    dataset: Sequence[Any], results: Results, *, key: str = "image", verdicts: Collection[str] = ("pass",)
+    dataset: Sequence[Any],
+    results: Results,
+    *,
+    key: str = "image",
+    verdicts: Collection[str] = ("pass",),
+    ignore_decisions: bool = False,
 ) -> Sequence[Any]:
     """Returns the items of a MONAI dataset, or of a list, whose studies have one of `verdicts`. No image is loaded.
 
+    Unless `ignore_decisions` is set, it leaves out what reviewers have rejected or disagree on, as `export` does.
     An item is a path, or a mapping with one path or several under `key`. One that was never checked raises UsageError.
     """
     wanted = {verdicts} if isinstance(verdicts, str) else set(verdicts)
     if not wanted <= set(Verdict):
         raise UsageError(f"the verdicts are {', '.join(Verdict)}; got {', '.join(wanted)}")
-    verdicts_at, kept = PathVerdicts(results.studies, results.settings).at, []
+    refused = set() if ignore_decisions else _refused(results)
+    verdicts_at, kept = PathVerdicts(results.studies, results.settings, refused).at, []
     for index, item in enumerate(getattr(dataset, "data", dataset)):
         paths = _paths(item[key] if isinstance(item, Mapping) else item)
         if {verdict for path in paths for verdict in verdicts_at(path)} <= wanted:
@@ -250,6 +264,13 @@ def filter_dataset(
     from torch.utils.data import Subset
 
     return Subset(dataset, kept)  # type: ignore[arg-type, return-value]
+
+
+def _refused(results: Results) -> set[str]:
+    """The review may have gone on since the results were loaded, so their folder is read again if it still exists."""
+    folder, current = results.folder, with_current_ids(results.json)
+    decisions = stored_decisions(folder) if folder and (folder / RESULTS).exists() else results.decisions
+    return refused_in_review(current["studies"], current["duplicates"], decisions)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from qa_node.cohort import decisions as table
 from qa_node.cohort.decisions import Decision, from_format_1, read_decisions
-from qa_node.cohort.store import AuditStore
+from qa_node.cohort.store import AuditStore, decisions_of_format_1
 from qa_node.errors import UsageError
 from qa_node.runtime.database import Database
 
@@ -65,12 +65,23 @@ def take_decisions(store: AuditStore, folder: Path, given: Path | None = None) -
     `store` is the folder's. In format 1 it holds the decisions, and they are copied from there.
     """
     with closing(DecisionLog(folder)) as log:
-        log.add(from_format_1(*row) for row in store.decisions_of_format_1())
-        if (folder / table.FILE).exists():
-            log.add(read_decisions(folder / table.FILE, log.read()))
+        log.add(from_format_1(*row) for row in decisions_of_format_1(store.path.parent))
+        log.add(_in_table_of(folder, log.read()))
         if given:
             log.add(load_decisions(given, log.read()))
         return by_study(log.read())
+
+
+def stored_decisions(folder: Path) -> Histories:
+    """Returns the same as `take_decisions`, but stores nothing. So the folder may be read-only."""
+    logged = load_decisions(folder) if (folder / FILE).exists() else []
+    known = dict.fromkeys([*logged, *(from_format_1(*row) for row in decisions_of_format_1(folder))])
+    return by_study([*known, *_in_table_of(folder, sorted(known, key=lambda each: each.decided_at))])
+
+
+def _in_table_of(folder: Path, known: Iterable[Decision]) -> list[Decision]:
+    """What the decisions.csv in a results folder adds to the `known` decisions, if there is such a file."""
+    return read_decisions(folder / table.FILE, known) if (folder / table.FILE).exists() else []
 
 
 def load_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]:

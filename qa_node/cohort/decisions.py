@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.errors import UsageError
+from qa_node.pipeline.privacy import WITHHELD
 from qa_node.runtime.formats import refuse_later_format
 from qa_node.runtime.identifiers import current_id
 from qa_node.runtime.user_tables import read_table
@@ -58,6 +59,10 @@ class Decision(NamedTuple):
         """Whether the decision applies to the images that have this fingerprint."""
         return self.fingerprint in ("", fingerprint or NO_FINGERPRINT)
 
+    def for_sharing(self) -> "Decision":
+        """The decision with its note withheld. A note is free text, so it may name any patient in any spelling."""
+        return self._replace(note=WITHHELD) if self.note else self
+
 
 def from_format_1(study: str, decision: str, note: str, decided_at: str, fingerprint: str) -> Decision:
     """Converts a decision as format 1 stores it. There, an empty decision is one that was taken back."""
@@ -77,7 +82,8 @@ def read_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]
     rows = read_table(path, _REQUIRED_COLUMNS | _OPTIONAL_COLUMNS, optional=list(_OPTIONAL_COLUMNS))
     saved_at = utc_text(datetime.fromtimestamp(path.stat().st_mtime, UTC))
     known = list(known)
-    unchanged = set(known)
+    stored = set(known)
+    unchanged = stored | {each.for_sharing() for each in known}  # a table may come from the shared page
     known_times = {(_subject(each), each.decided_at) for each in known}
     newest = {_subject(each): each for each in known}
     found = []
@@ -85,7 +91,8 @@ def read_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]
         new = _parse_row(row, path)
         if new in unchanged or not (new.decision or new.note or new.decided_at):
             continue
-        if not new.decided_at or (_subject(new), new.decided_at) in known_times:
+        is_edited = (_subject(new), new.decided_at) in known_times and new.for_sharing() not in stored
+        if not new.decided_at or is_edited:
             old = newest.get(_subject(new))
             if old and new._replace(decided_at=old.decided_at) == old:  # the same table, saved again
                 continue

@@ -32,9 +32,11 @@ def export_decisions(
     histories: Histories,
     *,
     reviewed_only: bool = False,
+    one_copy: bool = True,
 ) -> dict[str, ExportDecision]:
     """What to do with each study, by its id. `studies`, `duplicates` and `leaks` are as in results.json.
 
+    With `one_copy`, only one of several duplicates is kept even if no reviewer has chosen among them.
     Each step below can only leave more out. docs/review.md states the rules for users.
     """
     found = {study["id"]: _by_itself(study, histories.get(study["id"], ()), reviewed_only) for study in studies}
@@ -54,10 +56,17 @@ def export_decisions(
         is_resolved = len(remaining) == 1 and len(leak["studies"]) > 1
         leaked = [name for name in leak["studies"] if not (is_resolved and name in remaining)]
         leave_out(dict.fromkeys(leaked, f"leak between {' and '.join(leak['splits'])}"))
-    for group in duplicates:
+    for group in duplicates if one_copy else ():
         kept = sorted((name for name in group if found[name].kept), key=lambda name: name not in wanted)
         leave_out({name: f"duplicate of {kept[0]}" for name in kept[1:] if name not in wanted})
     return {name: _with_history(each, histories.get(name, ())) for name, each in found.items()}
+
+
+def refused_in_review(studies: Sequence[Study], duplicates: Sequence[Sequence[str]], histories: Histories) -> set[str]:
+    """The ids of the studies that `export` leaves out, whole or in part, because of decisions alone."""
+    passing = [{**study, "verdict": Verdict.PASS} for study in studies]
+    choices = export_decisions(passing, duplicates, [], histories, one_copy=False)
+    return {name for name, choice in choices.items() if not choice.kept or choice.sides}
 
 
 def remarks_on(histories: Histories, studies: Sequence[Study]) -> list[str]:

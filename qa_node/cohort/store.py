@@ -6,12 +6,13 @@ import math
 import sqlite3
 import time
 from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyFiles, StudyRef
 from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import StudyDetails
@@ -226,8 +227,15 @@ class AuditStore(Database):
         """Returns the study's packed tissue maps and heat maps, or None if it has none."""
         return self.array(study_id, OVERLAYS).tobytes() or None
 
-    def decisions_of_format_1(self) -> list[tuple[str, ...]]:
-        """Returns the decisions that release 0.1.0 stored here. Today's are in decisions.sqlite."""
-        if not self.run("SELECT 1 FROM sqlite_master WHERE name = 'decisions'"):
-            return []
-        return [tuple(row) for row in self.run("SELECT * FROM decisions")]
+
+def decisions_of_format_1(folder: Path) -> list[tuple[str, ...]]:
+    """Returns the decisions that release 0.1.0 stored in a folder's audit.sqlite, without migrating that file."""
+    path = folder / FILE
+    if not path.exists():
+        return []
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            has_table = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'decisions'").fetchall()
+            return database.execute("SELECT * FROM decisions").fetchall() if has_table else []
+    except sqlite3.DatabaseError as error:
+        raise UsageError(f"{path} cannot be read ({error})") from None

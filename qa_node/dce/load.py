@@ -25,6 +25,8 @@ def load_scans(plan: PhasePlan) -> tuple[Scan, ...]:
     if plan.subtraction:
         phase = plan.subtraction
         scan = scan_of_subtraction(_read(phase), _stated_side(plan, phase), _header_doubt(phase))
+        if isinstance(phase, FilePhase) and not plan.converted:  # its name gives its number, as in Sub_2
+            scan = replace(scan, post_number=max(phase.index, 1))
         return (_with_header_values(scan, plan, phase),)
     return tuple(load_pair(plan, pairing) for pairing in plan.pairings)
 
@@ -40,12 +42,22 @@ def load_pair(plan: PhasePlan, pairing: Pairing) -> Scan:
     doubt = _header_doubt(pairing.pre) or _header_doubt(pairing.post)
     scan = scan_of_pair(pre, post, _stated_side(plan, pairing.pre), doubt)
     read_later = partial(_read_onto, scan.subtraction.grid, philips_scale=philips_scale)
+    post_number, *later_numbers = _post_numbers(plan, pairing)
     later_posts = tuple(
         DeferredPhase(number, f"Post_{number}", partial(read_later, phase))
-        for number, phase in zip(pairing.numbers[2:], pairing.phases[2:], strict=True)
+        for number, phase in zip(later_numbers, pairing.phases[2:], strict=True)
     )
-    scan = replace(scan, post_number=pairing.numbers[1], later_posts=later_posts)
+    scan = replace(scan, post_number=post_number, later_posts=later_posts)
     return _with_header_values(scan, plan, pairing.post)
+
+
+def _post_numbers(plan: PhasePlan, pairing: Pairing) -> list[int]:
+    """Returns the number of each post-contrast phase. If they start late and nothing says how late, the first is 2."""
+    of_other_runs = [note for other in plan.pairings if other is not pairing for note in other.notes]
+    notes = [*pairing.notes, *(note for note in plan.notes if note not in of_other_runs)]
+    numbers = pairing.numbers[1:]
+    starts_late = numbers[0] == 1 and any(note.code == "late_first_post" for note in notes)
+    return [number + 1 if starts_late else number for number in numbers]
 
 
 def _read(phase: Phase | FilePhase, *, philips_scale: bool = False) -> Volume:

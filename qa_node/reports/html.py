@@ -11,6 +11,7 @@ from string import Template
 from typing import Any
 
 from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.decisions import Decision
 from qa_node.reports.page_data import page_data, shareable_study
 from qa_node.runtime.files import replace_file
 
@@ -40,7 +41,15 @@ def write_page(audit: Audit, path: Path, picture_of: Callable[[str], Path]) -> N
             address = picture.relative_to(path.parent).as_posix()
         return shareable_study(entry) | {"picture": address}
 
-    replace_file(path, page_html(page_data(audit, study_data)))
+    data = page_data(audit, study_data)
+    replace_file(path, page_html(data), private=any(each["note"] for each in data["decisions"]))
+
+
+def write_shared_page(page: Path, copy: Path) -> None:
+    """Copies a page that `write_page` wrote, and withholds the reviewers' notes in the copy."""
+    data = read_page_data(page)
+    data["decisions"] = [Decision(**each).for_sharing()._asdict() for each in data["decisions"]]
+    replace_file(copy, page_html(data))
 
 
 def page_html(data: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The data that the page shows. All of it may leave the site: it names studies by their ids alone."""
+"""The data that the page shows. It names studies by their ids alone. All but reviewers' notes may be shared."""
 
 import hashlib
 from collections.abc import Callable

@@ -9,6 +9,7 @@ from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.review import ExportDecision, export_decisions, remarks_on
 from qa_node.cohort.store import AuditStore
 from qa_node.errors import UsageError
+from qa_node.imaging.study_refs import StudyRef
 from qa_node.reports.tables import codes_text, write_rows
 from qa_node.runtime.locks import locked_folder
 from qa_node.workflows.data_set import RECORD, DataSet
@@ -102,20 +103,27 @@ class _Exporter:
         """Writes only the tables. They point to the source files, so a study with newer files is read again."""
         if (self._out / RECORD).exists():
             raise UsageError(f"{self._out} holds images, which a new list may not match; add --layout odelia")
-        reasons = {}
-        if not self._from_first_release and "paths" in settings_used(self._folder):
-            found = find_checked_studies(self._folder, self._store, self._kept)
-            touched = [each for each in found if each.id in self._records and not self._records[each.id].is_about(each)]
-            reasons = deliver(touched, self._kept, as_settings(settings_used(self._folder)))
+        # A node's results stay valid after it has purged their images.
+        reasons = self._verify_sources() if "paths" in settings_used(self._folder) else {}
         self._write_tables(reasons, {})
         return reasons
+
+    def _verify_sources(self) -> dict[str, str]:
+        """Returns the reason for each chosen study whose files are gone, or are no longer those that were checked."""
+        found, gone = self._find_kept()
+        touched = [each for each in found if not (each.id in self._records and self._records[each.id].is_about(each))]
+        return gone | deliver(touched, self._kept, as_settings(settings_used(self._folder)))
+
+    def _find_kept(self) -> tuple[list[StudyRef], dict[str, str]]:
+        """Returns the chosen studies that can still be found, and the reason GONE for each of the others."""
+        found = find_checked_studies(self._folder, self._store, self._kept)
+        return found, dict.fromkeys(self._kept.keys() - {study_ref.id for study_ref in found}, GONE)
 
     def write_images(self, *, shift: bool) -> dict[str, str]:
         """Writes the images and the tables. Images from an earlier export stay listed if their source has gone."""
         data_set, settings = DataSet(self._out, shift=shift), as_settings(settings_used(self._folder))
         refuse_other_studies(data_set, self._folder, self._choices)
-        found = find_checked_studies(self._folder, self._store, self._kept)
-        reasons = dict.fromkeys(self._kept.keys() - {study_ref.id for study_ref in found}, GONE)
+        found, reasons = self._find_kept()
         refuse_last_copies(data_set, reasons)
         try:
             with data_set.writing():

@@ -16,7 +16,7 @@ from qa_node.runtime.threads import map_ahead
 from qa_node.taxonomy import NotAssessable
 
 WHOLE, BREASTS = "data", "data_unilateral"
-_SUBTRACTION = "Sub_1"
+_SUBTRACTION = "Sub"
 
 
 class Written(NamedTuple):
@@ -55,12 +55,12 @@ def write_study(loaded: LoadedStudy, out: Path, *, shift: bool, sides: Collectio
 
 def _images(scan: Scan, omitted: list[str], *, shift: bool) -> Iterator[_Image]:
     """Yields the images to write. A later phase that cannot be read, or lacks voxels, is added to `omitted` instead."""
-    voxels = scan.subtraction.voxels
-    yield _Image(_SUBTRACTION, scan.subtraction.with_voxels(voxels - voxels.min()) if shift else scan.subtraction)
+    voxels, name = scan.subtraction.voxels, f"{_SUBTRACTION}_{scan.post_number}"
+    yield _Image(name, scan.subtraction.with_voxels(voxels - voxels.min()) if shift else scan.subtraction)
     if scan.pre is None or scan.post is None:
         return
     yield _Image("Pre", scan.pre)
-    yield _Image("Post_1", scan.post)
+    yield _Image(f"Post_{scan.post_number}", scan.post)
     for phase in scan.later_posts:
         name = f"Post_{phase.number}"
         try:
@@ -75,7 +75,7 @@ def _images(scan: Scan, omitted: list[str], *, shift: bool) -> Iterator[_Image]:
 
 def _write_image(image: _Image, scan: Scan, targets: dict[Path, Grid | None]) -> None:
     """`targets` has the grid of a breast's crop for each folder, or None for the whole volume."""
-    padding = 0 if image.name == _SUBTRACTION else image.volume.voxels.min()
+    padding = 0 if image.name.startswith(_SUBTRACTION) else image.volume.voxels.min()
     for folder, grid in targets.items():
         volume = image.volume.resampled(grid, padding) if grid else image.volume.reoriented(scan.native_direction)
         write_nifti(volume, folder / f"{image.name}.nii.gz")

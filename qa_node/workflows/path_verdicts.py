@@ -1,7 +1,7 @@
 """Look up the verdicts of the studies that lie at a path, without reading any image."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -14,25 +14,30 @@ from qa_node.imaging.study import FileStudy
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.results import Assessment, Verdict
+from qa_node.runtime.identifiers import current_id
 from qa_node.workflows.results_folder import as_settings
+
+REFUSED = "refused"
 
 
 class PathVerdicts:
     """The verdicts of `studies`, by path. `used` is the settings.json of their results.
 
+    A study whose id is in `refused` has REFUSED in place of its verdict.
     It goes by UID and source, since ids depend on the site's key.
     """
 
-    def __init__(self, studies: Sequence[Assessment], used: Mapping[str, Any]) -> None:
+    def __init__(self, studies: Sequence[Assessment], used: Mapping[str, Any], refused: Container[str]) -> None:
         self._inputs, self._settings = [Path(path) for path in used.get("paths", [])], as_settings(used)
-        self._by_uid: defaultdict[str | None, set[Verdict]] = defaultdict(set)
-        self._by_place: dict[tuple[str | None, Path], Verdict] = {}
+        self._by_uid: defaultdict[str | None, set[str]] = defaultdict(set)
+        self._by_place: dict[tuple[str | None, Path], str] = {}
         for study in studies:
-            self._by_uid[study.study_uid].add(study.verdict)
-            self._by_place[study.study_uid, Path(study.source).resolve()] = study.verdict
+            verdict = REFUSED if current_id(study.id) in refused else study.verdict
+            self._by_uid[study.study_uid].add(verdict)
+            self._by_place[study.study_uid, Path(study.source).resolve()] = verdict
         self._cases_in = cache(lambda folder: self._by_file(cases_in_folder(folder, self._settings.file_names)))
 
-    def at(self, path: Path) -> set[Verdict]:
+    def at(self, path: Path) -> set[str]:
         """Returns the verdicts of the studies in a file or folder. Raises UsageError if one was never checked."""
         path = path.absolute()
         if SUFFIX.search(path.name):
@@ -43,12 +48,13 @@ class PathVerdicts:
             raise UsageError(f"{path} is not among the studies that were checked")
         return set.union(*verdicts)
 
-    def _of_volume_file(self, path: Path) -> set[Verdict]:
+    def _of_volume_file(self, path: Path) -> set[str]:
         """A phase or subtraction that its case's verdict does not cover counts as not assessed."""
         case = self._cases_in(path.parent).get(path) or self._cases_of_all_inputs.get(path)
         if case is None:
             return set()
-        return {Verdict.NOT_ASSESSED} if self._is_left_out(case, path) else self._of(case)
+        verdicts = self._of(case)
+        return {Verdict.NOT_ASSESSED} if REFUSED not in verdicts and self._is_left_out(case, path) else verdicts
 
     def _is_left_out(self, case: FileStudy, path: Path) -> bool:
         plan = plan_study(case, self._settings.rules)
@@ -63,7 +69,7 @@ class PathVerdicts:
         checked_cases = [each for each in study_refs if isinstance(each, FileStudy) and self._of(each)]
         return {path: case for case in checked_cases for path in case.files}
 
-    def _of(self, study_ref: StudyRef) -> set[Verdict]:
+    def _of(self, study_ref: StudyRef) -> set[str]:
         """A DICOM study that has moved, or a part of one, gets the verdicts of all its copies."""
         if verdict := self._by_place.get((study_ref.uid, Path(study_ref.source).resolve())):
             return {verdict}

@@ -15,6 +15,7 @@ from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.node.worklist import Worklist
+from qa_node.reports.html import write_shared_page
 from qa_node.reports.output import PAGE, RESULTS, SETTINGS, picture_path, write_audit
 from qa_node.reports.tables import read_json
 from qa_node.runtime.files import replacing
@@ -52,9 +53,11 @@ def write_results(audit: Audit, folder: Path, settings: Settings, inputs: dict[s
         audit, folder, settings, inputs | {"profile": stored_profile, "file_names": settings.file_names.model_dump()}
     )
 
+    make_folder(folder / SHARE)
+    write_shared_page(folder / PAGE, folder / SHARE / PAGE)
     ids = [entry.assessment.id for entry in audit.entries]
     pictures = [path for study in ids if (path := picture_path(folder, study)).exists()]
-    shared = {path: folder / SHARE / path.relative_to(folder) for path in (*pictures, folder / PAGE)}
+    shared = {path: folder / SHARE / path.relative_to(folder) for path in pictures}
     for original, copy in shared.items():
         if not (copy.exists() and filecmp.cmp(original, copy)):
             make_folder(copy.parent)
@@ -70,12 +73,17 @@ def write_results(audit: Audit, folder: Path, settings: Settings, inputs: dict[s
 
 def read_results(folder: Path) -> dict[str, Any]:
     """Returns results.json. If release 0.1.0 wrote it, its ids are replaced by today's."""
-    results = read_json(folder / RESULTS)
-    for study in results["studies"]:
-        study["id"] = current_id(study["id"])
-    for group in (*results["duplicates"], *(leak["studies"] for leak in results["leaks"])):
-        group[:] = map(current_id, group)
-    return results
+    return with_current_ids(read_json(folder / RESULTS))
+
+
+def with_current_ids(results: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a copy of the content of results.json, in which each study has today's id."""
+    return {
+        **results,
+        "studies": [study | {"id": current_id(study["id"])} for study in results["studies"]],
+        "duplicates": [list(map(current_id, group)) for group in results["duplicates"]],
+        "leaks": [leak | {"studies": list(map(current_id, leak["studies"]))} for leak in results["leaks"]],
+    }
 
 
 def settings_used(folder: Path) -> dict[str, Any]:
