@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 VOXEL_MM = 3.0  # the network, and most measurements, work on cubic voxels of this size
+BREAST_MASK_DEPTH_MM = 30  # the breast mask ends this far behind the front of the sternum, as published masks do
 SIZE_STEP = 16  # the network halves its input four times, so each side must be a multiple of this
 
 
@@ -13,7 +14,7 @@ class Tissue(IntEnum):
     FAT = 1  # of a breast, with its skin
     GLAND = 2  # with any lesion
     IMPLANT = 3
-    SURROUNDING_FAT = 4  # between, above and below the breasts, back to 30 mm behind the front of the sternum
+    SURROUNDING_FAT = 4  # between, above and below the breasts; the breast mask holds it too
     FLAT_CHEST = 5  # skin and fat where a breast was removed
     CHEST_WALL = 6
     BLOOD_POOL = 7  # the heart's chambers and the great vessels
@@ -21,14 +22,10 @@ class Tissue(IntEnum):
 
 
 class Region(IntEnum):
-    """The network's maps. Each gives a probability for every voxel, except MOTION, which is in mm."""
+    """The network's maps beside the labels."""
 
-    LEFT_HALF = 0  # left of the sternum
-    BRIGHT_FAT = 1  # fat is about as bright as gland, or brighter
-    VOID = 2  # no signal, as around metal
-    WRAP = 3  # other anatomy is folded over this voxel
-    SIGNAL_LOSS = 4  # the coil receives less than a third of its normal signal
-    MOTION = 5  # the displacement that a lone subtraction shows
+    LEFT_HALF = 0  # the probability that a voxel lies left of the sternum
+    MOTION = 1  # in mm, the displacement that a lone subtraction shows
 
 
 class View(IntEnum):

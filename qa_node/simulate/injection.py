@@ -10,7 +10,8 @@ import numpy as np
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.simulate import surgery
-from qa_node.simulate.artefacts import ARTEFACTS, Artefact
+from qa_node.simulate.artefacts import ARTEFACTS
+from qa_node.simulate.everyday import EverydayFault
 from qa_node.simulate.landmarks import Landmarks, locate
 from qa_node.taxonomy import Side
 
@@ -131,10 +132,10 @@ def _t2(host: Host, rng: np.random.Generator) -> Faulty:
     return Faulty([host.t2], host.frame)
 
 
-def _artefact(make: Artefact) -> Fault:
+def _artefact(make: EverydayFault, weakest: float, strongest: float) -> Fault:
     def fault(host: Host, rng: np.random.Generator) -> Faulty:
         pre, post = host.pair
-        return Faulty([pre.with_voxels(voxels) for voxels in make(pre, post, host.landmarks, rng)], host.frame)
+        return Faulty(make(pre, post, host.landmarks, rng.uniform(weakest, strongest), rng), host.frame)
 
     return fault
 
@@ -160,5 +161,5 @@ FAULTS: dict[str, Fault] = {
         surgery.implant(host.images, host.landmarks, rng, behind_muscle=rng.random() < 0.5), host.frame
     ),
     "mastectomy_simulated": lambda host, rng: Faulty(surgery.mastectomy(host.images, host.landmarks, rng), host.frame),
-    **{name: _artefact(make) for name, make in ARTEFACTS.items()},
+    **{name: _artefact(*artefact) for name, artefact in ARTEFACTS.items()},
 }
