@@ -56,8 +56,8 @@ class BreastResult:
 
     @classmethod
     def from_json(cls, breast: dict[str, Any]) -> Self:
-        stored = {name: value for name, value in breast.items() if name != "category"}
-        return cls(**stored | {"grades": Grades(**breast["grades"])})
+        stored = {name: value for name, value in breast.items() if name not in ("category", "grades")}
+        return cls(**stored, grades=Grades(**breast["grades"]))
 
 
 @dataclass(frozen=True)

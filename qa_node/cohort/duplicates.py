@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from qa_node.checks import registration
 from qa_node.cohort.store import EMBEDDINGS, TEXTURES, AuditStore
 from qa_node.pipeline.descriptors import TEXTURE_MM
+from qa_node.quality.registration import correlation_peak
 
 _NEIGHBOURS = 6
 _ROWS_AT_ONCE = 256  # of the matrix of similarities, which would not fit in memory whole
@@ -47,7 +47,7 @@ def _correlation(store: AuditStore, first: _Texture, second: _Texture) -> float:
     one, other = (store.array(each.study, TEXTURES)[each.number].astype(np.float32) for each in (first, second))
     padded = [fft.next_fast_len(size + 2, real=True) for size in one.shape]
     by_shift = fft.irfftn(fft.rfftn(other, padded) * fft.rfftn(one, padded).conj(), padded)
-    _, height = registration.peak(by_shift, one.shape, np.full(3, TEXTURE_MM))
+    _, height = correlation_peak(by_shift, one.shape, np.full(3, TEXTURE_MM))
     return height / float(np.linalg.norm(one) * np.linalg.norm(other))
 
 

@@ -85,8 +85,6 @@ class Ensemble:
         """Scores the crop with every detector, and fuses the scores."""
         return self.fuse(self.detector_scores(crop))
 
-    judge = score
-
     def fuse(self, scores: Mapping[str, Score]) -> EnsembleScore:
         """Standardises each detector's score on its own scale, and takes the mean."""
         standardised = {name: self.scales[name].standardise(score.value) for name, score in scores.items()}

@@ -136,7 +136,7 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
         public_wording={message: wording[message] for message in messages if message in wording},
         stored_twice=isinstance(study, DicomStudy) and _is_stored_twice(study),
         has_phases=any(scan.pre for scan in assessed.scans),
-        has_picture=assessed.scoring.heat is not None,
+        has_picture=bool(assessed.scoring.tissue_maps),
     )
 
 

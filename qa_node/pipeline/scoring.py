@@ -1,33 +1,38 @@
-"""Weigh the checks' evidence and a model's judgement into findings, scores and grades."""
+"""Join the measured faults and a learned model's scores into findings, scores and grades."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from qa_node import __version__
-from qa_node.checks import run_checks
-from qa_node.checks.evidence import THRESHOLD, strength
-from qa_node.checks.layout import weights_file
-from qa_node.checks.view import View
+import qa_node
 from qa_node.dce.breasts import Breast, cut_breasts
 from qa_node.dce.scan import Scan
 from qa_node.detectors import calibration
 from qa_node.detectors.ensemble import Ensemble, EnsembleScore
 from qa_node.imaging.volume import Volume
+from qa_node.quality.assess import assess_quality
+from qa_node.quality.heat_maps import heat_map
 from qa_node.quality.profile import Profile, load_profile
+from qa_node.quality.score import THRESHOLD, to_score
+from qa_node.quality.tissue_map import network_file
 from qa_node.results import Assessment, BreastResult, ModelIdentity
 from qa_node.settings import Settings
-from qa_node.taxonomy import NORMAL, Code, Finding, Grades, Note, grade
+from qa_node.taxonomy import NORMAL, Code, Finding, Grades, NotAssessable, Note, Side, grade
 
 JUST_BELOW = THRESHOLD - 1e-3
+_DECIDING_SOURCES = ("imaging", "dce", "quality", "detectors", "pipeline", "taxonomy.py", "results.py")
 
 
 class DetectorResult(NamedTuple):
-    """What a learned model makes of one breast. `strength` is on the checks' scale, and `heat` covers the crop."""
+    """A learned model's result for one breast.
+
+    `strength` is on the common scale from 0 to 1. `raw` has each detector's own score, and `heat` covers the crop.
+    """
 
     strength: float
     p_value: float | None
@@ -35,9 +40,19 @@ class DetectorResult(NamedTuple):
     heat: np.ndarray
 
 
+@cache
+def _built_in_digest() -> str:
+    """A hash of the tissue network, and of the source code between a study's files and its verdict."""
+    digest, package = hashlib.sha256(network_file()), Path(qa_node.__file__).parent
+    for source in (package / name for name in _DECIDING_SOURCES):
+        for path in sorted(source.rglob("*.py"), key=Path.as_posix) if source.is_dir() else [source]:
+            digest.update(path.read_text(encoding="utf-8").encode())  # as text, so that line endings do not count
+    return digest.hexdigest()
+
+
 @dataclass(frozen=True)
 class Model:
-    """The built-in checks and, if the user has fitted one, an ensemble of learned detectors."""
+    """The built-in measurements with a profile and, if the user has fitted one, an ensemble of learned detectors."""
 
     ensemble: Ensemble | None = None
     false_alarm_rate: float = 0.01
@@ -45,6 +60,7 @@ class Model:
 
     @classmethod
     def load(cls, bundle: Path | None, settings: Settings) -> "Model":
+        """Returns the model in the folder `bundle`, or the built-in one, with the profile that `settings` names."""
         profile = load_profile(settings.profile)
         if bundle is None:
             return cls(profile=profile)
@@ -54,32 +70,37 @@ class Model:
 
     @property
     def identity(self) -> ModelIdentity:
+        """Its digest covers the code, the tissue network, the profile and any bundle."""
+        parts = [_built_in_digest(), self.profile.digest, self.ensemble.digest if self.ensemble else ""]
+        digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()
         if self.ensemble is None:
-            return ModelIdentity("built-in", hashlib.sha256(__version__.encode() + weights_file()).hexdigest())
-        return ModelIdentity(self.ensemble.name, self.ensemble.digest, self.ensemble.device)
+            return ModelIdentity("built-in", digest)
+        return ModelIdentity(self.ensemble.name, digest, self.ensemble.device)
 
     @property
     def threshold(self) -> float | None:
+        """The ensemble's fused score above which a breast is flagged; None if it has too few calibration patients."""
         return calibration.threshold(self.ensemble.normals, self.false_alarm_rate) if self.ensemble else None
 
     def learned_strength(self, fused: float) -> float:
-        """On the checks' scale. It reaches THRESHOLD only if the model is calibrated and its p-value small enough."""
+        """Puts a fused score on the common scale. It reaches THRESHOLD only if the model is calibrated."""
         if self.ensemble is None or (limit := self.threshold) is None:
-            return JUST_BELOW * strength(fused, normal=0, limit=4)
-        value = strength(fused, normal=min(float(np.median(self.ensemble.normals)), limit - 1), limit=limit)
+            return JUST_BELOW * to_score(fused, typical=0, limit=4)
+        value = to_score(fused, typical=min(float(np.median(self.ensemble.normals)), limit - 1), limit=limit)
         return value if fused > limit else min(value, JUST_BELOW)
 
-    def detector_result(self, ensemble_score: EnsembleScore) -> DetectorResult:
+    def detector_result(self, score: EnsembleScore) -> DetectorResult:
+        """Adds the common scale and the p-value to the ensemble's score of one breast."""
         calibrated = self.ensemble if self.threshold is not None else None
-        p_value = calibration.p_value(calibrated.normals, ensemble_score.fused) if calibrated else None
-        return DetectorResult(
-            self.learned_strength(ensemble_score.fused), p_value, ensemble_score.raw, ensemble_score.heat
-        )
+        p_value = calibration.p_value(calibrated.normals, score.fused) if calibrated else None
+        return DetectorResult(self.learned_strength(score.fused), p_value, score.raw, score.heat)
 
-    def combined(self, checks: float, fused: float) -> float:
-        return max(checks, self.learned_strength(fused))
+    def combined(self, measured: float, fused: float) -> float:
+        """Returns a breast's score, from that of its measurements and the ensemble's fused score."""
+        return max(measured, self.learned_strength(fused))
 
     def notes(self) -> list[Note]:
+        """Returns what limits the meaning of the model's p-values."""
         if self.ensemble is None or self.threshold is not None:
             adapted = self.ensemble and self.ensemble.adapted_patients
             message = f"The model was adapted to this site from {adapted} patients, so its p-values are approximate."
@@ -88,68 +109,83 @@ class Model:
         allowed = f", which allows {1 / (have + 1):.1%} at best" if have else ""
         message = (
             f"A false-alarm rate of {rate:.1%} needs {calibration.patients_needed(rate)} calibration patients, and the "
-            f"model has {have}{allowed}. "
-            "Its scores are reported, and flag nothing."
+            f"model has {have}{allowed}. Its scores are reported, and flag nothing."
         )
         return [Note("uncalibrated_model", message)]
 
 
 class HeatMap(NamedTuple):
-    """Where in a scan some evidence lies. `where` is in LPS order, and may have any grid and scale."""
+    """Where in a scan a finding lies. `where` is in LPS order, is 0 or more, and may have any grid and scale."""
 
     scan: Scan
     where: Volume
-    strength: float
+    code: Code
+    side: Side | None
 
 
 @dataclass
 class ScoringResult:
-    """`heat` is that of the first finding, or else of the strongest evidence. `views` has one for each scan."""
+    """`tissue_maps` has one map for each scan, and `heat_maps` one for each finding. `notes` are the minor faults."""
 
     findings: list[Finding] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     breasts: list[BreastResult] = field(default_factory=list)
-    views: list[View] = field(default_factory=list)
-    heat: HeatMap | None = None
-
-    def would_show(self, evidence_strength: float) -> bool:
-        return self.heat is None or self.heat.strength < min(evidence_strength, THRESHOLD)
+    tissue_maps: list[Volume] = field(default_factory=list)
+    heat_maps: list[HeatMap] = field(default_factory=list)
 
 
 def detector_input(breast: Breast) -> np.ndarray:
-    """Right breasts are mirrored, so that a position means the same on both sides."""
+    """Returns the crop as detectors take it. A right breast is mirrored, so a position means the same on both sides."""
     return np.ascontiguousarray(breast.crop.voxels[..., ::-1] if breast.side == "right" else breast.crop.voxels)
 
 
 def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:
-    """Two scans are one of each breast."""
-    outcome = ScoringResult()
+    """Scores a study's scans: one, or one of each breast. Raises NotAssessable if a geometry cannot be trusted."""
+    result = ScoringResult()
     for scan in scans:
-        outcome.views.append(view := View(scan))
-        evidence = run_checks(view)
-        findings = [item.finding for item in evidence if item.finding]
-        outcome.findings += findings if len(scans) == 1 else [replace(each, side=scan.sides[0]) for each in findings]
-        shown = max(evidence, key=lambda item: min(item.strength, THRESHOLD))
-        if outcome.would_show(shown.strength):
-            where = np.log1p(view.activity / (view.activity.mean() or 1)) if shown.heat is None else shown.heat
-            outcome.heat = HeatMap(scan, Volume(where, view.grid.affine), shown.strength)
-        crops = {breast.side: breast for breast in cut_breasts(scan)} if model.ensemble else {}
-        for side in scan.sides:
-            own = [item for item in evidence if item.side in (None, side)]
-            grades = grade(item.finding for item in own if item.finding)
-            breast = BreastResult(side, round(max(item.strength for item in own), 4), grades)
-            if model.ensemble:
-                detector_result = model.detector_result(model.ensemble.judge(detector_input(crops[side])))
-                breast, unexplained = _with_detector_result(breast, detector_result)
-                outcome.findings += unexplained
-                if outcome.would_show(detector_result.strength):
-                    outcome.heat = detector_heat_map(scan, crops[side], detector_result)
-            outcome.breasts.append(breast)
-    return outcome
+        if scan.geometry_doubt:
+            raise NotAssessable(Code.UNKNOWN_GEOMETRY, scan.geometry_doubt)
+        breasts = _add_measured(result, scan, model.profile, scan.sides[0] if len(scans) > 1 else None)
+        if model.ensemble is None:
+            result.breasts += breasts
+            continue
+        for measured, crop in zip(breasts, cut_breasts(scan), strict=True):
+            learned = model.detector_result(model.ensemble.score(detector_input(crop)))
+            breast, unexplained = _with_detector_result(measured, learned)
+            result.breasts.append(breast)
+            result.findings += unexplained
+            if unexplained:
+                result.heat_maps.append(detector_heat_map(scan, crop, learned))
+    return result
 
 
-def with_detector_results(assessment: Assessment, detector_results: Sequence[DetectorResult]) -> Assessment:
-    """`detector_results` has one for each breast."""
-    merged = [_with_detector_result(*pair) for pair in zip(assessment.breasts, detector_results, strict=True)]
+def _add_measured(result: ScoringResult, scan: Scan, profile: Profile, side: Side | None) -> list[BreastResult]:
+    """Adds a scan's faults and maps to `result`, and returns its breasts. A fault of the whole scan gets `side`."""
+    quality = assess_quality(scan, profile)
+    result.tissue_maps.append(quality.tissue_map)
+    for fault in quality.faults:
+        remark = replace(fault.remark(), side=fault.side or side)
+        if remark.code is Code.NOT_A_SUBTRACTION and scan.grouping_doubt:
+            remark = replace(remark, message=f"This is a single image, not a subtraction. {scan.grouping_doubt}")
+        if isinstance(remark, Note):
+            result.notes.append(remark)
+        else:
+            result.findings.append(remark)
+            result.heat_maps.append(HeatMap(scan, heat_map(quality.prepared, fault), remark.code, remark.side))
+    breasts = []
+    for breast in quality.prepared.breasts:
+        own = [fault.remark() for fault in quality.faults if fault.reading.breast in (None, breast)]
+        grades = grade(each for each in own if isinstance(each, Finding))
+        score = round(quality.score(breast), 4)
+        values, reasons = quality.measurements(breast)
+        score = score if grades != NORMAL else min(score, JUST_BELOW)
+        breasts.append(BreastResult(breast.side, score, grades, measurements=values, not_measured=reasons))
+    return breasts
+
+
+def with_detector_results(assessment: Assessment, results: Sequence[DetectorResult]) -> Assessment:
+    """Returns the assessment with a learned model's `results`, of which there is one for each breast."""
+    merged = [_with_detector_result(*pair) for pair in zip(assessment.breasts, results, strict=True)]
     return replace(
         assessment,
         score=max(breast.score for breast, _ in merged),
@@ -158,35 +194,34 @@ def with_detector_results(assessment: Assessment, detector_results: Sequence[Det
     )
 
 
-def _with_detector_result(breast: BreastResult, detector_result: DetectorResult) -> tuple[BreastResult, list[Finding]]:
-    """A learned model makes a finding only where nothing else has."""
+def _with_detector_result(breast: BreastResult, result: DetectorResult) -> tuple[BreastResult, list[Finding]]:
+    """A learned model makes a finding only for a breast that has no other."""
     merged = replace(
         breast,
-        score=max(breast.score, round(detector_result.strength, 4)),
-        p_value=detector_result.p_value if breast.p_value is None else breast.p_value,
-        detectors=breast.detectors | detector_result.raw,
+        score=max(breast.score, round(result.strength, 4)),
+        p_value=result.p_value if breast.p_value is None else breast.p_value,
+        detectors=breast.detectors | result.raw,
     )
-    if detector_result.strength < THRESHOLD or breast.grades != NORMAL:
+    if result.strength < THRESHOLD or breast.grades != NORMAL:
         return merged, []
     message = (
-        "This breast looks unlike the scans that the model learned from, and no check finds the cause. "
+        "This breast looks unlike the scans that the model learned from, and no measurement finds the cause. "
         "Look at the subtraction where the heat map points."
     )
-    grades = Grades(None, None, None, _extent(detector_result.heat))
+    grades = Grades(None, None, None, _extent(result.heat))
     return replace(merged, grades=grades), [Finding(Code.UNEXPLAINED, message, breast.side)]
 
 
-def detector_heat_map(scan: Scan, breast: Breast, detector_result: DetectorResult) -> HeatMap:
-    """A detector's map, back in the patient."""
-    heat = detector_result.heat[..., ::-1] if breast.side == "right" else detector_result.heat
+def detector_heat_map(scan: Scan, breast: Breast, result: DetectorResult) -> HeatMap:
+    """Returns a detector's heat map of a crop, placed in the patient."""
+    heat = result.heat[..., ::-1] if breast.side == "right" else result.heat
     step = np.divide(breast.crop.grid.size, heat.shape[::-1])
     grid = breast.crop.grid.window((step - 1) / 2, heat.shape[::-1], step)
-    return HeatMap(
-        scan, Volume(np.maximum(heat - np.median(heat), 0).astype(np.float32), grid.affine), detector_result.strength
-    )
+    above_median = np.maximum(heat - np.median(heat), 0).astype(np.float32)
+    return HeatMap(scan, Volume(above_median, grid.affine), Code.UNEXPLAINED, breast.side)
 
 
 def _extent(heat: np.ndarray) -> int:
-    """1 if the anomaly is local, 2 if a quarter of the crop or more is at least half as hot as its peak."""
+    """1 if the anomaly is local; 2 if a quarter of the crop or more has at least half of the peak's heat."""
     low, high = np.percentile(heat, [5, 100])
     return 2 if (heat >= (low + high) / 2).mean() >= 0.25 else 1

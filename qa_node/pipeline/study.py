@@ -58,7 +58,7 @@ class LoadedStudy(PlannedStudy):
 
 @dataclass(frozen=True, kw_only=True)
 class AssessedStudy(LoadedStudy):
-    """A study with its verdict. `scoring` holds the images behind the verdict, such as the heat map."""
+    """A study with its verdict. `scoring` holds the images behind the verdict, the tissue maps and heat maps."""
 
     assessment: Assessment
     scoring: ScoringResult = field(default_factory=ScoringResult)
@@ -114,7 +114,7 @@ def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
         score=max(breast.score for breast in scoring.breasts),
         findings=tuple(scoring.findings),
         breasts=tuple(scoring.breasts),
-        notes=loaded.notes + tuple(model.notes()),
+        notes=(*loaded.notes, *scoring.notes, *model.notes()),
     )
     assessment = with_requirements(assessment, loaded, model.profile)
     return AssessedStudy(**vars(loaded), assessment=assessment, scoring=scoring)

@@ -49,22 +49,22 @@ MEASUREMENTS = {
         "Enhancement of the blood pool", "%", "The signal that the heart and great vessels gain."
     ),
     "peak_enhancement_percent": _lower_is_worse(
-        "Peak enhancement", "%", "The largest gain in the blood pool or in the vessels of the breasts."
+        "Peak enhancement", "%", "The largest gain in the heart or the breasts, over the signal of gland."
     ),
     "pre_blood_to_muscle_ratio": Measurement(
         "Blood over muscle before contrast", "", "Blood is no brighter than muscle until the agent arrives."
     ),
     "unsuppressed_fat_percent": Measurement(
-        "Unsuppressed fat", "%", "The share of the breast's fat that is as bright as gland."
+        "Unsuppressed fat", "%", "The share of the fat under the skin that is as bright as the skin."
     ),
     "fat_change_percent": Measurement(
-        "Fat that changes between phases", "%", "The share of the breast's fat that is suppressed in one phase only."
+        "Fat that changes between phases", "%", "The share of the breast in which fat is dark in one phase only."
     ),
     "side_signal_ratio": _lower_is_worse(
         "Signal over that of the other breast", "", "Left over right for the left breast, and right over left."
     ),
     "signal_loss_percent": Measurement(
-        "Region without signal", "%", "The share of the breast that has under a third of its normal signal."
+        "Region without signal", "%", "The share of the breast where skin and fat have lost two thirds of their signal."
     ),
     "ghost_ratio": Measurement("Ghost ratio", "", "The signal of a displaced copy of the body over that of the body."),
     "blur_mm": Measurement("Blur", "mm", "How much more one phase is blurred than the other (Gaussian sigma)."),
@@ -96,10 +96,15 @@ MEASUREMENTS = {
         "Error of the stored subtraction", "%", "How much a stored subtraction differs from post minus pre."
     ),
     "clipped_percent": Measurement(
-        "Clipped voxels", "%", "The share of the breast where a subtraction's negative values were set to zero."
+        "Clipped voxels", "%", "The share of a subtraction where negative values were set to zero."
+    ),
+    "overflow_percent": Measurement(
+        "Voxels that overflowed", "%", "The share of a subtraction whose negative values wrapped in unsigned integers."
+    ),
+    "changed_voxels_percent": _lower_is_worse(
+        "Voxels that change", "%", "The share of the subtraction that is not zero. It is 0 if a phase is blank."
     ),
     "breast_volume_ml": _lower_is_worse("Breast volume", "mL", "The volume of the breast in view, with any implant."),
-    "gland_percent": Measurement("Gland", "%", "The share of the breast that is fibroglandular tissue or a lesion."),
     "implant_volume_ml": Measurement("Implant volume", "mL", "The volume of the implant in view."),
     "flat_chest_percent": Measurement(
         "Flat chest", "%", "The share of this side's breast region that looks as it does after a mastectomy."
@@ -113,10 +118,14 @@ MEASUREMENTS = {
     "rotated_probability": _probability("a rotation", "the breasts point to a side, the head or the feet"),
     "thorax_only_probability": _probability("no breast in view", "the image shows only the inside of the chest"),
     "other_anatomy_probability": _probability("other anatomy", "the image shows another part of the body"),
-    "ct_probability": _probability("CT", "the image is a CT"),
+    "ct_soft_tissue_percent": Measurement(
+        "Tissue as even as in CT", "%", "The share of the body that has nearly one value."
+    ),
+    "gain_asymmetry": _lower_is_worse(
+        "Gain over loss", "", "1 if a lone subtraction only gains, and 0 if it loses as much."
+    ),
     "single_phase_probability": _probability("a single phase", "a lone volume is one image and not a subtraction"),
     "reversed_probability": _probability("a reversed subtraction", "the subtraction is pre minus post"),
     "no_agent_probability": _probability("no agent", "neither phase shows contrast agent"),
-    "agent_in_pre_probability": _probability("agent before contrast", "the first phase already shows the agent"),
     "mismatch_probability": _probability("mismatched phases", "the phases show different tissue"),
 }

@@ -11,6 +11,7 @@ from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import StudyDetails
 from qa_node.pipeline.scoring import DetectorResult, detector_heat_map, detector_input, with_detector_results
 from qa_node.pipeline.study import PROCESSING_FAILED, AssessedStudy, assess, failed_assessment, load_study
+from qa_node.quality.score import THRESHOLD
 from qa_node.reports.assets import ReportAssets, report_assets
 from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.runtime.failures import log_failure
@@ -71,8 +72,10 @@ def check_with_learned(learned: LearnedStudy, settings: Settings, identity: Mode
     if not learned.detector_results or assessed.assessment.verdict is not Verdict.PASS:
         return _with_report(assessed, model.identity)
     breasts_and_results = zip(assessed.breasts(), learned.detector_results, strict=True)
-    (scan, breast), strongest = max(breasts_and_results, key=lambda pair: pair[1].strength)
-    scoring = replace(assessed.scoring, heat=detector_heat_map(scan, breast, strongest))
+    heat_maps = [
+        detector_heat_map(*breast, result) for breast, result in breasts_and_results if result.strength >= THRESHOLD
+    ]
+    scoring = replace(assessed.scoring, heat_maps=heat_maps)
     assessment = with_detector_results(assessed.assessment, learned.detector_results)
     return _with_report(replace(assessed, assessment=assessment, scoring=scoring), identity)
 

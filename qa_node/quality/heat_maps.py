@@ -1,0 +1,42 @@
+"""Show where a fault lies."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from qa_node.imaging.volume import Volume
+from qa_node.quality.findings import NO_UPRIGHT_BREAST, Fault
+from qa_node.quality.measurements import artefacts, fat, implant, voids
+from qa_node.quality.prepared import BreastInPhase, BreastRegion, PreparedScan
+from qa_node.quality.tissues import Tissue
+
+
+def _change(breast: BreastRegion) -> np.ndarray:
+    return np.abs(breast.scan.subtraction[breast.box]) * breast.mask[breast.box]
+
+
+# Each gives a map of a breast's box. Any other fault of a breast concerns all of it.
+_WITHIN_A_BREAST: dict[str, Callable[[BreastRegion], np.ndarray]] = {
+    "motion_mm": _change,
+    "subtraction_motion_mm": _change,
+    "phase_correlation": _change,
+    "fat_change_percent": _change,
+    "unsuppressed_fat_percent": lambda breast: fat.unsuppressed_fat(breast)[1],
+    "signal_loss_percent": lambda breast: voids.lost_region(BreastInPhase(breast, breast.scan.first)),
+    "largest_void_mm": voids.void_depth_mm,
+    "wrap_percent": artefacts.wrapped_region,
+    "implant_volume_ml": implant.implant_region,
+}
+
+
+def heat_map(scan: PreparedScan, fault: Fault) -> Volume:
+    """Returns a map on the working grid. Its values are 0 or more, on any scale."""
+    breast, name = fault.reading.breast, fault.reading.name
+    heat = np.zeros(scan.subtraction.shape, np.float32)
+    if breast and name in _WITHIN_A_BREAST:
+        heat[breast.box] = _WITHIN_A_BREAST[name](breast)
+    elif breast and name == "flat_chest_percent":
+        heat[:] = scan.tissues.mask(Tissue.FLAT_CHEST) & breast.columns
+    if not heat.any() and fault.limit.code not in NO_UPRIGHT_BREAST:
+        heat[:] = np.logical_or.reduce([each.mask for each in ([breast] if breast else scan.breasts)])
+    return Volume(heat if heat.any() else np.abs(scan.first.image), scan.grid.affine)

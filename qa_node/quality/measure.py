@@ -1,0 +1,179 @@
+"""Run every measurement on a scan: on each breast, each phase and each stored subtraction."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from qa_node.dce.scan import DeferredPhase, scan_of_subtraction
+from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.quality.measurements import (
+    anatomy,
+    artefacts,
+    classes,
+    coverage,
+    enhancement,
+    fat,
+    implant,
+    modality,
+    motion,
+    signal,
+    stripes,
+    subtraction,
+    voids,
+)
+from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.tissues import Content, View
+from qa_node.runtime.threads import map_in_two_threads
+
+_DIGITS = 4  # significant ones. A verdict rests on the value as it is reported.
+
+_OF_THE_SCAN: dict[str, Callable[[PreparedScan], float]] = {
+    "flipped_probability": partial(classes.view_probability, View.FLIPPED),
+    "rotated_probability": partial(classes.view_probability, View.ROTATED),
+    "thorax_only_probability": partial(classes.view_probability, View.THORAX),
+    "other_anatomy_probability": partial(classes.view_probability, View.OTHER_ANATOMY),
+    "ct_soft_tissue_percent": modality.ct_soft_tissue_percent,
+    "gain_asymmetry": subtraction.gain_asymmetry,
+    "single_phase_probability": partial(classes.content_probability, Content.SINGLE_PHASE),
+    "reversed_probability": partial(classes.content_probability, Content.REVERSED),
+    "no_agent_probability": partial(classes.content_probability, Content.NO_AGENT),
+    "mismatch_probability": partial(classes.content_probability, Content.MISMATCHED),
+    "clipped_percent": subtraction.clipped_percent,
+    "overflow_percent": subtraction.overflow_percent,
+    "heart_offset_mm": anatomy.heart_offset_mm,
+}
+_OF_THE_ANATOMY: dict[str, Callable[[BreastRegion], float]] = {
+    "breast_volume_ml": anatomy.breast_volume_ml,
+    "implant_volume_ml": implant.implant_volume_ml,
+    "flat_chest_percent": anatomy.flat_chest_percent,
+    "front_margin_mm": coverage.front_margin_mm,
+    "side_margin_mm": coverage.side_margin_mm,
+    "head_foot_margin_mm": coverage.head_foot_margin_mm,
+}
+_OF_A_BREAST: dict[str, Callable[[BreastRegion], float]] = _OF_THE_ANATOMY | {
+    "subtraction_motion_mm": motion.subtraction_motion_mm,
+    "unsuppressed_fat_percent": fat.unsuppressed_fat_percent,
+    "wrap_percent": artefacts.wrap_percent,
+    "largest_void_mm": voids.largest_void_mm,
+}
+_OF_ANY_PHASE: dict[str, Callable[[PreparedScan, Phase], float]] = {
+    "blank_slice_count": coverage.blank_slice_count,
+    "ghost_ratio": artefacts.ghost_ratio,
+    "stripe_strength_percent": stripes.stripe_strength_percent,
+}
+_OF_A_BREAST_IN_ANY_PHASE: dict[str, Callable[[BreastInPhase], float]] = {
+    "snr": signal.snr,
+    "signal_loss_percent": voids.signal_loss_percent,
+    "side_signal_ratio": signal.side_signal_ratio,
+}
+_OF_A_BREAST_AFTER_CONTRAST: dict[str, Callable[[BreastInPhase], float]] = {
+    "motion_mm": motion.motion_mm,
+    "phase_correlation": motion.phase_correlation,
+    "blur_mm": motion.blur_mm,
+    "fat_change_percent": fat.fat_change_percent,
+    "intensity_scale_ratio": enhancement.intensity_scale_ratio,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One value of a measurement, or None and the `reason`. No `breast` means the whole scan, and no `phase` all."""
+
+    name: str
+    value: float | None
+    breast: BreastRegion | None = None
+    phase: str | None = None
+    reason: str = ""
+
+
+def _read(name: str, measurement: Callable[..., float], *arguments: object) -> Reading:
+    try:
+        with np.errstate(all="ignore"):
+            value = float(measurement(*arguments))
+    except NotMeasurable as error:
+        return Reading(name, None, reason=str(error))
+    return (
+        Reading(name, float(f"{value:.{_DIGITS}g}"))
+        if math.isfinite(value)
+        else Reading(name, None, reason="the image has no signal there")
+    )
+
+
+def measure(scan: PreparedScan) -> list[Reading]:
+    """Returns at least one reading of each measurement in the catalogue."""
+    readings = [_read("changed_voxels_percent", subtraction.changed_voxels_percent, scan)]
+    if not readings[0].value:
+        reason = "the subtraction is blank"
+    else:
+        readings += _of_all_images(scan) + _of_further_subtractions(scan)
+        reason = "the study has no stored subtraction" if scan.post else "the study has a subtraction and no phases"
+    taken = {reading.name for reading in readings}
+    return readings + [Reading(name, None, reason=reason) for name in MEASUREMENTS if name not in taken]
+
+
+def _of_all_images(scan: PreparedScan) -> list[Reading]:
+    readings = [_read(name, function, scan) for name, function in _OF_THE_SCAN.items()]
+    for found in map_in_two_threads(_of_a_breast, scan.breasts):
+        readings += found
+    if scan.post is None:
+        return readings + _of_the_image(scan, scan.first)
+    phases: list[Phase | DeferredPhase] = [scan.post, scan.first, *scan.scan.later_posts]
+    for found in map_in_two_threads(lambda phase: list(_of_a_phase(scan, phase)), phases):
+        readings += found
+    return readings
+
+
+def _of_further_subtractions(scan: PreparedScan) -> list[Reading]:
+    """A stored subtraction that has no post-contrast phase to be compared with is measured as a lone one."""
+    numbers = {scan.scan.post_number, *(phase.number for phase in scan.scan.later_posts)} if scan.post else set()
+    readings = []
+    for stored in scan.scan.stored_subtractions:
+        if stored.number in numbers:
+            continue
+        volume = stored.load()
+        lone = scan_of_subtraction(
+            volume.with_voxels(np.nan_to_num(volume.voxels, nan=np.nanmedian(volume.voxels[::4])))
+        )
+        other = PreparedScan(replace(lone, sides=scan.scan.sides, native_direction=scan.scan.native_direction))
+        same_breast = dict(zip(other.breasts, scan.breasts, strict=True))
+        for each in measure(other):
+            if each.value is not None and each.name not in _OF_THE_ANATOMY:
+                readings.append(replace(each, breast=each.breast and same_breast[each.breast], phase=stored.name))
+    return readings
+
+
+def _of_a_breast(breast: BreastRegion) -> list[Reading]:
+    return [replace(_read(name, function, breast), breast=breast) for name, function in _OF_A_BREAST.items()]
+
+
+def _of_the_image(scan: PreparedScan, phase: Phase) -> list[Reading]:
+    return [replace(_read(name, function, scan, phase), phase=phase.name) for name, function in _OF_ANY_PHASE.items()]
+
+
+def _of_a_phase(scan: PreparedScan, phase: Phase | DeferredPhase) -> Iterator[Reading]:
+    """A later phase is read here and then dropped, so that memory does not grow with the number of phases."""
+    number = phase.number if isinstance(phase, DeferredPhase) else scan.scan.post_number
+    if isinstance(phase, DeferredPhase):
+        phase = scan.later_phase(phase.name, phase.load())
+    yield from _of_the_image(scan, phase)
+    views = [breast.in_post if phase is scan.post else BreastInPhase(breast, phase) for breast in scan.breasts]
+    functions = _OF_A_BREAST_IN_ANY_PHASE | ({} if phase is scan.first else _OF_A_BREAST_AFTER_CONTRAST)
+    for seen in views:
+        for name, function in functions.items():
+            yield replace(_read(name, function, seen), breast=seen.breast, phase=phase.name)
+    if phase is scan.first:
+        return
+    enhanced = enhancement.Enhancement(views)
+    yield replace(_read("peak_enhancement_percent", enhanced.peak_percent), phase=phase.name)
+    if phase is scan.post:  # blood loses the agent in later phases
+        yield _read("blood_enhancement_percent", enhanced.blood_percent)
+        yield _read("pre_blood_to_muscle_ratio", enhanced.pre_blood_to_muscle_ratio)
+    for stored in scan.scan.stored_subtractions:
+        if stored.number == number:
+            error = _read(
+                "subtraction_error_percent", subtraction.subtraction_error_percent, scan, phase, stored.load()
+            )
+            yield replace(error, phase=stored.name)

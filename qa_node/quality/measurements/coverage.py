@@ -1,0 +1,88 @@
+"""Does the image hold the whole breast?"""
+
+import numpy as np
+
+from qa_node.dce.breasts import is_breast_crop
+from qa_node.quality.prepared import BreastRegion, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.tissues import VOXEL_MM
+
+_TIP_ROWS = 3  # the foremost 9 mm of a breast are its tip
+_BLANK_SHARE = 0.2  # of the signal in the same slice of the other phase
+_EMPTY_SHARE = 0.005  # of that in the slices around it; between two breasts, a sagittal slice has little of its own
+_NEAR_VOXELS = 4
+
+
+def _cross_sections(breast: BreastRegion) -> np.ndarray:
+    """The number of breast voxels in each coronal plane, from the front of the image to its back."""
+    return breast.mask[breast.box[0], :, breast.box[2]].sum(axis=(0, 2))
+
+
+def front_margin_mm(breast: BreastRegion) -> float:
+    """Returns the distance from the nipple to the front edge.
+
+    If the edge cuts the breast, the result is minus the missing length. A breast's cross-section grows about linearly
+    from the nipple, so the cut area over the growth behind it estimates that length.
+    """
+    areas = _cross_sections(breast)
+    first = int(np.flatnonzero(areas)[0])
+    if first:
+        return first * VOXEL_MM
+    behind = min(6, len(areas) - 1)
+    growth = max((areas[behind] - areas[0]) / behind, areas[0] / 30)
+    return float(min(0.5 - areas[0] / growth, 0) * VOXEL_MM)
+
+
+def _margin_of_tip_mm(breast: BreastRegion, axis: int) -> float:
+    areas = _cross_sections(breast)
+    first = int(np.flatnonzero(areas > 0.02 * areas.max())[0])
+    tip = breast.mask[:, first : first + _TIP_ROWS]
+    centre = np.nonzero(tip)[axis].mean() + 0.5
+    return float(min(centre, tip.shape[axis] - centre) * VOXEL_MM)
+
+
+def side_margin_mm(breast: BreastRegion) -> float:
+    """Returns the distance from the centre of the breast's tip to the nearer left or right edge."""
+    return _margin_of_tip_mm(breast, 2)
+
+
+def head_foot_margin_mm(breast: BreastRegion) -> float:
+    """Returns the distance from the centre of the breast's tip to the nearer upper or lower edge."""
+    if is_breast_crop(breast.scan.scan.subtraction.grid):
+        raise NotMeasurable("ODELIA's crop always keeps the middle 96 mm")
+    return _margin_of_tip_mm(breast, 0)
+
+
+def blank_slice_count(scan: PreparedScan, phase: Phase) -> float:
+    """Returns the number of slices at or next to a breast that hold almost no signal, though the patient is there.
+
+    Axial planes are counted too, as a sagittal scan may have been stored or cut that way.
+    """
+    in_breast = np.logical_or.reduce([breast.mask for breast in scan.breasts])
+    if not in_breast.any():
+        raise NotMeasurable("no breast is in view")
+    counts = []
+    for axis in {0, scan.slice_axis}:
+        used, places = np.flatnonzero(in_breast.any(axis=tuple({0, 1, 2} - {axis}))), scan.native_indices(axis)
+        near_breast = (places >= used[0] - _NEAR_VOXELS) & (places <= used[-1] + _NEAR_VOXELS)
+        counts.append((near_breast & _blank_planes(scan, phase, axis)).sum())
+    return float(max(counts))
+
+
+def _blank_planes(scan: PreparedScan, phase: Phase, axis: int) -> np.ndarray:
+    """A plane is compared with those on both its sides, and with the same plane in the other phase of the pair."""
+    spreads = _spreads(phase, axis)
+    on_both_sides = np.minimum(np.maximum.accumulate(spreads), np.maximum.accumulate(spreads[::-1])[::-1])
+    blank = spreads < _EMPTY_SHARE * on_both_sides
+    if scan.post:
+        other = _spreads(scan.post if phase is scan.first else scan.first, axis)
+        # The phases may differ in scale. If the whole phase is blank, that says nothing about the scale.
+        scale = min(spreads.max() / (other.max() or 1), 1.0) or 1.0
+        blank |= spreads < _BLANK_SHARE * scale * other
+    return blank
+
+
+def _spreads(phase: Phase, axis: int) -> np.ndarray:
+    """The standard deviation of each plane across `axis`."""
+    planes = np.moveaxis(phase.native.voxels, axis, 0)
+    rows, columns = (max(size // 32, 1) for size in planes.shape[1:])
+    return planes[:, ::rows, ::columns].std(axis=(1, 2))

@@ -1,0 +1,92 @@
+"""Motion between the phases, and blur within one."""
+
+import numpy as np
+from scipy import fft, ndimage
+
+from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.registration import box_mean, correlation_peak
+from qa_node.quality.tissues import VOXEL_MM, Region
+from qa_node.runtime.statistics import robust_spread
+
+_BLUR_STEPS_MM = np.array([0, 1.5, 2.2, 3, 4.5, 7])
+_LINE_VOXELS = 9
+_BLURS = np.array(
+    [ndimage.gaussian_filter1d(np.eye(_LINE_VOXELS), max(mm / VOXEL_MM, 1e-3), mode="nearest") for mm in _BLUR_STEPS_MM]
+)
+_EDGE_LINES = 400
+_CLEAR_COPY = 0.27  # the correlation of the dark and the bright edges; a scan without motion has about 0.05
+
+
+def motion_mm(seen: BreastInPhase) -> float:
+    """Returns the 95th percentile of the length of the displacement, over the breast."""
+    field = seen.displacement[0][:, ::2, ::2, ::2][:, seen.breast.mask[seen.breast.box][::2, ::2, ::2]]
+    return float(np.percentile(np.linalg.norm(field, axis=0), 95) * VOXEL_MM)
+
+
+def phase_correlation(seen: BreastInPhase) -> float:
+    """Returns the correlation of the fine detail with that of the pre-contrast phase, once the motion is undone."""
+    if not np.ptp(seen.image):
+        raise NotMeasurable("the phase is blank")
+    return seen.displacement[1]
+
+
+def subtraction_motion_mm(breast: BreastRegion) -> float:
+    """Returns the motion that a lone subtraction shows.
+
+    Large motion leaves a dark copy of each bright edge, and the distance between the two is returned. Without such a
+    copy, the result is the 75th percentile over the breast of the displacement that the network reads.
+    """
+    scan = breast.scan
+    if scan.post:
+        raise NotMeasurable("motion is measured between the phases themselves")
+    near = box_mean(breast.mask[breast.box].astype(np.float32), 5) > 0
+    image = scan.subtraction[breast.box] * near
+    noise = robust_spread(np.diff(image, axis=1)[near[:, 1:]], centre=0) / np.sqrt(2)
+    brightest = np.percentile(np.abs(image[near]), 99.5)
+    parts = [np.clip(sign * image - noise, 0, brightest) for sign in (-1, 1)]
+    dark, bright = (part - box_mean(part, 7) for part in parts)
+    shape = [fft.next_fast_len(size + 2, real=True) for size in image.shape]
+    surface = fft.irfftn(fft.rfftn(bright, shape) * fft.rfftn(dark, shape).conj(), shape)
+    shift_mm, height = correlation_peak(surface, image.shape, np.full(3, VOXEL_MM))
+    if height > _CLEAR_COPY * np.linalg.norm(dark) * np.linalg.norm(bright):
+        return float(np.linalg.norm(shift_mm))
+    return float(np.percentile(scan.tissues.region(Region.MOTION)[breast.box][breast.mask[breast.box]], 75))
+
+
+def blur_mm(seen: BreastInPhase) -> float:
+    """Returns the sigma of the Gaussian that makes the sharper phase as blurred as the other, along the worst axis.
+
+    The sharpness of an edge is its step over one voxel, relative to its step over three. The edges are those of the
+    skin, which enhances little. Each is found anew in both phases, so that motion does not count as blur.
+    """
+    mask, found = seen.breast.mask[seen.breast.box], []
+    for axis in range(3):
+        pre, post = (_skin_profiles(seen, mask, axis, moved) for moved in (False, True))
+        if len(pre) < _EDGE_LINES // 8:
+            continue
+        sharper, other = (pre, post) if _sharpness(pre) > _sharpness(post) else (post, pre)
+        found.append(np.interp(-_sharpness(other), -_sharpness(sharper @ _BLURS), _BLUR_STEPS_MM))
+    if not found:
+        raise NotMeasurable("too little skin is in view")
+    return float(max(found))
+
+
+def _skin_profiles(seen: BreastInPhase, mask: np.ndarray, axis: int, moved: bool) -> np.ndarray:
+    """Short lines along `axis` that cross the skin, as rows."""
+    steps = np.argwhere(np.diff(mask, axis=axis))
+    steps = steps[:: len(steps) // _EDGE_LINES + 1]
+    if moved:
+        steps = steps + np.round(seen.displacement[0][:, *steps.T].T).astype(int)
+    lines = steps[:, None] + (np.arange(_LINE_VOXELS) - _LINE_VOXELS // 2)[:, None] * np.eye(3, dtype=int)[axis]
+    lines = np.clip(lines, 0, np.array(mask.shape) - 1)
+    return (seen.image if moved else seen.pre)[*lines.transpose(2, 0, 1)]
+
+
+def _sharpness(profiles: np.ndarray) -> np.ndarray:
+    """The largest step between neighbours over the range of its line, as a mean over the half with most contrast.
+
+    The last two axes are lines and voxels.
+    """
+    ranges = np.ptp(profiles, axis=-1)
+    strong = ranges >= np.median(ranges, axis=-1, keepdims=True)
+    return np.mean(np.abs(np.diff(profiles)).max(axis=-1) / (ranges + 1e-20), axis=-1, where=strong)

@@ -1,0 +1,69 @@
+"""Is a stored subtraction what it should be?"""
+
+import numpy as np
+
+from qa_node.dce.scan import sample
+from qa_node.imaging.volume import Volume
+from qa_node.quality.prepared import SPARSE, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.registration import box_mean
+from qa_node.quality.tissues import Tissue
+
+
+def subtraction_error_percent(scan: PreparedScan, post: Phase, stored: Volume) -> float:
+    """Returns the root mean square of stored - (post - pre) in the body, relative to that of post - pre.
+
+    The stored subtraction may have a constant added, and its lowest values may be clipped.
+    """
+    body = scan.sparse_mask(scan.tissues.labels != Tissue.AIR)
+    found = scan.without_padding(stored).voxels[SPARSE][body].astype(float)
+    expected = (post.native.voxels[SPARSE] - scan.first.native.voxels[SPARSE])[body].astype(float)
+    known = ~np.isnan(found + expected)
+    found, expected = found[known], expected[known]
+    if not expected.any():
+        raise NotMeasurable("the phases are identical")
+    unclipped = found > found.min()
+    offset = np.median((found - expected)[unclipped]) if unclipped.any() else found.min()
+    expected = np.maximum(expected, min(found.min() - offset, 0))
+    error = np.linalg.norm(found - offset - expected) / (
+        np.linalg.norm(expected) or np.linalg.norm(found - offset) or 1
+    )
+    return float(100 * error)
+
+
+def changed_voxels_percent(scan: PreparedScan) -> float:
+    """Returns the share of the working voxels at which the subtraction is not zero; 0 if a phase is constant."""
+    phases = [phase for phase in (scan.first, scan.post) if phase]
+    if not all(np.ptp(phase.native.voxels[SPARSE]) for phase in phases):
+        return 0.0
+    return 100 * np.count_nonzero(scan.subtraction) / scan.subtraction.size
+
+
+def gain_asymmetry(scan: PreparedScan) -> float:
+    """Returns (gain - loss) / (gain + loss) of the strongest tenth of a lone subtraction, each as a sum of squares.
+
+    The agent only adds signal, while noise and motion add and remove it equally. The bright and the dark rim of a moved
+    edge cancel in a mean over 9 mm, so the result is taken from that mean if it is clearer there.
+    """
+    if scan.post:
+        raise NotMeasurable("the study has both phases")
+    asymmetries = []
+    for image in (scan.subtraction, box_mean(scan.subtraction, 3)):
+        values = sample(image).astype(float)
+        excess = (np.abs(values) - np.percentile(np.abs(values), 90)).clip(min=0) ** 2
+        asymmetries.append(float(excess @ np.sign(values) / excess.sum()))
+    return max(asymmetries, key=abs)
+
+
+def overflow_percent(scan: PreparedScan) -> float:
+    """Returns the share of a lone subtraction's voxels that hold very large values in place of negative ones."""
+    if scan.post:
+        raise NotMeasurable("the study has both phases")
+    return 100 * scan.scan.wrapped_fraction
+
+
+def clipped_percent(scan: PreparedScan) -> float:
+    """Returns the share of a lone subtraction's voxels that hold its lowest value."""
+    if scan.post:
+        raise NotMeasurable("the study has both phases")
+    values = scan.first.native.voxels[SPARSE]
+    return float(100 * np.mean(values == values.min()))

@@ -1,0 +1,75 @@
+"""Parts of a breast that give no signal: near a dead coil element, or around metal."""
+
+import numpy as np
+from scipy import ndimage
+
+from qa_node.quality.measurements.enhancement import above_noise
+from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.registration import box_mean
+from qa_node.quality.tissues import VOXEL_MM, Tissue
+
+_LOST_SHARE = 0.35  # a region has lost its signal if it has less than this share of what fat, or skin, has elsewhere
+_VOID_SHARE = 0.4  # of the way from the signal of air to that of fat
+_FAT_OVER_AIR = 1.5  # darker fat cannot be told from a void
+
+
+def lost_region(seen: BreastInPhase) -> np.ndarray:
+    """Returns, within the breast's box, where even the skin, and all that lies behind it, has lost its signal.
+
+    Dark fat and dark implants lie behind bright skin. So a dark region counts only if it reaches the surface.
+    """
+    scan, breast = seen.scan, seen.breast
+    air, mask = scan.air_level(seen.phase), breast.mask[breast.box]
+    fat, skin = (np.hypot(air, _LOST_SHARE * above_noise(level, air)) for level in (scan.fat_signal, scan.skin_signal))
+    # The mean of a small cube does not follow the noise. It halves the signal of skin, but that stays above the level.
+    no_bright_neighbour = box_mean((seen.image > max(skin, _FAT_OVER_AIR * air)).astype(np.float32), 5) < 0.03
+    dark = mask & no_bright_neighbour & (box_mean(seen.image, 3) < max(fat, 1.15 * air))
+    parts, _ = ndimage.label(dark)
+    sizes, on_surface = np.bincount(parts.ravel()), np.bincount(parts[breast.skin], minlength=parts.max() + 1)
+    reaches_surface = on_surface > 0.3 * sizes ** (2 / 3)
+    reaches_surface[0] = False
+    return reaches_surface[parts]
+
+
+def signal_loss_percent(seen: BreastInPhase) -> float:
+    """Returns the share of the breast that has lost its signal."""
+    return float(100 * lost_region(seen).sum() / seen.breast.mask.sum())
+
+
+def void_depth_mm(breast: BreastRegion) -> np.ndarray:
+    """Returns, within the breast's box, how deep each voxel lies in a region that is about as dark as air."""
+    scan = breast.scan
+    if not scan.post:
+        raise NotMeasurable("the study has a subtraction and no phases")
+    air, fat = scan.air_level(scan.first), scan.fat_signal
+    # The fat around the breasts is surely no gland. It shows whether suppressed fat is as dark as a void anyway.
+    around = scan.first.image[scan.tissues.mask(Tissue.SURROUNDING_FAT)]
+    fat = min(fat, float(np.percentile(around, 70))) if around.size > 200 else fat
+    if fat < max(_FAT_OVER_AIR * air, 0.05 * scan.tissue_signal):
+        raise NotMeasurable("the suppressed fat is as dark as a void")
+    brighter = np.maximum(scan.first.image[breast.box], scan.post.image[breast.box] - scan.air_level(scan.post) + air)
+    # The tissue map can take a void for air, and air in a fold for breast. A void has tissue on five of its six sides.
+    tissue = (brighter > fat) & breast.mask[breast.box]
+    sides = np.zeros(tissue.shape, np.uint8)
+    for axis in range(3):
+        sides += np.logical_or.accumulate(tissue, axis)
+        sides += np.flip(np.logical_or.accumulate(np.flip(tissue, axis), axis), axis)
+    in_front = breast.mask[breast.box] | (scan.tissues.labels[breast.box] == Tissue.AIR)
+    dark = (brighter < air + _VOID_SHARE * (fat - air)) & in_front & (sides >= 5)
+    return depth_mm(box_mean(dark.astype(np.float32), 3) > 0.6)  # the mean closes single noisy voxels
+
+
+def depth_mm(region: np.ndarray) -> np.ndarray:
+    """Returns the distance of each voxel of a mask from the nearest one outside it."""
+    depth = np.zeros(region.shape, np.float32)
+    for box in ndimage.find_objects(region.view(np.uint8)):
+        depth[box] = ndimage.distance_transform_edt(np.pad(region[box], 1), VOXEL_MM)[1:-1, 1:-1, 1:-1]
+    return depth
+
+
+def largest_void_mm(breast: BreastRegion) -> float:
+    """Returns the diameter of the largest ball that fits into a void. Voxels on its edge are not dark, so one is added
+    on each side.
+    """
+    deepest = float(void_depth_mm(breast).max())
+    return 2 * (deepest + VOXEL_MM) if deepest else 0.0

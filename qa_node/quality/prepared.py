@@ -1,0 +1,296 @@
+"""A scan as the measurements take it: its phases on the working grid, its tissue map, and where each breast lies.
+
+All arrays are indexed (z, y, x), which runs to the head, to the back and to the patient's left.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from qa_node.dce.scan import Scan, field_of_view
+from qa_node.imaging.volume import Volume
+from qa_node.quality.registration import Registration, box_mean
+from qa_node.quality.resampling import Averager
+from qa_node.quality.tissue_map import map_tissues
+from qa_node.quality.tissues import VOXEL_MM, Region, Tissue
+from qa_node.runtime.threads import map_in_two_threads
+from qa_node.taxonomy import Side
+
+VOXEL_ML = VOXEL_MM**3 / 1000
+BREAST_TISSUES = (Tissue.FAT, Tissue.GLAND, Tissue.IMPLANT)
+SPARSE = np.s_[::2, ::3, ::3]  # enough of the native voxels for a percentile
+_BOX_MARGIN = 5  # voxels around a breast, so that it stays in its box when it moves
+_MIN_VOXELS = 100  # a percentile of fewer says little
+
+Box = tuple[slice, ...]
+
+
+class NotMeasurable(Exception):
+    """The scan does not show what a measurement needs. The message is the reason."""
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """One image of a scan. `native` has the scanner's voxels, and `image` is on the working grid.
+
+    `floor` was taken off `image`, so that a magnitude image starts at 0, whatever offset it was stored with.
+    """
+
+    name: str
+    native: Volume
+    image: np.ndarray
+    floor: float = 0.0
+
+
+class PreparedScan:
+    """`first` is the pre-contrast phase, or the lone volume. `post` is the first post-contrast phase, or None."""
+
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
+        volumes = [scan.pre, scan.post] if scan.pre and scan.post else [scan.subtraction]
+        self._box = _without_padding(volumes)
+        self._has_offset = scan.pre is not None and _has_offset(self.without_padding(scan.pre))
+        self._averager = Averager(volumes[0].cropped(self._box).grid, scan.native_direction)
+        self.grid = self._averager.grid
+        names = ["the pre-contrast phase", "the first post-contrast phase"] if scan.pre else ["the subtraction"]
+        self.first, *posts = map_in_two_threads(self.phase, names, volumes)
+        self.post = posts[0] if posts else None
+        self.subtraction = self.post.image - self.first.image if self.post else self.first.image
+        self.deviation = self._averager.deviations(self.first.native)
+        self.tissues = map_tissues(self.first.image, self.deviation, self.subtraction if self.post else None)
+
+    @property
+    def slice_axis(self) -> int:
+        """The array axis along which the slices were stored."""
+        return 2 - int(np.abs(self.scan.native_direction[:, 2]).argmax())
+
+    def without_padding(self, volume: Volume) -> Volume:
+        """Cuts the scan's padding off a volume that lies on the scan's grid."""
+        return volume.cropped(self._box)
+
+    def phase(self, name: str, volume: Volume) -> Phase:
+        """Prepares a volume that lies on the scan's grid."""
+        native = self.without_padding(volume)
+        floor = float(np.fmin.reduce(native.voxels[SPARSE], axis=None)) if self._has_offset else 0.0
+        return Phase(name, native, self._averager.means(native) - floor, floor)
+
+    def later_phase(self, name: str, volume: Volume) -> Phase:
+        """As `phase`. Where `volume` does not reach and holds NaN, the first post-contrast phase is measured again."""
+        phase = self.phase(name, volume)
+        if self.scan.post and np.isnan(phase.image).any():
+            return self.phase(
+                name, volume.with_voxels(np.where(np.isnan(volume.voxels), self.scan.post.voxels, volume.voxels))
+            )
+        return phase
+
+    @cached_property
+    def breasts(self) -> list["BreastRegion"]:
+        """One for each of the scan's sides."""
+        breast, sides = self.tissues.mask(*BREAST_TISSUES), self.scan.sides
+        if len(sides) == 1:
+            return [BreastRegion(self, sides[0], self._half_of_the_one_breast(breast))]
+        is_left = np.arange(breast.shape[2]) > self.midline
+        return [BreastRegion(self, side, is_left if side == "left" else ~is_left) for side in sides]
+
+    def _half_of_the_one_breast(self, breast: np.ndarray) -> np.ndarray:
+        """All columns; but if the edge of the image shows a part of the other breast, only those of the larger part."""
+        columns = np.arange(breast.shape[2])
+        area = (breast | self.tissues.mask(Tissue.FLAT_CHEST)).sum(axis=(0, 1))
+        is_left = columns > self.midline
+        at_midline = area[np.abs(columns - self.midline) < 2]
+        if not at_midline.size or at_midline.min() > 0.25 * area.max():
+            return np.ones(len(columns), bool)
+        return is_left if area[is_left].sum() > area[~is_left].sum() else ~is_left
+
+    @cached_property
+    def midline(self) -> float:
+        """The column of the sternum. It lies at the edge of the image if the sternum is not in view."""
+        front = self.tissues.mask(*BREAST_TISSUES, Tissue.SURROUNDING_FAT, Tissue.FLAT_CHEST)
+        votes = ((self.tissues.region(Region.LEFT_HALF) - 0.5) * front).sum(axis=(0, 1))
+        return float(np.argmin(np.concatenate([[0], votes.cumsum()]))) - 0.5
+
+    @cached_property
+    def air(self) -> np.ndarray:
+        """Air that is at least 6 mm from the body and from any padding."""
+        image, tiny = self.first.image, 1e-6 * np.ptp(self.first.image)
+        is_constant = (np.abs(image - np.roll(image, 1, 1)) <= tiny) & (np.abs(image - np.roll(image, 1, 2)) <= tiny)
+        is_padding = box_mean(is_constant.astype(np.float32), 3) > 0.3
+        return box_mean(((self.tissues.labels != Tissue.AIR) | is_padding).astype(np.float32), 5) == 0
+
+    @cached_property
+    def body(self) -> np.ndarray:
+        """All that is not air, and one voxel around it."""
+        return box_mean((self.tissues.labels != Tissue.AIR).astype(np.float32), 3) > 0
+
+    def air_level(self, phase: Phase, percent: int = 30) -> float:
+        """The signal of air that holds no ghost, which is the floor that noise gives a magnitude image."""
+        if self._air_sample.size < _MIN_VOXELS:
+            return 0.0
+        return float(np.sort(phase.image.ravel()[self._air_sample])[percent * self._air_sample.size // 100])
+
+    @cached_property
+    def _air_sample(self) -> np.ndarray:
+        voxels = np.flatnonzero(self.air)
+        return voxels[:: voxels.size // 3000 + 1]
+
+    @cached_property
+    def tissue_signal(self) -> float:
+        """The level of the bright tissues in the first image: gland, skin or muscle, or fat if it is not suppressed."""
+        breast, gland = self._percentile(95, *BREAST_TISSUES), self._percentile(75, Tissue.GLAND)
+        return max(breast, gland, self.muscle_signal, 1e-20)
+
+    @cached_property
+    def muscle_signal(self) -> float:
+        """The level of the chest wall in the first image, where it is near the coil; 0 if it is not in view."""
+        return self._percentile(90, Tissue.CHEST_WALL)
+
+    @cached_property
+    def dark_fat_signal(self) -> float:
+        """The lower quartile of the fat in both breasts. If any fat is suppressed, this is."""
+        return float(np.percentile(np.concatenate(self._in_each_breast(lambda breast: breast.fat)), 25))
+
+    @cached_property
+    def fat_signal(self) -> float:
+        """The median of the fat in the brighter breast."""
+        return float(max(map(np.median, self._in_each_breast(lambda breast: breast.fat))))
+
+    @cached_property
+    def skin_signal(self) -> float:
+        """The upper quartile of the outermost voxels of the brighter breast."""
+        return float(max(np.percentile(each, 75) for each in self._in_each_breast(lambda breast: breast.skin)))
+
+    def _in_each_breast(self, part: Callable[["BreastRegion"], np.ndarray]) -> list[np.ndarray]:
+        """The values of the first image in this part of each breast that has it."""
+        values = []
+        for breast in self.breasts:
+            with suppress(NotMeasurable):
+                values.append(self.first.image[breast.box][part(breast)])
+        if not values:
+            raise NotMeasurable("too little fat or skin is in view")
+        return values
+
+    def _percentile(self, percent: float, *tissues: Tissue) -> float:
+        values = self.first.image[self.tissues.mask(*tissues)]
+        return float(np.percentile(np.abs(values), percent)) if values.size >= _MIN_VOXELS else 0.0
+
+    def sparse_mask(self, mask: np.ndarray) -> np.ndarray:
+        """Returns a mask of the working grid at the native voxels that SPARSE picks."""
+        return mask[np.ix_(*(self.native_indices(axis)[every] for axis, every in enumerate(SPARSE)))]
+
+    def native_indices(self, axis: int) -> np.ndarray:
+        """For each native voxel along an array axis, the index of the working voxel that holds it."""
+        count, step = self.first.native.voxels.shape[axis], self.first.native.grid.spacing_mm[2 - axis] / VOXEL_MM
+        size = self.subtraction.shape[axis]
+        return np.clip(np.round((np.arange(count) - (count - 1) / 2) * step + (size - 1) / 2), 0, size - 1).astype(int)
+
+
+def _has_offset(pre: Volume) -> bool:
+    """Whether a magnitude image was stored with an offset. Otherwise its lowest value is merely that of its noise."""
+    voxels = pre.voxels[SPARSE]
+    return not 0 <= voxels.min() <= 0.02 * voxels.max()
+
+
+def _without_padding(volumes: list[Volume]) -> Box:
+    """The box outside which all volumes are constant."""
+    boxes = [field_of_view(volume.voxels) for volume in volumes]
+    boxes = [box for box in boxes if all(side.stop > side.start for side in box)]
+    if not boxes:
+        return (slice(0, None),) * 3
+    return tuple(
+        slice(min(side.start for side in sides), max(side.stop for side in sides)) for sides in zip(*boxes, strict=True)
+    )
+
+
+class BreastRegion:
+    """One breast. `columns` tells which columns of the working grid are on its side. `mask` may be empty."""
+
+    def __init__(self, scan: PreparedScan, side: Side | None, columns: np.ndarray) -> None:
+        self.scan, self.side, self.columns = scan, side, columns
+        parts, _ = ndimage.label(scan.tissues.mask(*BREAST_TISSUES) & columns)
+        sizes = np.bincount(parts[parts > 0], minlength=2)
+        # An artefact can split a breast. Much smaller parts are errors of the tissue map.
+        self.mask = (sizes > 0.2 * sizes.max())[parts]
+
+    def tissue(self, *tissues: Tissue) -> np.ndarray:
+        """Returns where this breast has one of `tissues`."""
+        return self.mask & self.scan.tissues.mask(*tissues)
+
+    @cached_property
+    def box(self) -> Box:
+        """The part of the working grid that holds the breast, with a margin."""
+        sides = []
+        for axis, size in enumerate(self.mask.shape):
+            used = np.flatnonzero(self.mask.any(axis=tuple({0, 1, 2} - {axis})))
+            if used.size < 3 or self.mask.sum() < 4 * _MIN_VOXELS:
+                raise NotMeasurable("too little of a breast is in view")
+            sides.append(slice(max(used[0] - _BOX_MARGIN, 0), min(used[-1] + 1 + _BOX_MARGIN, size)))
+        return tuple(sides)
+
+    @cached_property
+    def inner(self) -> np.ndarray:
+        """Within `box`: the breast without its skin."""
+        inner = box_mean(self.mask[self.box].astype(np.float32), 3) > 0.99
+        if inner.sum() < _MIN_VOXELS:
+            raise NotMeasurable("too little of a breast is in view")
+        return inner
+
+    @cached_property
+    def skin(self) -> np.ndarray:
+        """Within `box`: the voxels of the breast that touch air."""
+        air = self.scan.tissues.labels[self.box] == Tissue.AIR
+        skin = self.mask[self.box] & (box_mean(air.astype(np.float32), 3) > 0)
+        if skin.sum() < _MIN_VOXELS:
+            raise NotMeasurable("too little skin is in view")
+        return skin
+
+    @cached_property
+    def fat(self) -> np.ndarray:
+        """Within `box`: fat that touches neither skin nor gland."""
+        fat = box_mean(self.tissue(Tissue.FAT)[self.box].astype(np.float32), 3) > 0.9
+        if fat.sum() < _MIN_VOXELS:
+            raise NotMeasurable("the breast has too little fat")
+        return fat
+
+    @cached_property
+    def in_post(self) -> "BreastInPhase":
+        """This breast in the first post-contrast phase, whose motion several measurements need."""
+        assert self.scan.post
+        return BreastInPhase(self, self.scan.post)
+
+    @cached_property
+    def registration(self) -> Registration:
+        """Registers the `box` of any phase to that of the first."""
+        with_skin = box_mean(self.mask[self.box].astype(np.float32), 3) > 0.1
+        return Registration(self.scan.first.image[self.box], with_skin)
+
+
+class BreastInPhase:
+    """A breast in one phase. The arrays cover the breast's `box`."""
+
+    def __init__(self, breast: BreastRegion, phase: Phase) -> None:
+        self.breast, self.phase, self.scan = breast, phase, breast.scan
+
+    @property
+    def image(self) -> np.ndarray:
+        return self.phase.image[self.breast.box]
+
+    @property
+    def pre(self) -> np.ndarray:
+        return self.scan.first.image[self.breast.box]
+
+    @cached_property
+    def displacement(self) -> tuple[np.ndarray, float]:
+        """The field (3, z, y, x) in voxels since the pre-contrast phase, and the correlation once it is undone."""
+        found = self.breast.registration.register(self.image)
+        return found.at_voxels(self.image.shape), found.correlation
+
+    def aligned(self, where: np.ndarray, at_most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the values of the pre-contrast phase at the voxels `where`, and those of the same tissue here."""
+        flat = np.flatnonzero(where)
+        voxels = np.unravel_index(flat[:: flat.size // at_most + 1] if at_most else flat, where.shape)
+        places = np.array(voxels) + [component[voxels] for component in self.displacement[0]]
+        return self.pre[voxels], ndimage.map_coordinates(self.image, places, order=1, mode="nearest")
