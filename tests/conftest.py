@@ -35,3 +35,14 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture
+def stripes_unforeseen(tmp_path, monkeypatch):
+    """Removes the limits that stripes reach, so that only a learned detector can find them."""
+    limits = (
+        f"[limits.{name}]\nminor = false\nmajor = false\n"
+        for name in ("stripe_strength_percent", "ghost_ratio", "intensity_scale_ratio")
+    )
+    (tmp_path / "no-stripes.toml").write_text("".join(limits))
+    monkeypatch.setenv("QA_NODE_PROFILE", str(tmp_path / "no-stripes.toml"))

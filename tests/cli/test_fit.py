@@ -31,12 +31,11 @@ def model(tmp_path_factory):
 
 
 def stripes(post):
-    """A fault that no check knows."""
     return post.with_voxels(post.voxels + 15 * (np.arange(post.voxels.shape[2]) % 4 == 0))
 
 
 @pytest.fixture
-def striped(tmp_path):
+def striped(tmp_path, stripes_unforeseen):
     pre, post = phases(20, 2)
     return write_case(tmp_path / "in", pre, stripes(post))
 
@@ -77,7 +76,7 @@ def test_serve_runs_a_senders_ensemble_and_its_report_names_detectors_and_device
     assert {"model=patchcore-pe+histogram", "device=cpu"} < set(left["Algorithm Parameters"])
 
 
-def test_fit_leaves_out_and_lists_faulty_scans_of_known_and_unknown_kinds(tmp_path):
+def test_fit_leaves_out_and_lists_faulty_scans_of_known_and_unknown_kinds(tmp_path, stripes_unforeseen):
     for seed in range(20):
         pre, post = phases(seed, 2)
         write_case(
@@ -101,7 +100,7 @@ def test_the_same_scans_give_the_same_model_wherever_they_lie(tmp_path):
 
 def test_calibrate_brings_another_site_towards_one_half(model, tmp_path, capsys):
     for seed in range(30, 40):
-        phantom = make_phantom(seed, replace(COARSE, noise=0.05, coil_reach_mm=50))
+        phantom = make_phantom(seed, replace(COARSE, noise=0.07, coil_reach_mm=50))
         write_case(tmp_path / f"site/{seed}", phantom.phase(0), phantom.phase(1))
     assert qa_node("calibrate", tmp_path / "site", "--model", model, "--out", tmp_path / "adapted") == 0
     before, after = map(float, re.search(r"(\S+) before, (\S+) after", capsys.readouterr().out).groups())

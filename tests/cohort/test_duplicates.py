@@ -2,8 +2,9 @@ import numpy as np
 
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.study import load_study
+from qa_node.simulate.breasts import Build
 from qa_node.simulate.dicom import study_datasets, write_files
-from qa_node.simulate.phantom import Build, make_phantom
+from qa_node.simulate.phantom import make_phantom
 from tests.support.cohort import resampled_copy
 from tests.support.phantoms import COARSE, audit, phases, read_studies, write_case
 
@@ -31,7 +32,7 @@ def test_other_formats_and_phases_scaled_one_by_one(tmp_path):
 
 
 def test_patients_of_one_build_and_blank_scans_are_no_duplicates(tmp_path):
-    build = Build.random(np.random.default_rng(0))
+    build = Build.random(COARSE.space(np.random.default_rng(0)))
     for seed in range(8):
         phantom = make_phantom(seed, COARSE, build=build)
         write_case(tmp_path / f"in/{seed}", phantom.phase(0), phantom.phase(1))

@@ -13,7 +13,7 @@ def p_values(folder):
     return [row["p_value"] for row in rows_of(out_of(folder) / "results.csv")]
 
 
-def test_learning_finds_what_no_check_knows_and_its_report_follows(tmp_path, capsys):
+def test_learning_finds_what_no_check_knows_and_its_report_follows(tmp_path, capsys, stripes_unforeseen):
     folder = tmp_path / "in"
     for seed in range(22):
         write_case(folder / str(seed), *phases(seed, 2))

@@ -140,8 +140,9 @@ def ai():
 
 
 @pytest.fixture
-def log(caplog):
+def log(caplog, monkeypatch):
     logger = logging.getLogger("qa_node")
+    monkeypatch.setattr(logger, "propagate", False)  # or the root logger would capture each line a second time
     logger.addHandler(caplog.handler)
     yield caplog
     logger.removeHandler(caplog.handler)

@@ -6,10 +6,10 @@ from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.pipeline.scoring import detector_input
-from tests.checks import real_cases
 from tests.speed.peers import anomalib, saved
 from tests.speed.study import samples
 from tests.speed.timing import alternate, seconds, show
+from tests.support import real_cases
 
 
 def crops_of(*patients):

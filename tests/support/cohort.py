@@ -72,6 +72,7 @@ def write_study(item, folder, fine=False):
     phases = list(map(resampled_copy, phases)) if case.get("resampled") else phases
     day = date(2024, 1, 1) + timedelta(730 * case["at"])
     tags = {"StudyDate": f"{day:%Y%m%d}", "FlipAngle": "15" if case["changed"] else "10"}
+    tags["SeriesDescription"] = "t1 dyn tra fs" if site.fat < 1 else "t1 dyn tra"
     datasets = study_datasets(phases, name[-4:], InstitutionName=name.split("/")[0], **tags)
     if case["fault"] == "missing_slice":
         del datasets[5]

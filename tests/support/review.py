@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import uvicorn
 
@@ -68,7 +69,9 @@ def write_results(out, studies, duplicates=()):
 def exported(folder, *flags):
     """Runs `export`. Returns the reasons of the kept studies and those of the others, each by id."""
     out = folder.with_name(folder.name + "-set")
-    assert qa_node("export", folder, "--out", out, *flags) == 0
+    # Made-up studies have no files.
+    with mock.patch("qa_node.workflows.export._Exporter._verify_sources", return_value={}):
+        assert qa_node("export", folder, "--out", out, *flags) == 0
     return [{row["id"]: row["reason"] for row in rows_of(out / name)} for name in ("manifest.csv", "excluded.csv")]
 
 

@@ -18,6 +18,7 @@ from qa_node.dce.scan import Scan, scan_of_pair, scan_of_subtraction
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume import LPS, Volume
 from qa_node.imaging.volume_files import read_volume
+from qa_node.pipeline.scoring import Model, score_scans
 from qa_node.simulate.faults import failed_injection, noise_level, shifted
 from qa_node.simulate.injection import FAULTS, Faulty, Host, Unavailable
 
@@ -51,6 +52,71 @@ def load(path):
     return loader(*find_studies([path]), breast=False)().scan
 
 
+@cache
+def patient_scan(samples, patient):
+    """A whole patient. Of slices thinner than 1.5 mm only every second is kept, which halves the time of each case."""
+    scan = load(samples / PATIENTS[patient])
+    return scan_of([_every_second_slice(image.reoriented(scan.native_direction)) for image in images_of(scan)])
+
+
+def _every_second_slice(volume):
+    step = 2 if volume.grid.spacing_mm[2] < 1.5 else 1
+    grid = volume.grid.window(np.zeros(3), volume.grid.size, np.array([1, 1, step]))
+    return Volume(np.ascontiguousarray(volume.voxels[::step]), grid.affine)
+
+
+def images_of(scan):
+    return [scan.pre, scan.post] if scan.pre else [scan.subtraction]
+
+
+def scan_of(images, side=None):
+    return scan_of_pair(*images, side) if len(images) == 2 else scan_of_subtraction(images[0], side)
+
+
+def split(paths):
+    """The two thirds that were looked at during development, and the third that was set aside."""
+    paths = sorted(paths)
+    return [path for index, path in enumerate(paths) if index % 3 != 2], paths[2::3]
+
+
+def found(scan):
+    """The codes of a scan's findings, by the default profile."""
+    return sorted({finding.code.value for finding in score_scans([scan], Model()).findings})
+
+
+def normal_forms(scan):
+    """Yields a name and a scan for each form in which users bring a normal study."""
+
+    def with_subtraction(name, images, side=None):
+        if len(images) == 2:
+            yield f"{name}, both phases", scan_of(images, side)
+            images = [images[0].with_voxels(images[1].voxels - images[0].voxels)]
+        yield f"{name}, subtraction", scan_of(images, side)
+
+    images = images_of(scan)
+    yield from with_subtraction("whole", images)
+    low, high = min(each.voxels.min() for each in images), max(each.voxels.max() for each in images)
+    yield from with_subtraction(
+        "8 bits", [each.with_voxels(((each.voxels - low) * 255 / (high - low)).round()) for each in images]
+    )
+    for side, grid in crop_grids(scan).items():
+        crops = [each.resampled(grid.reoriented(LPS)) for each in images]
+        yield from with_subtraction(f"{side} breast", crops, side)
+        if len(scan.sides) == 2:
+            base = Host(scan, side, grid).landmarks.base
+            chest = crops[0].grid.to_index(scan.subtraction.grid.to_patient(np.array([0, base, 0])))[1]
+            rows = np.s_[0:, 0 : round(chest + 10 / grid.spacing_mm[1]), 0:]
+            yield from with_subtraction(
+                f"{side} breast, no heart", [_blanked_outside(each, rows) for each in crops], side
+            )
+
+
+def _blanked_outside(volume, box):
+    voxels = np.zeros_like(volume.voxels)
+    voxels[box] = volume.voxels[box]
+    return volume.with_voxels(voxels)
+
+
 def _forms(host, make, rng_seed, forms=FORMS):
     """`make` is a fault."""
     whole = make(host, np.random.default_rng(rng_seed))
@@ -78,9 +144,9 @@ FIRST_SET |= {f"{name}_simulated": (FAULTS[f"{name}_simulated"], name) for name 
 
 
 def faulty(samples, patient, faults=FIRST_SET, forms=FORMS):
-    scan = load(samples / PATIENTS[patient])
+    scan = patient_scan(samples, patient)
     t2 = read_volume(samples / "single-phase/hff-13-t2.nii").reoriented() if patient == "hff-13" else None
-    other = load(samples / PATIENTS["duke-001" if patient == "hff-13" else "hff-13"]).pre
+    other = patient_scan(samples, "duke-001" if patient == "hff-13" else "hff-13").pre
     for index, (group, (make, code)) in enumerate(faults.items()):
         for side in scan.sides if "simulated" in group else [scan.sides[index % len(scan.sides)]]:
             host = Host(scan, side, scan.subtraction.grid, t2, None if patient == "duke-001" else other)
@@ -165,7 +231,7 @@ HARMLESS = {
 
 
 def harmless(samples, patient, changes=HARMLESS):
-    scan = load(samples / PATIENTS[patient])
+    scan = patient_scan(samples, patient)
     for index, (name, change) in enumerate(changes.items()):
         side = scan.sides[index % len(scan.sides)]
         try:

@@ -1,4 +1,4 @@
-"""Faults made by other means and at other strengths, written after the checks were frozen. Never tune on these."""
+"""The paper's kinds of fault, made by other means and at other strengths than in `qa_node.simulate`."""
 
 from dataclasses import replace
 

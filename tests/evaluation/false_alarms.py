@@ -1,8 +1,7 @@
-"""The measured false-alarm rate on normal phantoms: `python -m tests.checks.false_alarms`"""
+"""A fitted model's false-alarm rate on normal phantoms: `python -m tests.evaluation.false_alarms`"""
 
 import numpy as np
 
-from qa_node.checks import View, run_checks
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
 from qa_node.detectors.base import DetectorContext
@@ -27,11 +26,7 @@ def crops(*scans):
 def main():
     ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
     ensemble.fit(crops(*map(scan, range(12))), crops(*map(scan, range(12, 16))), [])
-    scores, flagged = [], []
-    for each in map(scan, range(16, 16 + PATIENTS)):
-        scores.append(max(ensemble.judge(crop).fused for crop in crops(each)))
-        flagged += sorted({item.code.value for item in run_checks(View(each)) if item.finding})[:1]
-    print(f"built-in checks: {len(flagged)} of {PATIENTS} patients flagged {flagged}")
+    scores = [max(ensemble.score(crop).fused for crop in crops(scan(seed))) for seed in range(16, 16 + PATIENTS)]
     rng = np.random.default_rng(0)
     for rate in (0.01, 0.05, 0.1):
         needed = patients_needed(rate)

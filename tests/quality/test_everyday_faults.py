@@ -1,0 +1,66 @@
+"""Each everyday fault, put into a real patient."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from qa_node.pipeline.scoring import Model, score_scans
+from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.simulate import everyday
+from qa_node.simulate.injection import Host
+from tests.support import real_cases
+from tests.support.everyday_cases import EVERYDAY
+
+pytestmark = pytest.mark.xdist_group("everyday faults")
+
+
+@pytest.fixture(scope="module")
+def host(samples):
+    scan = real_cases.patient_scan(samples, "hff-13")
+    return Host(scan, "left", scan.subtraction.grid)
+
+
+def scored(host, make, strength):
+    images = make(*host.pair, host.landmarks, strength, np.random.default_rng(0))
+    return score_scans([real_cases.scan_of(images)], Model())
+
+
+# Wrap from the side is a blind spot, which docs/accuracy.md measures.
+@pytest.mark.parametrize("name", [name for name in EVERYDAY if "from the side" not in name])
+def test_the_measurement_rises_and_a_strong_fault_is_named(host, name):
+    fault = EVERYDAY[name]
+    weak, strong = (scored(host, fault.make, fault.strengths[index]) for index in (0, -1))
+    sign = 1 if MEASUREMENTS[fault.measurement].higher_is_worse else -1
+    values = ([each.measurements[fault.measurement] for each in result.breasts] for result in (weak, strong))
+    before, after = (max(sign * value for value in each if value is not None) for each in values)
+    assert after > before
+    assert fault.code in [finding.code for finding in strong.findings]
+
+
+def test_a_minor_fault_is_a_note_and_a_major_one_a_finding_with_side_value_and_limit(host):
+    minor, major = (scored(host, everyday.local_motion, size_mm) for size_mm in (3.8, 8))
+    assert minor.findings == []
+    assert ("misregistration", "left") in [(note.code, note.side) for note in minor.notes]
+    (finding,) = major.findings
+    assert (finding.code, finding.side, finding.measurement) == ("misregistration", "left", "motion_mm")
+    assert finding.value == pytest.approx(8, abs=1) and finding.limit == Model().profile.limits["motion_mm"].major
+    assert f"{finding.value:.3g} mm" in finding.message
+    left, right = major.breasts
+    assert left.score > 0.5 > right.score and right.measurements["motion_mm"] < 1.5
+
+
+def test_motion_of_both_breasts_gets_two_heat_maps(host):
+    result = scored(host, everyday.rigid_motion, 8)
+    assert sorted(each.side for each in result.heat_maps) == ["left", "right"]
+    for each in result.heat_maps:
+        columns = np.nonzero(each.where.voxels)[2]
+        assert (columns.mean() > each.where.voxels.shape[2] / 2) == (each.side == "left")
+
+
+def test_a_dead_coil_is_no_mastectomy_and_two_faults_are_both_reported(host):
+    rng = np.random.default_rng(0)
+    dead = everyday.dead_coil(*host.pair, host.landmarks, 75, rng)
+    striped = everyday.spikes(*dead, replace(host, side="right").landmarks, 0.25, rng)
+    assert real_cases.found(real_cases.scan_of(dead)) == ["signal_loss"]
+    assert real_cases.found(real_cases.scan_of(striped)) == ["signal_loss", "stripes"]

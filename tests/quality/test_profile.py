@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import pytest
+
+from qa_node.errors import UsageError
+from qa_node.pipeline import scoring
+from qa_node.pipeline.scoring import Model
+from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.quality.profile import load_profile
+from tests.support.phantoms import check, codes, phases, write_case
+
+
+def profile_with(folder, text):
+    (folder / "own.toml").write_text(text)
+    return folder / "own.toml"
+
+
+def test_a_profile_changes_single_limits_and_the_verdict(tmp_path):
+    case = write_case(tmp_path / "case", *phases()[:2])
+    assert codes(check(case)[0]) == []
+    strict = profile_with(tmp_path, "[limits.snr]\ntypical = 300\nminor = 200\nmajor = 100")
+    assert set(codes(check(case, "--profile", strict)[0])) == {"low_snr"}
+    assert load_profile(strict).limits["motion_mm"] == load_profile().limits["motion_mm"]
+
+
+def test_false_removes_a_level(tmp_path):
+    limit = load_profile(profile_with(tmp_path, "[limits.motion_mm]\nmajor = false")).limits["motion_mm"]
+    assert limit.level(50) == "minor"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[limits.motion]\nmajor = 3", "not a measurement"),
+        ("[limits.motion_mm]\nmajor = 2", "must rise"),
+        ("[limits.motion_mm]\nmayor = 6", "mayor"),
+        ("limits = 3", "write tables"),
+        ('extends = "own.toml"', "extends itself"),
+        ("[limits", "cannot read"),
+    ],
+)
+def test_a_wrong_profile_is_refused_with_its_cause(tmp_path, text, cause):
+    with pytest.raises(UsageError, match=cause):
+        load_profile(profile_with(tmp_path, text))
+
+
+def test_the_digest_covers_limits_and_code_but_not_reasons(tmp_path, monkeypatch):
+    def digest(text):
+        return Model(profile=load_profile(profile_with(tmp_path, text))).identity.digest
+
+    default = Model().identity.digest
+    assert digest('[limits.snr]\nreason = "Other words."') == default != digest("[limits.snr]\nmajor = 3")
+    read_text = Path.read_text
+    monkeypatch.setattr(
+        Path, "read_text", lambda path, **how: read_text(path, **how) + "#" * (path.name == "motion.py")
+    )
+    monkeypatch.setattr(scoring, "_built_in_digest", scoring._built_in_digest.__wrapped__)
+    assert Model().identity.digest != default
+
+
+def test_the_manual_gives_each_measurement_with_its_default_limits():
+    page = (Path(__file__).parents[2] / "docs/quality.md").read_text()
+    rows = {line.split("`")[1]: line.split("|") for line in page.splitlines() if line.startswith("| `")}
+    limits = load_profile().limits
+    assert set(MEASUREMENTS) <= set(rows)
+    for name, limit in limits.items():
+        stated = [cell.strip() for cell in rows[name][2:5]]
+        assert stated == [
+            f"`{limit.code}`",
+            *("" if each is None else f"{each:g}" for each in (limit.minor, limit.major)),
+        ]
+        assert len(limit.reason) > 20
