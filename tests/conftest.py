@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.peers import Pacs
+
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
 os.environ["QA_NODE_ID_KEY"] = "the key of all the tests"  # so that none is made in the real home folder
 
@@ -46,3 +48,9 @@ def stripes_unforeseen(tmp_path, monkeypatch):
     )
     (tmp_path / "no-stripes.toml").write_text("".join(limits))
     monkeypatch.setenv("QA_NODE_PROFILE", str(tmp_path / "no-stripes.toml"))
+
+
+@pytest.fixture
+def ai():
+    with Pacs(title="AI") as server:
+        yield server

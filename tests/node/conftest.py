@@ -134,12 +134,6 @@ def pacs():
 
 
 @pytest.fixture
-def ai():
-    with Pacs(title="AI") as server:
-        yield server
-
-
-@pytest.fixture
 def log(caplog, monkeypatch):
     logger = logging.getLogger("qa_node")
     monkeypatch.setattr(logger, "propagate", False)  # or the root logger would capture each line a second time

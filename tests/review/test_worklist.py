@@ -6,15 +6,8 @@ from qa_node.review.sources import NodeSource
 from qa_node.settings import Settings
 from tests.node.conftest import Bench
 from tests.support.browser import until
-from tests.support.peers import Pacs
 from tests.support.review import exported
 from tests.support.studies import SLICES, faulty_study, small_study
-
-
-@pytest.fixture
-def ai():
-    with Pacs(title="AI") as server:
-        yield server
 
 
 @pytest.fixture
