@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.peers import Pacs
-
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
 os.environ["QA_NODE_ID_KEY"] = "the key of all the tests"  # so that none is made in the real home folder
 
@@ -52,5 +50,7 @@ def stripes_unforeseen(tmp_path, monkeypatch):
 
 @pytest.fixture
 def ai():
+    from tests.support.peers import Pacs  # NumPy must load after OMP_NUM_THREADS is set
+
     with Pacs(title="AI") as server:
         yield server
