@@ -23,7 +23,7 @@ from qa_node.taxonomy import Code, NotAssessable, Side
 SplitName = Literal["train", "validation", "test", "rotating"]
 BOTH_SIDES: tuple[Side, ...] = ("left", "right")
 
-_MIN_PATIENTS_FOR_FIXED_SPLIT = 10
+MIN_PATIENTS_FOR_FIXED_SPLIT = 10
 _MIN_SLICES = 16
 _MIN_AXIAL_COSINE = 0.85  # of the angle between the slice normal and the patient's long axis
 
@@ -69,7 +69,7 @@ def split(patients: Iterable[str]) -> dict[str, SplitName]:
     The split is the same for every seed. With fewer than ten patients, each is left out in turn.
     """
     shuffled = [str(patient) for patient in np.random.default_rng(0).permutation(sorted(set(patients)))]
-    if len(shuffled) < _MIN_PATIENTS_FOR_FIXED_SPLIT:
+    if len(shuffled) < MIN_PATIENTS_FOR_FIXED_SPLIT:
         return dict.fromkeys(shuffled, "rotating")
     test, validation = len(shuffled) // 4, max(len(shuffled) // 10, 2)
     parts: dict[str, SplitName] = dict.fromkeys(shuffled, "train")
