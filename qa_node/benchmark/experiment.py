@@ -18,7 +18,7 @@ from qa_node.benchmark import metrics, page, samples
 from qa_node.benchmark.groups import BUILT_IN, ENSEMBLE, GROUPS, NORMAL
 from qa_node.benchmark.samples import Sample
 from qa_node.benchmark.subjects import Suite
-from qa_node.detectors.base import DetectorContext, LazyCrops
+from qa_node.detectors.base import DetectorContext, DetectorInput, Lazy
 from qa_node.detectors.ensemble import MANIFEST, Ensemble
 from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
@@ -144,9 +144,9 @@ class Experiment:
             replace_file(self._scores_file(recipe, seed, fold), own_scores.to_csv(index=False))
         shutil.rmtree(checkpoints, ignore_errors=True)
 
-    def _normal_crops(self, chosen: Sequence[Sample]) -> LazyCrops:
+    def _normal_crops(self, chosen: Sequence[Sample]) -> Lazy[DetectorInput]:
         folder = self._work / "crops"
-        return LazyCrops([partial(sample.crop, folder) for sample in chosen if sample.group == NORMAL])
+        return Lazy([partial(_input, sample, folder) for sample in chosen if sample.group == NORMAL])
 
     def _score(self, models: Mapping[str, Ensemble], seed: int, fold: int) -> pd.DataFrame:
         """Returns a row for each model and crop, with the raw `score` and the standardised one, `standard`."""
@@ -154,7 +154,7 @@ class Experiment:
         to_score = [("validation", sample) for sample in validation] + [("test", sample) for sample in test]
         folder, rows = self._work / "crops", []
         for part, sample in tqdm(to_score, f"Scoring, seed {seed}", unit="crop", disable=None, leave=False):
-            crop = sample.crop(folder)
+            crop = _input(sample, folder)
             for name, model in models.items():
                 score = model.score(crop)
                 row = {"detector": name, "seed": seed, "fold": fold, "part": part}
@@ -208,6 +208,10 @@ class Experiment:
         alone = checked.assign(detector=BUILT_IN, standard=np.nan)
         together = checked.assign(detector=ENSEMBLE, score=list(map(model.combined, checked.score, checked.standard)))
         return pd.concat([alone, together])
+
+
+def _input(sample: Sample, folder: Path) -> DetectorInput:
+    return DetectorInput(sample.crop(folder))
 
 
 def _run_checks(sample: Sample, folder: Path) -> dict[str, object]:

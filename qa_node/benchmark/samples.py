@@ -21,7 +21,7 @@ from qa_node.benchmark.subjects import Subject, Suite
 from qa_node.dce.breasts import SPACING_MM, Breast, cut_breasts
 from qa_node.dce.scan import Scan, scan_of_subtraction
 from qa_node.imaging.volume import Volume
-from qa_node.pipeline.scoring import detector_input
+from qa_node.pipeline.detector_inputs import crop_of
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.parallel import ParallelMap
 from qa_node.simulate.injection import FAULTS, Host, Unavailable
@@ -51,7 +51,7 @@ class Sample:
 
     def crop(self, folder: Path) -> np.ndarray:
         """Reads the crop from `folder`, as a detector takes it."""
-        return detector_input(Breast(self.side, self.scan(folder).subtraction))
+        return crop_of(Breast(self.side, self.scan(folder).subtraction))
 
 
 class _Job(NamedTuple):

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.detectors.base import Crops, Score
+from qa_node.detectors.base import Inputs, Score
 from qa_node.detectors.calibration import Scale, auroc
 from qa_node.detectors.ensemble import Ensemble
-from qa_node.detectors.patchcore import PatchCore
 
 MIN_PATIENTS = 4
 _FOLDS = 5
@@ -27,19 +26,19 @@ class Adapted(NamedTuple):
     after: float
 
 
-def adapt(ensemble: Ensemble, patients: Sequence[Crops]) -> Adapted:
-    """Returns a copy of `ensemble` that is adapted to the patients. `patients` holds the crops of each.
+def adapt(ensemble: Ensemble, patients: Sequence[Inputs]) -> Adapted:
+    """Returns a copy of `ensemble` that is adapted to the patients. `patients` holds the breasts of each.
 
     The AUROC is cross-validated: each patient is scored by a model that was adapted without her.
     """
     folds = [fold.tolist() for fold in np.array_split(np.arange(len(patients)), min(_FOLDS, len(patients)))]
     scores_by_fold = []
     for fold in folds:
-        others = [crops for index, crops in enumerate(patients) if index not in fold]
-        extended = _with_larger_banks(ensemble, others)
-        scores_by_fold.append([extended.detector_scores(crop) for index in fold for crop in patients[index]])
+        others = [breasts for index, breasts in enumerate(patients) if index not in fold]
+        extended = _extended(ensemble, others)
+        scores_by_fold.append(extended.detector_scores([breast for index in fold for breast in patients[index]]))
 
-    before = [ensemble.score(crop).fused for crops in patients for crop in crops]
+    before = [score.fused for breasts in patients for score in ensemble.score_many(breasts)]
     after = []
     for held_out in scores_by_fold:
         other_scores = [scores for fold in scores_by_fold if fold is not held_out for scores in fold]
@@ -47,18 +46,18 @@ def adapt(ensemble: Ensemble, patients: Sequence[Crops]) -> Adapted:
         after += [rescaled.fuse(scores).fused for scores in held_out]
 
     all_scores = [scores for fold in scores_by_fold for scores in fold]
-    adapted = _with_new_scales(_with_larger_banks(ensemble, patients), all_scores)
+    adapted = _with_new_scales(_extended(ensemble, patients), all_scores)
     adapted.adapted_patients += len(patients)
     return Adapted(adapted, auroc(ensemble.reference, before), auroc(ensemble.reference, after))
 
 
-def _with_larger_banks(ensemble: Ensemble, patients: Sequence[Crops]) -> Ensemble:
-    """Adds the patients' patches to each PatchCore's memory bank. Networks are not trained again."""
-    crops = [crop for patient in patients for crop in patient]
-    detectors = {
-        name: detector.extended(crops) if isinstance(detector, PatchCore) else detector
-        for name, detector in ensemble.detectors.items()
-    }
+def _extended(ensemble: Ensemble, patients: Sequence[Inputs]) -> Ensemble:
+    """Gives the patients to each detector that has the method `extended`. Networks are not trained again."""
+    breasts = [breast for patient in patients for breast in patient]
+    detectors = dict(ensemble.detectors)
+    for recipe in ensemble.recipes:
+        if extended := getattr(detectors[recipe.name], "extended", None):
+            detectors[recipe.name] = extended(recipe.parts_of(breasts))
     return replace(ensemble, detectors=detectors)
 
 

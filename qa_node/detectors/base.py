@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+
+from qa_node.detectors.features import BreastFeatures
 
 T = TypeVar("T")
 
@@ -17,27 +20,47 @@ Crops = Sequence[np.ndarray]
 SAMPLE_STEP = 7
 
 
-@dataclass(frozen=True)
-class LazyCrops(Sequence[np.ndarray]):
-    """Crops that are read when they are needed, since a thousand of them would fill 8 GB. Each loader returns one."""
+class Need(Flag):
+    """The parts of a `DetectorInput`. Only those that a model needs are computed."""
 
-    loaders: Sequence[Callable[[], np.ndarray]]
+    CROP = auto()
+    FEATURES = auto()
+    COPIES = auto()  # within the features, those of the altered copies that a detector learns from
+
+
+class DetectorInput(NamedTuple):
+    """One breast as a model takes it. It is made without PyTorch, and can be sent to another process."""
+
+    crop: np.ndarray | None = None
+    features: BreastFeatures | None = None
+
+
+Inputs = Sequence[DetectorInput]
+
+
+@dataclass(frozen=True)
+class Lazy(Sequence[T]):
+    """Values that are read when they are needed, since a thousand crops would fill 8 GB. Each loader returns one."""
+
+    loaders: Sequence[Callable[[], T]]
 
     def __len__(self) -> int:
         return len(self.loaders)
 
-    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
+    def __getitem__(self, index: int) -> T:  # type: ignore[override]
         return self.loaders[index]()
 
 
 class Score(NamedTuple):
-    """One detector's result for one crop. A higher `value` is more anomalous.
+    """One detector's result for one breast. A higher `value` is more anomalous.
 
-    `heat` is a coarse anomaly map with the axes of the crop. Both are on the detector's own scale.
+    `heat` is a coarse 3D anomaly map. Both are on the detector's own scale. `affine` places the map in the patient,
+    as that of a Volume does. If it is None, the map covers the crop, and has its axes.
     """
 
     value: float
     heat: np.ndarray
+    affine: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -62,13 +85,16 @@ class DetectorContext:
 
 
 class Detector(Protocol):
-    """An anomaly detector that learns from normal crops only."""
+    """An anomaly detector that learns from normal breasts only.
 
-    def fit(self, train: Crops, validation: Crops) -> None:
-        """Learns from `train`. `validation` holds crops of other patients, and may be empty."""
+    It gets one part of each `DetectorInput`, the crop or the features, as its recipe's `needs` say.
+    """
 
-    def score(self, crop: np.ndarray) -> Score:
-        """Returns how anomalous the crop is. The same crop always gets the same score."""
+    def fit(self, train: Sequence[Any], validation: Sequence[Any]) -> None:
+        """Learns from `train`. `validation` holds breasts of other patients, and may be empty."""
+
+    def score(self, breast: Any, /) -> Score:
+        """Returns how anomalous the breast is. The same breast always gets the same score."""
 
     def save(self, bundle: Path, name: str) -> None:
         """Writes what it has learned into the folder `bundle`, under `name`."""

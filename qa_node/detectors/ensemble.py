@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qa_node import __version__
-from qa_node.detectors.base import Crops, Detector, DetectorContext, Score
+from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Inputs, Need, Score
 from qa_node.detectors.calibration import Scale
 from qa_node.detectors.recipes import Recipe
 from qa_node.errors import UsageError
@@ -22,15 +24,16 @@ MANIFEST = "bundle.json"
 
 
 class EnsembleScore(NamedTuple):
-    """An ensemble's result for one crop.
+    """An ensemble's result for one breast.
 
-    `raw` holds each detector's own score, and `fused` is the mean of their standardised scores. `heat` is the anomaly
-    map of the detector with the highest standardised score.
+    `raw` holds each detector's own score, and `fused` is the mean of their standardised scores. `heat` and `affine`
+    are those of the `Score` that is highest once standardised.
     """
 
     raw: dict[str, float]
     fused: float
     heat: np.ndarray
+    affine: np.ndarray | None = None
 
 
 @dataclass
@@ -54,43 +57,62 @@ class Ensemble:
     @property
     def name(self) -> str:
         """The detectors' names, joined by "+"."""
-        return "+".join(self.detectors)
+        return "+".join(recipe.name for recipe in self.recipes)
 
     @classmethod
     def build(cls, recipes: Sequence[Recipe], context: DetectorContext) -> "Ensemble":
         """Returns an ensemble that has not been fitted yet."""
         return cls(recipes, {recipe.name: recipe.build(context) for recipe in recipes}, context.device)
 
-    def fit(self, train: Crops, validation: Crops, calibration: Sequence[Crops]) -> None:
+    @property
+    def needs(self) -> Need:
+        """What an input must hold to be scored."""
+        return _needs(self.recipes)
+
+    @property
+    def needs_to_fit(self) -> Need:
+        """What an input must hold to be learned from."""
+        return self.needs | Need.COPIES if Need.FEATURES in self.needs else self.needs
+
+    def fit(self, train: Inputs, validation: Inputs, calibration: Sequence[Inputs]) -> None:
         """Fits and calibrates the detectors. The three arguments hold different patients.
 
-        `calibration` holds the crops of each patient. Without validation crops, the scales come from `train`.
+        `calibration` holds the breasts of each patient. Without validation breasts, the scales come from `train`.
         """
-        for detector in self.detectors.values():
-            detector.fit(train, validation)
-        scores = [self.detector_scores(crop) for crop in validation or train]
+        for recipe in self.recipes:
+            self.detectors[recipe.name].fit(recipe.parts_of(train), recipe.parts_of(validation))
+        scores = self.detector_scores(validation or train)
         self.scales = {name: Scale.of([each[name].value for each in scores]) for name in self.detectors}
         self.reference = [self.fuse(each).fused for each in scores] if validation else []
         self.normals = []
-        for crops in calibration:
-            fused = [self.score(crop).fused for crop in crops]
+        for breasts in calibration:
+            fused = [score.fused for score in self.score_many(breasts)]
             self.normals.append(max(fused))
             self.reference += fused
 
-    def detector_scores(self, crop: np.ndarray) -> dict[str, Score]:
-        """Returns each detector's own score of the crop."""
-        return {name: detector.score(crop) for name, detector in self.detectors.items()}
+    def detector_scores(self, inputs: Inputs) -> list[dict[str, Score]]:
+        """Returns, for each breast, each detector's own score. A detector with `score_many` works in batches."""
+        by_detector = []
+        for recipe in self.recipes:
+            detector, parts = self.detectors[recipe.name], recipe.parts_of(inputs)
+            in_batches = getattr(detector, "score_many", None)
+            by_detector.append(in_batches(parts) if in_batches else [detector.score(part) for part in parts])
+        return [dict(zip(self.detectors, scores, strict=True)) for scores in zip(*by_detector, strict=True)]
 
-    def score(self, crop: np.ndarray) -> EnsembleScore:
-        """Scores the crop with every detector, and fuses the scores."""
-        return self.fuse(self.detector_scores(crop))
+    def score_many(self, inputs: Inputs) -> list[EnsembleScore]:
+        """Scores each breast with every detector, and fuses its scores."""
+        return [self.fuse(scores) for scores in self.detector_scores(inputs)]
+
+    def score(self, breast: DetectorInput) -> EnsembleScore:
+        """As `score_many`, for one breast."""
+        return self.score_many([breast])[0]
 
     def fuse(self, scores: Mapping[str, Score]) -> EnsembleScore:
         """Standardises each detector's score on its own scale, and takes the mean."""
         standardised = {name: self.scales[name].standardise(score.value) for name, score in scores.items()}
-        highest = max(standardised, key=lambda name: standardised[name])
+        highest = scores[max(standardised, key=lambda name: standardised[name])]
         raw = {name: score.value for name, score in scores.items()}
-        return EnsembleScore(raw, float(np.mean(list(standardised.values()))), scores[highest].heat)
+        return EnsembleScore(raw, float(np.mean(list(standardised.values()))), highest.heat, highest.affine)
 
     def save(self, folder: Path) -> None:
         """Writes the bundle, and sets `digest`. The manifest comes last, so a folder that has one is whole."""
@@ -113,17 +135,48 @@ class Ensemble:
     @classmethod
     def load(cls, folder: Path, device: str) -> "Ensemble":
         """Reads a bundle onto `device`. It needs no network."""
-        manifest = read_manifest(folder)
-        recipes = [Recipe(entry["name"], entry["kind"], entry["options"]) for entry in manifest["detectors"]]
-        ensemble = cls.build(recipes, DetectorContext(device, bundle=folder))
-        for name, detector in ensemble.detectors.items():
-            detector.load(folder, name)
-        ensemble.scales = {entry["name"]: Scale(**entry["scale"]) for entry in manifest["detectors"]}
-        ensemble.normals = manifest["normals"]
-        ensemble.reference = manifest["reference"]
-        ensemble.adapted_patients = manifest["adapted_patients"]
-        ensemble.digest = _sha256(folder / MANIFEST)
+        ensemble, context = cls.without_detectors(folder, device), DetectorContext(device, bundle=folder)
+        for recipe in ensemble.recipes:
+            ensemble.detectors[recipe.name] = recipe.build(context)
+            ensemble.detectors[recipe.name].load(folder, recipe.name)
         return ensemble
+
+    @classmethod
+    def without_detectors(cls, folder: Path, device: str) -> "Ensemble":
+        """Reads all of a bundle but its detectors, so it cannot score. This does not import PyTorch."""
+        manifest = read_manifest(folder)
+        return cls(
+            _recipes(manifest),
+            {},
+            device,
+            {entry["name"]: Scale(**entry["scale"]) for entry in manifest["detectors"]},
+            manifest["normals"],
+            manifest["reference"],
+            manifest["adapted_patients"],
+            _sha256(folder / MANIFEST),
+        )
+
+
+def needs_of_bundle(folder: Path) -> Need:
+    """Returns what the model in `folder` needs to score a breast, without loading a detector."""
+    return _needs(_recipes(read_manifest(folder)))
+
+
+def device_for(needs: Need, setting: str) -> str:
+    """Returns the device for a model with these needs. One that takes no crop works on the CPU, without PyTorch."""
+    if Need.CROP not in needs:
+        return "cpu"
+    from qa_node.detectors.devices import choose_device
+
+    return choose_device(setting)
+
+
+def _needs(recipes: Sequence[Recipe]) -> Need:
+    return reduce(operator.or_, (recipe.needs for recipe in recipes))
+
+
+def _recipes(manifest: Mapping[str, Any]) -> list[Recipe]:
+    return [Recipe(entry["name"], entry["kind"], entry["options"]) for entry in manifest["detectors"]]
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

@@ -139,6 +139,10 @@ class PatchCore:
         """Returns the distance from the crop's most anomalous patches to their nearest normal patches."""
         return self.score_embeddings(self.patch_embeddings(crop))
 
+    def score_many(self, crops: Crops) -> list[Score]:
+        """As `score`, with several crops in each call of the backbone."""
+        return [self.score_embeddings(each) for each in self.patch_embeddings_of(crops, range(len(crops)))]
+
     def score_embeddings(self, embeddings: torch.Tensor) -> Score:
         """As `score`, for a crop whose embeddings are known. The map holds each patch's distance."""
         distances = nearest_distances(self.bank, self._with_position(embeddings))

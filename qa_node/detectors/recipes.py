@@ -7,6 +7,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module, resources
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +15,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from qa_node.detectors.base import Detector, DetectorContext
+from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Lazy, Need
 from qa_node.errors import UsageError, needs_extra
 
 DEFAULT = "patchcore-pe-robust"
@@ -38,6 +39,19 @@ class Recipe:
     name: str
     kind: str
     options: dict[str, Any]
+
+    @property
+    def needs(self) -> Need:
+        """What the detector needs to score a breast."""
+        return Need.FEATURES if self.kind == "tiles" else Need.CROP
+
+    def parts_of(self, inputs: Sequence[DetectorInput]) -> Sequence[Any]:
+        """Returns the part of each input that the detector takes. An input is read only when its part is used."""
+
+        def part(index: int) -> object:
+            return inputs[index].crop if self.needs is Need.CROP else inputs[index].features
+
+        return Lazy([partial(part, index) for index in range(len(inputs))])
 
     def _module(self) -> ModuleType:
         if self.kind not in _CLASS_NAMES:

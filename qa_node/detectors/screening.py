@@ -9,7 +9,7 @@ import torch
 from scipy import special
 from tqdm import tqdm
 
-from qa_node.detectors.base import LazyCrops, Score
+from qa_node.detectors.base import Lazy, Score
 from qa_node.detectors.calibration import Scale
 from qa_node.detectors.patchcore import PatchCore
 
@@ -115,7 +115,7 @@ def _benjamini_hochberg_limit(p_values: Sequence[float], false_discovery_rate: f
     return float(max(limits_met, default=limit_by_rank[0]))
 
 
-def find_outliers(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: int) -> dict[str, list[int]]:
+def find_outliers(detector: PatchCore, patients: Mapping[str, Lazy[np.ndarray]], seed: int) -> dict[str, list[int]]:
     """Returns, for each patient who has any, the indices of her crops that are unlike the other patients'."""
     shuffled = [str(patient) for patient in np.random.default_rng(seed).permutation(list(patients))]
 
@@ -124,7 +124,7 @@ def find_outliers(detector: PatchCore, patients: Mapping[str, LazyCrops], seed: 
 
     banks = BaggedMemoryBanks(detector, shuffled, embeddings_of)
     owners = [(patient, index) for patient in shuffled for index in range(len(patients[patient]))]
-    crops = LazyCrops([patients[patient].loaders[index] for patient, index in owners])
+    crops = Lazy([patients[patient].loaders[index] for patient, index in owners])
     embeddings = detector.patch_embeddings_of(crops, range(len(crops)))
     progress = tqdm(embeddings, "Screening", len(crops), disable=None, leave=False)
     scores: defaultdict[str, list[float]] = defaultdict(list)

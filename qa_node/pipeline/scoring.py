@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 import qa_node
-from qa_node.dce.breasts import Breast, cut_breasts
+from qa_node.dce.breasts import crop_grids
 from qa_node.dce.scan import Scan
 from qa_node.detectors import calibration
-from qa_node.detectors.ensemble import Ensemble, EnsembleScore
-from qa_node.imaging.volume import Volume
-from qa_node.quality.assess import assess_quality
+from qa_node.detectors.base import DetectorInput, Need
+from qa_node.detectors.ensemble import Ensemble, EnsembleScore, device_for, needs_of_bundle
+from qa_node.imaging.volume import LPS, Volume
+from qa_node.pipeline.detector_inputs import inputs_of_scan
+from qa_node.quality.assess import ScanQuality, assess_quality
 from qa_node.quality.heat_maps import heat_map
 from qa_node.quality.profile import Profile, load_profile
 from qa_node.quality.score import THRESHOLD, to_score
@@ -31,13 +33,15 @@ _DECIDING_SOURCES = ("imaging", "dce", "quality", "detectors", "pipeline", "taxo
 class DetectorResult(NamedTuple):
     """A learned model's result for one breast.
 
-    `strength` is on the common scale from 0 to 1. `raw` has each detector's own score, and `heat` covers the crop.
+    `strength` is on the common scale from 0 to 1. `raw` has each detector's own score. `heat` and `affine` are as
+    in a detector's `Score`.
     """
 
     strength: float
     p_value: float | None
     raw: dict[str, float]
     heat: np.ndarray
+    affine: np.ndarray | None = None
 
 
 @cache
@@ -64,9 +68,8 @@ class Model:
         profile = load_profile(settings.profile)
         if bundle is None:
             return cls(profile=profile)
-        from qa_node.detectors.devices import choose_device
-
-        return cls(Ensemble.load(bundle, choose_device(settings.device)), settings.false_alarm_rate, profile)
+        ensemble = Ensemble.load(bundle, device_for(needs_of_bundle(bundle), settings.device))
+        return cls(ensemble, settings.false_alarm_rate, profile)
 
     @property
     def identity(self) -> ModelIdentity:
@@ -93,7 +96,7 @@ class Model:
         """Adds the common scale and the p-value to the ensemble's score of one breast."""
         calibrated = self.ensemble if self.threshold is not None else None
         p_value = calibration.p_value(calibrated.normals, score.fused) if calibrated else None
-        return DetectorResult(self.learned_strength(score.fused), p_value, score.raw, score.heat)
+        return DetectorResult(self.learned_strength(score.fused), p_value, score.raw, score.heat, score.affine)
 
     def combined(self, measured: float, fused: float) -> float:
         """Returns a breast's score, from that of its measurements and the ensemble's fused score."""
@@ -125,18 +128,34 @@ class HeatMap(NamedTuple):
 
 @dataclass
 class ScoringResult:
-    """`tissue_maps` has one map for each scan, and `heat_maps` one for each finding. `notes` are the minor faults."""
+    """`qualities` and `tissue_maps` have one entry for each scan, and `heat_maps` one for each finding.
+
+    `notes` are the minor faults.
+    """
 
     findings: list[Finding] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     breasts: list[BreastResult] = field(default_factory=list)
     tissue_maps: list[Volume] = field(default_factory=list)
     heat_maps: list[HeatMap] = field(default_factory=list)
+    qualities: list[ScanQuality] = field(default_factory=list)
 
+    def detector_inputs(self, needs: Need) -> list[DetectorInput]:
+        """Returns each of `breasts` as a model with these needs takes it."""
+        return [each for quality in self.qualities for each in inputs_of_scan(quality, needs)]
 
-def detector_input(breast: Breast) -> np.ndarray:
-    """Returns the crop as detectors take it. A right breast is mirrored, so a position means the same on both sides."""
-    return np.ascontiguousarray(breast.crop.voxels[..., ::-1] if breast.side == "right" else breast.crop.voxels)
+    def detector_heat_map(self, number: int, result: DetectorResult) -> HeatMap:
+        """Places a model's heat map of the breast `breasts[number]` in the patient."""
+        scans = [quality.prepared.scan for quality in self.qualities]
+        scan, side = [(scan, side) for scan in scans for side in scan.sides][number]
+        heat, affine = result.heat, result.affine
+        if affine is None:
+            heat = heat[..., ::-1] if side == "right" else heat
+            crop = crop_grids(scan)[side].reoriented(LPS)
+            step = np.divide(crop.size, heat.shape[::-1])
+            affine = crop.window((step - 1) / 2, heat.shape[::-1], step).affine
+        above_median = np.maximum(heat - np.median(heat), 0).astype(np.float32)
+        return HeatMap(scan, Volume(above_median, affine), Code.UNEXPLAINED, side)
 
 
 def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:
@@ -145,23 +164,22 @@ def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:
     for scan in scans:
         if scan.geometry_doubt:
             raise NotAssessable(Code.UNKNOWN_GEOMETRY, scan.geometry_doubt)
-        breasts = _add_measured(result, scan, model.profile, scan.sides[0] if len(scans) > 1 else None)
-        if model.ensemble is None:
-            result.breasts += breasts
-            continue
-        for measured, crop in zip(breasts, cut_breasts(scan), strict=True):
-            learned = model.detector_result(model.ensemble.score(detector_input(crop)))
-            breast, unexplained = _with_detector_result(measured, learned)
-            result.breasts.append(breast)
-            result.findings += unexplained
-            if unexplained:
-                result.heat_maps.append(detector_heat_map(scan, crop, learned))
+        _add_measured(result, scan, model.profile, scan.sides[0] if len(scans) > 1 else None)
+    if model.ensemble is None:
+        return result
+    learned = list(map(model.detector_result, model.ensemble.score_many(result.detector_inputs(model.ensemble.needs))))
+    for number, each in enumerate(learned):
+        result.breasts[number], unexplained = _with_detector_result(result.breasts[number], each)
+        result.findings += unexplained
+        if unexplained:
+            result.heat_maps.append(result.detector_heat_map(number, each))
     return result
 
 
-def _add_measured(result: ScoringResult, scan: Scan, profile: Profile, side: Side | None) -> list[BreastResult]:
-    """Adds a scan's faults and maps to `result`, and returns its breasts. A fault of the whole scan gets `side`."""
+def _add_measured(result: ScoringResult, scan: Scan, profile: Profile, side: Side | None) -> None:
+    """Adds a scan's faults, maps and breasts to `result`. A fault of the whole scan gets `side`."""
     quality = assess_quality(scan, profile)
+    result.qualities.append(quality)
     result.tissue_maps.append(quality.tissue_map)
     for fault in quality.faults:
         remark = replace(fault.remark(), side=fault.side or side)
@@ -172,15 +190,13 @@ def _add_measured(result: ScoringResult, scan: Scan, profile: Profile, side: Sid
         else:
             result.findings.append(remark)
             result.heat_maps.append(HeatMap(scan, heat_map(quality.prepared, fault), remark.code, remark.side))
-    breasts = []
     for breast in quality.prepared.breasts:
         own = [fault.remark() for fault in quality.faults if fault.reading.breast in (None, breast)]
         grades = grade(each for each in own if isinstance(each, Finding))
         score = round(quality.score(breast), 4)
         values, reasons = quality.measurements(breast)
         score = score if grades != NORMAL else min(score, JUST_BELOW)
-        breasts.append(BreastResult(breast.side, score, grades, measurements=values, not_measured=reasons))
-    return breasts
+        result.breasts.append(BreastResult(breast.side, score, grades, measurements=values, not_measured=reasons))
 
 
 def with_detector_results(assessment: Assessment, results: Sequence[DetectorResult]) -> Assessment:
@@ -212,16 +228,7 @@ def _with_detector_result(breast: BreastResult, result: DetectorResult) -> tuple
     return replace(merged, grades=grades), [Finding(Code.UNEXPLAINED, message, breast.side)]
 
 
-def detector_heat_map(scan: Scan, breast: Breast, result: DetectorResult) -> HeatMap:
-    """Returns a detector's heat map of a crop, placed in the patient."""
-    heat = result.heat[..., ::-1] if breast.side == "right" else result.heat
-    step = np.divide(breast.crop.grid.size, heat.shape[::-1])
-    grid = breast.crop.grid.window((step - 1) / 2, heat.shape[::-1], step)
-    above_median = np.maximum(heat - np.median(heat), 0).astype(np.float32)
-    return HeatMap(scan, Volume(above_median, grid.affine), Code.UNEXPLAINED, breast.side)
-
-
 def _extent(heat: np.ndarray) -> int:
-    """1 if the anomaly is local; 2 if a quarter of the crop or more has at least half of the peak's heat."""
+    """1 if the anomaly is local; 2 if a quarter of the map or more has at least half of the peak's heat."""
     low, high = np.percentile(heat, [5, 100])
     return 2 if (heat >= (low + high) / 2).mean() >= 0.25 else 1

@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from qa_node.detectors.base import Need
 from qa_node.imaging.study import DicomStudy
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import StudyDetails
-from qa_node.pipeline.scoring import DetectorResult, detector_heat_map, detector_input, with_detector_results
+from qa_node.pipeline.scoring import DetectorResult, with_detector_results
 from qa_node.pipeline.study import PROCESSING_FAILED, AssessedStudy, assess, failed_assessment, load_study
 from qa_node.quality.score import THRESHOLD
 from qa_node.reports.assets import ReportAssets, report_assets
@@ -58,7 +59,9 @@ def check_study(study_ref: StudyRef, settings: Settings, *, learn: bool = False)
     if not learn or checked.assessment.verdict is not Verdict.PASS:
         return checked
     detector = cohort_detector(settings.device)
-    embeddings = [detector.patch_embeddings(detector_input(breast)).cpu().numpy() for _, breast in assessed.breasts()]
+    embeddings = [
+        detector.patch_embeddings(each.crop).cpu().numpy() for each in assessed.scoring.detector_inputs(Need.CROP)
+    ]
     return checked._replace(patch_embeddings=np.array(embeddings, np.float16))
 
 
@@ -71,9 +74,10 @@ def check_with_learned(learned: LearnedStudy, settings: Settings, identity: Mode
     assessed = assess(load_study(learned.study_ref.read(), settings.rules), model)
     if not learned.detector_results or assessed.assessment.verdict is not Verdict.PASS:
         return _with_report(assessed, model.identity)
-    breasts_and_results = zip(assessed.breasts(), learned.detector_results, strict=True)
     heat_maps = [
-        detector_heat_map(*breast, result) for breast, result in breasts_and_results if result.strength >= THRESHOLD
+        assessed.scoring.detector_heat_map(number, result)
+        for number, result in enumerate(learned.detector_results)
+        if result.strength >= THRESHOLD
     ]
     scoring = replace(assessed.scoring, heat_maps=heat_maps)
     assessment = with_detector_results(assessed.assessment, learned.detector_results)

@@ -1,5 +1,6 @@
 """Turn a user's scans, which need not be clean, into the breast crops that detectors learn from."""
 
+import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -13,14 +14,13 @@ from qa_node.cohort.decision_log import Histories
 from qa_node.cohort.decisions import ACCEPT
 from qa_node.cohort.review import export_decisions
 from qa_node.detectors import screening
-from qa_node.detectors.base import LazyCrops
+from qa_node.detectors.base import DetectorInput, Lazy, Need
 from qa_node.detectors.calibration import Split, split_patients
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.patchcore import PatchCore
 from qa_node.errors import ProcessingError, UsageError
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import fingerprint
-from qa_node.pipeline.scoring import detector_input
 from qa_node.pipeline.study import failed_assessment, has_failed
 from qa_node.results import Assessment, Verdict
 from qa_node.runtime.array_file import ArrayFile
@@ -30,7 +30,7 @@ from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, Side
 from qa_node.workflows.loaded_models import assess_built_in
 
-_Crop = tuple[Side | None, np.ndarray]
+_Crop = tuple[Side | None, DetectorInput]
 
 
 class _Candidate(NamedTuple):
@@ -55,7 +55,7 @@ class _StoredCrop(NamedTuple):
 
     study: _PreparedStudy
     side: Side | None
-    load: Callable[[], np.ndarray]
+    load: Callable[[], DetectorInput]
     accepted: bool = False
 
 
@@ -72,16 +72,23 @@ class TrainingSet:
         """How many of the studies that were left out met a fault of the machine or of qa-node."""
         return sum(map(has_failed, self.left_out))
 
-    def crops(self, *patients: str) -> LazyCrops:
+    def crops(self, *patients: str) -> Lazy[DetectorInput]:
         """Returns the crops of these patients. Each is read from disk when it is used."""
-        return LazyCrops([crop.load for patient in patients for crop in self.kept[patient]])
+        return Lazy([crop.load for patient in patients for crop in self.kept[patient]])
 
     def screen(self, detector: PatchCore, seed: int) -> None:
         """Leaves out each study with a breast that is unlike the others, unless the curator has accepted it."""
         if len(self.kept) < screening.MIN_PATIENTS:
             return
         finding = Finding(Code.UNEXPLAINED, "It looks unlike the other scans, and no check finds the cause.")
-        outliers = screening.find_outliers(detector, {patient: self.crops(patient) for patient in self.kept}, seed)
+        outliers = screening.find_outliers(
+            detector,
+            {
+                patient: Lazy([lambda load=each.load: load().crop for each in self.kept[patient]])
+                for patient in self.kept
+            },
+            seed,
+        )
         for patient, indices in outliers.items():
             crops = self.kept.pop(patient)
             assessments = [crops[index].study.assessment for index in indices if not crops[index].accepted]
@@ -112,7 +119,7 @@ def prepare_training_set(
         def keep(candidate: _Candidate, result: tuple[_PreparedStudy, list[_Crop]] | None) -> None:
             study, crops = result or (_PreparedStudy(failed_assessment(candidate.study_ref)), [])
             studies.append(study)
-            stored.extend(_StoredCrop(study, side, scratch.add(crop)) for side, crop in crops)
+            stored.extend(_StoredCrop(study, side, _store(scratch, crop)) for side, crop in crops)
 
         parallel_map("Preparing", partial(attempt, partial(_prepare, settings=settings)), candidates, keep)
         training_set = _select(studies, stored, decisions)
@@ -130,7 +137,19 @@ def _prepare(candidate: _Candidate, settings: Settings) -> tuple[_PreparedStudy,
     study = _PreparedStudy(assessed.assessment, assessed.study.patient, fingerprint(assessed))
     if not candidate.may_be_accepted and assessed.assessment.verdict is not Verdict.PASS:
         return study, []
-    return study, [(breast.side, detector_input(breast)) for _, breast in assessed.breasts()]
+    return study, list(
+        zip(
+            (breast.side for breast in assessed.scoring.breasts),
+            assessed.scoring.detector_inputs(Need.CROP),
+            strict=True,
+        )
+    )
+
+
+def _store(scratch: ArrayFile, breast: DetectorInput) -> Callable[[], DetectorInput]:
+    """Moves an input to the disk, and returns a function that reads it. No other process can open that file."""
+    read = scratch.add(np.frombuffer(pickle.dumps(breast), np.uint8))
+    return lambda: pickle.loads(read().data)
 
 
 def _select(studies: Sequence[_PreparedStudy], crops: Sequence[_StoredCrop], decisions: Histories) -> TrainingSet:

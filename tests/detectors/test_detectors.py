@@ -11,7 +11,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.base import DetectorContext, DetectorInput
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import load_recipes, shipped
 from qa_node.detectors.tensors import as_inputs
@@ -21,10 +21,14 @@ pytestmark = pytest.mark.xdist_group("detectors")
 NAMES = ["paper-detectors", "vqgan-transformer-two-sided"]
 
 
+def inputs(crops):
+    return [DetectorInput(crop) for crop in crops]
+
+
 @pytest.fixture(scope="module")
 def fitted(crops):
     ensemble = Ensemble.build(load_recipes(NAMES, "quick"), DetectorContext())
-    ensemble.fit(*crops[:2], [])
+    ensemble.fit(inputs(crops[0]), inputs(crops[1]), [])
     return ensemble
 
 
@@ -70,7 +74,7 @@ def test_positional_encoding_improves_on_flips(fitted, crops):
 
 
 def test_a_blank_crop_looks_likely_to_the_transformer_unless_it_is_two_sided(fitted, crops):
-    blank, normal = fitted.score(np.zeros_like(crops[2][0])), [fitted.score(crop) for crop in crops[2]]
+    blank, normal = fitted.score(DetectorInput(np.zeros_like(crops[2][0]))), fitted.score_many(inputs(crops[2]))
     assert np.isfinite(list(blank.raw.values())).all()
     assert blank.raw["vqgan-transformer"] < min(each.raw["vqgan-transformer"] for each in normal)
     assert blank.raw["vqgan-transformer-two-sided"] > max(each.raw["vqgan-transformer-two-sided"] for each in normal)
@@ -108,12 +112,13 @@ def test_a_cached_backbone_loads_without_the_network(fitted):
 
 def test_an_interrupted_save_leaves_no_part_in_the_next_bundle(crops, tmp_path):
     ensemble = Ensemble.build(load_recipes(["patchcore"], "quick"), DetectorContext())
-    ensemble.fit(crops[0][:1], [], [])
+    ensemble.fit(inputs(crops[0][:1]), [], [])
     ensemble.save(tmp_path)
     (tmp_path / "bundle.json").unlink()
     next(tmp_path.glob("backbone-*/*.safetensors")).write_bytes(b"cut short")
     ensemble.save(tmp_path)
-    assert Ensemble.load(tmp_path, "cpu").score(crops[2][0]).raw == ensemble.score(crops[2][0]).raw
+    breast = DetectorInput(crops[2][0])
+    assert Ensemble.load(tmp_path, "cpu").score(breast).raw == ensemble.score(breast).raw
 
 
 def test_a_convolutional_backbone_drops_in(crops):

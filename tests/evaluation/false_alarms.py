@@ -8,7 +8,7 @@ from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.calibration import patients_needed, threshold
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.pipeline.scoring import detector_input
+from qa_node.pipeline.detector_inputs import crop_of
 from qa_node.simulate.phantom import Site, make_phantom
 
 PATIENTS, SPLITS = 120, 2000
@@ -20,7 +20,7 @@ def scan(seed):
 
 
 def crops(*scans):
-    return [detector_input(breast) for each in scans for breast in cut_breasts(each)]
+    return [crop_of(breast) for each in scans for breast in cut_breasts(each)]
 
 
 def main():

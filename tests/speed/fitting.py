@@ -5,7 +5,7 @@ from qa_node.dce.breasts import cut_breasts
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.pipeline.scoring import detector_input
+from qa_node.pipeline.detector_inputs import crop_of
 from tests.speed.peers import anomalib, saved
 from tests.speed.study import samples
 from tests.speed.timing import alternate, seconds, show
@@ -14,7 +14,7 @@ from tests.support import real_cases
 
 def crops_of(*patients):
     scans = (real_cases.load(samples() / real_cases.PATIENTS[patient]) for patient in patients)
-    return [detector_input(breast) for scan in scans for breast in cut_breasts(scan)]
+    return [crop_of(breast) for scan in scans for breast in cut_breasts(scan)]
 
 
 def run(scratch, arguments):
@@ -25,7 +25,7 @@ def run(scratch, arguments):
             for case in make(samples(), patient):
                 if case.form == "crop":
                     groups.append(kind or case.group)
-                    crops.append(detector_input(cut_breasts(case.scan)[0]))
+                    crops.append(crop_of(cut_breasts(case.scan)[0]))
     with anomalib(arguments.peer, scratch) as peer:
         ensemble.fit(train, [], [])
         contestants = {

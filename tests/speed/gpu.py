@@ -9,11 +9,12 @@ import numpy as np
 
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors.base import DetectorContext, LazyCrops
+from qa_node.detectors.base import DetectorContext, Lazy
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.pipeline.scoring import Model, detector_input
+from qa_node.pipeline.detector_inputs import crop_of
+from qa_node.pipeline.scoring import Model
 from qa_node.simulate.phantom import make_phantom
 from tests.speed.peers import anomalib, saved
 from tests.speed.timing import alternate, seconds, show
@@ -23,14 +24,14 @@ from tests.support.phantoms import COARSE
 def crops(first, count):
     for seed in range(first, first + count // 2):
         phantom = make_phantom(seed, COARSE)
-        yield from map(detector_input, cut_breasts(scan_of_pair(phantom.phase(0), phantom.phase(1))))
+        yield from map(crop_of, cut_breasts(scan_of_pair(phantom.phase(0), phantom.phase(1))))
 
 
 def run(scratch, arguments):
     device, few = choose_device(arguments.device), max(arguments.breasts // 50, 2)
     paths, normals = saved(crops(0, arguments.breasts), scratch / "train"), list(crops(10_000, 18))
     tested = saved((sign * crop for crop in crops(20_000, few) for sign in (1, -1)), scratch / "test")
-    train, test = (LazyCrops([partial(np.load, path) for path in each]) for each in (paths, tested))
+    train, test = (Lazy([partial(np.load, path) for path in each]) for each in (paths, tested))
     ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext(device))
     taken = seconds(ensemble.fit, train, normals[:2], [[crop] for crop in normals[2:]])
     print(f"Fitting {len(train)} breasts on {device}: {taken:.1f} s", flush=True)
