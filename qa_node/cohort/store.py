@@ -14,13 +14,13 @@ import numpy as np
 
 from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyFiles, StudyRef
-from qa_node.pipeline.descriptors import Descriptors
+from qa_node.pipeline.descriptors import Descriptors, embeddings_of
 from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment
-from qa_node.runtime.database import Database
+from qa_node.runtime.database import DamagedDatabaseError, Database
 from qa_node.runtime.identifiers import current_id
 
-FORMAT = 2
+FORMAT = 3
 FILE = "audit.sqlite"
 
 # The kinds of array that are stored for a study. The values are part of the format.
@@ -87,6 +87,20 @@ def _from_format_1(database: sqlite3.Connection) -> None:
         database.execute("UPDATE arrays SET id = ? WHERE id = ?", (new_id, old_id))
 
 
+def _from_format_2(database: sqlite3.Connection) -> None:
+    """Computes the embeddings again from the stored textures."""
+    for (study_id,) in database.execute("SELECT id FROM arrays WHERE kind = ?", (TEXTURES,)).fetchall():
+        row = database.execute("SELECT content FROM arrays WHERE id = ? AND kind = ?", (study_id, TEXTURES)).fetchone()
+        try:
+            textures = np.load(io.BytesIO(row["content"]))
+        except (ValueError, EOFError):
+            raise DamagedDatabaseError(f"{FILE} is damaged (study {study_id}). {AuditStore.recovery}") from None
+        database.execute(*_storing(study_id, EMBEDDINGS, embeddings_of(textures)))
+
+
+_MIGRATIONS = {1: _from_format_1, 2: _from_format_2}
+
+
 def _storing(study_id: str, kind: str, array: np.ndarray) -> _Statement:
     content = io.BytesIO()
     np.save(content, array)
@@ -105,7 +119,7 @@ class AuditStore(Database):
         self._batches_seen: set[str] = set()
         self._pending: list[_Statement] = []
         self._commit_after = -math.inf  # by time.monotonic; only `grouping_writes` sets a time
-        super().__init__(folder / FILE, _SCHEMA, FORMAT, {1: _from_format_1}, wal=False)  # it may be on a share
+        super().__init__(folder / FILE, _SCHEMA, FORMAT, _MIGRATIONS, wal=False)  # it may be on a share
         self.run("PRAGMA secure_delete = ON")  # a study that is removed must not stay in the free pages
 
     @contextmanager

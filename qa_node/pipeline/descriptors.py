@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from qa_node.dce.scan import Scan, field_of_view, sample
 from qa_node.imaging.volume import Grid, Volume
@@ -14,7 +14,10 @@ _WORKING_MM = 2.5
 TEXTURE_MM = 6.0  # the voxel size of a texture
 _TEXTURE_SIZE = (64, 56, 24)  # columns, rows, slices
 _MIN_TEXTURE_VOXELS = 1000  # fewer could agree by chance
-_EMBEDDING_LENGTH = 256
+# An embedding holds the waves between these lengths. Shorter ones do not survive resampling, and longer ones are
+# alike in all patients.
+_WAVELENGTHS_MM = (20.0, 120.0)
+EMBEDDING_NORM = 800  # the length of an embedding as a vector; its values then fit in int8
 _PERCENTILES = [1, 10, 25, 50, 75, 90, 97]
 
 
@@ -22,7 +25,7 @@ class Descriptors(NamedTuple):
     """`textures` and `embeddings` tell patients apart, to find duplicates. `site_features` tells scanners apart.
 
     `textures` is int8, indexed (image, slice, row, column). The images are the subtraction and, if there is one, the
-    post-contrast phase. `embeddings` has a unit vector for each texture. `site_features` is one vector.
+    post-contrast phase. `embeddings` has a row for each texture. `site_features` is one vector.
     """
 
     textures: np.ndarray
@@ -59,8 +62,7 @@ def compute_descriptors(scan: Scan) -> Descriptors:
     # If a copy's phases were rescaled one by one, its subtraction differs, but its post-contrast texture does not.
     found = map_in_two_threads(_texture, [images.subtraction, images.post] if images.post else [images.subtraction])
     textures = np.array([each for each in found if each.any()], np.int8).reshape(-1, *_TEXTURE_SIZE[::-1])
-    embeddings = np.array([_embedding(texture) for texture in textures]).reshape(-1, _EMBEDDING_LENGTH)
-    return Descriptors(textures, embeddings, _site_features(images))
+    return Descriptors(textures, embeddings_of(textures), _site_features(images))
 
 
 def _texture(image: Volume) -> np.ndarray:
@@ -95,21 +97,31 @@ def _grid_centred_on(weights: np.ndarray, grid: Grid) -> Grid:
     return Grid(_TEXTURE_SIZE, affine)
 
 
-@cache
-def _random_projection() -> tuple[np.ndarray, np.ndarray]:
-    """Returns, for each voxel of a texture, a sign and the dimension that it is added to (a count sketch).
+def embeddings_of(textures: np.ndarray) -> np.ndarray:
+    """Returns an int8 vector for each texture. Those of one scan's copies are similar, and others nearly orthogonal.
 
-    Embeddings are stored, so this uses the one generator whose numbers NumPy promises never to change.
+    The vector is the fine pattern of the texture's amplitude spectrum, which a shift does not change. The power of
+    each wave is added to that of its mirror images, so a flip of any axis does not change it either.
     """
-    rng, count = np.random.RandomState(0), int(np.prod(_TEXTURE_SIZE))
-    return rng.randint(2, size=count) * 2.0 - 1, rng.randint(_EMBEDDING_LENGTH, size=count)
+    _, rows, slices = _TEXTURE_SIZE
+    power = np.abs(fft.rfftn(textures.astype(np.float32), axes=(1, 2, 3))) ** 2
+    for axis, size in ((1, slices), (2, rows)):
+        frequencies = np.arange(size // 2 + 1)
+        power = power.take(frequencies, axis) + power.take(-frequencies, axis)
+    amplitude = np.sqrt(power)
+    neighbours = ndimage.uniform_filter(amplitude, 3, mode="mirror", axes=(1, 2, 3))
+    pattern = (amplitude / (neighbours + 1e-6) - 1)[:, _embedded_waves()]
+    pattern *= EMBEDDING_NORM / (np.linalg.norm(pattern, axis=1, keepdims=True) + 1e-6)
+    return np.clip(np.round(pattern), -127, 127).astype(np.int8)
 
 
-def _embedding(texture: np.ndarray) -> np.ndarray:
-    signs, dimensions = _random_projection()
-    blurred = ndimage.uniform_filter(texture.astype(np.float32), 2)
-    vector = np.bincount(dimensions, signs * blurred.ravel(), _EMBEDDING_LENGTH)
-    return (vector / (np.linalg.norm(vector) or 1)).astype(np.float32)
+@cache
+def _embedded_waves() -> np.ndarray:
+    """Returns a mask of the spectrum, without the waves that are constant along an axis: all scans share those."""
+    per_mm = np.array(np.meshgrid(*(fft.rfftfreq(size, TEXTURE_MM) for size in _TEXTURE_SIZE[::-1]), indexing="ij"))
+    shortest, longest = _WAVELENGTHS_MM
+    frequency = np.linalg.norm(per_mm, axis=0)
+    return (frequency > 1 / longest) & (frequency < 1 / shortest) & per_mm.all(axis=0)
 
 
 def _site_features(images: _Images) -> np.ndarray:
