@@ -7,14 +7,19 @@ import sys
 import psutil
 import pytest
 
-from qa_node.runtime.parallel import map_on_processes, map_on_threads
+from qa_node.runtime.parallel import map_on_processes
 from tests.support.peers import eventually, free_port
 from tests.support.phantoms import check, phases, write_case
 
 
-def test_an_item_that_kills_its_process_stops_no_other(monkeypatch):
+@pytest.fixture
+def two_processes(monkeypatch):
     monkeypatch.setattr("loky.cpu_count", lambda: 2)
-    monkeypatch.setattr("qa_node.runtime.parallel._BYTES_PER_PROCESS", 1)
+    monkeypatch.setattr("qa_node.runtime.processes._BYTES_PER_PROCESS", 1e9)
+
+
+@pytest.mark.usefixtures("two_processes")
+def test_an_item_that_kills_its_process_stops_no_other():
     kept = []
     map_on_processes(
         "", eval, ["1", "2", "__import__('os')._exit(1)", "4", "5"], lambda item, result: kept.append(result)
@@ -22,13 +27,11 @@ def test_an_item_that_kills_its_process_stops_no_other(monkeypatch):
     assert kept == [1, 2, None, 4, 5]
 
 
-def test_threads_as_for_a_gpu_give_what_processes_give(tmp_path, monkeypatch):
-    for name in ("threads", "processes"):
-        for seed in range(6):
-            write_case(tmp_path / f"{name}/{seed}", *phases(seed, 2)[:: -1 if seed % 2 else 1])
-    expected = [study["breasts"] for study in check(tmp_path / "processes")]
-    monkeypatch.setattr("qa_node.flows.launch.map_on_processes", map_on_threads)
-    assert [study["breasts"] for study in check(tmp_path / "threads")] == expected
+@pytest.mark.usefixtures("two_processes")
+def test_an_error_ends_the_processes_at_once():
+    with pytest.raises(ZeroDivisionError):
+        map_on_processes("", eval, ["1 / 0", *["__import__('time').sleep(3600)"] * 20], print)
+    assert not [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
 
 
 @pytest.fixture
