@@ -157,6 +157,7 @@ class Settings(BaseSettings):
     model: Annotated[Path, AfterValidator(lambda path: path.absolute())] | None = None
     profile: str = "default"
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    batched_model: bool | None = None
     false_alarm_rate: float = Field(0.01, gt=0, lt=1)
     false_discovery_rate: float = Field(0.1, gt=0, lt=1)
     rules: tuple[Rule, ...] = ()

@@ -1,6 +1,7 @@
 """`check`: assess the studies of a cohort, compare them with each other, and write the results folder."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,10 +20,11 @@ from qa_node.runtime.folders import check_inputs
 from qa_node.runtime.locks import locked_folder
 from qa_node.runtime.parallel import map_on_threads
 from qa_node.settings import Settings
+from qa_node.workflows.check_batched import BatchedModel, wants_batches
 from qa_node.workflows.check_learn import learn_cohort, update_learned_files
 from qa_node.workflows.check_run import CheckRun
 from qa_node.workflows.known_ids import with_known_ids
-from qa_node.workflows.loaded_models import cohort_detector, model_for
+from qa_node.workflows.loaded_models import model_for
 from qa_node.workflows.results_folder import open_store, write_results
 
 
@@ -46,18 +48,21 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
     out = request.out
     sites = Sites(request.paths, request.site_level, request.site_header, request.sites)
     split = read_splits(request.split) if request.split else None
-    model = model_for(settings)
-    device = cohort_detector(settings.device).context.device if request.learn else model.identity.device
     check_inputs(request.paths, out)
 
-    with locked_folder(out), open_store(out) as store, parallel_map_for(settings) as parallel_map:
+    with (
+        _loading_model(settings) as batched,
+        locked_folder(out),
+        open_store(out) as store,
+        parallel_map_for(settings) as parallel_map,
+    ):
         decisions, stored = take_decisions(store, out, request.decisions), store.records()
         with store.grouping_writes():
             found = studies_in(request.paths, out, store, settings.file_names)
         found = with_known_ids(found, (record.assessment for record in stored.values()))
-        on_one_gpu = device != "cpu" and not settings.dask_scheduler
         study_refs = {study_ref.id: study_ref for study_ref in found}
-        run = CheckRun(study_refs, out, settings, store, map_on_threads if on_one_gpu else parallel_map)
+        # A GPU may have no room for a copy of the model in each process.
+        run = CheckRun(study_refs, out, settings, store, map_on_threads if batched else parallel_map, batched)
         records, reused = run.update_records(stored, learn=request.learn)
 
         audit = _compare(run, records, sites, split, learn=request.learn)
@@ -65,6 +70,14 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
         write_results(audit, out, settings, {"paths": [str(path.absolute()) for path in request.paths]})
         store.forget_all_but(study_refs)
     return audit
+
+
+def _loading_model(settings: Settings) -> AbstractContextManager[BatchedModel | None]:
+    """Loads the model in this process, or gives a batched one that has started to load."""
+    if settings.model and wants_batches(settings):
+        return closing(BatchedModel(settings.model, settings))
+    model_for(settings)
+    return nullcontext()
 
 
 def _compare(run: CheckRun, records: list[StudyRecord], sites: Sites, split: Table | None, *, learn: bool) -> Audit:
@@ -78,7 +91,7 @@ def _compare(run: CheckRun, records: list[StudyRecord], sites: Sites, split: Tab
     failed = update_learned_files(run, records, learning)
     records = [learning.applied_to(record) for record in records]
 
-    model = model_for(run.settings)
+    model = run.model()
     audit = compare(records, run.store, learning.identity, site_of, patients, duplicates, split)
     audit.settings = {**shown_settings(run.settings, model), **learning.thresholds}
     audit.remarks += [*(note.message for note in model.notes()), *learning.remarks]

@@ -12,7 +12,7 @@ from qa_node.results import ModelIdentity, Verdict
 from qa_node.runtime.failures import attempt
 from qa_node.workflows.check_run import CheckRun
 from qa_node.workflows.check_study import CheckedStudy, LearnedStudy, check_with_learned
-from qa_node.workflows.loaded_models import cohort_detector, model_for
+from qa_node.workflows.loaded_models import cohort_detector
 
 MIN_PATIENTS = 20
 
@@ -40,7 +40,7 @@ def learn_cohort(
     run: CheckRun, records: Sequence[StudyRecord], patients: Mapping[str, str], sites: Mapping[str, str], *, asked: bool
 ) -> Learning:
     """Learns the cohort's normal if the user has `asked` for it and enough patients pass. If not, it may say why."""
-    identity = model_for(run.settings).identity
+    identity = run.model().identity
     passing = [record for record in records if record.assessment.verdict is Verdict.PASS]
     count = len({patients[record.id] for record in passing})
     if count < MIN_PATIENTS:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from qa_node.cohort.store import PATCH_EMBEDDINGS, AuditStore, StudyRecord
 from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.scoring import Model
 from qa_node.pipeline.study import has_failed
 from qa_node.reports.output import picture_path
 from qa_node.results import Verdict
@@ -17,6 +18,7 @@ from qa_node.runtime.identifiers import opaque_id
 from qa_node.runtime.parallel import ParallelMap
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code
+from qa_node.workflows.check_batched import BatchedModel
 from qa_node.workflows.check_study import CheckedStudy, check_study
 from qa_node.workflows.loaded_models import model_for
 from qa_node.workflows.results_folder import report_path
@@ -24,13 +26,21 @@ from qa_node.workflows.results_folder import report_path
 
 @dataclass(frozen=True)
 class CheckRun:
-    """What the steps of one `check` share. `study_refs` is by study id, and `out` is the results folder."""
+    """What the steps of one `check` share. `study_refs` is by study id, and `out` is the results folder.
+
+    With `batched`, that holds the model, and assesses the studies in place of `parallel_map`.
+    """
 
     study_refs: Mapping[str, StudyRef]
     out: Path
     settings: Settings
     store: AuditStore
     parallel_map: ParallelMap
+    batched: BatchedModel | None = None
+
+    def model(self) -> Model:
+        """Returns the run's model, for its identity and its thresholds. It may lack its detectors."""
+        return self.batched.model() if self.batched else model_for(self.settings)
 
     def update_records(self, stored: Mapping[str, StudyRecord], *, learn: bool) -> tuple[list[StudyRecord], int]:
         """Returns the record of each study, and how many of the `stored` ones could be reused."""
@@ -55,7 +65,10 @@ class CheckRun:
         due = [study_ref for study, study_ref in self.study_refs.items() if study not in records]
         work = partial(check_study, settings=self.settings, learn=learn)
         with self.store.grouping_writes():
-            self.parallel_map("Assessing", partial(attempt, work), due, keep)
+            if self.batched:
+                self.batched.check("Assessing", due, keep, learn=learn)
+            else:
+                self.parallel_map("Assessing", partial(attempt, work), due, keep)
         return [records[study] for study in self.study_refs], reused
 
     def write_files(self, checked: CheckedStudy) -> None:
@@ -70,7 +83,8 @@ class CheckRun:
         The model's digest covers the checks and the profile. The hash is keyed, as the pseudonyms in a record are.
         """
         settings = self.settings.model_dump_json(include={"false_alarm_rate", "rules", "file_names"})
-        return opaque_id(f"{model_for(self.settings).identity.digest} {settings}")
+        digest = self.batched.digest if self.batched else self.model().identity.digest  # it may still be loading
+        return opaque_id(f"{digest} {settings}")
 
     def _is_complete(self, record: StudyRecord, *, learn: bool) -> bool:
         """Whether the earlier run left all that this one needs."""

@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qa_node.detectors.base import Need
-from qa_node.imaging.study import DicomStudy
+from qa_node.imaging.series import Phase
+from qa_node.imaging.study import DicomStudy, Study
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import StudyDetails
-from qa_node.pipeline.scoring import DetectorResult, with_detector_results
+from qa_node.pipeline.scoring import DetectorResult, Model, with_detector_results
 from qa_node.pipeline.study import PROCESSING_FAILED, AssessedStudy, assess, failed_assessment, load_study
 from qa_node.quality.score import THRESHOLD
 from qa_node.reports.assets import ReportAssets, report_assets
@@ -51,11 +52,19 @@ class LearnedStudy(NamedTuple):
         return self.study_ref.id
 
 
-def check_study(study_ref: StudyRef, settings: Settings, *, learn: bool = False) -> CheckedStudy:
-    """Reads and assesses one study. With `learn`, a study that passes also gets its patch embeddings."""
-    model = model_for(settings)
+def check_study(
+    study_ref: StudyRef, settings: Settings, *, learn: bool = False, model: Model | None = None
+) -> CheckedStudy:
+    """Reads and assesses one study, by default with the model that the settings name."""
+    model = model or model_for(settings)
     assessed = assess(load_study(study_ref.read(), settings.rules), model)
-    checked = _with_report(assessed, model.identity)
+    checked = without_report(assessed, settings, learn=learn)
+    return with_report(checked, assessed.study, assessed.plan.used, model.identity)
+
+
+def without_report(assessed: AssessedStudy, settings: Settings, *, learn: bool) -> CheckedStudy:
+    """Makes all that needs the study's images. With `learn`, a study that passes also gets its patch embeddings."""
+    checked = CheckedStudy(assessed.assessment, report_assets(assessed))
     if not learn or checked.assessment.verdict is not Verdict.PASS:
         return checked
     detector = cohort_detector(settings.device)
@@ -85,9 +94,14 @@ def check_with_learned(learned: LearnedStudy, settings: Settings, identity: Mode
 
 
 def _with_report(assessed: AssessedStudy, model: ModelIdentity) -> CheckedStudy:
-    """The verdict stands even if the picture or the Structured Report cannot be made."""
-    study, assets, report, notes = assessed.study, report_assets(assessed), None, []
-    if not assets.details.fingerprint:
+    checked = CheckedStudy(assessed.assessment, report_assets(assessed))
+    return with_report(checked, assessed.study, assessed.plan.used, model)
+
+
+def with_report(checked: CheckedStudy, study: Study, used: Sequence[Phase], model: ModelIdentity) -> CheckedStudy:
+    """Adds the Structured Report, which cites the phases `used`. The verdict stands even if that cannot be made."""
+    assessment, report, notes = checked.assessment, None, []
+    if not checked.assets.details.fingerprint:
         message = "A fault of qa-node left it without a picture, and it was not compared with others. See the log."
         notes.append(Note(PROCESSING_FAILED, message))
     if isinstance(study, DicomStudy):
@@ -96,9 +110,9 @@ def _with_report(assessed: AssessedStudy, model: ModelIdentity) -> CheckedStudy:
 
         try:
             if can_report(study):
-                report = encoded(build_report(study, assessed.plan.used, assessed.assessment, model))
+                report = encoded(build_report(study, used, assessment, model))
         except (ValueError, TypeError, AttributeError) as error:  # highdicom refuses some headers in these ways
             log_failure(f"study {study.id} gets no Structured Report", error)
             message = f"No Structured Report could be written for this study ({type(error).__name__})."
             notes.append(Note("no_report", message))
-    return CheckedStudy(replace(assessed.assessment, notes=(*assessed.assessment.notes, *notes)), assets, report)
+    return checked._replace(assessment=replace(assessment, notes=(*assessment.notes, *notes)), report=report)
