@@ -1,6 +1,7 @@
 """Put a report's content into a Comprehensive SR document, with its patient, its evidence and its predecessor."""
 
 import io
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -35,14 +36,14 @@ def new_document(
     `previous` is the report that this one replaces. Only its UIDs and its InstanceNumber are read.
     """
     subject = subject_attributes(evidence[0])
-    references = [_reference(instance) for instance in evidence]
-    # highdicom reads the patient and the study from the first reference. It gets no name, because it would quote a
+    first = _reference(evidence[0])
+    # highdicom reads the patient and the study from this reference. It gets no name, because it would quote a
     # name of unusual form in a warning, and so in the log.
-    references[0].update(subject)
-    references[0].add_new("PatientName", "PN", "")
+    first.update(subject)
+    first.add_new("PatientName", "PN", "")
     document = _Document(
-        evidence=references,
-        content=content,
+        evidence=[first],
+        content=_without_children(content),
         series_instance_uid=generate_uid(prefix=None),
         series_number=SERIES_NUMBER,
         series_description=description,
@@ -55,6 +56,9 @@ def new_document(
         specific_character_set=_UTF_8,
         coding_schemes=[codes.SCHEME_ITEM],
     )
+    # highdicom would copy the content and search it four times, which takes longer than all the rest.
+    document.ContentSequence = content[0].ContentSequence
+    document.CurrentRequestedProcedureEvidenceSequence = _evidence_sequence(evidence)
     document.update(subject)
     document.SpecificCharacterSet = _character_set(document, subject)
     document.SeriesDate, document.SeriesTime = document.ContentDate, document.ContentTime
@@ -86,6 +90,28 @@ def _reference(instance: Instance) -> Dataset:
     reference.SOPClassUID = instance.sop_class
     reference.SOPInstanceUID = instance.sop_uid
     return reference
+
+
+def _without_children(content: sr.MeasurementReport) -> Dataset:
+    root = Dataset(dict(content[0].items()))
+    root.add_new("ContentSequence", "SQ", [])
+    return root
+
+
+def _evidence_sequence(evidence: Sequence[Instance]) -> list[Dataset]:
+    """Lists each instance once, by series. All belong to one study."""
+    by_series: defaultdict[str, list[Dataset]] = defaultdict(list)
+    for instance in {instance.sop_uid: instance for instance in evidence}.values():
+        item = Dataset()
+        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = instance.sop_class, instance.sop_uid
+        by_series[instance.series.uid].append(item)
+    study = Dataset()
+    study.StudyInstanceUID, study.ReferencedSeriesSequence = evidence[0].study_uid, []
+    for series_uid, items in by_series.items():
+        series = Dataset()
+        series.SeriesInstanceUID, series.ReferencedSOPSequence = series_uid, items
+        study.ReferencedSeriesSequence.append(series)
+    return [study]
 
 
 def encoded(document: Dataset) -> bytes:
