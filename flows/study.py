@@ -1,13 +1,14 @@
 """The flow that assesses one received study. Prefect sees only its id, its verdict and its finding codes.
 
-The flow runs in a thread of its own. If Prefect is slow or down, the worker runs the steps itself, and the flow only
-records their outcome when Prefect answers again. So no verdict ever waits long for Prefect.
+The worker runs the steps, and the flow follows them in a thread of its own, so no verdict waits for Prefect. If Prefect
+is slow or down, the flow records their outcome when it answers again.
 """
 
 import logging
 import queue
 import sqlite3
 import threading
+from concurrent.futures import Future
 from contextlib import suppress
 
 from prefect import flow, tags, task
@@ -25,7 +26,6 @@ from qa_node.results import Assessment
 log = logging.getLogger(__name__)
 
 FLOW_NAME = "assess-study"
-_PATIENCE_SECONDS = 1  # for Prefect to start a step
 _PROBE_SECONDS = 5
 _MAX_UNRECORDED_RUNS = 1000
 
@@ -35,33 +35,15 @@ class StepFailed(Exception):
 
 
 class _Run:
-    """The steps of one job. Each runs once, in whichever thread reaches it first."""
+    """What the flow knows of a job. It holds no images, since it may be recorded much later.
+
+    Each of `outcomes` gets the type of the error that its step raised, or None.
+    """
 
     def __init__(self, job: Job) -> None:
         self.study_id = job.claim.id
         self.assessment: Assessment | None = None
-        self._job: Job | None = job
-        self.started = {name: threading.Event() for name in job.steps()}
-        self.error: Exception | None = None
-        self._failures: dict[str, str | None] = {}
-        self._lock = threading.Lock()
-
-    def step(self, name: str) -> str | None:
-        """Runs a step, or waits for it. Returns the type of the error that it raised, or None."""
-        self.started[name].set()
-        with self._lock:
-            if name not in self._failures:
-                assert self._job
-                try:
-                    self._job.steps()[name]()
-                    self._failures[name], self.assessment = None, self._job.assessment
-                except Exception as error:
-                    self._failures[name], self.error = type(error).__name__, error
-            return self._failures[name]
-
-    def free_images(self) -> None:
-        """Keeps only what the flow needs, since that may be recorded much later."""
-        self._job = self.error = None
+        self.outcomes: dict[str, Future[str | None]] = {name: Future() for name in job.steps()}
 
 
 # A run is no flow parameter, since Prefect would store it.
@@ -70,15 +52,15 @@ _runs: dict[str, _Run] = {}
 
 @task(cache_policy=NO_CACHE)
 def _step(study_id: str, name: str) -> None:
-    if failure := _runs[study_id].step(name):
+    if failure := _runs[study_id].outcomes[name].result():
         raise StepFailed(failure)
 
 
 @flow(name=FLOW_NAME, flow_run_name="{study_id}")
 def assess_study(study_id: str) -> None:
-    """Runs each step of the study's job as a task. The verdict and each finding become tags of the run."""
+    """Has a task for each step of the study's job. The verdict and each finding become tags of the run."""
     run, earlier = _runs[study_id], None
-    for name in run.started:
+    for name in run.outcomes:
         with TagsContext(current_tags=set()):  # a tagged task would first ask the server whether it may run
             named = _step.with_options(name=name, task_run_name=name)
             earlier = named(study_id, name, wait_for=[earlier], return_state=True)
@@ -109,20 +91,18 @@ class FlowRunner:
         self._thread.start()
 
     def run(self, job: Job) -> None:
-        """Returns when the job's steps have run. If one raises an error, that is raised here."""
+        """Runs the job's steps. If one raises an error, that is raised here."""
         run = _Run(job)
-        prefect_keeps_up = bool(self._answers) and not self._waiting.unfinished_tasks
-        with suppress(queue.Full):  # then the steps still run below, but Prefect never records them
+        with suppress(queue.Full):  # then Prefect never records this run
             self._waiting.put_nowait(run)
-        try:
-            for name, started in run.started.items():
-                # Let the flow start the step. Once it has been too slow, stop waiting and start the steps here.
-                prefect_keeps_up = prefect_keeps_up and started.wait(_PATIENCE_SECONDS)
-                error_type = run.step(name)
-                if error_type and run.error:
-                    raise run.error
-        finally:
-            run.free_images()
+        for name, step in job.steps().items():
+            try:
+                step()
+            except Exception as error:
+                run.outcomes[name].set_result(type(error).__name__)
+                raise
+            run.assessment = job.assessment
+            run.outcomes[name].set_result(None)
 
     def finish(self, seconds: float) -> bool:
         """Gives the remaining flows some time. Returns whether Prefect has recorded them all."""
@@ -156,7 +136,6 @@ class FlowRunner:
                     assess_study(run.study_id)
             finally:
                 del _runs[run.study_id]
-                self._waiting.task_done()
 
     def _note_whether_prefect_answers(self, answers: bool) -> None:
         if answers != self._answers:
