@@ -1,6 +1,6 @@
-"""Assess the first two phases of a study that is still arriving, so that an alert comes in time for a rescan.
+"""Work on a study that is still arriving: read its headers, and assess its first two phases for an early alert.
 
-This only raises alerts. The report and the routing wait for the complete study.
+The report and the routing wait for the complete study.
 """
 
 import logging
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 # Slices may arrive in any order, so that half of each phase can look like a whole pair. A pair that has not changed
 # for this long, nor while it was assessed, is taken as whole.
 SETTLE_SECONDS = 1.5
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 0.1
 
 
 @dataclass
@@ -49,15 +49,17 @@ class EarlyAssessor:
         self._folder = DataFolder(settings.data_folder())
         self._next_look = 0.0
         self._progress: dict[str, _Progress] = {}
+        self._just_completed: dict[str, _Progress] = {}
         if ended_last_worker := ledger.recall("early_study"):
             self._progress[ended_last_worker] = _Progress(has_failed=True)
 
     def assess_due(self) -> None:
-        """Assesses each pair that has become whole, and queues its alerts."""
-        if not self._settings.notify or self._ledger.clock() < self._next_look:
+        """Reads the new headers. If alerts are wanted, it assesses each pair that has become whole."""
+        if self._ledger.clock() < self._next_look:
             return
-        rows = self._ledger.studies.arriving()
-        self._progress = {row.id: self._progress.get(row.id) or _Progress() for row in rows}
+        rows, earlier = self._ledger.studies.arriving(), self._progress
+        self._progress = {row.id: earlier.pop(row.id, None) or _Progress() for row in rows}
+        self._just_completed = earlier
         for row in rows:
             progress = self._progress[row.id]
             if progress.has_failed:
@@ -73,8 +75,13 @@ class EarlyAssessor:
                 progress.has_failed = True
         self._next_look = self._ledger.clock() + _LOOK_SECONDS
 
+    def headers_of(self, study_id: str) -> dict[StoredObject, Instance]:
+        """Returns the headers that were read while a study arrived. Those of a study that had to queue are gone."""
+        progress = self._progress.get(study_id) or self._just_completed.get(study_id)
+        return progress.instances if progress else {}
+
     def _update(self, row: StudyRow, progress: _Progress) -> None:
-        """Reads the headers of the new objects, and plans the phases again."""
+        """Reads the headers of the new objects, and plans the phases again if alerts are wanted."""
         if row.revision == progress.revision:
             return
         path = self._folder.spool(row.id)
@@ -83,7 +90,8 @@ class EarlyAssessor:
         for stored, record in intact_records(path, new).items():
             progress.instances[stored] = instance_of(path, record)
         pair: frozenset[str] = frozenset()
-        if all(stored in progress.instances for stored in objects):  # not so for the remnant of a purged study
+        has_all = all(stored in progress.instances for stored in objects)  # not so for the remnant of a purged study
+        if has_all and self._settings.notify:
             study = study_of(self._folder, row, (progress.instances[stored] for stored in objects))
             progress.planned = plan_phases(study, self._settings.rules)
             pair = _whole_pair(progress.planned)

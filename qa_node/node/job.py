@@ -1,13 +1,14 @@
 """What the worker does with one claimed study. Nothing here needs Prefect."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property
 
 from qa_node.cohort.store import AuditStore, StudyRecord
 from qa_node.imaging.attributes import Attributes
+from qa_node.imaging.frames import Instance
 from qa_node.imaging.headers import attributes_of
 from qa_node.node import identity, report_files, reporting
 from qa_node.node.alerts import is_breast_mr, leading_header, queue_alerts
@@ -64,13 +65,16 @@ class Job:
             "deliver": self._deliver,
         }
 
-    def is_due(self) -> bool:
-        """Reads the headers, and returns whether to assess the study now. If not, the ledger has its next state."""
+    def is_due(self, already_read: Mapping[StoredObject, Instance] | None = None) -> bool:
+        """Reads the headers, and returns whether to assess the study now. If not, the ledger has its next state.
+
+        `already_read` has headers that need not be read again. The checksum of every object is verified in any case.
+        """
         intact = intact_records(self._folder.spool(self.claim.id), self._objects)
         if lost := sum(stored.offset is not None and stored not in intact for stored in self._newest):
             reason = f"{lost} of its objects are damaged on disk or gone; send the whole study again"
             return self._set_aside("failed", reason)
-        self._planned = self._plan(intact)
+        self._planned = self._plan(intact, already_read or {})
         if not can_report(dicom_study(self._planned)):
             return self._set_aside("failed", "none of its objects can be read")
         self._header = leading_header(self._planned) or Attributes([])
@@ -97,10 +101,10 @@ class Job:
             log.log(level, "study %s is %s: %s", self.claim.id, state, reason)
         return False
 
-    def _plan(self, intact: dict[StoredObject, Record]) -> PlannedStudy:
+    def _plan(self, intact: dict[StoredObject, Record], already_read: Mapping[StoredObject, Instance]) -> PlannedStudy:
         """Plans the newest copy of each object. An older copy counts only if it contradicts the newer one."""
         path, rules = self._folder.spool(self.claim.id), self._settings.rules
-        instances = {stored: instance_of(path, record) for stored, record in intact.items()}
+        instances = {stored: already_read.get(stored) or instance_of(path, record) for stored, record in intact.items()}
         newest = [instances[stored] for stored in self._newest if stored in instances]
         planned = plan_phases(study_of(self._folder, self.claim, newest), rules)
         if len(instances) > len(newest):

@@ -28,6 +28,7 @@ from qa_node.settings import Settings
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
+_QUICK_TICK_SECONDS = 0.02  # for the two duties that a report waits for
 _PAUSE_AFTER_ERROR_SECONDS = 2
 _DRAIN_SECONDS = 20
 _JOIN_SECONDS = 5
@@ -78,7 +79,8 @@ def _run_on_ledger(
         log.info("listening as %s on %s:%d", settings.ae_title, settings.host, settings.port)
         duties.start("disk", partial(purge_due, settings, ledger, receiver.lock_of))
         duties.start("disk", partial(folder.keep_reserve, settings.min_free_bytes))
-        duties.start("outbox", partial(deliver_due, settings, ledger))
+        duties.start("outbox", partial(deliver_due, settings, ledger), _QUICK_TICK_SECONDS)
+        duties.start("disk", supervisor.queue_quiet_studies, _QUICK_TICK_SECONDS)
         for route in settings.route:
             duties.start("routes", Router(route, settings, ledger, duties.ending).send_due)
         for notifier in notifiers:
@@ -105,11 +107,11 @@ class _Duties:
         self._threads: list[threading.Thread] = []
         self._failing: dict[Callable[[], None], str] = {}
 
-    def start(self, part: str, step: Callable[[], None]) -> None:
+    def start(self, part: str, step: Callable[[], None], pause_seconds: float = _TICK_SECONDS) -> None:
         """Repeats `step`. While it raises errors, `health` shows `part` as failing."""
 
         def repeat() -> None:
-            while not self.ending.wait(_TICK_SECONDS):
+            while not self.ending.wait(pause_seconds):
                 if not self.attempt(part, step):
                     self.ending.wait(_PAUSE_AFTER_ERROR_SECONDS)
 

@@ -10,10 +10,11 @@ Nothing but retention ever shortens a spool. Readers skip bytes that are no inta
 import json
 import os
 import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
+
+from isal.isal_zlib import crc32  # zlib's checksum, nine times as fast
 
 from qa_node.runtime.files import sync_folder
 
@@ -69,7 +70,7 @@ def append(path: Path, label: Label, header: bytes, data_set: DataSet) -> Record
             if sum(map(len, pending)) >= _CHUNK:
                 _write(descriptor, pending)
             pending.append(part)
-        pending.append(_TAIL.pack(zlib.crc32(text + header, data_set.crc)))
+        pending.append(_TAIL.pack(crc32(text + header, data_set.crc)))
         _write(descriptor, pending)
         os.fsync(descriptor)
         if start == 0:
@@ -142,7 +143,7 @@ def _read_record(file: BinaryIO, start: int) -> Record | None:
         return None
     label_and_header, crc = file.read(label_length + header_length), 0
     for done in range(0, length, _CHUNK):
-        crc = zlib.crc32(file.read(min(_CHUNK, length - done)), crc)
-    if file.read(_TAIL.size) != _TAIL.pack(zlib.crc32(label_and_header, crc)):
+        crc = crc32(file.read(min(_CHUNK, length - done)), crc)
+    if file.read(_TAIL.size) != _TAIL.pack(crc32(label_and_header, crc)):
         return None
     return Record(Label(**json.loads(label_and_header[:label_length])), offset, header_length + length)

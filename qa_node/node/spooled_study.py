@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from qa_node.imaging.frames import Instance
@@ -15,7 +14,6 @@ from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.studies import StudyRow
 from qa_node.pipeline.study import PlannedStudy
 from qa_node.runtime.identifiers import short_hash
-from qa_node.runtime.threads import map_in_two_threads
 
 
 def newest_copies(objects: Iterable[StoredObject]) -> list[StoredObject]:
@@ -25,8 +23,7 @@ def newest_copies(objects: Iterable[StoredObject]) -> list[StoredObject]:
 
 def intact_records(path: Path, objects: Sequence[StoredObject]) -> dict[StoredObject, spool.Record]:
     """Returns the record of each object that is in the spool as it was received."""
-    records = map_in_two_threads(partial(_verified, path), objects)
-    return {stored: record for stored, record in zip(objects, records, strict=True) if record}
+    return {stored: record for stored in objects if (record := _verified(path, stored))}
 
 
 def _verified(path: Path, stored: StoredObject) -> spool.Record | None:

@@ -50,18 +50,21 @@ class Supervisor:
         }
 
     def tick(self) -> None:
-        """Does all that is due now. Raises UsageError if the worker cannot run with these settings."""
+        """Watches the children, and saves the clock. Raises UsageError if the worker cannot run with these settings."""
         self._watch_worker()
         self._worker.keep_running()
         if self._prefect:
             if (status := self._prefect.take_exit_status()) is not None:
                 log.error("prefect ended with status %d, and is restarted; see %s", status, self._prefect.output)
             self._prefect.keep_running()
-        settings, ledger = self._settings, self._ledger
-        ledger.studies.queue_quiet(settings.idle_seconds, settings.pair_wait_seconds, self._receiver.still_coming())
-        if ledger.clock() >= self._clock_saved + _SAVE_CLOCK_SECONDS:
-            ledger.save_clock()
-            self._clock_saved = ledger.clock()
+        if self._ledger.clock() >= self._clock_saved + _SAVE_CLOCK_SECONDS:
+            self._ledger.save_clock()
+            self._clock_saved = self._ledger.clock()
+
+    def queue_quiet_studies(self) -> None:
+        """Queues each study of which nothing has come for long enough."""
+        settings, sending = self._settings, self._receiver.still_coming()
+        self._ledger.studies.queue_quiet(settings.idle_seconds, settings.pair_wait_seconds, sending)
 
     def _watch_worker(self) -> None:
         """Restarts a worker that has ended, takes too long or needs too much memory. Its study is tried again."""

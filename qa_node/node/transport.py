@@ -11,11 +11,11 @@ import select
 import socket
 import ssl
 import tempfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
+from isal.isal_zlib import crc32
 from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.dimse_messages import C_STORE_RQ, DIMSEMessage
@@ -53,7 +53,7 @@ class Incoming(io.BytesIO):
 
     def write(self, data: Any) -> int:
         """Adds a fragment. An error of the disk is kept until `parts` is called."""
-        self.length, self.crc = self.length + len(data), zlib.crc32(data, self.crc)
+        self.length, self.crc = self.length + len(data), crc32(data, self.crc)
         if self.length <= IN_MEMORY_BYTES:
             super().write(data)
         elif self.length <= self._limit and not self.error:

@@ -19,7 +19,7 @@ from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 _PAUSE_AFTER_ERROR_SECONDS = 2  # lets a passing lack of memory pass
 
 
@@ -63,7 +63,7 @@ class Worker:
             return _POLL_SECONDS
         try:
             job = Job(claim, self._settings, self._ledger, self._models)
-            if job.is_due():
+            if job.is_due(self._early.headers_of(claim.id)):
                 # A flow run costs more time and space than a study without MR images does.
                 (run_steps if claim.priority == Priority.NOT_MR else self._run_job)(job)
         except Exception as error:  # no study may end the worker

@@ -71,6 +71,7 @@ class Bench:
         self.now += seconds
         purge_due(self.settings, self.ledger, self.receiver.lock_of)
         self.supervisor.tick()
+        self.supervisor.queue_quiet_studies()
 
     def assess(self):
         while self.worker.step() == 0:
