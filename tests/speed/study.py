@@ -10,6 +10,7 @@ import pydicom
 from pydicom.uid import generate_uid
 
 _ROOT = "2.25.7777777777"
+_MIDDLE_PIXEL_FROM_END = 448 * 449  # in bytes; the files end with 448 x 448 pixels of 16 bits
 _numbers = count(1001)
 
 
@@ -39,12 +40,17 @@ def write_study(folder):
 
 
 def fresh_copy(study, folder, studies=1):
-    """The same files under new study and instance UIDs, cut into so many studies."""
+    """The same files under new study and instance UIDs, cut into so many studies.
+
+    One pixel of each image is new too, so that nothing can be reused from an earlier copy.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     roots = [f"{_ROOT}{next(_numbers)}".encode() for _ in range(studies)]
     for index, path in enumerate(sorted(study.rglob("*.dcm"))):
-        content = path.read_bytes().replace(f"{_ROOT}1000".encode(), roots[index * studies // 840])
+        root = roots[index * studies // 840]
+        content = bytearray(path.read_bytes().replace(f"{_ROOT}1000".encode(), root))
+        content[-_MIDDLE_PIXEL_FROM_END] = int(root[-2:])
         (folder / f"{index:03d}.dcm").write_bytes(content)
     os.sync()
     return sorted(folder.iterdir())
