@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from qa_node.dce.companions import mask_files
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.roles import Role, SeriesClassification, classify_series, classify_stack
 from qa_node.imaging.series import Series, Stack
@@ -10,6 +11,7 @@ from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume_files import VolumeFile
 
 _LIKE_A_PHASE = (Role.T1, Role.SUBTRACTION)
+_NAMED_SO = "its name or its folder says so"
 
 
 class SeriesRow(NamedTuple):
@@ -27,7 +29,8 @@ def series_table(plan: PhasePlan) -> list[SeriesRow]:
     """Returns a row for each series or file of the plan's study."""
     if isinstance(plan.study, FileStudy):
         return _file_rows(plan, plan.study)
-    return [_series_row(plan, series) for series in plan.series]
+    masks = [SeriesRow(None, name, Role.MASK, 1, None, _NAMED_SO) for name in mask_files(plan.study)]
+    return [_series_row(plan, series) for series in plan.series] + masks
 
 
 def unassessed_files(plan: PhasePlan) -> list[Path]:
@@ -115,5 +118,5 @@ def _file_role(plan: PhasePlan, case: FileStudy, path: Path) -> SeriesClassifica
             return SeriesClassification(role, "its file name says so")
     for companion in case.companions:
         if companion.path == path:
-            return SeriesClassification(Role(companion.role), "its name or its folder says so")
+            return SeriesClassification(Role(companion.role), _NAMED_SO)
     return SeriesClassification(Role.NOT_A_PHASE, "it could not be given a role")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.imaging import file_names
-from qa_node.imaging.file_names import simplified, split_side
+from qa_node.imaging.file_names import first_words, simplified, split_side
 from qa_node.imaging.folders import common_folder
 from qa_node.imaging.grouping import MAX_PHASES, Group, Names, group_across_folders, group_files
 from qa_node.imaging.study import Companion, CompanionRole, FileStudy
@@ -98,7 +98,7 @@ def _place_the_rest(folder: Path, grouped: list[_Case], rest: Names) -> tuple[li
     for file, role in roles.items():
         if role is None:
             continue
-        owner = next((by_name[start] for start in _starts(rest[file]) if start in by_name), None)
+        owner = next((by_name[start] for start in first_words(rest[file]) if start in by_name), None)
         if owner := owner or _owner_without_name(rest[file], cases, grouped):
             owner.group.companions.append(Companion(file.path, role))
         elif role == "mask":
@@ -127,12 +127,6 @@ def _owner_without_name(name: str, cases: Sequence[_Case], grouped: Sequence[_Ca
     return None
 
 
-def _starts(name: str) -> list[str]:
-    """Returns a name's first words, the most words first: "p1_left_mask", "p1_left", "p1"."""
-    words = simplified(name).split("_")
-    return ["_".join(words[:count]) for count in range(len(words), 0, -1)]
-
-
 def _grouping_doubts(files: Sequence[VolumeFile]) -> dict[VolumeFile, str | None]:
     """Files that stand alone but lie on one grid may be the phases of a study, under names that cannot be read."""
     headers = {file: file.readable_header for file in files} if len(files) > 1 else {}
@@ -159,7 +153,7 @@ def _attach_masks(masks: Iterable[Path], cases: Sequence[_Case]) -> list[_Case]:
             by_name[name, None].append(case)
     without_case = []
     for path in masks:
-        names = [*_starts(stem_of(path)), simplified(path.parent.name)]
+        names = [*first_words(stem_of(path)), simplified(path.parent.name)]
         # Thousands of cases may have one name, such as "image". The names of their folders then tell them apart.
         keys = product(names, (path.parent.name, path.parent.parent.name, None))
         candidates = next((by_name[key] for key in keys if key in by_name), [])

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from qa_node.errors import UsageError
 from qa_node.imaging.cases import find_cases
+from qa_node.imaging.dicom_masks import attach_mask_files
 from qa_node.imaging.file_index import FileBatch, index_batch, refused_files
 from qa_node.imaging.file_names import is_phase_folder
 from qa_node.imaging.folders import Listing, list_folders
@@ -62,7 +63,7 @@ def find_studies(
             refused += refused_files(str(listing.folder.parent), [listing.folder.name], listing.error)
         batches += _batches(str(listing.folder), [name for name in listing.names if not SUFFIX.search(name)])
     dicom_studies = _dicom_studies(sorted(refused + _index(batches, cache)))
-    study_refs: list[StudyRef] = [*find_cases(volume_files, names or FileNames()), *dicom_studies]
+    study_refs = attach_mask_files(find_cases(volume_files, names or FileNames()), list(dicom_studies))
     return sorted(study_refs, key=lambda study_ref: (study_ref.source, study_ref.id))
 
 

@@ -72,6 +72,12 @@ def simplified(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
+def first_words(name: str) -> list[str]:
+    """Returns a name's first words, the most words first: "p1_left_mask", "p1_left", "p1"."""
+    words = simplified(name).split("_")
+    return ["_".join(words[:count]) for count in range(len(words), 0, -1)]
+
+
 def split_side(name: str) -> tuple[str, Side | None]:
     """Returns a name without an ending such as `_left`, and the side that this ending gives, or None."""
     match = _SIDE.fullmatch(name)

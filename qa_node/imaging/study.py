@@ -26,6 +26,7 @@ class DicomStudy:
         source: Where it was found, for the user.
         uid: Its Study Instance UID; None for damaged files that belong to no known study.
         sender: The calling AE title, if the node received it.
+        masks: The volume files that are its masks.
     """
 
     id: str
@@ -33,6 +34,7 @@ class DicomStudy:
     uid: str | None
     instances: list[Instance]
     sender: str = ""
+    masks: tuple[Path, ...] = ()
 
     @property
     def patient(self) -> str:

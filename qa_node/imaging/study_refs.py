@@ -11,7 +11,7 @@ from qa_node.imaging.frames import Instance
 from qa_node.imaging.headers import read_instance
 from qa_node.imaging.sources import File, Source, ZipMember
 from qa_node.imaging.study import DicomStudy, Study
-from qa_node.runtime.identifiers import short_hash
+from qa_node.runtime.identifiers import file_stamp, short_hash
 
 
 class StudyRef(Protocol):
@@ -80,17 +80,22 @@ class StudyFiles(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class DicomStudyRef:
-    """The `StudyRef` of a DICOM study. `parts` lists its files, by folder or archive."""
+    """The `StudyRef` of a DICOM study. `parts` lists its files, by folder or archive.
+
+    `masks` are the volume files that belong to it.
+    """
 
     id: str
     source: str
     uid: str | None
     parts: tuple[StudyFiles, ...]
+    masks: tuple[Path, ...] = ()
 
     @property
     def stamp(self) -> str:
-        return short_hash(" ".join(part.stamp for part in self.parts))
+        stamps = [part.stamp for part in self.parts] + [f"{path} {file_stamp(path)}" for path in self.masks]
+        return short_hash(" ".join(stamps))
 
     def read(self) -> DicomStudy:
         instances = [instance for part in self.parts for instance in part.instances()]
-        return DicomStudy(self.id, self.source, self.uid, instances)
+        return DicomStudy(self.id, self.source, self.uid, instances, masks=self.masks)

@@ -73,9 +73,12 @@ class Grid:
         """Returns the fraction of this field of view that lies in `other`, estimated from a lattice of points."""
         steps = (np.arange(points_per_axis) + 0.5) / points_per_axis
         own_indices = np.stack(np.meshgrid(steps, steps, steps), axis=-1).reshape(-1, 3) * self.size - 0.5
-        indices = other.to_index(self.to_patient(own_indices))
-        is_inside = ((indices >= -0.5) & (indices <= np.array(other.size) - 0.5)).all(axis=1)
-        return float(is_inside.mean())
+        return float(other.holds(self.to_patient(own_indices)).mean())
+
+    def holds(self, points_mm: np.ndarray) -> np.ndarray:
+        """Returns, for positions of the shape (..., 3), whether each lies in the field of view."""
+        indices = self.to_index(points_mm)
+        return ((indices >= -0.5) & (indices <= np.array(self.size) - 0.5)).all(axis=-1)
 
     def axes_towards(self, target: np.ndarray) -> tuple[list[int], np.ndarray]:
         """Returns, for each axis of the direction matrix `target`, the nearest axis of this grid and its sign."""
@@ -116,10 +119,10 @@ class Volume:
         voxels = self.voxels.T.transpose(order)[:: signs[0], :: signs[1], :: signs[2]].T
         return Volume(voxels, self.grid.reoriented(target).affine)
 
-    def resampled(self, grid: Grid, outside: float = 0.0) -> "Volume":
+    def resampled(self, grid: Grid, outside: float = 0.0, *, nearest: bool = False) -> "Volume":
         """Returns the volume on `grid`, with the value `outside` where it does not reach.
 
-        Values are interpolated linearly, unless the two grids have the same voxels.
+        Values are interpolated linearly, unless the two grids have the same voxels. Labels need `nearest`.
         """
         reoriented = self.reoriented(grid.direction)
         if reoriented.grid.matches(grid):
@@ -130,6 +133,7 @@ class Volume:
         resampler.SetOutputSpacing(grid.spacing_mm.tolist())
         resampler.SetOutputDirection(grid.direction.ravel().tolist())
         resampler.SetDefaultPixelValue(float(outside))
+        resampler.SetInterpolator(sitk.sitkNearestNeighbor if nearest else sitk.sitkLinear)
         image = resampler.Execute(self._cropped_around(grid).to_image())
         return Volume(sitk.GetArrayFromImage(image), grid.affine)
 
