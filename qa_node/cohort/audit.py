@@ -1,6 +1,6 @@
 """Compare the studies of a cohort with each other: duplicates, leaks between splits, and sites."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from qa_node.cohort.decision_log import Histories
 from qa_node.cohort.leaks import Leak, find_leaks
 from qa_node.cohort.lookup import Table
+from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT, merged_patients, only_patient_of, patients_in_table
 from qa_node.cohort.shift import FeatureSpace
 from qa_node.cohort.site_summary import summarise_site
 from qa_node.cohort.store import SITE_FEATURES, AuditStore, StudyRecord, shuffled
@@ -17,22 +18,26 @@ from qa_node.runtime.identifiers import opaque_id
 from qa_node.runtime.user_tables import Row
 from qa_node.taxonomy import Note
 
-MAX_STUDIES_OF_A_PATIENT = 30  # beyond this, the ID is an anonymiser's placeholder
 _STUDIES_NAMED_IN_A_NOTE = 3
 
 
 class Entry(NamedTuple):
-    """One study of an audit. `place` is its position (x, y) on the map of the cohort, if it has images."""
+    """One study of an audit. `place` is its position (x, y) on the map of the cohort, if it has images.
+
+    `patient` is a pseudonym. `splits` has the `split` and the `fold` of each of its rows in the table of splits.
+    """
 
     assessment: Assessment
     details: StudyDetails
     site: str
     place: list[float] | None
+    patient: str = ""
+    splits: Sequence[Row] = ()
 
     def to_json(self) -> dict[str, Any]:
         """Returns the study as results.json holds it."""
         more = {"site": self.site, "protocol": self.details.protocol, "fingerprint": self.details.fingerprint}
-        return self.assessment.to_json() | more
+        return self.assessment.to_json() | more | {"patient": self.patient, "splits": list(self.splits)}
 
 
 @dataclass
@@ -60,13 +65,6 @@ class Audit:
         return replace(self, entries=entries, sites=sorted(sites, key=lambda summary: summary["site"].casefold()))
 
 
-def patients_of(records: Sequence[StudyRecord], sites: Mapping[str, str] | None) -> dict[str, str]:
-    """Returns a key for the patient of each study, by study id. With `sites`, one ID at two sites is two patients."""
-    keys = {record.id: f"{record.details.patient} {sites[record.id] if sites else ''}" for record in records}
-    counts = Counter(keys.values())
-    return {study: key if counts[key] <= MAX_STUDIES_OF_A_PATIENT else study for study, key in keys.items()}
-
-
 def records_by_site(records: Sequence[StudyRecord], sites: Mapping[str, str]) -> dict[str, list[StudyRecord]]:
     """Groups records by their site. `sites` gives the site of each study id."""
     by_site: defaultdict[str, list[StudyRecord]] = defaultdict(list)
@@ -86,10 +84,12 @@ def compare(
 ) -> Audit:
     """Returns the audit of a cohort. It adds notes to the assessments, and changes no verdict.
 
-    `sites` and `patients` give the site and the patient key of each study id. `split` is the user's table of splits.
+    `sites` and `patients` give the site and the pseudonym of each study id. `split` is the user's table of splits.
     """
     split_rows = split.match(records) if split else {}
-    leaks = find_leaks(split_rows, duplicates, {**patients, **_patients_in_table(records, split_rows, sites)})
+    placeholders = sum(patients[record.id] == only_patient_of(record.id) for record in records)
+    patients = merged_patients(patients, [*duplicates, *patients_in_table(split_rows, sites)])
+    leaks = find_leaks(split_rows, duplicates, patients)
     space = _feature_space(records, store, patients, duplicates)
 
     by_site = records_by_site(records, sites)
@@ -103,25 +103,18 @@ def compare(
     places, entries = space.places(), []
     for record in records:
         assessment = replace(record.assessment, notes=(*record.assessment.notes, *notes[record.id]))
-        entries.append(Entry(assessment, record.details, sites[record.id], places.get(record.id)))
+        splits = [{"split": row["split"], "fold": row["fold"]} for row in split_rows.get(record.id, ())]
+        place, patient = places.get(record.id), patients[record.id]
+        entries.append(Entry(assessment, record.details, sites[record.id], place, patient, splits))
     audit = Audit(model, entries, duplicates, leaks, [summary.json for summary in summaries])
     if split and len(split_rows) < len(records):
         audit.remarks.append(f"Studies that are not in the table of splits: {len(records) - len(split_rows)}.")
-    if placeholders := sum(patients[record.id] == record.id for record in records):
+    if placeholders:
         audit.remarks.append(
             f"Studies whose patient ID has over {MAX_STUDIES_OF_A_PATIENT} studies, and counts as a placeholder: "
             f"{placeholders}. Each is taken for a patient of its own."
         )
     return audit
-
-
-def _patients_in_table(
-    records: Sequence[StudyRecord], rows: Mapping[str, list[Row]], sites: Mapping[str, str]
-) -> dict[str, str]:
-    """Returns a patient key for each study that has no patient ID of its own, but has one in the user's table."""
-    without_id = [record.id for record in records if not record.details.patient_id and record.id in rows]
-    listed = {study: rows[study][0]["patient_id"].casefold() for study in without_id}
-    return {study: f"{patient_id} {sites[study]}" for study, patient_id in listed.items() if patient_id}
 
 
 def _feature_space(

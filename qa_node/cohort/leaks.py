@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.cohort.lookup import IDENTIFIERS, Table
+from qa_node.cohort.patients import groups_of
 from qa_node.runtime.user_tables import MissingColumnsError, Row, folded, key, read_table
 
 _SPELLINGS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
@@ -54,15 +55,9 @@ def find_leaks(
     A column `fold` has two uses. Some tables list every study once for each fold, and then each fold is a separate
     way to split the cohort. Others list a study once, and then the folds divide the cohort, just as the splits do.
     """
-    with_folds = [folds for study_rows in rows.values() if (folds := _folds(study_rows))]
-    lists_each_fold = sum(len(folds) > 1 for folds in with_folds) > len(with_folds) / 2
-    crossed_splits = _crossed_in_any_fold if lists_each_fold else _crossed_splits_or_folds
-
-    by_patient: defaultdict[str, list[str]] = defaultdict(list)
-    for study, patient in patients.items():
-        by_patient[patient].append(study)
+    crossed_splits = _crossed_in_any_fold if lists_each_fold(rows) else _crossed_splits_or_folds
     leaks = {}
-    for cause, groups in (("same_patient", by_patient.values()), ("duplicate", duplicates)):
+    for cause, groups in (("same_patient", groups_of(patients)), ("duplicate", duplicates)):
         for group in groups:
             listed = [study for study in group if study in rows]
             if splits := crossed_splits([rows[study] for study in listed]):
@@ -70,20 +65,31 @@ def find_leaks(
     return list(leaks.values())
 
 
-def _fold(row: Row) -> str:
+def lists_each_fold(rows: Mapping[str, list[Row]]) -> bool:
+    """Returns whether the table lists its studies once for each fold. `rows` is by study id."""
+    with_folds = [folds for study_rows in rows.values() if (folds := _folds(study_rows))]
+    return sum(len(folds) > 1 for folds in with_folds) > len(with_folds) / 2
+
+
+def split_of(row: Row) -> str:
+    """Returns the row's split in lower case. Other spellings of train, val and test become those."""
+    split = folded(row["split"]).rstrip(".")
+    return _USUAL_NAME.get(split, split)
+
+
+def fold_of(row: Row) -> str:
     """Returns the row's fold, or "" if it has none. pandas writes 1 as "1.0" in a column that has empty cells."""
     fold = folded(row["fold"]).removesuffix(".0")
     return "" if fold in _NO_FOLD else key(fold)
 
 
 def _folds(rows: Iterable[Row]) -> set[str]:
-    return set(filter(None, map(_fold, rows)))
+    return set(filter(None, map(fold_of, rows)))
 
 
-def _crossed(rows: Iterable[Row]) -> set[str]:
+def _crossed(rows: Sequence[Row]) -> set[str]:
     """Returns the splits of the rows if there are several, and otherwise none."""
-    splits = {folded(row["split"]).rstrip(".") for row in rows}
-    return splits if len({_USUAL_NAME.get(split, split) for split in splits}) > 1 else set()
+    return {folded(row["split"]).rstrip(".") for row in rows} if len(set(map(split_of, rows))) > 1 else set()
 
 
 def _crossed_splits_or_folds(studies: Sequence[list[Row]]) -> set[str]:
@@ -104,5 +110,5 @@ def _crossed_in_any_fold(studies: Sequence[list[Row]]) -> set[str]:
     by_fold: defaultdict[str, list[Row]] = defaultdict(list)
     for study_rows in studies:
         for row in study_rows:
-            (by_fold[_fold(row)] if _fold(row) and len(study_rows) > 1 else in_every_fold).append(row)
+            (by_fold[fold_of(row)] if fold_of(row) and len(study_rows) > 1 else in_every_fold).append(row)
     return {split for rows in [[], *by_fold.values()] for split in _crossed(rows + in_every_fold)}

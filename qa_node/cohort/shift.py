@@ -1,6 +1,7 @@
 """Measure the domain shift between groups of studies, such as two sites or two periods, and map the cohort."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +26,11 @@ class FeatureSpace:
     """The site features of a cohort's studies, each standardised by its mean and spread among the normal studies.
 
     `features` and `patients` are by study id. `features` must be in random order, because its first studies serve as
-    the sample of a large group. `normal` lists the ids of the studies that pass.
+    the sample of a large group. `normal` lists the ids of the studies that pass, in the same order.
     """
 
     def __init__(self, features: Mapping[str, np.ndarray], normal: Sequence[str], patients: Mapping[str, str]) -> None:
-        self.normal = normal
+        self._normal = {study: position for position, study in enumerate(normal)}
         self._patients = patients
         self._row_of = {study: row for row, study in enumerate(features)}
         self._values = np.array(list(features.values()), float)  # (study, feature)
@@ -40,6 +41,14 @@ class FeatureSpace:
 
     def _of(self, studies: Sequence[str]) -> np.ndarray:
         return self._values[[self._row_of[study] for study in studies]]
+
+    def normal_among(self, studies: Iterable[str]) -> list[str]:
+        """Returns the normal ones of these studies, in random order."""
+        return sorted(filter(self._normal.__contains__, studies), key=self._normal.__getitem__)
+
+    def normal_outside(self, studies: Container[str]) -> list[str]:
+        """Returns a random sample of the other normal studies, as large as `separation` uses."""
+        return list(islice((study for study in self._normal if study not in studies), _MAX_REFERENCE_STUDIES))
 
     def places(self) -> dict[str, list[float]]:
         """Returns the position of each study on the first two principal components."""

@@ -38,8 +38,8 @@ def summarise_site(name: str, records: Sequence[StudyRecord], space: FeatureSpac
             deviations.append(deviation | {"studies": len(other.studies)} | extent)
             notes += [(study, _deviation_note(studies[study], usual.parameter, usual.value)) for study in other.studies]
 
-    normal = [study for study in space.normal if study in studies]
-    external = space.separation([study for study in space.normal if study not in studies], normal)
+    normal = space.normal_among(studies)
+    external = space.separation(space.normal_outside(studies), normal)
     verdicts = Counter(record.assessment.verdict for record in records)
     entry = {
         "site": name,

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from qa_node.cohort.audit import MAX_STUDIES_OF_A_PATIENT, records_by_site
+from qa_node.cohort.audit import records_by_site
 from qa_node.cohort.lookup import Table
+from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
 from qa_node.pipeline.details import SITE_HEADERS

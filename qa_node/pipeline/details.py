@@ -1,12 +1,14 @@
 """What the report and the comparisons need to know of a study, beside its assessment."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from qa_node.dce.roles import Role
 from qa_node.dce.series_table import SeriesRow, series_table
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.cases import names_a_role
@@ -23,6 +25,9 @@ SITE_HEADERS = (
     *("InstitutionName", "InstitutionalDepartmentName", "StationName", "Manufacturer", "ManufacturerModelName"),
     *("DeviceSerialNumber", "ClinicalTrialSiteName", "ClinicalTrialSiteID", "IssuerOfPatientID"),
 )
+OLDEST_AGE_YEARS = 90  # stands for any higher age too, which is rare enough to identify a patient
+_IMPOSSIBLE_AGE_YEARS = 120
+_EARLIEST_BIRTH = "19020101"  # an earlier date is an anonymiser's placeholder
 _MAX_HEADER_LENGTH = 64  # characters, as DICOM allows
 _MAX_IDENTITIES = 8  # of one study, whose names are looked up
 _STORED_TWICE_FROM = 1.5  # files for each instance UID
@@ -33,6 +38,7 @@ class StudyDetails:
     """`series` and `headers` may leave the site. So may a message, once it has gone through `public`.
 
     The patient's name and birth date are not kept. Her ID and the accession number are kept as keyed hashes.
+    `birth` is a keyed hash of her ID together with her birth date. It is empty if that cannot tell patients apart.
     """
 
     fingerprint: str
@@ -49,6 +55,10 @@ class StudyDetails:
     stored_twice: bool = False
     has_phases: bool = False
     has_picture: bool = False
+    has_mask: bool = False
+    birth: str = ""
+    has_running_number: bool = True  # another hospital may have given her ID to another patient
+    age_years: int | None = None
 
     def public(self, message: str) -> str:
         """Returns the message of a finding or a note, without file names and the patient's identity."""
@@ -129,7 +139,7 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
         accession=_keyed_name(text("AccessionNumber")),
         places=sorted(map(str, places)),
         personal_folders=privacy.personal_folders(places, identity),
-        date="".join(filter(str.isdigit, text("StudyDate")))[:8],
+        date=_date(text("StudyDate")),
         headers={name: privacy.without(value, identity) for name, value in headers.items() if value},
         protocol=read_protocol(assessed, header),
         series=[row._replace(description=wording.get(row.description, row.description)) for row in rows],
@@ -137,7 +147,33 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
         stored_twice=isinstance(study, DicomStudy) and _is_stored_twice(study),
         has_phases=any(scan.pre for scan in assessed.scans),
         has_picture=bool(assessed.scoring.tissue_maps),
+        has_mask=any(row.role == Role.MASK for row in rows)
+        or any(each.header.modality == "SEG" for each in assessed.plan.series),
+        birth=_birth(text("PatientID"), _date(text("PatientBirthDate"))),
+        has_running_number=privacy.is_running_number(text("PatientID")),
+        age_years=_age_years(text("PatientAge"), _date(text("PatientBirthDate")), _date(text("StudyDate"))),
     )
+
+
+def _date(text: str) -> str:
+    return "".join(filter(str.isdigit, text))[:8]
+
+
+def _birth(patient_id: str, born: str) -> str:
+    """Anonymisers set the birth date to 1 January. Beside a running number, that is too little to know a patient by."""
+    is_vague = born.endswith("0101") and privacy.is_running_number(patient_id)
+    return "" if len(born) < 8 or born < _EARLIEST_BIRTH or is_vague else opaque_id(f"{patient_id} {born}")
+
+
+def _age_years(stated: str, born: str, study_date: str) -> int | None:
+    """Returns the age that Patient's Age states, or else the one that the two dates (YYYYMMDD) give."""
+    if years := re.fullmatch(r"(\d{1,3}) ?Y?", stated.upper()):
+        age = int(years[1])
+    elif len(born) == len(study_date) == 8 and born >= _EARLIEST_BIRTH:
+        age = (int(study_date) - int(born)) // 10_000
+    else:
+        return None
+    return min(age, OLDEST_AGE_YEARS) if 0 < age < _IMPOSSIBLE_AGE_YEARS else None
 
 
 def _header(loaded: LoadedStudy, study: DicomStudy) -> Attributes | None:

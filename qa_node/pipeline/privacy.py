@@ -23,6 +23,11 @@ def identity_of(header: Attributes) -> list[str]:
     return [word for word in words if len(word) > 1] + [number for number in numbers if len(number) > 3]
 
 
+def is_running_number(patient_id: str) -> bool:
+    """Returns whether an ID is like `7` or `Anonymized012`, which two hospitals may well give to different patients."""
+    return bool(re.fullmatch(r"\D*+0*+\d{0,4}\D*", patient_id))
+
+
 def without(text: str, identity: Sequence[str]) -> str:
     """Returns `text` with each word of `identity` withheld. A short word counts only where no letter touches it."""
     patterns = []

@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from qa_node.cohort.audit import Audit, compare, patients_of
+from qa_node.cohort.audit import Audit, compare
 from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.leaks import read_splits
 from qa_node.cohort.lookup import Table
+from qa_node.cohort.patients import patients_of
 from qa_node.cohort.sites import Sites
 from qa_node.cohort.store import StudyRecord
 from qa_node.flows.launch import parallel_map_for

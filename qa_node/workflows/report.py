@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qa_node.cohort.audit import Audit, compare, patients_of
+from qa_node.cohort.audit import Audit, compare
 from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.duplicates import find_duplicates
+from qa_node.cohort.patients import patients_of
 from qa_node.cohort.store import AuditStore, StudyRecord
 from qa_node.errors import UsageError
 from qa_node.node.folder import DataFolder
