@@ -23,6 +23,10 @@ IDENTIFIERS = {
 }
 
 
+class NoMatchError(UsageError):
+    """No row of a table names a study."""
+
+
 @dataclass(frozen=True)
 class Table:
     """A user's table that gives a value, such as a site or a split, for each study or patient."""
@@ -36,12 +40,15 @@ class Table:
         columns = {**IDENTIFIERS, column: other_names, **dict.fromkeys(optional, ())}
         return cls(path, [row for row in read_table(path, columns, optional, one_of=list(IDENTIFIERS)) if row[column]])
 
-    def match(self, records: Sequence[StudyRecord]) -> dict[str, list[Row]]:
-        """Returns the rows of each study that has any, by study id.
+    def match(self, records: Sequence[StudyRecord], without: str = "") -> dict[str, list[Row]]:
+        """Returns the rows of each study that has any, by study id. The column `without` is not used.
 
         The study's most specific name counts. A name matches exactly or, failing that, without its leading zeros.
         """
-        names_of = {record.id: [(column, name) for column, name in _names(record) if name] for record in records}
+        names_of = {
+            record.id: [(column, name) for column, name in _names(record) if name and column != without]
+            for record in records
+        }
         known = {name.exact for names in names_of.values() for _, name in names}
         exact: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
         loose: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
@@ -63,7 +70,7 @@ class Table:
                     found[study] = rows
                     break
         if not found:
-            raise UsageError(
+            raise NoMatchError(
                 f"no row of {self.path} names a study; use its id, study UID, accession number, patient ID or folder"
             )
         return found

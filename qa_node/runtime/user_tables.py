@@ -58,17 +58,37 @@ def read_table(
     `columns` maps each column's name to its other accepted headers. All are required, except those in `optional` and
     in `one_of`, of which at least one must be there. The separator, title rows and empty rows do not matter.
     """
+    header, *lines = _from_header_on(path, columns, optional, one_of)
+    positions, rows = _positions(header, columns), []
+    for line in lines:
+        if any(cell.strip() for cell in line):
+            cells = {name: _cell(line[index], path) for name, index in positions.items() if index < len(line)}
+            rows.append(dict.fromkeys(columns, "") | cells)
+    return rows
+
+
+def read_headers(path: Path, known: Mapping[str, Sequence[str]], one_of: Sequence[str]) -> list[str]:
+    """Returns the headers of a CSV file that name none of the `known` columns. It must have `one_of` those."""
+    header, *_ = _from_header_on(path, known, list(known), one_of)
+    known_names = {_letters_and_digits(name) for column, others in known.items() for name in (column, *others)}
+    headers: dict[str, str] = {}
+    for cell in header:
+        if (name := _letters_and_digits(cell)) and name not in known_names:
+            if name in headers:
+                raise UsageError(f"the table {path} has the columns {headers[name]} and {cell}; rename one")
+            headers[name] = cell.strip()
+    return list(headers.values())
+
+
+def _from_header_on(
+    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str], one_of: Sequence[str]
+) -> list[list[str]]:
+    """Returns the cells of the header and of each line after it. The arguments are those of `read_table`."""
     required = [column for column in columns if column not in (*optional, *one_of)]
     for lines, header_number in _possible_headers(path):
-        header = lines[header_number]
-        positions = _positions(header, columns)
+        positions = _positions(lines[header_number], columns)
         if set(required) <= set(positions) and (not one_of or set(one_of) & set(positions)):
-            rows = []
-            for line in lines[header_number + 1 :]:
-                if any(cell.strip() for cell in line):
-                    cells = {name: _cell(line[index], path) for name, index in positions.items() if index < len(line)}
-                    rows.append(dict.fromkeys(columns, "") | cells)
-            return rows
+            return lines[header_number:]
     if one_of:
         required.append(f"one of {', '.join(one_of)}")
     raise MissingColumnsError(

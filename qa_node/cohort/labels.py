@@ -1,0 +1,187 @@
+"""Read a user's table of labels, and tell which label belongs to which study and breast (docs/exporting.md)."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from qa_node.cohort import label_privacy
+from qa_node.cohort.lookup import IDENTIFIERS, NoMatchError, Table
+from qa_node.cohort.store import StudyRecord
+from qa_node.errors import UsageError
+from qa_node.imaging.file_names import split_side
+from qa_node.runtime.user_tables import Row, folded, read_headers, read_table
+from qa_node.taxonomy import Side
+
+Label = str | int | float
+
+AGE = "Age"
+_ODELIA_SPELLINGS = {"age": AGE, "lesion": "Lesion"}
+_SIDES: dict[str, Side] = {
+    **dict.fromkeys(("left", "l", "links"), "left"),
+    **dict.fromkeys(("right", "r", "rechts"), "right"),
+}
+_NO_SIDE = ("", "both", "b", "bilateral", "none", "na", "n/a", "-")
+_NAMING_COLUMNS = IDENTIFIERS | {"side": ("laterality", "breast", "breast side")}
+# `export` writes these columns itself.
+_OTHER_COLUMNS = {"split": (), "fold": (), "site": ("centre", "center", "institution", "hospital")}
+_MAX_AGE_YEARS = 150  # a larger age is in days, as ODELIA gives it
+_MAX_COLUMNS = 500
+
+
+class Column(NamedTuple):
+    """A label, and the breast that it is about. No side means the whole study."""
+
+    name: str
+    side: Side | None = None
+
+    @property
+    def header(self) -> str:
+        """Its header in a table with one row for each study, such as `Lesion_Left`."""
+        return f"{self.name}_{self.side.title()}" if self.side else self.name
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels that may be shared. `values` and `rows` are by study id.
+
+    Attributes:
+        columns: The columns that have a value for any study.
+        values: Each study's labels.
+        rows: The rows of the user's table that name each study. They must not be shared.
+        withheld: The headers of the columns that are left out, since they may identify a patient.
+    """
+
+    columns: list[Column] = field(default_factory=list)
+    values: dict[str, dict[Column, Label]] = field(default_factory=dict)
+    rows: dict[str, list[Row]] = field(default_factory=dict)
+    withheld: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each label, without a side."""
+        return list(dict.fromkeys(column.name for column in self.columns))
+
+    def of_study(self, study_id: str, side: Side | None = None) -> dict[str, Label]:
+        """Returns a study's labels, by `Column.header`. With a `side`, those of the other breast are left out."""
+        values = self.values.get(study_id, {})
+        return {column.header: value for column, value in values.items() if not side or column.side in (None, side)}
+
+    def of_breast(self, study_id: str, side: Side | None) -> dict[str, Label]:
+        """Returns the labels of one breast, by name: its own, and those of the study that no breast has by itself."""
+        values = self.values.get(study_id, {})
+        sided = {column.name for column in values if column.side}
+        return {
+            column.name: value
+            for column, value in values.items()
+            if column.side == (side if column.name in sided else None)
+        }
+
+    def age_years(self, study_id: str) -> int | None:
+        """Returns the patient's age in whole years, if the table gives it in years or in days."""
+        age = self.values.get(study_id, {}).get(Column(AGE))
+        if not isinstance(age, int | float) or age <= 0:
+            return None
+        return int(age / 365.25 if age > _MAX_AGE_YEARS else age)
+
+
+def read_labels(
+    path: Path, chosen: Collection[str], records: Sequence[StudyRecord], identities: Mapping[str, Sequence[str]]
+) -> Labels:
+    """Reads the `chosen` columns of the table at `path`; if none is chosen, those that cannot identify a patient.
+
+    `identities` has the words that would identify each study's patient, by study id.
+    """
+    headers = _label_headers(path, chosen)
+    columns = _NAMING_COLUMNS | {_key(header): (header,) for header in headers}
+    table = read_table(path, columns, optional=list(columns), one_of=list(IDENTIFIERS))
+    rows = _match([each for row in table for each in _with_side(row, path)], path, records)
+    patients = {record.id: record.details.patient for record in records}
+    shared, withheld = [], []
+    for header in headers:
+        cells = [(study, row[_key(header)]) for study, own in rows.items() for row in own if row[_key(header)]]
+        identifies = label_privacy.identifies_a_patient(cells, identities)
+        if chosen and identifies:
+            raise UsageError(f"the column {header} of {path} holds a name, a patient's number, a path or a UID")
+        if chosen or (not identifies and label_privacy.looks_like_a_label(header, cells, patients)):
+            shared.append(header)
+        else:
+            withheld.append(header)
+    sources = {record.id: record.assessment.source for record in records}
+    values = {study: _values(own, shared, f"{path} gives {sources[study]}") for study, own in rows.items()}
+    names = [_column(header).name for header in shared]
+    found = {column for own in values.values() for column in own}
+    return Labels(sorted(found, key=lambda each: (names.index(each.name), each.side or "")), values, rows, withheld)
+
+
+def _key(header: str) -> str:
+    """Returns the key of a label's cell in a row. It differs from those of the columns that name a study."""
+    return f"label column {header}"
+
+
+def _label_headers(path: Path, chosen: Collection[str]) -> list[str]:
+    headers = read_headers(path, _NAMING_COLUMNS | _OTHER_COLUMNS, one_of=list(IDENTIFIERS))
+    if chosen:
+        by_name = {folded(header): header for header in headers}
+        if absent := [name for name in chosen if folded(name) not in by_name]:
+            raise UsageError(f"{path} has no label {absent[0]}; its labels are {', '.join(headers)}")
+        headers = [by_name[folded(name)] for name in chosen]
+    if len(headers) > _MAX_COLUMNS:
+        raise UsageError(f"{path} has over {_MAX_COLUMNS} labels; choose some with --label-columns")
+    return headers
+
+
+def _column(header: str) -> Column:
+    """Reads a header such as `Lesion_Left`, `right lesion` or `BI-RADS (L)`. The name is safe in a CSV file."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=Left$|Right$)", " ", header))
+    side = None
+    for end in (-1, 0):
+        if len(words) > 1 and not side and (side := _SIDES.get(words[end].casefold())):
+            del words[end]
+    name = header if not side and re.fullmatch(r"\w[\w .()/%+-]*", header) else "_".join(words)
+    return Column(_ODELIA_SPELLINGS.get(name.casefold(), name), side)
+
+
+def _with_side(row: Row, path: Path) -> Iterator[Row]:
+    """Yields the row with `side` as "left", "right" or "". A row for `P7_left` is also yielded as one for `P7`."""
+    stated = folded(row["side"])
+    if stated not in _SIDES and stated not in _NO_SIDE:
+        raise UsageError(f"{path}: a side is given as {row['side']!r}; write left, right, both or nothing")
+    name, side_in_name = split_side(row["id"])
+    row = row | {"side": side_in_name or _SIDES.get(stated) or ""}
+    yield row
+    if side_in_name:
+        yield row | {"id": name}
+
+
+def _match(rows: list[Row], path: Path, records: Sequence[StudyRecord]) -> dict[str, list[Row]]:
+    """A table that names studies does not label their patients' other visits. So `patient_id` is tried last."""
+    try:
+        return Table(path, rows).match(records, without="patient_id")
+    except NoMatchError:
+        return Table(path, rows).match(records)
+
+
+def _values(rows: Sequence[Row], headers: Sequence[str], subject: str) -> dict[Column, Label]:
+    values: dict[Column, Label] = {}
+    for row in rows:
+        for header in headers:
+            if not (cell := row[_key(header)]):
+                continue
+            column, value = _column(header), _parsed(cell)
+            if not column.side and column.name != AGE:
+                column = column._replace(side=_SIDES.get(row["side"]))
+            if values.setdefault(column, value) != value:
+                raise UsageError(
+                    f"{subject} several values for {column.header}; keep one row for each study or breast, and name "
+                    "each visit by its study UID, accession number or folder"
+                )
+    return values
+
+
+def _parsed(cell: str) -> Label:
+    """Returns a number if the cell is one, with a decimal point or a decimal comma."""
+    if not label_privacy.NUMBER.fullmatch(cell):
+        return cell
+    return int(cell) if cell.lstrip("+-").isdigit() else float(cell.replace(",", "."))
