@@ -7,7 +7,19 @@ from pathlib import Path
 
 from qa_node.runtime.folders import make_folder
 
-ROWS = ("ingest", "verdict", "alert", "routing", "fitting", "reading", "growth", "duplicates", "review", "commands")
+ROWS = (
+    "ingest",
+    "verdict",
+    "alert",
+    "routing",
+    "fitting",
+    "reading",
+    "converting",
+    "growth",
+    "duplicates",
+    "review",
+    "commands",
+)
 
 parser = argparse.ArgumentParser(prog="python -m tests.speed")
 parser.add_argument("rows", nargs="*", default=ROWS, help=f"of {', '.join(ROWS)} (the default), and gpu")
