@@ -26,10 +26,11 @@ from qa_node.taxonomy import Side
 from qa_node.workflows.arrays import assess_arrays
 from qa_node.workflows.check import Request, check_cohort
 from qa_node.workflows.convert import convert_paths, count_failed
-from qa_node.workflows.export import Export, Layout, export_results
+from qa_node.workflows.export import Export, ExportRequest, Layout, export_results
 from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
 from qa_node.workflows.results_folder import settings_used, with_current_ids
+from qa_node.workflows.study_images import ImageOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,13 +152,16 @@ def convert(
     out: PathLike,
     *,
     profile: PathLike | None = None,
+    repair: bool = False,
     shift: bool = False,
+    tissue_map: bool = False,
     config: PathLike | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """Runs `qa-node convert`, and returns the entry of conversion.json for each study."""
     with _settings(config, profile=profile, **settings) as resolved:
-        entries = convert_paths(_paths(paths), Path(out), resolved, shift=shift)
+        options = ImageOptions(shift=shift, repair=repair, tissue_map=tissue_map)
+        entries = convert_paths(_paths(paths), Path(out), resolved, options)
     return _unless_failed(entries, count_failed(entries))
 
 
@@ -165,25 +169,40 @@ def export(
     results: PathLike,
     out: PathLike,
     *,
-    layout: Layout = "manifest",
+    layout: Layout | None = None,
     decisions: PathLike | None = None,
     reviewed_only: bool = False,
+    split: PathLike | None = None,
+    test_percent: int | None = None,
+    labels: PathLike | None = None,
+    label_columns: Sequence[str] = (),
+    repair: bool = False,
     shift: bool = False,
+    tissue_map: bool = False,
+    channels: Sequence[str] = (),
+    target: str | None = None,
     config: PathLike | None = None,
     **settings: Any,
 ) -> Export:
     """Runs `qa-node export` on the folder `results`, and returns the rows of the kept and the excluded studies."""
-    if layout not in ("manifest", "odelia"):
-        raise UsageError(f"the layout is manifest or odelia; got {layout!r}")
+    request = ExportRequest(
+        Path(results),
+        Path(out),
+        layout=layout,
+        decisions=_path(decisions),
+        reviewed_only=reviewed_only,
+        split=_path(split),
+        test_percent=test_percent,
+        labels=_path(labels),
+        label_columns=[label_columns] if isinstance(label_columns, str) else label_columns,
+        repair=repair,
+        shift=shift,
+        tissue_map=tissue_map,
+        channels=[channels] if isinstance(channels, str) else channels,
+        target=target,
+    )
     with _settings(config, **settings):
-        exported = export_results(
-            Path(results),
-            Path(out),
-            layout=layout,
-            decisions_file=_path(decisions),
-            reviewed_only=reviewed_only,
-            shift=shift,
-        )
+        exported = export_results(request)
     return _unless_failed(exported, exported.failed)
 
 

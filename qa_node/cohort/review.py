@@ -1,5 +1,6 @@
 """From verdicts and the reviewers' decisions to the studies and breasts that `export` and `fit` use."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,10 +8,18 @@ from qa_node.cohort.decision_log import Histories
 from qa_node.cohort.decisions import ACCEPT, LEFT, REJECT, RIGHT, Decision
 from qa_node.cohort.standing import DISPUTED, LAPSED, UNDECIDED, breast_standing, copy_standing, current_notes
 from qa_node.results import Verdict
+from qa_node.taxonomy import Code
 
 Study = Mapping[str, Any]  # as in results.json
 
+_OTHER_STUDY = re.compile(r"(?: of)? [ks][0-9a-f]{15}\w*$")
 _REASONS = {DISPUTED: "reviewers disagree", LAPSED: "changed since its review", REJECT: "rejected"}
+# Faults that can spoil one breast and leave the other sound. Any other fault has a cause that reaches both, even where
+# only one breast is past the limit.
+_LOCAL_FAULTS = {
+    *(Code.IMPLANT, Code.MASTECTOMY, Code.METAL_ARTEFACT, Code.MISREGISTRATION, Code.FAT_SUPPRESSION_FAILURE),
+    *(Code.SIGNAL_LOSS, Code.WRAP_AROUND, Code.WRONG_CROP, Code.UNEXPLAINED),
+}
 
 
 class ExportDecision(NamedTuple):
@@ -24,6 +33,11 @@ class ExportDecision(NamedTuple):
     reviewer: str = ""
     decided_at: str = ""
 
+    @property
+    def cause(self) -> str:
+        """The reason, without the id of another study."""
+        return _OTHER_STUDY.sub("", self.reason)
+
 
 def export_decisions(
     studies: Sequence[Study],
@@ -33,13 +47,18 @@ def export_decisions(
     *,
     reviewed_only: bool = False,
     one_copy: bool = True,
+    by_breast: bool = False,
 ) -> dict[str, ExportDecision]:
     """What to do with each study, by its id. `studies`, `duplicates` and `leaks` are as in results.json.
 
     With `one_copy`, only one of several duplicates is kept even if no reviewer has chosen among them.
+    With `by_breast`, a sound breast is kept although its study is flagged. A study that has `repairs` was repaired.
     Each step below can only leave more out. docs/review.md states the rules for users.
     """
-    found = {study["id"]: _by_itself(study, histories.get(study["id"], ()), reviewed_only) for study in studies}
+    found = {
+        study["id"]: _by_itself(study, histories.get(study["id"], ()), reviewed_only, by_breast) for study in studies
+    }
+    repaired = {study["id"] for study in studies if study.get("repairs")}
     copies = {study["id"]: copy_standing(histories.get(study["id"], ()), study["fingerprint"]) for study in studies}
     # A reviewer has looked at these studies and wants them, so nothing is presumed about them from other studies.
     wanted = {name for name, each in found.items() if each.accepted or copies[name] == ACCEPT}
@@ -57,9 +76,22 @@ def export_decisions(
         leaked = [name for name in leak["studies"] if not (is_resolved and name in remaining)]
         leave_out(dict.fromkeys(leaked, f"leak between {' and '.join(leak['splits'])}"))
     for group in duplicates if one_copy else ():
-        kept = sorted((name for name in group if found[name].kept), key=lambda name: name not in wanted)
+        kept = [name for name in group if found[name].kept]
+        kept.sort(key=lambda name: (name not in wanted, found[name].sides is not None, name in repaired))
         leave_out({name: f"duplicate of {kept[0]}" for name in kept[1:] if name not in wanted})
     return {name: _with_history(each, histories.get(name, ())) for name, each in found.items()}
+
+
+def sound_sides(study: Study) -> list[str | None]:
+    """Returns the sides of the study's breasts that no finding concerns."""
+    has_two_runs = "other_side" in (study["phases"] or {})  # then no fault of one run reaches the other breast
+    faulty = {each["side"] if has_two_runs or each["code"] in _LOCAL_FAULTS else None for each in study["findings"]}
+    return [] if None in faulty else [breast["side"] for breast in study["breasts"] if breast["side"] not in faulty]
+
+
+def is_undecided(study: Study, histories: Histories) -> bool:
+    """Returns whether no reviewer's decision about the study or one of its breasts is in force or has lapsed."""
+    return set(_standings(study, histories.get(study["id"], ())).values()) == {UNDECIDED}
 
 
 def refused_in_review(studies: Sequence[Study], duplicates: Sequence[Sequence[str]], histories: Histories) -> set[str]:
@@ -95,18 +127,23 @@ def _standings(study: Study, history: Sequence[Decision]) -> dict[Any, str]:
     return {side: breast_standing(history, study["fingerprint"], side) for side in sides}
 
 
-def _by_itself(study: Study, history: Sequence[Decision], reviewed_only: bool) -> ExportDecision:
-    """A decision overrules the verdict. An undecided breast follows the verdict of its study."""
+def _by_itself(study: Study, history: Sequence[Decision], reviewed_only: bool, by_breast: bool) -> ExportDecision:
+    """A decision overrules the verdict. An undecided breast follows the verdict of its study, or its own findings."""
     standings, passes = _standings(study, history), study["verdict"] == Verdict.PASS
-    keeping = (ACCEPT, UNDECIDED) if passes and not reviewed_only else (ACCEPT,)
-    sides = tuple(side for side, standing in standings.items() if standing in keeping)
+    sound = list(standings) if passes else sound_sides(study) if by_breast else []
+    sides = tuple(
+        side
+        for side, standing in standings.items()
+        if standing == ACCEPT or (standing == UNDECIDED and side in sound and not reviewed_only)
+    )
     if not sides:
         reasons = [reason for standing, reason in _REASONS.items() if standing in standings.values()]
         return ExportDecision(False, reasons[0] if reasons else "not reviewed" if passes else study["verdict"])
     accepted = all(standings[side] == ACCEPT for side in sides)
     if len(sides) < len(standings):
         return ExportDecision(True, f"{sides[0]} breast only", sides, accepted)
-    return ExportDecision(True, "accepted" if accepted else "pass", None, accepted)
+    reason = "repaired" if study.get("repairs") else "pass" if passes and not accepted else "accepted"
+    return ExportDecision(True, reason, None, accepted)
 
 
 def _copies_not_chosen(duplicates: Sequence[Sequence[str]], copies: Mapping[str, str]) -> dict[str, str]:

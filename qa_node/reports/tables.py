@@ -56,13 +56,15 @@ def as_text(cell: object) -> object:
     return cell
 
 
-def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    """Writes these columns of the rows as CSV.
+def write_rows(
+    path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]], *, private: bool = True
+) -> None:
+    """Writes these columns of the rows as CSV. Only its owner can read a `private` table.
 
     All text is quoted. Otherwise a spreadsheet that splits at semicolons could find a formula inside a cell.
     """
     with (
-        replacing(path, private=True) as partial,
+        replacing(path, private=private) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         file.write(",".join(columns) + "\r\n")

@@ -13,22 +13,25 @@ from qa_node.results import Assessment
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.formats import refuse_later_format
 from qa_node.runtime.identifiers import leading_id
+from qa_node.workflows import nnunet
 from qa_node.workflows.odelia import BREASTS, WHOLE
+from qa_node.workflows.study_images import ImageLayout
 
-FORMAT = 2
+FORMAT = 3
 RECORD = "conversion.json"
 
-Entry = dict[str, Any]  # a study as in results.json, with its `fingerprint`, its `folders` and the phases `omitted`
+Entry = dict[str, Any]  # a study as in results.json, with its `fingerprint`, its `repairs` and what was `Written`
 
 
 class DataSet:
     """The images in the folder `root`. Workers write each study into `staging`, and `install` then moves it in.
 
-    So a study's earlier files stay whole until all its new ones are written.
+    So a study's earlier files stay whole until all its new ones are written. In nnU-Net's layout, the "folders" of a
+    study are single files.
     """
 
-    def __init__(self, root: Path, *, shift: bool) -> None:
-        self.root, self.shift = root, shift
+    def __init__(self, root: Path, *, shift: bool, layout: ImageLayout) -> None:
+        self.root, self.shift, self.layout = root, shift, layout
         self.staging = root / "unfinished.partial"
         self.exported_from: str | None = None  # the results folder, if `export` wrote all that is here
         self._entries: dict[str | None, Entry] = {}
@@ -36,7 +39,7 @@ class DataSet:
             self._read_record()
         # The name of a folder starts with its study's id. That also holds if a killed run did not get to list it.
         self._folders: defaultdict[str | None, list[str]] = defaultdict(list)
-        for parent in (WHOLE, BREASTS):
+        for parent in nnunet.FOLDERS if layout == "nnunet" else (WHOLE, BREASTS):
             for path in sorted((root / parent).glob("[!.]*")):
                 self._folders[leading_id(path.name)].append(f"{parent}/{path.name}")
         for study, entry in self._entries.items():  # a user may have deleted some, such as all whole volumes
@@ -52,6 +55,8 @@ class DataSet:
             self.assessments()  # it raises if an entry is incomplete
         except (ValueError, KeyError, TypeError):
             raise UsageError(f"{path} is damaged; restore it, or write into a new folder") from None
+        if (layout := record.get("layout", "odelia")) != self.layout:
+            raise UsageError(f"{self.root} has the layout {layout}; write another layout into a new folder")
         if (kind == "shifted") != self.shift:
             raise UsageError(f"{self.root} holds {kind} subtractions; one data set must not mix both kinds")
 
@@ -59,6 +64,7 @@ class DataSet:
         """Writes conversion.json. It holds source paths, so it is private."""
         record = {
             "format": FORMAT,
+            "layout": self.layout,
             "subtraction": "shifted" if self.shift else "signed",
             "exported_from": self.exported_from,
             "studies": list(self._entries.values()),
@@ -104,7 +110,11 @@ class DataSet:
         for folder in self._folders[study]:
             if folder not in but:
                 # It is renamed first, so that an interruption leaves no half-deleted folder in the data set.
-                shutil.rmtree((self.root / folder).rename(self.staging / "removed"))
+                removed = (self.root / folder).rename(self.staging / "removed")
+                if removed.is_dir():
+                    shutil.rmtree(removed)
+                else:
+                    removed.unlink()
         self._folders[study] = [folder for folder in self._folders[study] if folder in but]
         if not self._folders[study]:
             self._entries.pop(study, None)

@@ -1,43 +1,79 @@
-"""`export`: write the list of the studies to keep and, if asked, their images."""
+"""`export`: choose the studies to keep, write their images if asked, and describe the set (docs/exporting.md)."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from qa_node.cohort.decision_log import take_decisions
-from qa_node.cohort.review import ExportDecision, export_decisions, remarks_on
-from qa_node.cohort.store import AuditStore
+from qa_node.cohort.outcomes import StudyOutcome
+from qa_node.cohort.patients import with_earlier_pseudonyms
+from qa_node.cohort.review import remarks_on
+from qa_node.cohort.splits import DEFAULT_TEST_PERCENT, Placement
 from qa_node.errors import UsageError
-from qa_node.imaging.study_refs import StudyRef
-from qa_node.reports.tables import codes_text, write_rows
+from qa_node.pipeline.details import OLDEST_AGE_YEARS
+from qa_node.reports.data_sheet import SetFacts, write_data_sheet
+from qa_node.reports.hospital_sheets import write_hospital_sheets
 from qa_node.runtime.locks import locked_folder
-from qa_node.workflows.data_set import RECORD, DataSet
-from qa_node.workflows.export_images import (
-    CHANGED,
-    FAILED,
-    GONE,
-    Checked,
-    deliver,
-    refuse_last_copies,
-    refuse_other_studies,
-    remove_unwanted,
-)
-from qa_node.workflows.results_folder import as_settings, find_checked_studies, open_store, read_results, settings_used
+from qa_node.workflows import nnunet, odelia
+from qa_node.workflows.export_cohort import ExportCohort
+from qa_node.workflows.export_delivery import Delivery
+from qa_node.workflows.export_images import FAILED
+from qa_node.workflows.export_tables import MANIFEST, write_cases, write_private_tables
+from qa_node.workflows.key_table import KeyTable, open_key_table
+from qa_node.workflows.results_folder import open_store, read_results
+from qa_node.workflows.study_images import ImageOptions
 
-Layout = Literal["manifest", "odelia"]
+Layout = Literal["manifest", "odelia", "nnunet"]
 
-MANIFEST, EXCLUDED = "manifest.csv", "excluded.csv"
-_COLUMNS = (
-    *("id", "source", "study_uid", "site", "verdict", "score", "findings", "reason", "note", "decided_at"),
-    *("reviewer", "patient", "breasts", "folders"),
-)
-_NOT_REACHED = "the export stopped before it"
+DATA_SHEET = "datasheet.html"  # in the data set
+HOSPITALS = "hospitals"  # in the results folder
+_CHANNEL = re.compile(r"Pre|T2|(?:Post|Sub)_\d+")
+
+
+@dataclass(frozen=True)
+class ExportRequest:
+    """The arguments of `qa-node export`, under the names of its flags."""
+
+    results: Path
+    out: Path
+    layout: Layout | None = None
+    decisions: Path | None = None
+    reviewed_only: bool = False
+    split: Path | None = None
+    test_percent: int | None = None
+    labels: Path | None = None
+    label_columns: Sequence[str] = ()
+    repair: bool = False
+    shift: bool = False
+    tissue_map: bool = False
+    channels: Sequence[str] = ()
+    target: str | None = None
+
+    def image_options(self) -> ImageOptions | None:
+        """Returns how to write the images, or None for the tables alone. Raises UsageError if flags conflict."""
+        needs_images = self.repair or self.tissue_map
+        layout = self.layout or ("odelia" if needs_images else "manifest")
+        if layout not in get_args(Layout):
+            raise UsageError(f"the layout is manifest, odelia or nnunet; got {layout!r}")
+        if (self.channels or self.target) and layout != "nnunet":
+            raise UsageError("--channels and --target are for --layout nnunet")
+        if layout == "manifest":
+            if needs_images:
+                raise UsageError("--repair and --tissue-map write images; choose --layout odelia or nnunet")
+            return None
+        channels = tuple(dict.fromkeys(name.capitalize() for name in self.channels))
+        if unknown := [name for name in channels if not _CHANNEL.fullmatch(name)]:
+            raise UsageError(f"there is no channel {unknown[0]}; choose from Pre, Post_1, Post_2, ..., Sub_1 and T2")
+        target = self.target and self.target.capitalize()
+        return ImageOptions(layout, self.shift, self.repair, self.tissue_map, channels, target)
 
 
 @dataclass(frozen=True)
 class Export:
-    """The rows of manifest.csv and of excluded.csv, and remarks on decisions that could not be applied.
+    """The rows of manifest.csv and of excluded.csv, and remarks for the user.
 
     `failed` counts the studies that met a fault of the machine or of qa-node.
     """
@@ -48,107 +84,140 @@ class Export:
     failed: int = 0
 
 
-def export_results(
-    results_folder: Path,
-    out: Path,
-    *,
-    layout: Layout = "manifest",
-    decisions_file: Path | None = None,
-    reviewed_only: bool = False,
-    shift: bool = False,
-) -> Export:
-    """Writes manifest.csv and excluded.csv into `out`.
+def export_results(request: ExportRequest) -> Export:
+    """Writes the data set into `request.out`, and the key table and the hospitals' sheets into the results folder.
 
-    With the layout "odelia" it also writes the images, and `out` then holds exactly those that the manifest lists.
+    With images, `out` then holds exactly those that the manifest lists, even if the export is interrupted.
     """
-    results = read_results(results_folder)
-    studies = results["studies"]
-    with open_store(results_folder) as store, locked_folder(out):
-        decisions = take_decisions(store, results_folder, decisions_file)
-        choices = export_decisions(
-            studies, results["duplicates"], results["leaks"], decisions, reviewed_only=reviewed_only
+    options, folder, out = request.image_options(), request.results, request.out
+    if not 0 <= (request.test_percent or 0) < 100:
+        raise UsageError(f"--test-percent is from 0 to 99; got {request.test_percent}")
+    if request.label_columns and not request.labels:
+        raise UsageError("--label-columns chooses among the columns of --labels; give that table too")
+    results = read_results(folder)
+    with open_store(folder) as store, locked_folder(out), open_key_table(folder, out / MANIFEST) as key:
+        cohort = ExportCohort(folder, store, take_decisions(store, folder, request.decisions), results)
+        cohort.read_tables(request.split, request.labels, request.label_columns)
+        if request.test_percent is not None and cohort.split_rows:
+            raise UsageError("--test-percent is for a new split, but you have given your own with --split")
+        delivery = Delivery(cohort, out, options, reviewed_only=request.reviewed_only)
+        writer = _SetWriter(cohort, delivery, key, request)
+        if delivery.data_set:
+            try:
+                with delivery.data_set.writing():
+                    writer.write_images()
+            finally:
+                export = writer.write_descriptions()
+            return export
+        delivery.verify_sources()
+        return writer.write_descriptions()
+
+
+class _SetWriter:
+    """Gives the delivered studies their pseudonyms and splits, and writes all that describes them."""
+
+    def __init__(self, cohort: ExportCohort, delivery: Delivery, key: KeyTable, request: ExportRequest) -> None:
+        self._cohort, self._delivery, self._key, self._request = cohort, delivery, key, request
+        self._remarks = remarks_on(cohort.histories, list(cohort.studies.values()))
+        if request.test_percent not in (None, self._test_percent):
+            if key.pseudonyms():
+                self._remarks.append("The size of the test set has changed, so the split was drawn again.")
+            key.forget_splits(request.test_percent or 0)
+
+    @property
+    def _test_percent(self) -> int:
+        return DEFAULT_TEST_PERCENT if self._key.test_percent is None else self._key.test_percent
+
+    def _patients_and_placements(self, kept: Sequence[str]) -> tuple[dict[str, str], dict[str, Placement]]:
+        patients = with_earlier_pseudonyms(self._cohort.patients(), self._key.pseudonyms())
+        return patients, self._cohort.place(set(kept), self._key.placements(patients), self._test_percent)
+
+    def write_images(self) -> None:
+        """ODELIA's layout takes each study as it comes. nnU-Net's needs them all before it can name a file."""
+        delivery, options = self._delivery, self._delivery.options
+        assert delivery.data_set and options
+        if options.layout == "odelia":
+            delivery.write_images()
+        else:
+            nnunet.remove_descriptions(self._request.out)
+            delivery.write_images()
+            _, placements = self._patients_and_placements([entry["id"] for entry in delivery.staged])
+            arrangement = nnunet.arrange(delivery.staged, delivery.data_set.staging, placements, options)
+            delivery.install_staged()
+            nnunet.write_descriptions(self._request.out, arrangement)
+            self._remarks += arrangement.remarks
+
+    def write_descriptions(self) -> Export:
+        """Writes the tables and the sheets."""
+        cohort, options, out = self._cohort, self._delivery.options, self._request.out
+        outcomes = self._outcomes()
+        kept = [study for study in outcomes if study.decision.kept]
+        self._key.save(kept)
+        kept_rows, excluded_rows = write_private_tables(out, outcomes)
+        write_cases(out, kept, cohort.labels)
+        if options and options.layout == "odelia":
+            odelia.write_metadata(out, kept, cohort.labels)
+        facts = SetFacts(
+            layout=options.layout if options else "manifest",
+            is_shifted=bool(options and options.shift),
+            model=cohort.results["model"],
+            profile=cohort.profile_name,
+            duplicates=cohort.duplicates,
+            labels=cohort.labels.names,
+            split_is_new=not cohort.split_rows,
         )
-        exporter = _Exporter(results_folder, results, store, choices, out)
-        reasons = exporter.write_images(shift=shift) if layout == "odelia" else exporter.write_list()
-    failed = sum(reason == FAILED for reason in reasons.values())
-    return Export(exporter.kept_rows, exporter.excluded_rows, remarks_on(decisions, studies), failed)
+        write_data_sheet(out / DATA_SHEET, outcomes, facts)
+        write_hospital_sheets(cohort.folder / HOSPITALS, outcomes, cohort.duplicates)
+        failed = sum(reason == FAILED for reason in self._delivery.reasons.values())
+        return Export(kept_rows, excluded_rows, self._remarks + _remarks_on_set(kept, cohort), failed)
+
+    def _outcomes(self) -> list[StudyOutcome]:
+        cohort, decisions = self._cohort, self._delivery.final_decisions()
+        patients, placements = self._patients_and_placements([name for name in decisions if decisions[name].kept])
+        sites, outcomes = cohort.shared_sites(), []
+        for name, study in cohort.studies.items():
+            details = cohort.records[name].details
+            age_years = details.age_years or cohort.labels.age_years(name)
+            outcome = StudyOutcome(
+                checked=study,
+                delivered=_after_delivery(study, self._delivery.entry(name) if decisions[name].kept else None),
+                details=details,
+                decision=decisions[name],
+                numbers=cohort.numbers[name],
+                patient=patients[name],
+                placement=placements.get(name, Placement()),
+                shared_site=sites[name],
+                age_years=age_years and min(age_years, OLDEST_AGE_YEARS),
+            )
+            outcomes.append(outcome)
+        return outcomes
 
 
-class _Exporter:
-    """Carries out `choices`. Both ways to do so return why some chosen studies could not be read, by study id."""
+def _after_delivery(study: Mapping[str, Any], entry: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The check's assessment knows of the cohort and of any fitted model, so it stands unless a repair replaced it."""
+    entry = entry or {}
+    return {**study, **entry} if entry.get("repairs") else {**entry, **study}
 
-    def __init__(
-        self,
-        results_folder: Path,
-        results: Mapping[str, Any],
-        store: AuditStore,
-        choices: Mapping[str, ExportDecision],
-        out: Path,
-    ) -> None:
-        self._folder, self._store, self._choices, self._out = results_folder, store, choices, out
-        self._studies, self._from_first_release = results["studies"], results["format"] == 1
-        self._records = store.records()
-        self._kept = {study["id"]: self._checked(study) for study in self._studies if choices[study["id"]].kept}
-        self.kept_rows: list[dict[str, Any]] = []
-        self.excluded_rows: list[dict[str, Any]] = []
 
-    def _checked(self, study: Mapping[str, Any]) -> Checked:
-        choice = self._choices[study["id"]]
-        # Today's checks find more than those of release 0.1.0 did. An acceptance from that time still holds.
-        any_finding = choice.accepted and self._from_first_release
-        codes = None if any_finding else [finding["code"] for finding in study["findings"]]
-        return Checked(study["fingerprint"], codes, choice.sides)
-
-    def write_list(self) -> dict[str, str]:
-        """Writes only the tables. They point to the source files, so a study with newer files is read again."""
-        if (self._out / RECORD).exists():
-            raise UsageError(f"{self._out} holds images, which a new list may not match; add --layout odelia")
-        # A node's results stay valid after it has purged their images.
-        reasons = self._verify_sources() if "paths" in settings_used(self._folder) else {}
-        self._write_tables(reasons, {})
-        return reasons
-
-    def _verify_sources(self) -> dict[str, str]:
-        """Returns the reason for each chosen study whose files are gone, or are no longer those that were checked."""
-        found, gone = self._find_kept()
-        touched = [each for each in found if not (each.id in self._records and self._records[each.id].is_about(each))]
-        return gone | deliver(touched, self._kept, as_settings(settings_used(self._folder)))
-
-    def _find_kept(self) -> tuple[list[StudyRef], dict[str, str]]:
-        """Returns the chosen studies that can still be found, and the reason GONE for each of the others."""
-        found = find_checked_studies(self._folder, self._store, self._kept)
-        return found, dict.fromkeys(self._kept.keys() - {study_ref.id for study_ref in found}, GONE)
-
-    def write_images(self, *, shift: bool) -> dict[str, str]:
-        """Writes the images and the tables. Images from an earlier export stay listed if their source has gone."""
-        data_set, settings = DataSet(self._out, shift=shift), as_settings(settings_used(self._folder))
-        refuse_other_studies(data_set, self._folder, self._choices)
-        found, reasons = self._find_kept()
-        refuse_last_copies(data_set, reasons)
-        try:
-            with data_set.writing():
-                remove_unwanted(data_set, self._kept)
-                reasons |= deliver(found, self._kept, settings, data_set)
-                for study in (study for study, reason in reasons.items() if reason == CHANGED):
-                    if "fingerprint" not in (data_set.entry(study) or {}):  # nothing shows that its files are sound
-                        data_set.remove(study)
-        finally:
-            folders = {study: entry["folders"] for study in self._kept if (entry := data_set.entry(study))}
-            absent = self._kept.keys() - folders.keys()
-            self._write_tables({study: reasons.get(study, _NOT_REACHED) for study in absent}, folders)
-        return reasons
-
-    def _write_tables(self, not_delivered: Mapping[str, str], folders: Mapping[str, list[str]]) -> None:
-        for study in self._studies:
-            choice, record = self._choices[study["id"]], self._records.get(study["id"])
-            if study["id"] in not_delivered:
-                choice = choice._replace(kept=False, reason=not_delivered[study["id"]])
-            sides = choice.sides or [breast["side"] or "unknown" for breast in study["breasts"]]
-            cells = study | choice._asdict()
-            cells["findings"] = codes_text(study["findings"])
-            cells["patient"] = record.details.patient if record else ""
-            cells["breasts"] = " ".join(sides) if choice.kept else ""
-            cells["folders"] = " ".join(folders.get(study["id"], []))
-            (self.kept_rows if choice.kept else self.excluded_rows).append({name: cells[name] for name in _COLUMNS})
-        write_rows(self._out / MANIFEST, _COLUMNS, self.kept_rows)
-        write_rows(self._out / EXCLUDED, _COLUMNS, self.excluded_rows)
+def _remarks_on_set(kept: Sequence[StudyOutcome], cohort: ExportCohort) -> list[str]:
+    labels = cohort.labels
+    omitted = Counter(name for study in kept for name in study.delivered.get("omitted", ()))
+    counts = {
+        "Kept studies that have no split, since your table lists neither them nor their patient": sum(
+            not study.placement.split for study in kept
+        ),
+        "Kept studies that the table of labels does not list": sum(
+            study.id not in labels.rows for study in kept if labels.rows
+        ),
+        **{
+            f"Studies whose {name} is unreadable, incomplete or misplaced, and was not written": count
+            for name, count in omitted.items()
+        },
+    }
+    remarks = [f"{what}: {count}." for what, count in counts.items() if count]
+    if labels.withheld:
+        remarks.append(
+            f"Columns that may identify a patient, and were not exported: {', '.join(labels.withheld)}. "
+            "To choose the columns yourself, use --label-columns."
+        )
+    return remarks

@@ -1,21 +1,26 @@
 """Make sure that the images which `export` delivers are the ones that were checked, and write them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.errors import UsageError
+from qa_node.cohort.review import sound_sides
 from qa_node.imaging.study_refs import StudyRef
-from qa_node.pipeline.details import fingerprint
+from qa_node.pipeline.descriptors import Descriptors, compute_descriptors
+from qa_node.pipeline.details import describe, fingerprint
+from qa_node.pipeline.repair import RepairedStudy, repair_study
+from qa_node.pipeline.study import AssessedStudy
 from qa_node.runtime.failures import attempt
-from qa_node.runtime.identifiers import leading_id
 from qa_node.runtime.parallel import map_on_processes
 from qa_node.settings import Settings
+from qa_node.taxonomy import Finding
+from qa_node.workflows import nnunet, odelia
 from qa_node.workflows.convert import entry_of
-from qa_node.workflows.data_set import RECORD, DataSet, Entry
-from qa_node.workflows.loaded_models import assess_built_in
-from qa_node.workflows.odelia import BREASTS, Written, write_study
+from qa_node.workflows.data_set import Entry
+from qa_node.workflows.loaded_models import assess_built_in, model_for
+from qa_node.workflows.study_images import ImageOptions, Written
 
 # Why a study that was to be kept is not delivered.
 GONE = "unreadable or gone"
@@ -23,89 +28,94 @@ CHANGED = "changed since its check"
 FAILED = "processing failed"
 
 
-class Checked(NamedTuple):
-    """What was checked of a study that is to be kept.
+class Job(NamedTuple):
+    """A study to deliver, and what was checked of it.
 
-    `codes` are the findings that it may have, or None for any. `sides` are the breasts to write, or None for all.
+    Attributes:
+        codes: The findings that it may have, or None for any.
+        sides: The breasts to write, or None for all.
+        is_rescue: Whether it did not pass, and is to be repaired. Then the breasts that are sound are written.
+        unexplained: The findings of a learned model. No repair removes those.
     """
 
+    study_ref: StudyRef
     fingerprint: str
     codes: Collection[str] | None
     sides: tuple[str, ...] | None
-
-
-class _Job(NamedTuple):
-    study_ref: StudyRef
-    checked: Checked
+    is_rescue: bool
+    unexplained: tuple[Finding, ...]
 
     @property
     def id(self) -> str:
+        """The study's id."""
         return self.study_ref.id
 
 
-def deliver(
-    study_refs: Sequence[StudyRef], kept: Mapping[str, Checked], settings: Settings, data_set: DataSet | None = None
-) -> dict[str, str]:
-    """Assesses the studies again and, with a `data_set`, writes those that are as they were checked.
+class Delivered(NamedTuple):
+    """A study's entry for conversion.json. A rescued study also has the `descriptors` of its repaired images."""
 
-    Returns the reason for each of the others, by study id.
+    entry: Entry
+    descriptors: Descriptors | None = None
+
+
+def deliver(
+    label: str,
+    jobs: Sequence[Job],
+    settings: Settings,
+    options: ImageOptions | None,
+    staging: Path | None,
+    keep: Callable[[Delivered], None],
+) -> dict[str, str]:
+    """Assesses the studies again, and calls `keep` for each that is as it was checked.
+
+    With `options`, their images are then in `staging`. Returns the reason for each of the others, by study id.
     """
     reasons = {}
 
-    def keep(job: _Job, result: Entry | str | None) -> None:
-        if not isinstance(result, dict):
+    def sort_out(job: Job, result: Delivered | str | None) -> None:
+        if isinstance(result, Delivered):
+            keep(result)
+        else:
             reasons[job.id] = result or FAILED
-        elif data_set:
-            data_set.install(result)
 
-    staging, shift = (data_set.staging, data_set.shift) if data_set else (None, False)
-    work = partial(_deliver, settings=settings, staging=staging, shift=shift)
-    map_on_processes("Exporting", partial(attempt, work), [_Job(each, kept[each.id]) for each in study_refs], keep)
+    work = partial(_deliver, settings=settings, options=options, staging=staging)
+    map_on_processes(label, partial(attempt, work), jobs, sort_out)
     return reasons
 
 
-def _deliver(job: _Job, settings: Settings, staging: Path | None, *, shift: bool) -> Entry | str:
+def _deliver(job: Job, settings: Settings, options: ImageOptions | None, staging: Path | None) -> Delivered | str:
     """The fingerprint covers only the subtraction. A change in a later phase shows as a new finding."""
-    assessed, checked = assess_built_in(job.study_ref, settings), job.checked
-    if not assessed.scans:
+    assessed = assess_built_in(job.study_ref, settings)
+    has_new_finding = job.codes is not None and not set(assessed.assessment.codes) <= set(job.codes)
+    has_changed = has_new_finding or fingerprint(assessed) != job.fingerprint
+    if not assessed.scans and (has_changed or not job.is_rescue):
         return GONE
-    has_new_finding = checked.codes is not None and not set(assessed.assessment.codes) <= set(checked.codes)
-    if has_new_finding or fingerprint(assessed) != checked.fingerprint:
+    if has_changed:
         return CHANGED
-    written = write_study(assessed, staging, shift=shift, sides=checked.sides) if staging else Written([], [])
-    return entry_of(assessed, written)
+    study = _repaired(assessed, job, settings) if options and options.repair else RepairedStudy(**vars(assessed))
+    sides = job.sides
+    if job.is_rescue:
+        sound = sound_sides(study.assessment.to_json()) if study.repairs else []
+        sides = None if sound and not study.assessment.findings else tuple(filter(None, sound))
+    if not (options and staging) or sides == ():
+        return Delivered(entry_of(study, job.fingerprint, Written()))
+    try:
+        write_study = nnunet.write_study if options.layout == "nnunet" else odelia.write_study
+        entry = entry_of(study, job.fingerprint, write_study(study, staging, options, sides))
+    except nnunet.MissingChannel as error:
+        return str(error)
+    if not job.is_rescue:
+        return Delivered(entry)
+    return Delivered(entry | {"protocol": describe(study).protocol}, compute_descriptors(study.scans[0]))
 
 
-def refuse_other_studies(data_set: DataSet, results_folder: Path, ids: Collection[str]) -> None:
-    """`export` deletes what it does not list. So the folder may hold only these studies, and those it put there."""
-    allowed_ids: set[str | None] = set(map(leading_id, ids))
-    if data_set.exported_from == str(results_folder.resolve()):
-        allowed_ids |= data_set.study_ids()
-    if others := data_set.folders_of_others(allowed_ids):
-        raise UsageError(
-            f"{data_set.root} holds {others[0]}, which is not from these results; export into a new folder"
-        )
-    data_set.exported_from = str(results_folder.resolve())
-
-
-def refuse_last_copies(data_set: DataSet, gone: Collection[str]) -> None:
-    """Files that are not in the record cannot be trusted. But if their source is `gone`, they must be kept."""
-    for study in gone:
-        if data_set.folders(study) and not data_set.entry(study):
-            raise UsageError(
-                f"{data_set.root} holds {data_set.folders(study)[0]}, which {RECORD} does not list, and whose source "
-                f"has gone; restore {RECORD}, or export into a new folder"
-            )
-
-
-def remove_unwanted(data_set: DataSet, kept: Mapping[str, Checked]) -> None:
-    """Deletes the studies and breasts that are no longer to be kept, and files that hold other images than checked."""
-    by_leading_id = {leading_id(study): checked for study, checked in kept.items()}
-    for study in data_set.study_ids():
-        checked, entry = by_leading_id.get(study), data_set.entry(study)
-        # Release 0.1.0 recorded no fingerprint.
-        if not checked or not entry or entry.get("fingerprint", checked.fingerprint) != checked.fingerprint:
-            data_set.remove(study)
-        elif checked.sides:
-            breasts = [folder for folder in entry["folders"] if folder.startswith(f"{BREASTS}/")]
-            data_set.remove(study, but=[folder for folder in breasts if folder.endswith(checked.sides)])
+def _repaired(assessed: AssessedStudy, job: Job, settings: Settings) -> RepairedStudy:
+    """A study that passes gets its minor faults repaired, unless that gives it a finding."""
+    unchanged = RepairedStudy(**vars(assessed))
+    if not job.is_rescue and (assessed.assessment.findings or job.unexplained):
+        return unchanged  # a reviewer has decided about it, or no repair has helped it
+    study = repair_study(assessed, model_for(settings), settings)
+    if not job.is_rescue and study.assessment.findings:
+        return unchanged
+    findings = dict.fromkeys((*study.assessment.findings, *job.unexplained))
+    return replace(study, assessment=replace(study.assessment, findings=tuple(findings)))

@@ -26,7 +26,7 @@ def images(out):
 
 def assert_holds_its_manifest(out):
     listed = [name for row in rows_of(out / "manifest.csv") for name in row["folders"].split()]
-    assert sorted(listed) == sorted(path.relative_to(out).as_posix() for path in out.glob("*/*"))
+    assert sorted(listed) == sorted(path.relative_to(out).as_posix() for path in out.glob("data*/*"))
 
 
 def fail_from(monkeypatch, number, error):

@@ -56,13 +56,27 @@ def _add_export(commands: Commands) -> None:
     add_out(export, "the data set's folder")
     export.add_argument(
         "--layout",
-        choices=("manifest", "odelia"),
-        default="manifest",
-        help="manifest.csv alone (default), or with the images as NIfTI",
+        type=str.lower,
+        choices=("manifest", "odelia", "nnunet"),
+        help="tables alone, or with the images as NIfTI (default: manifest; with --repair or --tissue-map, odelia)",
     )
     export.add_argument("--reviewed-only", action="store_true", help="keep no study that was not accepted")
     _add_image_flags(export)
     add_decisions(export)
+    export.add_argument("--labels", type=Path, metavar="CSV", help="a table with labels for each study or breast")
+    export.add_argument(
+        "--label-columns", nargs="+", default=(), metavar="NAME", help="default: all that cannot identify a patient"
+    )
+    export.add_argument("--split", type=Path, metavar="CSV", help="your split (default: that of `check`, or a new one)")
+    export.add_argument("--test-percent", type=int, metavar="N", help="the test set of a new split (default 20)")
+    export.add_argument(
+        "--channels",
+        nargs="+",
+        default=(),
+        metavar="NAME",
+        help="for nnunet (default: Pre Post_1 Sub_1, and T2 if all have it)",
+    )
+    export.add_argument("--target", metavar="MASK", help="for nnunet: the mask to learn (default: the most common one)")
 
 
 def _add_inspect(commands: Commands) -> None:
@@ -80,6 +94,8 @@ def _add_convert(commands: Commands) -> None:
 
 def _add_image_flags(parser: ArgumentParser) -> None:
     """Adds the flags that say how images are written."""
+    parser.add_argument("--repair", action="store_true", help="correct what can be corrected, and assess it again")
+    parser.add_argument("--tissue-map", action="store_true", help="also write the labels of the tissue network")
     parser.add_argument(
         "--shift", action="store_true", help="shift Sub_1 by its minimum as ODELIA does (default: signed)"
     )

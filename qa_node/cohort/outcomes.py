@@ -1,0 +1,71 @@
+"""What became of each study in an export. The tables and the sheets are all written from these records."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from qa_node.cohort.review import ExportDecision, Study
+from qa_node.cohort.splits import Placement
+from qa_node.pipeline.details import StudyDetails
+
+
+class CaseNumbers(NamedTuple):
+    """What a hospital knows a study by. Each is empty if it is unknown. None of this may be shared.
+
+    `identity` has the words that would identify the patient. `study_date` is YYYYMMDD.
+    """
+
+    patient_id: str = ""
+    accession: str = ""
+    study_date: str = ""
+    identity: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StudyOutcome:
+    """One study of an export.
+
+    Attributes:
+        checked: The study as results.json has it.
+        delivered: The same after its repairs, with its entry of conversion.json if images were written.
+        patient: The pseudonym of its patient.
+        shared_site: The name of its site that may be shared.
+    """
+
+    checked: Study
+    delivered: Study
+    details: StudyDetails
+    decision: ExportDecision
+    numbers: CaseNumbers
+    patient: str
+    placement: Placement
+    shared_site: str
+    age_years: int | None
+
+    @property
+    def id(self) -> str:
+        """The study's id."""
+        return self.checked["id"]
+
+    @property
+    def folders(self) -> list[str]:
+        """Its folders or files in the data set."""
+        return self.delivered.get("folders", [])
+
+    @property
+    def repairs(self) -> list[str]:
+        """The kinds of repair that it has had."""
+        return list(dict.fromkeys(repair["kind"] for repair in self.delivered.get("repairs", ())))
+
+    @property
+    def kept_breasts(self) -> list[dict[str, Any]]:
+        """The breasts that are in the data set, as results.json describes them."""
+        sides = self.decision.sides
+        return [
+            each for each in self.delivered["breasts"] if self.decision.kept and (not sides or each["side"] in sides)
+        ]
+
+    @property
+    def scanner(self) -> str:
+        """The make and model of its scanner, or "" if the headers do not say."""
+        headers = self.details.headers
+        return " ".join(headers[name] for name in ("Manufacturer", "ManufacturerModelName") if name in headers)

@@ -1,0 +1,211 @@
+"""One printable sheet for each site. It names the site's own cases by their own numbers, so it is private to that site.
+
+The other sites appear only together, and only as shares and medians.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from qa_node.cohort.outcomes import StudyOutcome
+from qa_node.cohort.protocol import PARAMETERS
+from qa_node.imaging.folders import common_folder
+from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.reports.printing import code_title, render, repair_title, share
+from qa_node.runtime.files import replace_file
+from qa_node.runtime.folders import make_folder
+from qa_node.runtime.identifiers import short_hash
+from qa_node.taxonomy import CURATOR_ADVICE, GRADES, RADIOGRAPHER_ADVICE, Code
+
+# Faults of the export or of the transfer. The hospital's archive may well hold sound images.
+_SEND_AGAIN = {
+    *(code for code in Code if code not in GRADES and code not in (Code.UNEXPLAINED, Code.GEOMETRY_MISMATCH)),
+    *(Code.WRONG_MODALITY, Code.WRONG_ANATOMY, Code.NOT_A_SUBTRACTION, Code.BLANK_SLICES, Code.WRONG_ORIENTATION),
+    *(Code.REVERSED_SUBTRACTION, Code.MISMATCHED_PHASES, Code.CONTRAST_IN_PRE, Code.SUBTRACTION_MISMATCH),
+}
+_AT_THE_SCANNER = set(Code) - _SEND_AGAIN - {Code.IMPLANT, Code.MASTECTOMY, Code.UNEXPLAINED}
+# The advice for radiographers is given while the patient is still there. Where that shows, this replaces it.
+_ADVICE_FOR_LATER = {
+    Code.WRONG_CROP: "Move or enlarge the field of view, so that it holds both breasts whole.",
+    Code.BREAST_NOT_VISIBLE: "Move the field of view forwards onto the breasts.",
+    Code.MISREGISTRATION: "Make the patient comfortable, and ask her to lie still until the last phase.",
+    Code.NO_ENHANCEMENT: "Check the injector, the line and the injection site before each run.",
+    Code.WEAK_ENHANCEMENT: "Check the injected dose, and look for a leak or extravasation.",
+    Code.FAT_SUPPRESSION_FAILURE: "Shim, check the centre frequency and smooth any skin folds before the run.",
+    Code.MISSING_SLICES: "Send the whole series again.",
+    Code.AMBIGUOUS_PHASES: "Say which series are the dynamic run, or send only those.",
+    Code.CONTRAST_IN_PRE: "Send the phase from before the injection.",
+    Code.WRONG_ORIENTATION: "Send the original DICOM images, and check that the patient position was entered as prone.",
+}
+_COMPARED = ("snr", "motion_mm", "blood_enhancement_percent", "unsuppressed_fat_percent", "ghost_ratio")
+_OUTCOMES = ("Passed as sent", "Kept", "Repaired")
+_MAX_NAME_LENGTH = 60  # characters of a site's name in that of its file
+_FILE_NAME = re.compile(r".*-[0-9a-f]{6}\.html")
+
+
+def write_hospital_sheets(folder: Path, studies: Sequence[StudyOutcome], duplicates: Sequence[Sequence[str]]) -> None:
+    """Writes a sheet for each site into `folder`, and removes the sheets of sites that are gone."""
+    by_site: defaultdict[str, list[StudyOutcome]] = defaultdict(list)
+    for study in studies:
+        by_site[study.checked["site"]].append(study)
+    comparison = _Comparison(studies)
+    copies = {name: group for group in duplicates for name in group}
+    pages = {_file_name(site): _page(site, own, comparison, copies) for site, own in by_site.items()}
+    make_folder(folder, private=True)
+    for path in folder.iterdir():
+        if _FILE_NAME.fullmatch(path.name) and path.name not in pages:
+            path.unlink()
+    for name, page in pages.items():
+        replace_file(folder / name, page.encode(errors="backslashreplace"), private=True)
+
+
+def _file_name(site: str) -> str:
+    """The hash keeps apart two sites whose names differ only in punctuation."""
+    name = re.sub(r"\W+", "_", site)[:_MAX_NAME_LENGTH]
+    return f"{name}-{short_hash(site)[1:7]}.html"
+
+
+def _page(
+    site: str, own: Sequence[StudyOutcome], comparison: "_Comparison", copies: Mapping[str, Sequence[str]]
+) -> str:
+    names = _case_names(own)
+    send_again, others = [], []
+    for study in own:
+        findings = [each for each in study.checked["findings"] if each["code"] in _SEND_AGAIN]
+        if findings and study.decision.reason in ("flag", "not_assessed"):
+            send_again.append((names[study.id], _what_was_seen(findings[0]), _advice(findings[0]["code"])))
+        elif outcome := _outcome(
+            study, [names[name] for name in copies.get(study.id, ()) if name in names and name != study.id]
+        ):
+            others.append((names[study.id], outcome))
+    return render(
+        "hospital_sheet.html",
+        site=site,
+        received=len(own),
+        kept=sum(study.decision.kept for study in own),
+        send_again=sorted(send_again),
+        changes=list(_changes(own, names)),
+        protocol=_protocol_remarks(own, names),
+        comparison=list(comparison.rows(site)),
+        others=sorted(others),
+    )
+
+
+def _case_names(own: Sequence[StudyOutcome]) -> dict[str, str]:
+    """Returns what the hospital calls each study: its numbers and its date, or else its folder."""
+    root = common_folder(Path(study.checked["source"]).parent for study in own)
+    names = {}
+    for study in own:
+        patient_id, accession, date, _ = study.numbers
+        source = Path(study.checked["source"])
+        numbers = [
+            f"{title} {number}" for title, number in (("Accession", accession), ("Patient", patient_id)) if number
+        ]
+        folder = source.relative_to(root).as_posix() if source.is_relative_to(root) else source.name
+        day = [f"{date[:4]}-{date[4:6]}-{date[6:]}"] if date else []
+        names[study.id] = ", ".join((numbers or [folder]) + day)
+    return names
+
+
+def _what_was_seen(finding: Mapping[str, Any]) -> str:
+    return finding["message"].removesuffix(CURATOR_ADVICE.get(finding["code"], "")).strip()
+
+
+def _advice(code: str) -> str:
+    return (RADIOGRAPHER_ADVICE | _ADVICE_FOR_LATER)[Code(code)]
+
+
+def _outcome(study: StudyOutcome, own_copies: Sequence[str]) -> str:
+    """Returns what became of a study, or "" if it is kept as it was sent. No other site's study is named."""
+    decision = study.decision
+    faults = ", ".join(dict.fromkeys(code_title(each["code"]) for each in study.delivered["findings"]))
+    if not decision.kept:
+        if decision.cause == "duplicate":
+            return f"Left out: the same scan as {'; '.join(own_copies) or 'a study from another source'}."
+        return f"Left out: {faults if decision.reason in ('flag', 'not_assessed') and faults else decision.cause}."
+    parts = [repair_title(kind) for kind in study.repairs]
+    if decision.sides:
+        parts.append(f"{decision.reason} ({faults or 'by a reviewer'})")
+    return f"Kept: {', '.join(parts)}." if parts else ""
+
+
+def _changes(own: Sequence[StudyOutcome], names: Mapping[str, str]) -> Iterator[tuple[str, str, list[str], int]]:
+    """Yields each fault that arises at the scanner, its advice, the cases it flagged, and how many show it mildly."""
+    major, minor = _cases_by_code(own, "findings"), _cases_by_code(own, "notes")
+    codes = [code for code in _AT_THE_SCANNER - {Code.PROTOCOL_VIOLATION} if major[code] or minor[code]]
+    for code in sorted(codes, key=lambda code: (-len(major[code]), -len(minor[code]), code)):
+        yield (
+            code_title(code),
+            _advice(code),
+            sorted(map(names.__getitem__, major[code])),
+            len(minor[code] - major[code]),
+        )
+
+
+def _cases_by_code(studies: Iterable[StudyOutcome], key: str) -> defaultdict[str, set[str]]:
+    cases: defaultdict[str, set[str]] = defaultdict(set)
+    for study in studies:
+        for each in study.checked[key]:
+            cases[each["code"]].add(study.id)
+    return cases
+
+
+def _protocol_remarks(own: Sequence[StudyOutcome], names: Mapping[str, str]) -> list[tuple[str, list[str]]]:
+    """Returns each unmet requirement and each departure from the site's usual protocol, with its cases."""
+    cases: defaultdict[str, list[str]] = defaultdict(list)
+    for study in own:
+        for each in (*study.checked["findings"], *study.checked["notes"]):
+            if each["code"] in (Code.PROTOCOL_VIOLATION, "protocol_deviation"):
+                cases[each["message"]].append(names[study.id])
+    return sorted(cases.items(), key=lambda item: -len(item[1]))
+
+
+class _Comparison:
+    """Compares one site with all the others together."""
+
+    def __init__(self, studies: Sequence[StudyOutcome]) -> None:
+        self._sites = np.array([study.checked["site"] for study in studies], object)
+        marks = [_marks(study) for study in studies]
+        faults = sorted({mark for own in marks for mark in own} - set(_OUTCOMES))
+        self._marks = {mark: np.array([mark in own for own in marks]) for mark in (*_OUTCOMES, *faults)}
+        self._values = {
+            name: np.array([_value(study, name) for study in studies]) for name in (*_COMPARED, *PARAMETERS)
+        }
+
+    def rows(self, site: str) -> Iterator[tuple[str, str, str]]:
+        """Yields a title, the site's figure, and that of the others."""
+        groups = self._sites == site, self._sites != site
+        yield "Studies received", str(groups[0].sum()), str(groups[1].sum())
+        for mark, has_it in self._marks.items():
+            if mark in _OUTCOMES or has_it[groups[0]].any():
+                own, others = (share(has_it[group].sum(), group.sum()) for group in groups)
+                yield mark, own, others
+        for name, values in self._values.items():
+            known = [values[group & ~np.isnan(values)] for group in groups]
+            if known[0].size:
+                shown = MEASUREMENTS.get(name) or PARAMETERS[name]
+                title = MEASUREMENTS[name].title if name in MEASUREMENTS else PARAMETERS[name].label
+                own, others = (shown.text(float(np.median(each))) if each.size else "" for each in known)
+                yield f"{title}, median", own, others
+
+
+def _marks(study: StudyOutcome) -> set[str]:
+    """Returns the titles of the rows that count this study."""
+    holds = (study.checked["verdict"] == "pass", study.decision.kept, bool(study.repairs))
+    faults = {f"Finding: {code_title(each['code'])}" for each in study.checked["findings"]}
+    return faults | {outcome for outcome, is_so in zip(_OUTCOMES, holds, strict=True) if is_so}
+
+
+def _value(study: StudyOutcome, name: str) -> float:
+    """Returns a number of the protocol, or a measurement's median over the breasts; NaN if there is none."""
+    values = [
+        study.checked["protocol"].get(name),
+        *(each.get("measurements", {}).get(name) for each in study.checked["breasts"]),
+    ]
+    numbers = [value for value in values if isinstance(value, int | float)]
+    return median(numbers) if numbers else np.nan

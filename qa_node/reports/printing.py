@@ -1,0 +1,48 @@
+"""What the printable sheets share: their templates, and counts as they are shown."""
+
+from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from qa_node import __version__
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_REPAIR_TITLES = {
+    "missing_slices": "cropped at a missing slice",
+    "orientation": "orientation corrected",
+    "phase_order": "phases put in order",
+    "scale": "intensity scales matched",
+    "motion": "motion corrected",
+    "subtraction": "subtraction made again",
+}
+
+
+def render(template: str, **values: Any) -> str:
+    """Returns the page that a file of sheets/ makes of `values`. All text in them is escaped."""
+    made = datetime.now(UTC).strftime("%Y-%m-%d")
+    return _environment().get_template(template).render(made=made, version=__version__, **values)
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    loader = PackageLoader("qa_node.reports", "sheets")
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+
+
+def share(count: int, total: int) -> str:
+    """Returns a count with its share, such as "12 (40 %)"."""
+    return f"{count} ({100 * count / total:.0f} %)" if total else "0"
+
+
+def repair_title(kind: str) -> str:
+    """Returns a kind of repair in words."""
+    return _REPAIR_TITLES.get(kind, kind)
+
+
+def code_title(code: str) -> str:
+    """Returns the code of a finding in words."""
+    return code.replace("_", " ").replace("snr", "SNR").replace("dce", "DCE")

@@ -1,0 +1,89 @@
+"""key.csv in a results folder: who is behind each pseudonym, and the split that each study was given.
+
+It stays outside the data set. Its rows are kept for good, so that pseudonyms and splits outlast changes of the cohort.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from qa_node.cohort.outcomes import CaseNumbers, StudyOutcome
+from qa_node.cohort.splits import Placement
+from qa_node.errors import UsageError
+from qa_node.imaging.headers import attributes_of
+from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
+from qa_node.imaging.sources import File
+from qa_node.pipeline.privacy import identity_of
+from qa_node.reports.tables import write_rows
+from qa_node.runtime.formats import refuse_later_format
+from qa_node.runtime.user_tables import Row, read_table
+
+FORMAT = 1
+FILE = "key.csv"
+_COLUMNS = (
+    *("patient", "id", "site", "patient_id", "accession", "study_date", "source", "study_uid", "split", "fold"),
+    *("test_percent", "format"),
+)
+
+
+def case_numbers(report: Path | None) -> CaseNumbers:
+    """Reads a study's numbers from its Structured Report, which is the only stored file that has them."""
+    with suppress(DamagedFileError, FileNotFoundError), blaming_the_file("it cannot be read"):
+        if report:
+            header = attributes_of(File(report.parent, report.name))
+            patient_id, accession, date = map(header.text, ("PatientID", "AccessionNumber", "StudyDate"))
+            return CaseNumbers(patient_id, accession, date, tuple(filter(None, (*identity_of(header), patient_id))))
+    return CaseNumbers()
+
+
+class KeyTable:
+    """What earlier exports gave each study: those from these results, and the one whose `manifest` is to be replaced.
+
+    `test_percent` is the size of the test set that was last asked for, or None.
+    """
+
+    def __init__(self, folder: Path, manifest: Path) -> None:
+        self._path = folder / FILE
+        stored = read_table(self._path, dict.fromkeys(_COLUMNS, ())) if self._path.exists() else []
+        for version in {row["format"] for row in stored if row["format"].isdecimal()}:
+            refuse_later_format(self._path, int(version), FORMAT)
+        self._rows: dict[str, Row] = {row["id"]: row for row in stored}
+        self.test_percent = next((int(row["test_percent"]) for row in stored if row["test_percent"].isdecimal()), None)
+        self._earlier = dict(self._rows)
+        with suppress(UsageError):  # there is no manifest, or it is from before there were splits
+            listed = read_table(manifest, dict.fromkeys(("id", "patient", "split", "fold"), ()))
+            self._earlier |= {row["id"]: row for row in listed if row["split"] or row["id"] not in self._rows}
+
+    def pseudonyms(self) -> dict[str, str]:
+        """Returns the earlier pseudonym of each study, by study id."""
+        return {study: row["patient"] for study, row in self._earlier.items() if row["patient"]}
+
+    def placements(self, patients: Mapping[str, str]) -> dict[str, Placement]:
+        """Returns where each study of `patients`, or else another study of its patient, was placed earlier."""
+        placed = {study: row for study, row in self._earlier.items() if row["split"]}
+        by_patient = {row["patient"]: row for row in placed.values()}
+        rows = {study: placed.get(study) or by_patient.get(patient) for study, patient in patients.items()}
+        return {study: Placement(row["split"], row["fold"]) for study, row in rows.items() if row}
+
+    def forget_splits(self, test_percent: int) -> None:
+        """Starts again, with a test set of another size."""
+        self.test_percent = test_percent
+        for row in (*self._rows.values(), *self._earlier.values()):
+            row |= {"split": "", "fold": ""}
+
+    def save(self, kept: Iterable[StudyOutcome]) -> None:
+        """Writes the table, with a new row for each of these studies."""
+        for study in kept:
+            cells = {**study.checked, **study.numbers._asdict(), **vars(study.placement), "patient": study.patient}
+            self._rows[study.id] = {name: cells.get(name) or "" for name in _COLUMNS}
+        shared = {"test_percent": self.test_percent, "format": FORMAT}
+        write_rows(self._path, _COLUMNS, ({**row, **shared} for row in self._rows.values()))
+
+
+@contextmanager
+def open_key_table(folder: Path, manifest: Path) -> Iterator[KeyTable]:
+    """Reads the table. Another export from the same results waits until the block has ended."""
+    with FileLock(folder / ".key.lock"):
+        yield KeyTable(folder, manifest)

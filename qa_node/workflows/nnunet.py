@@ -1,0 +1,201 @@
+"""nnU-Net's layout. Which file an image becomes depends on the whole set, so the studies are first written to `cases`.
+
+`arrange` then gives each file its place, once the channels, the target and the split are known.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qa_node.cohort.splits import TRAIN, VAL, Placement, cross_validation
+from qa_node.errors import UsageError
+from qa_node.imaging.volume import Grid, Volume
+from qa_node.imaging.volume_files import write_nifti
+from qa_node.pipeline.repair import RepairedStudy
+from qa_node.quality.tissues import Tissue
+from qa_node.runtime.files import replace_file
+from qa_node.runtime.threads import map_ahead
+from qa_node.taxonomy import Side
+from qa_node.workflows.study_images import PRE, T2, TISSUE_MAP, Image, ImageOptions, ScanImages, Written, breast_name
+
+DESCRIPTION, SPLITS = "dataset.json", "splits_final.json"
+_IMAGES = {"training": "imagesTr", "test": "imagesTs", "other": "imagesOther"}
+_LABELS = {"training": "labelsTr", "test": "labelsTs", "other": "labelsOther"}
+_OTHER_MASKS = "masks"
+FOLDERS = (*_IMAGES.values(), *_LABELS.values(), _OTHER_MASKS)
+
+_DEFAULT_CHANNELS = (PRE, "Post_1", "Sub_1")  # and T2, if every case has it
+_ENDING = ".nii.gz"
+_WHITE = 255  # drawing programs give the inside of a mask this value
+_MAX_LABEL = 63  # nnU-Net has an output for every number up to the highest label
+
+_Entry = dict[str, Any]  # of conversion.json
+
+
+class MissingChannel(Exception):
+    """A study lacks an image that every case must have. The message is the reason for excluded.csv."""
+
+
+class Arrangement(NamedTuple):
+    """What `arrange` has chosen. `training` has the placement of each case in imagesTr, by the name of the case."""
+
+    channels: list[str]
+    target: str
+    highest_label: int
+    training: dict[str, Placement]
+    remarks: list[str]
+
+
+def write_study(study: RepairedStudy, out: Path, options: ImageOptions, sides: Collection[str] | None) -> Written:
+    """Writes each scan as a case, with all images on its grid and in LPS order. Raises MissingChannel.
+
+    If only one breast of a scan is among `sides`, the case is that half of the scan.
+    """
+    written = Written()
+    for index, scan in enumerate(study.scans):
+        images = ScanImages(study, index, options, written)
+        name, grid = images.name, scan.subtraction.grid
+        kept = [side for side in scan.sides if sides is None or side in sides]
+        if not kept:
+            continue
+        if len(kept) < len(scan.sides):
+            name, grid = breast_name(study.study.id, kept[0]), _half(grid, kept[0])
+        names = _write_case(images, grid, out / "cases" / name, options, written)
+        written.images = [each for each in names if each in written.images] if written.folders else names
+        written.folders.append(f"cases/{name}")
+    if absent := [name for name in options.channels or _DEFAULT_CHANNELS if name not in written.images]:
+        raise MissingChannel(f"lacks {absent[0]}")
+    return written
+
+
+def _half(grid: Grid, side: Side | None) -> Grid:
+    """Returns one side of a grid with LPS axes, where the high columns are the patient's left."""
+    columns, rows, slices = grid.size
+    return grid.window(np.array([columns - columns // 2 if side == "left" else 0, 0, 0]), (columns // 2, rows, slices))
+
+
+def _write_case(images: ScanImages, grid: Grid, folder: Path, options: ImageOptions, written: Written) -> list[str]:
+    """Returns the names of the images. A case without masks gets the tissue map, which may become the target."""
+    channels = options.channels or (*_DEFAULT_CHANNELS, T2)
+
+    def wanted() -> Iterator[Image]:
+        t2 = images.t2_for(grid) if T2 in channels else None
+        yield from (
+            image for image in chain(images.phases(only=channels), [t2] if t2 else []) if image.name in channels
+        )
+        has_mask = False
+        for image in images.masks():
+            has_mask = True
+            yield image
+        if options.tissue_map or options.target == TISSUE_MAP or not (has_mask or options.target):
+            yield from images.tissue_map()
+
+    def write(image: Image) -> str:
+        volume = image.on(grid)
+        if image.is_mask:
+            volume, highest = _as_labels(volume)
+            earlier = written.highest_labels.get(image.name, 0)
+            written.highest_labels[image.name] = None if highest is None or earlier is None else max(highest, earlier)
+        write_nifti(volume, folder / f"{image.name}{_ENDING}")
+        return image.name
+
+    return list(map_ahead(write, wanted(), threads=2))
+
+
+def _as_labels(mask: Volume) -> tuple[Volume, int | None]:
+    """Returns the mask with white as 1, and its highest label; or None if nnU-Net cannot take its values as labels."""
+    values = np.unique(mask.voxels[mask.voxels != 0])
+    if values.tolist() == [_WHITE]:
+        return mask.with_voxels(mask.voxels / _WHITE), 1
+    are_labels = np.isin(values, np.arange(_MAX_LABEL + 1)).all()
+    return mask, int(values.max(initial=0)) if are_labels else None
+
+
+def arrange(
+    entries: Sequence[_Entry], staging: Path, placements: Mapping[str, Placement], options: ImageOptions
+) -> Arrangement:
+    """Moves the staged images to their places within `staging`, and lists those as each entry's `folders`."""
+    without_t2 = sum(T2 not in entry["images"] for entry in entries)
+    channels = list(options.channels or (_DEFAULT_CHANNELS if without_t2 else (*_DEFAULT_CHANNELS, T2)))
+    target, unlabelled = _target(entries, options), 0
+    training: dict[str, Placement] = {}
+    for entry in entries:
+        placement, has_label = placements[entry["id"]], entry["highest_labels"].get(target) is not None
+        part = _part(placement)
+        if part == "training" and not has_label:
+            part, unlabelled = "other", unlabelled + 1
+        places = {name: f"{_IMAGES[part]}/{{}}_{number:04d}" for number, name in enumerate(channels)}
+        masks = [name for name in entry["highest_labels"] if name != TISSUE_MAP or options.tissue_map]
+        places |= {name: f"{_OTHER_MASKS}/{{}}_{name}" for name in masks}
+        if has_label:
+            places[target] = f"{_LABELS[part]}/{{}}"
+        cases = [staging / folder for folder in entry["folders"]]
+        entry["images"] = [name for name in entry["images"] if name in places]
+        entry["folders"] = [_move(case, name, places[name], staging) for case in cases for name in entry["images"]]
+        if part == "training":
+            training |= dict.fromkeys((case.name for case in cases), placement)
+
+    remarks = []
+    if not options.channels and 0 < without_t2 < len(entries):
+        remarks.append(f"T2 is no channel. Studies that lack it: {without_t2}. To leave those out, use --channels.")
+    if target == TISSUE_MAP and not options.target:
+        remarks.append("No study has a mask, so the labels are qa-node's own tissue map.")
+    if unlabelled:
+        remarks.append(f"Studies that lack the labels {target}, and lie in {_IMAGES['other']}: {unlabelled}.")
+    highest = max((entry["highest_labels"].get(target) or 0 for entry in entries), default=0)
+    return Arrangement(channels, target, highest, training, remarks)
+
+
+def _target(entries: Sequence[_Entry], options: ImageOptions) -> str:
+    """Returns the mask that the user has chosen; or else the one that most studies have; or else the tissue map."""
+    counts = Counter(name for entry in entries for name, top in entry["highest_labels"].items() if top is not None)
+    masks = sorted(counts.keys() - {TISSUE_MAP})
+    if not options.target:
+        return max(masks, key=counts.__getitem__, default=TISSUE_MAP)
+    if entries and options.target not in counts:
+        raise UsageError(f"no study has the mask {options.target}; choose one of {', '.join([*masks, TISSUE_MAP])}")
+    return options.target
+
+
+def _part(placement: Placement) -> str:
+    splits = {placement.split, *placement.by_fold.values()} - {""}
+    return "training" if splits & {TRAIN, VAL} else "test" if splits else "other"
+
+
+def _move(case: Path, image: str, place: str, staging: Path) -> str:
+    """`place` has "{}" for the name of the case. Returns the new path, relative to `staging`."""
+    path = place.format(case.name) + _ENDING
+    (staging / path).parent.mkdir(exist_ok=True)
+    (case / f"{image}{_ENDING}").rename(staging / path)
+    return path
+
+
+def remove_descriptions(out: Path) -> None:
+    """Removes dataset.json and the split, so that nnU-Net cannot train on a set that is being written."""
+    for name in (DESCRIPTION, SPLITS):
+        (out / name).unlink(missing_ok=True)
+
+
+def write_descriptions(out: Path, arrangement: Arrangement) -> None:
+    """Writes the split and dataset.json. nnU-Net copies the split to its own folder when it plans the training."""
+    if arrangement.target == TISSUE_MAP:
+        names = [tissue.name.lower() for tissue in Tissue if tissue]
+        origin = "qa-node's tissue map, which is model-labelled on voxels of 3 mm"
+    else:
+        names = [f"{arrangement.target}_{label}" for label in range(1, max(arrangement.highest_label, 1) + 1)]
+        origin = f"the source's {arrangement.target}"
+    description = {
+        "description": f"Breast DCE-MRI, exported by qa-node. The labels are {origin}.",
+        "channel_names": {str(number): name for number, name in enumerate(arrangement.channels)},
+        "labels": {name: label for label, name in enumerate(["background", *names])},
+        "numTraining": len(arrangement.training),
+        "file_ending": _ENDING,
+    }
+    folds = [fold for fold in cross_validation(arrangement.training) if fold[TRAIN] and fold[VAL]]
+    replace_file(out / SPLITS, json.dumps(folds, indent=1))
+    replace_file(out / DESCRIPTION, json.dumps(description, indent=1))
