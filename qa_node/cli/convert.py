@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from qa_node.cli.common import exit_status, show
 from qa_node.results import Verdict
+from qa_node.runtime.memory import keep_freed_memory
 from qa_node.settings import Settings
 from qa_node.workflows.convert import convert_paths, count_failed
 from qa_node.workflows.data_set import RECORD
@@ -12,6 +13,7 @@ from qa_node.workflows.study_images import ImageOptions
 
 def run(arguments: Namespace, settings: Settings) -> int:
     """Runs the command, and returns its exit status."""
+    keep_freed_memory()
     options = ImageOptions(shift=arguments.shift, repair=arguments.repair, tissue_map=arguments.tissue_map)
     entries = convert_paths(arguments.paths, arguments.out, settings, options)
     for entry in entries:

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import fields
 
 from qa_node.cli.common import exit_status, show
+from qa_node.runtime.memory import keep_freed_memory
 from qa_node.settings import Settings
 from qa_node.workflows import key_table
 from qa_node.workflows.data_set import RECORD
@@ -14,6 +15,7 @@ from qa_node.workflows.export_tables import EXCLUDED, MANIFEST
 
 def run(arguments: Namespace, settings: Settings) -> int:
     """Runs the command, and returns its exit status."""
+    keep_freed_memory()
     request = ExportRequest(**{flag.name: getattr(arguments, flag.name) for flag in fields(ExportRequest)})
     export = export_results(request)
     for remark in export.remarks:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nibabel import Nifti1Header
 
 _GZIP_SIGNATURE = b"\x1f\x8b"
+_COMPRESSION_LEVEL = 2  # of ISA-L's 0 to 3, this one gives the smallest MR images
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # the codes of metres and micrometres
 _SCANNER_CODE = 1  # of a qform or an sform that holds the scanner's own coordinates
 # A registration moves the sform a little away from the qform. Past these limits, the two contradict each other.
@@ -61,22 +62,33 @@ def write_nifti(volume: Volume, path: Path) -> None:
     """Writes a volume without loss: in 16 bits if its values are whole numbers that fit, and otherwise as float32."""
     import nibabel as nib
 
-    image = nib.Nifti1Image(_in_smallest_type(volume.voxels.T), LPS_RAS @ volume.affine)
-    image.set_qform(image.affine, code="scanner")
-    image.set_sform(image.affine, code="scanner")
-    image.header.set_xyzt_units("mm")
-    content = image.to_bytes()
+    voxels, header = _in_smallest_type(volume.voxels), nib.Nifti1Header()
+    header.set_data_dtype(voxels.dtype)
+    header.set_data_shape(volume.grid.size)
+    header.set_qform(LPS_RAS @ volume.affine, code="scanner")
+    header.set_sform(LPS_RAS @ volume.affine, code="scanner")
+    header.set_xyzt_units("mm")
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Without a time in the gzip header, the same volume always gives the same bytes.
-    path.write_bytes(igzip.compress(content, mtime=0) if path.suffix.lower() == ".gz" else content)
+    with path.open("wb") as plain:
+        # Without a name and a time in the gzip header, the same volume always gives the same bytes.
+        is_compressed = path.suffix.lower() == ".gz"
+        with igzip.IGzipFile("", "wb", _COMPRESSION_LEVEL, plain, mtime=0) if is_compressed else plain as file:
+            header.write_to(file)
+            for image in voxels:  # slice by slice, so that no second copy of the volume is made
+                file.write(image.tobytes())
 
 
 def _in_smallest_type(voxels: np.ndarray) -> np.ndarray:
-    low, high = voxels.min(), voxels.max()
+    """Works slice by slice, which stays in the processor's cache. A value that does not fit comes out changed."""
     for integer_type in (np.int16, np.uint16):
-        if np.iinfo(integer_type).min <= low and high <= np.iinfo(integer_type).max:
-            integers = voxels.astype(integer_type)
-            return integers if np.array_equal(integers, voxels) else voxels
+        integers = np.empty(voxels.shape, integer_type)
+        for image, target in zip(voxels, integers, strict=True):
+            with np.errstate(invalid="ignore"):
+                target[:] = image
+            if not np.array_equal(target, image):
+                break
+        else:
+            return integers
     return voxels
 
 

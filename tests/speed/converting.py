@@ -1,6 +1,6 @@
 """`convert`, whole process, beside dcm2niix writing the same five phases and T2 series as .nii.gz.
 
-dcm2niix compresses on all cores if it finds pigz, and otherwise on one. Both are measured if pigz is on the PATH.
+dcm2niix compresses on all cores if it finds pigz, and otherwise on one.
 """
 
 import shutil
@@ -17,7 +17,9 @@ def run(scratch, arguments):
         out.mkdir()
         return seconds(quietly, *command)
 
-    contestants = {"qa-node convert": lambda: timed(QA_NODE, "convert", study, "--out", out)}
-    for flag, title in (("y", "-z y"), ("i", "without pigz"))[: 2 if shutil.which("pigz") else 1]:
-        contestants[f"dcm2niix {title}"] = lambda flag=flag: timed("dcm2niix", "-z", flag, "-f", "%s", "-o", out, study)
+    peer = f"dcm2niix -z y, {'with' if shutil.which('pigz') else 'without'} pigz"
+    contestants = {
+        "qa-node convert": lambda: timed(QA_NODE, "convert", study, "--out", out),
+        peer: lambda: timed("dcm2niix", "-z", "y", "-f", "%s", "-o", out, study),
+    }
     show("Converting a study of 840 files", alternate(arguments.runs, contestants, warm_up=0))
