@@ -22,11 +22,12 @@ ROWS = (
 )
 
 parser = argparse.ArgumentParser(prog="python -m tests.speed")
-parser.add_argument("rows", nargs="*", default=ROWS, help=f"of {', '.join(ROWS)} (the default), and gpu")
+parser.add_argument("rows", nargs="*", default=ROWS, help=f"of {', '.join(ROWS)} (the default), gpu and model")
 parser.add_argument("--runs", type=int, default=5)
 parser.add_argument("--peer", type=Path, default=Path(".venv-anomalib"), help="anomalib's environment; made if absent")
-parser.add_argument("--device", default="cuda", help="for the row gpu")
+parser.add_argument("--device", default="cuda", help="for the rows gpu and model")
 parser.add_argument("--breasts", type=int, default=854, help="for the rows gpu and growth")
+parser.add_argument("--studies", type=int, help="for the rows model (96) and growth (2000)")
 parser.add_argument("--scratch", type=Path, help="keep the files in this new folder")
 arguments = parser.parse_args()
 for row in arguments.rows:

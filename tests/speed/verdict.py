@@ -4,10 +4,8 @@ import time
 
 import numpy as np
 
-from qa_node.detectors.base import DetectorContext
-from qa_node.detectors.ensemble import Ensemble
-from qa_node.detectors.recipes import DEFAULT, load_recipes
-from tests.speed.fitting import crops_of
+from qa_node.node.outbox import SR_CLASSES
+from tests.speed.fitting import crops_of, fitted, measured_patients
 from tests.speed.peers import anomalib, dcm2niix, saved
 from tests.speed.study import fresh_copy, store, write_study
 from tests.speed.timing import seconds, show
@@ -17,13 +15,12 @@ OURS_FOR_EACH = 4  # a 95th percentile needs more runs than a median
 
 
 def run(scratch, arguments):
-    study, train = write_study(scratch / "study"), crops_of("hff-13", "hff-16")
-    ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
-    ensemble.fit(train, [], [])
-    ensemble.save(scratch / "model")
+    study, train = write_study(scratch / "study"), measured_patients()
+    fitted(train).save(scratch / "model")
     (scratch / "s.toml").write_text("retention_days = 0")
     flags = ["--model", scratch / "model", "--idle-seconds", 0.001, "--config", scratch / "s.toml"]
-    with Pacs() as pacs, Node(scratch, *flags, "--forward", pacs) as node, anomalib(arguments.peer, scratch) as peer:
+    pacs = Pacs(classes=SR_CLASSES)  # with all classes, it would itself take 0.04 s to accept an association
+    with pacs, Node(scratch, *flags, "--forward", pacs) as node, anomalib(arguments.peer, scratch) as peer:
 
         def ours():
             pacs.received.clear()
@@ -40,7 +37,7 @@ def run(scratch, arguments):
         def theirs():
             return dcm2niix(study, scratch / "nifti") + seconds(peer, "study", scratch / "nifti")
 
-        peer("fit", saved(train, scratch / "train"))
+        peer("fit", saved(crops_of(train), scratch / "train"))
         eventually(lambda: "Prefect answers" in node.log.read_text())
         first, _ = ours(), theirs()
         rounds = [([ours() for _ in range(OURS_FOR_EACH)], theirs()) for _ in range(arguments.runs)]
