@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from qa_node.taxonomy import GRADES, Category, Code, Finding, Grades, Note, Side, grade, worst
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Verdict(StrEnum):
@@ -62,7 +62,10 @@ class BreastResult:
 
 @dataclass(frozen=True)
 class Assessment:
-    """One study's result. `score` is that of its worst breast, and is None exactly when no image was judged."""
+    """One study's result. `score` is that of its worst breast, and is None exactly when no image was judged.
+
+    `repairable` names the repairs that will probably make it pass.
+    """
 
     id: str
     source: str
@@ -73,6 +76,7 @@ class Assessment:
     notes: tuple[Note, ...] = ()
     breasts: tuple[BreastResult, ...] = ()
     requirements: tuple[Requirement, ...] = ()
+    repairable: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -104,17 +108,19 @@ class Assessment:
             "notes": [_code_first(note) for note in self.notes],
             "breasts": [breast.to_json() for breast in self.breasts],
             "requirements": [asdict(requirement) for requirement in self.requirements],
+            "repairable": list(self.repairable),
         }
 
     @classmethod
     def from_json(cls, study: dict[str, Any]) -> Self:
-        """Reads a study of results.json. Format 1 has no measurements and no requirements."""
+        """Reads a study of results.json. Format 1 has no measurements and no requirements; 1 and 2 name no repairs."""
         return cls(
             **{name: study[name] for name in ("id", "source", "study_uid", "score", "phases")},
             findings=tuple(Finding(**each | {"code": Code(each["code"])}) for each in study["findings"]),
             notes=tuple(Note(**each) for each in study["notes"]),
             breasts=tuple(BreastResult.from_json(each) for each in study["breasts"]),
             requirements=tuple(Requirement(**each) for each in study.get("requirements", [])),
+            repairable=tuple(study.get("repairable", [])),
         )
 
 

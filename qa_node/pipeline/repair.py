@@ -1,16 +1,40 @@
-"""Repair the faults of an assessed study that have one right answer, and assess it again (docs/repairs.md)."""
+"""Repair the faults of an assessed study that have one right answer, and assess it again (docs/repairs.md).
 
+Most repairs lose nothing: the result is the scan as it should have been delivered, so its assessment is as good as any.
+Registration interpolates, and could hide another fault. So it must leave every other finding as it was.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from qa_node.dce.absent_slices import plan_with_stand_ins
+from qa_node.dce.scan import Scan
+from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
+from qa_node.pipeline.repairable import REPAIR_OF, Repair
 from qa_node.pipeline.scoring import Model
-from qa_node.pipeline.study import AssessedStudy, LoadedStudy, assess
-from qa_node.quality.repairs.correction import Correction
-from qa_node.quality.repairs.subtraction import remake_subtractions, swap_phases
-from qa_node.results import Verdict
+from qa_node.pipeline.study import AssessedStudy, LoadedStudy, PlannedStudy, assess, load_scans
+from qa_node.quality.repairs import orientation, scale, slices, subtraction
+from qa_node.quality.repairs.correction import CannotRepair, Correction
+from qa_node.results import Assessment, BreastResult
 from qa_node.settings import Settings
-from qa_node.taxonomy import Code
+from qa_node.taxonomy import Code, Finding, Note, Side
+
+_STILL_MM = 2.0  # most patients move this much, and their scans are left as they are
+_CLEAR_SCALE_RATIO = 1.5
+_MIN_PEAK_PERCENT = 20  # a check flags only clear absence of the agent. A repair needs clear evidence of it.
+_MIN_CORRELATION = 0.6  # registered phases of one breast reach about 0.9, and unrelated tissue 0.3 to 0.45
+_ENHANCEMENT = ("peak_enhancement_percent", "blood_enhancement_percent")
+_REPAIRED_IF_MINOR = ("heart_offset_mm", "intensity_scale_ratio", "motion_mm", "subtraction_error_percent")
+_RECORDED = {
+    Repair.MISSING_SLICES: ("blank_slice_count", "head_foot_margin_mm", "side_margin_mm"),
+    Repair.ORIENTATION: ("flipped_probability", "rotated_probability", "heart_offset_mm"),
+    Repair.PHASE_ORDER: ("reversed_probability", "gain_asymmetry", *_ENHANCEMENT),
+    Repair.SCALE: ("intensity_scale_ratio", *_ENHANCEMENT),
+    Repair.MOTION: ("motion_mm", "phase_correlation", "blur_mm", "snr"),
+    Repair.SUBTRACTION: ("subtraction_error_percent", "overflow_percent"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,16 +65,148 @@ class RepairedStudy(AssessedStudy):
 
 
 def repair_study(assessed: AssessedStudy, model: Model, settings: Settings) -> RepairedStudy:
-    """Returns the study repaired and assessed again with `model`, or as it was if no repair makes it pass."""
-    for kind, code, correct in (
-        ("phase_order", Code.REVERSED_SUBTRACTION, swap_phases),
-        ("subtraction", Code.SUBTRACTION_MISMATCH, remake_subtractions),
-    ):
-        if assessed.assessment.codes == [code] and len(assessed.scans) == 1:
-            correction = correct(assessed.scans[0])
-            loaded = LoadedStudy(study=assessed.study, plan=assessed.plan, notes=assessed.notes)
-            after = assess(replace(loaded, scans=(correction.scan,)), model)
-            if after.assessment.verdict is Verdict.PASS:
-                record = {"kind": kind, "parameters": correction.parameters}
-                return RepairedStudy(**vars(after), repairs=(record,), corrections=((correction,),))
-    return RepairedStudy(**vars(assessed))
+    """Returns the study repaired, and assessed again with `model`. `settings` gives the device and the rules.
+
+    The repairs count only if a breast that had a finding has none afterwards, or if the study passes before and after.
+    Otherwise the study is returned as it was.
+    """
+    study, refusals = RepairedStudy(**vars(assessed)), []
+    for kind in Repair:
+        try:
+            study = _after_repair(study, kind, model, settings)
+        except CannotRepair as error:
+            refusals.append(str(error))
+    before, after = assessed.assessment, study.assessment
+    if not after.findings or _clean_sides(after) > _clean_sides(before):
+        return study
+    if study.repairs and not refusals:
+        refusals.append(f"After its repair it still has the finding {', '.join(after.codes)}.")
+    return RepairedStudy(**vars(assessed), not_repaired=refusals[0] if refusals else None)
+
+
+def _after_repair(study: RepairedStudy, kind: Repair, model: Model, settings: Settings) -> RepairedStudy:
+    """Makes one kind of repair in each scan that needs it. Raises CannotRepair."""
+    before = study.assessment
+    if kind is Repair.MISSING_SLICES and before.codes == [Code.MISSING_SLICES]:
+        loaded, results = _crop_absent_slices(study, settings)
+    else:
+        loaded = LoadedStudy(study=study.study, plan=study.plan, notes=study.notes, scans=study.scans)
+        needy = {index: scan for index, scan in enumerate(study.scans) if _is_needed(kind, scan, before)}
+        results = {index: _repaired_scan(kind, scan, settings) for index, scan in needy.items()}
+    if not results:
+        return study
+    scans = tuple(results[index][0] if index in results else scan for index, scan in enumerate(loaded.scans))
+    assessed = assess(replace(loaded, scans=scans), model)
+    after, records = assessed.assessment, list(study.repairs)
+    corrections = list(study.corrections or [()] * len(scans))
+    for index, (scan, correction) in results.items():
+        _require_evidence(kind, scan, before, after)
+        corrections[index] += (correction,)
+        records.append(
+            {
+                "kind": kind.value,
+                "side": scan.sides[0] if len(scans) > 1 else None,
+                "codes": list(dict.fromkeys(each.code for each in _faults(kind, scan, before))),
+                "parameters": correction.parameters,
+                "before": _measurements(kind, scan, before),
+                "after": _measurements(kind, scan, after),
+            }
+        )
+    return RepairedStudy(**vars(assessed), repairs=tuple(records), corrections=tuple(corrections))
+
+
+def _crop_absent_slices(
+    study: AssessedStudy, settings: Settings
+) -> tuple[LoadedStudy, dict[int, tuple[Scan, Correction]]]:
+    """Reads a study that lacks slices. Returns it, and the repair of each scan that lacked any, by its index."""
+    completed = plan_with_stand_ins(study.study, settings.rules)
+    if completed is None:
+        raise CannotRepair("The absent slices do not all lie near the first or the last one.")
+    loaded = load_scans(PlannedStudy(study=study.study, plan=completed.plan, notes=completed.plan.notes))
+    if loaded.problem:
+        raise CannotRepair(f"Apart from its absent slices, it has the finding {loaded.problem.code}.")
+    results = {}
+    for index, scan in enumerate(loaded.scans):
+        if (absent := slices.indices_at(scan, completed.absent_mm)).size:
+            results[index] = slices.crop_slices(scan, absent)
+            if isinstance(study.study, FileStudy):
+                slices.require_slices_in_step(results[index][0])
+    if not results:
+        raise CannotRepair("The absent slices lie outside the part that both phases cover.")
+    return loaded, results
+
+
+def _repaired_scan(kind: Repair, scan: Scan, settings: Settings) -> tuple[Scan, Correction]:
+    if kind is Repair.MOTION:
+        from qa_node.detectors.devices import choose_device
+        from qa_node.quality.repairs.motion import register_phases
+
+        return register_phases(scan, choose_device(settings.device))
+    return {
+        Repair.MISSING_SLICES: slices.crop_blank_slices,
+        Repair.ORIENTATION: orientation.turn_upright,
+        Repair.PHASE_ORDER: subtraction.swap_phases,
+        Repair.SCALE: scale.match_scales,
+        Repair.SUBTRACTION: subtraction.remake_subtractions,
+    }[kind](scan)
+
+
+def _is_needed(kind: Repair, scan: Scan, assessment: Assessment) -> bool:
+    if kind is Repair.SCALE and assessment.findings:  # a large difference in scale may be named as noise or lost signal
+        ratios = [breast.measurements["intensity_scale_ratio"] or 1 for breast in _breasts(scan, assessment)]
+        if max(ratios, default=1) > _CLEAR_SCALE_RATIO:
+            return True
+    if kind is not Repair.MOTION:
+        return bool(_faults(kind, scan, assessment))
+    # Registration is slow. It is of no use to a breast that would keep another finding.
+    others = [each for each in assessment.findings if REPAIR_OF.get(each.code) not in (kind, Repair.SUBTRACTION)]
+    breasts = [each for each in _breasts(scan, assessment) if not _concerning([each.side], others)]
+    if scan.pre is None:
+        return bool(breasts and _concerning(scan.sides, assessment.findings))
+    return any((breast.measurements["motion_mm"] or 0) > _STILL_MM for breast in breasts)
+
+
+def _faults(kind: Repair, scan: Scan, assessment: Assessment) -> list[Finding | Note]:
+    """The faults of a scan that `kind` is for."""
+    notes = [each for each in assessment.notes if each.measurement in _REPAIRED_IF_MINOR]
+    faults = _concerning(scan.sides, [*assessment.findings, *notes])
+    return [each for each in faults if REPAIR_OF.get(Code(each.code)) is kind]
+
+
+def _require_evidence(kind: Repair, scan: Scan, before: Assessment, after: Assessment) -> None:
+    """Raises CannotRepair if the repair did harm, or if it may only have hidden a fault."""
+    if not _clean_sides(before) <= _clean_sides(after):
+        raise CannotRepair(f"Its repair gave a breast the finding {', '.join(after.codes)}.")
+    values = [breast.measurements for breast in _breasts(scan, after)]
+    is_about_signal = scan.pre and kind in (Repair.PHASE_ORDER, Repair.SCALE)
+    if is_about_signal and not any((each["peak_enhancement_percent"] or 0) >= _MIN_PEAK_PERCENT for each in values):
+        raise CannotRepair("After its repair, it would show no clear enhancement.")
+    if kind is Repair.MOTION:
+        kept = {(each.code, each.side) for each in before.findings if each.code not in REPAIR_OF}
+        if not kept <= {(each.code, each.side) for each in after.findings}:
+            raise CannotRepair("Registration would hide another of its faults.")
+        clean = [each.measurements for each in _breasts(scan, after) if each.side in _clean_sides(after)]
+        if any((each["phase_correlation"] or 0) < _MIN_CORRELATION for each in clean):
+            raise CannotRepair("Even after registration, the phases do not clearly show the same tissue.")
+
+
+def _concerning(sides: Iterable[Side | None], faults: Iterable[Finding | Note]) -> list[Finding | Note]:
+    return [each for each in faults if each.side in (None, *sides)]
+
+
+def _breasts(scan: Scan, assessment: Assessment) -> list[BreastResult]:
+    return [breast for breast in assessment.breasts if breast.side in scan.sides]
+
+
+def _clean_sides(assessment: Assessment) -> set[Side | None]:
+    return {breast.side for breast in assessment.breasts if not _concerning([breast.side], assessment.findings)}
+
+
+def _measurements(kind: Repair, scan: Scan, assessment: Assessment) -> dict[str, dict[str, float]]:
+    """The values that tell about this kind of repair and could be measured, by side."""
+    return {
+        breast.side or "unknown": {
+            name: value for name in _RECORDED[kind] if (value := breast.measurements.get(name)) is not None
+        }
+        for breast in _breasts(scan, assessment)
+    }

@@ -21,6 +21,7 @@ from qa_node.dce.scan import Scan
 from qa_node.imaging.study import Study
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.protocol import with_requirements
+from qa_node.pipeline.repairable import likely_repairs
 from qa_node.pipeline.repeated_pre import subtract_first_enhanced_pair
 from qa_node.pipeline.scoring import Model, ScoringResult, score_scans
 from qa_node.results import Assessment
@@ -104,7 +105,7 @@ def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
         # A problem with grades, such as missing slices, is a fault of the scan. Any other leaves it not assessed.
         score = 1.0 if loaded.problem.code in GRADES else None
         assessment = replace(unscored, score=score, findings=(loaded.problem,))
-        return AssessedStudy(**vars(loaded), assessment=with_requirements(assessment, loaded, model.profile))
+        return AssessedStudy(**vars(loaded), assessment=_completed(assessment, loaded, model))
     try:
         scoring = score_scans(loaded.scans, model)
     except NotAssessable as error:
@@ -116,8 +117,13 @@ def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
         breasts=tuple(scoring.breasts),
         notes=(*loaded.notes, *scoring.notes, *model.notes()),
     )
+    return AssessedStudy(**vars(loaded), assessment=_completed(assessment, loaded, model), scoring=scoring)
+
+
+def _completed(assessment: Assessment, loaded: LoadedStudy, model: Model) -> Assessment:
+    """Adds the protocol requirements, and the repairs that will probably make the study pass."""
     assessment = with_requirements(assessment, loaded, model.profile)
-    return AssessedStudy(**vars(loaded), assessment=assessment, scoring=scoring)
+    return replace(assessment, repairable=likely_repairs(assessment.findings, loaded))
 
 
 def failed_assessment(study: StudyRef) -> Assessment:

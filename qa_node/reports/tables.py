@@ -77,6 +77,11 @@ def codes_text(findings_or_notes: Iterable[Mapping[str, Any]]) -> str:
     return " ".join(dict.fromkeys(each["code"] for each in findings_or_notes))
 
 
+def repairs_text(study: Mapping[str, Any]) -> str:
+    """Returns the repairs that will probably make the study pass, as one cell. Formats 1 and 2 name none."""
+    return " ".join(study.get("repairable", []))
+
+
 def breast_rows(study: Mapping[str, Any]) -> Iterator[dict[str, object]]:
     """Yields the study's rows of results.csv: one for each breast, or a single row if no breast was assessed."""
     if not study["breasts"]:
@@ -100,6 +105,7 @@ def _study_row(study: Mapping[str, Any], findings: Sequence[Mapping[str, Any]]) 
     row |= {column: study.get(column) for column in STUDY_COLUMNS}
     row["findings"] = codes_text(findings)
     row["messages"] = " ".join(finding["message"] for finding in findings)
+    row["repairable"] = repairs_text(study)
     row["notes"] = codes_text(study["notes"])
     measured = [finding for finding in findings if finding.get("value") is not None and finding["limit"] is not None]
     row["values_and_limits"] = "; ".join(
@@ -114,5 +120,5 @@ def write_csv(studies: Sequence[Mapping[str, Any]], path: Path) -> None:
     """Writes results.csv. Each learned detector adds a column with its raw score."""
     breasts = [breast for study in studies for breast in study["breasts"]]
     detectors = sorted({name for breast in breasts for name in breast["detectors"]})
-    columns = [*_COLUMNS, *detectors, *_PROFILE_COLUMNS, *MEASUREMENTS]
+    columns = [*_COLUMNS, *detectors, *_PROFILE_COLUMNS, *MEASUREMENTS, "repairable"]
     write_rows(path, columns, (row for study in studies for row in breast_rows(study)))

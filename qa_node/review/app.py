@@ -148,11 +148,12 @@ class _Api:
 
     def series_names(self, request: Request) -> Response:
         study_id = request.path_params["study"]
-        series = self._images.get(study_id).series
+        images = self._images.get(study_id)
+        series = images.series
         sides = [finding.side for finding in self._source.entry(study_id).assessment.findings]
         # Where each breast has its own scan, the viewer opens the one with the first finding.
         first = next((n for side in sides for n, each in enumerate(series) if each.scan and side in each.scan.sides), 0)
-        return _json({"names": [each.name for each in series], "first": first})
+        return _json(images.names() | {"first": first})
 
     def series(self, request: Request) -> Response:
         images = self._images.get(request.path_params["study"])

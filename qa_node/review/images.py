@@ -7,7 +7,7 @@ Each volume is in LPS order. The viewer numbers the axes 0 (to the patient's lef
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class Image(NamedTuple):
 
     name: str
     volume: Volume | Callable[[], Volume]
-    role: str = "other"  # or "pre", "post", "later_post", "subtraction"
+    role: str = "other"  # or "pre", "post", "later_post", "subtraction", "before" (its repair)
     window_of: int | None = None  # the index of the image whose grey scale it shares
     phase: str | None = None  # what findings call it
 
@@ -51,16 +51,35 @@ class Series:
 
 
 class StudyImages:
-    """The series of one study. Those that were assessed come first. The others are read when they are asked for."""
+    """The series of one study. Those that were assessed come first. The others are read when they are asked for.
 
-    def __init__(self, loaded: LoadedStudy, overlays: Sequence[Overlay]) -> None:
+    With `repair`, the repaired study follows as the last series. That function is called when it is first asked for.
+    """
+
+    def __init__(
+        self, loaded: LoadedStudy, overlays: Sequence[Overlay], repair: Callable[[], Sequence[Series]] | None = None
+    ) -> None:
         assessed = [
             _assessed_series(scan, [each for each in overlays if each.scan == number])
             for number, scan in enumerate(loaded.scans)
         ]
         self.series = [*assessed, *_stored_series(loaded.study)]
-        self._lock = threading.Lock()
+        self._lock, self._repair_lock = threading.Lock(), threading.Lock()
+        self._repair = cache(repair) if repair else None
+        self._repaired_count = max(len(loaded.scans), 1) if repair else 0
         self._read = lru_cache(_VOLUMES_KEPT)(lambda read: read().reoriented())
+
+    def names(self) -> dict[str, Any]:
+        """The name of each series, and the numbers of the repaired ones."""
+        repaired = [f"Repaired, scan {n}" for n in (1, 2)] if self._repaired_count == 2 else ["Repaired"]
+        names = [each.name for each in self.series] + repaired[: self._repaired_count]
+        return {"names": names, "repaired": list(range(len(self.series), len(names)))}
+
+    def _series(self, number: int) -> Series:
+        if number < len(self.series) or not self._repair:
+            return self.series[number]
+        with self._repair_lock:
+            return self._repair()[number - len(self.series)]
 
     def _volume(self, image: Image) -> Volume:
         if isinstance(image.volume, Volume):
@@ -70,7 +89,7 @@ class StudyImages:
 
     def describe(self, number: int, path: str) -> dict[str, Any]:
         """What page/served/viewer.js needs to show one series. `path` is the series' address on the server."""
-        series = self.series[number]
+        series = self._series(number)
         scan, grid = series.scan, self._volume(series.images[0]).grid
         images = [
             image._asdict() | {"volume": None, "path": f"{path}/images/{index}", "size": grid.size}
@@ -93,7 +112,7 @@ class StudyImages:
 
     def window(self, number: int, index: int) -> dict[str, list[float]]:
         """The values to show as black and as white, in a slice of an image and in its maximum intensity projection."""
-        voxels = self._volume(self.series[number].images[index]).voxels
+        voxels = self._volume(self._series(number).images[index]).voxels
         sample = np.nan_to_num(voxels[:: 1 + len(voxels) // 32, ::3, ::3])
         low, middle, high, highest = np.percentile(sample, [0.5, 50, 99.8, 99.99]).tolist()
         ranges = {"slice": (low, high), "mip": (middle, highest)}
@@ -104,7 +123,7 @@ class StudyImages:
 
         It holds float32 values, row by row. Of the two other axes, the lower one runs along the rows.
         """
-        series = self.series[number]
+        series = self._series(number)
         voxels = series.overlays[index].voxels if kind == "overlays" else self._volume(series.images[index]).voxels
         slices = np.moveaxis(voxels, (2, 1, 0)[axis], 0)
         pixels = np.fmax.reduce(slices) if position is None else slices[position]

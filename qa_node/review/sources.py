@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from qa_node.cohort.audit import Audit, Entry
 from qa_node.cohort.decision_log import DecisionLog, take_decisions
@@ -14,18 +14,21 @@ from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.node.worklist import Worklist
 from qa_node.pipeline.details import StudyDetails, fingerprint
-from qa_node.pipeline.study import load_study
+from qa_node.pipeline.repair import repair_study
+from qa_node.pipeline.study import LoadedStudy, assess, load_study
 from qa_node.reports.html import read_page_data
 from qa_node.reports.output import PAGE, picture_path
 from qa_node.reports.overlays import unpack_overlays
 from qa_node.results import Assessment, ModelIdentity
-from qa_node.review.images import StudyImages
+from qa_node.review.images import Series, StudyImages
+from qa_node.review.repaired import before_and_after
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import current_id, file_stamp
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
+from qa_node.workflows.loaded_models import built_in_model
 from qa_node.workflows.report import default_report_folder, report_node
-from qa_node.workflows.results_folder import find_checked_studies, open_store, read_results, settings_used
+from qa_node.workflows.results_folder import as_settings, find_checked_studies, open_store, read_results, settings_used
 
 
 class Unavailable(Exception):
@@ -60,21 +63,32 @@ class Source(ABC):
         """Where the study's stored picture should be."""
 
     @abstractmethod
-    def _find(self, study_id: str) -> tuple[StudyRef, Any]:
-        """The study's files, and the rules with which its phases were chosen. Raises Unavailable if they are gone."""
+    def _find(self, study_id: str) -> tuple[StudyRef, Settings]:
+        """The study's files, and the settings with which it was assessed. Raises Unavailable if they are gone."""
 
     def images(self, study_id: str) -> StudyImages:
         """Reads the study's images. Raises Unavailable unless they are the ones that were assessed."""
-        assessed = self.entry(study_id).details.fingerprint
-        study_ref, rules = self._find(study_id)
-        loaded = load_study(study_ref.read(), Settings.model_validate({"rules": rules}).rules)
+        entry = self.entry(study_id)
+        assessed = entry.details.fingerprint
+        study_ref, settings = self._find(study_id)
+        loaded = load_study(study_ref.read(), settings.rules)
         if assessed and fingerprint(loaded) != assessed:
             raise Unavailable("Its files have changed since they were assessed. Assess them again to view them.")
         overlays = self._store.overlays(study_id)
-        images = StudyImages(loaded, unpack_overlays(overlays) if overlays else [])
+        repair = partial(_repaired_series, loaded, settings) if entry.assessment.repairable else None
+        images = StudyImages(loaded, unpack_overlays(overlays) if overlays else [], repair)
         if not images.series:
             raise Unavailable("This study holds no image that can be shown.")
         return images
+
+
+def _repaired_series(loaded: LoadedStudy, settings: Settings) -> list[Series]:
+    """Repairs the study as `export --repair` would. Nothing is stored."""
+    model = built_in_model(settings)
+    repaired = repair_study(assess(loaded, model), model, settings)
+    if not repaired.repairs:
+        raise Unavailable(f"It cannot be repaired. {repaired.not_repaired or ''}".strip())
+    return before_and_after(loaded, repaired)
 
 
 class ResultsSource(Source):
@@ -130,10 +144,10 @@ class ResultsSource(Source):
     def picture(self, study_id: str) -> Path:
         return self._pictures.get(study_id) or picture_path(self.folder, study_id)
 
-    def _find(self, study_id: str) -> tuple[StudyRef, Any]:
+    def _find(self, study_id: str) -> tuple[StudyRef, Settings]:
         with suppress(UsageError):  # the node's data folder is gone
             for study_ref in find_checked_studies(self.folder, self._store, [study_id]):
-                return study_ref, settings_used(self.folder)["rules"]
+                return study_ref, as_settings(settings_used(self.folder))
         raise Unavailable("Its files are no longer where they were assessed, so only the stored pictures can be shown.")
 
 
@@ -177,8 +191,9 @@ class NodeSource(Source):
     def picture(self, study_id: str) -> Path:
         return self.worklist.folder.picture(study_id)
 
-    def _find(self, study_id: str) -> tuple[StudyRef, Any]:
+    def _find(self, study_id: str) -> tuple[StudyRef, Settings]:
         study_ref, result = self.worklist.images(study_id), self.worklist.result(study_id)
         if study_ref is None:
             raise Unavailable("The node has deleted its images, so only the stored pictures can be shown.")
-        return study_ref, result["settings"]["rules"] if result else self._settings.rules
+        rules = as_settings({"rules": result["settings"]["rules"]}).rules if result else self._settings.rules
+        return study_ref, self._settings.model_copy(update={"rules": rules})

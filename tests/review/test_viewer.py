@@ -156,3 +156,20 @@ def test_files_that_have_changed_or_gone_give_the_stored_pictures_and_a_message(
     page.press("ESCAPE", "ENTER")
     until(lambda: "no longer where they were assessed" in page.text("#study-images"))
     until(lambda: page.one("#study img").get_property("naturalWidth"), 1440)
+
+
+def test_a_repairable_study_is_shown_before_and_after_its_repair(page, serve, scans):
+    serve(out_of(scans))
+    page.choose("#filter-repair", "likely")
+    assert page.card_ids() == [ids_by_folder(out_of(scans))["reversed"]]
+    page.click(".card")
+    assert "(phase order)" in page.text("#repair-remark")
+    page.click(page.button("Repair"))
+    until(lambda: page.text(".pane.large .caption").startswith("After"))
+    assert "It passes now." in page.text(".viewer .remark")
+    after = np.mean(page.run(QUARTERS))
+    page.press("1")
+    until(lambda: page.text(".pane.large .caption").startswith("Before"))
+    assert np.mean(page.run(QUARTERS)) < after
+    page.press("b")
+    until(lambda: page.text(".pane.large .caption").startswith("Subtraction"))

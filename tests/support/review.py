@@ -12,8 +12,9 @@ from unittest import mock
 
 import uvicorn
 
-from qa_node.cohort.audit import compare, patients_of
+from qa_node.cohort.audit import compare
 from qa_node.cohort.decision_log import take_decisions
+from qa_node.cohort.patients import patients_of
 from qa_node.cohort.store import AuditStore, StudyRecord
 from qa_node.pipeline.details import StudyDetails
 from qa_node.pipeline.scoring import Model

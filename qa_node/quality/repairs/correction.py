@@ -38,15 +38,14 @@ class Deformation:
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """A repaired scan.
+    """What a repair did to a scan. Each repair returns the new scan together with this.
 
     Attributes:
         parameters: What was done, ready for JSON.
-        placement: The 4 x 4 matrix that takes a position in the source, in LPS mm, to its position in `scan`.
+        placement: The 4 x 4 matrix that takes a position in the source, in LPS mm, to that in the new scan.
         deformations: The motion that was undone, by the number of the post-contrast phase.
     """
 
-    scan: Scan
     parameters: dict[str, Any] = field(default_factory=dict)
     placement: np.ndarray = field(default_factory=lambda: np.eye(4))
     deformations: dict[int, Deformation] = field(default_factory=dict)
@@ -81,3 +80,15 @@ def with_phases(scan: Scan, pre: Volume, posts: Sequence[DeferredPhase]) -> Scan
 
 def _minus(post: Volume, pre: Volume) -> Volume:
     return pre.with_voxels(post.voxels - pre.voxels)
+
+
+def with_each_image(scan: Scan, change: Callable[[Volume], Volume]) -> Scan:
+    """Returns the scan with `change` applied to every phase and subtraction. It must treat all grids alike."""
+    return replace(
+        scan,
+        subtraction=change(scan.subtraction),
+        pre=scan.pre and change(scan.pre),
+        post=scan.post and change(scan.post),
+        later_posts=tuple(changed(each, change) for each in scan.later_posts),
+        stored_subtractions=tuple(changed(each, change) for each in scan.stored_subtractions),
+    )

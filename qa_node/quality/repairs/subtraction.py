@@ -2,25 +2,32 @@
 
 from dataclasses import replace
 
-from qa_node.dce.scan import Scan
-from qa_node.quality.repairs.correction import Correction, post_phases, with_phases
+import numpy as np
+
+from qa_node.dce.scan import Scan, sample
+from qa_node.quality.repairs.correction import CannotRepair, Correction, post_phases, with_phases
+
+_MAX_CLIPPED_SHARE = 1e-4  # of the voxels. Without clipping, only a few hold the lowest value.
 
 
-def swap_phases(scan: Scan) -> Correction:
+def swap_phases(scan: Scan) -> tuple[Scan, Correction]:
     """Exchanges the pre-contrast and the first post-contrast phase, or changes the sign of a lone subtraction."""
     pre, post = scan.pre, scan.post
     if pre is None or post is None:
+        values = sample(scan.subtraction.voxels)
+        if np.mean(values == values.min()) > _MAX_CLIPPED_SHARE:
+            raise CannotRepair("The subtraction was clipped, which has cut off the strongest enhancement.")
         negated = scan.subtraction.with_voxels(-scan.subtraction.voxels)
-        return Correction(replace(scan, subtraction=negated), {"negated": f"Sub_{scan.post_number}"})
+        return replace(scan, subtraction=negated), Correction({"negated": f"Sub_{scan.post_number}"})
     first, *later = post_phases(scan)
     swapped = with_phases(scan, post, [first._replace(load=lambda: pre), *later])
-    return Correction(swapped, {"exchanged": ["Pre", first.name]})
+    return swapped, Correction({"exchanged": ["Pre", first.name]})
 
 
-def remake_subtractions(scan: Scan) -> Correction:
+def remake_subtractions(scan: Scan) -> tuple[Scan, Correction]:
     """Subtracts the phases again. In a lone subtraction, the values that had wrapped around stay negative."""
     if scan.pre is None:
-        return Correction(replace(scan, wrapped_fraction=0.0), {"unwrapped": f"Sub_{scan.post_number}"})
+        return replace(scan, wrapped_fraction=0.0), Correction({"unwrapped": f"Sub_{scan.post_number}"})
     posts = post_phases(scan)
     names = [each.name for each in scan.stored_subtractions if each.number in {post.number for post in posts}]
-    return Correction(with_phases(scan, scan.pre, posts), {"subtracted_again": names})
+    return with_phases(scan, scan.pre, posts), Correction({"subtracted_again": names})

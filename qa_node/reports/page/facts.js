@@ -15,6 +15,7 @@ function studyFacts(study) {
   return [
     el("h3", {}, "Findings"),
     findings.length ? findings : el("p", {}, "None."),
+    repairRemark(study),
     notes.length > 0 && [el("h3", {}, "Notes", el("small", {}, "they change no verdict")), notes],
     requirementTable(study),
     measurementList(study),
@@ -24,6 +25,14 @@ function studyFacts(study) {
     el("h3", {}, "Source"),
     sourceList(study),
   ];
+}
+
+function repairRemark({ repairable }) {
+  if (!repairable.length) return null;
+  const look = DATA.served ? " The button Repair shows the result." : "";
+  const kinds = repairable.map((kind) => words(kind).toLowerCase()).join(", ");
+  const text = `It can probably be repaired (${kinds}). Leave it undecided, and export with --repair.${look}`;
+  return el("p", { class: "remark", id: "repair-remark" }, text);
 }
 
 // A finding or a note. The ids of other studies in its message become links.

@@ -12,6 +12,14 @@ const FILTERS = {
     options: [...new Set([...BY_FINDING.keys(), ...BY_NOTE.keys()])].map((code) => [code, words(code)]),
     of: (study) => codesOf([...study.findings, ...study.notes]),
   },
+  repair: {
+    label: "Repair",
+    options: [
+      ["likely", "Probably repairable"],
+      ["none", "Not repairable"],
+    ],
+    of: (study) => (study.repairable.length ? ["likely"] : study.findings.length ? ["none"] : []),
+  },
   category: { label: "Category", options: Object.entries(CATEGORIES), of: (study) => [study.category] },
   decision: { label: "Decision", options: Object.entries(STATUSES), of: (study) => [statusOf(study)] },
 };
@@ -137,6 +145,7 @@ function card(study) {
         value === null ? "–" : measurementText(sortedBy(), value),
       )
     : el("b", { title: "Score" }, twoDecimals(study.score));
+  const repairable = study.repairable.length > 0 && el("span", { class: "badge" }, "Repairable");
   // The card that has the focus is the current one, whether the focus came by Tab or by the arrow keys.
   const focus = ({ target }) => {
     if (target.matches(":focus-visible")) target.scrollIntoView({ block: "nearest" }); // Tab may show only its edge
@@ -149,7 +158,7 @@ function card(study) {
     { class: "card once", "data-id": study.id, click: () => openStudy(study), focus },
     panel(study, mostTellingPanel(study)),
     el("span", { class: "stamps" }),
-    el("span", { class: "line" }, badge(study.verdict), figure),
+    el("span", { class: "line" }, el("span", {}, badge(study.verdict), " ", repairable), figure),
     el("span", { class: study.findings.length ? "what" : "what muted", title: codes }, codes),
     el("small", {}, study.site),
     el("small", { class: "id" }, study.id),

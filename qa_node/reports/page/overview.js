@@ -16,8 +16,10 @@ function tiles() {
     return tile(verdict, { verdict }, number, label, percent(number, STUDIES.length));
   };
   const ofNote = (code, label, remark) => tile("", { finding: code }, sizeOf(BY_NOTE, code), label, remark);
+  const repairable = STUDIES.filter((study) => study.repairable.length).length;
   return [
     Object.entries(VERDICTS).map(ofVerdict),
+    repairable > 0 && tile("", { repair: "likely" }, repairable, "Repairable", "probably, with --repair"),
     ofNote("duplicate", "Duplicates", `in ${counted(DATA.duplicates.length, "set", "sets")}`),
     DATA.leaks.length > 0 && ofNote("leak", "Leaked", "between splits"),
     ofNote("protocol_deviation", "Off protocol", "for their site"),

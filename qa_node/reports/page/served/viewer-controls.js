@@ -36,6 +36,7 @@ const VIEWER_KEYS = {
   m: thenDraw(() => (viewer.isMip = !viewer.isMip)),
   t: thenDraw(() => (viewer.showsTissues = !viewer.showsTissues)),
   h: thenDraw(toggleHeat),
+  b: () => toggleRepair(),
   "+": () => zoomBy(1.25),
   "=": () => zoomBy(1.25),
   "-": () => zoomBy(1 / 1.25),
@@ -92,7 +93,7 @@ function toolbar() {
       "Alternate between pre- and post-contrast, which shows motion. Key F",
       VIEWER_KEYS.f,
       () => viewer.flicker !== null,
-      imageOfRole("pre") !== undefined,
+      (imageOfRole("pre") ?? imageOfRole("before")) !== undefined,
     ),
     toggleButton(
       "MIP",
@@ -114,6 +115,10 @@ function toolbar() {
       () => viewer.showsHeat && chosenHeatMaps().length > 0,
       series.heat_maps.length > 0,
     ),
+    viewer.repaired.length > 0 &&
+      toggleButton("Repair", "Before and after its repair. Key B", VIEWER_KEYS.b, () =>
+        viewer.repaired.includes(viewer.number),
+      ),
   ];
   return el(
     "div",

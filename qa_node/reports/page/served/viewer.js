@@ -25,6 +25,8 @@ const SEEN_ON_PHASE = {
 const viewer = {
   study: null,
   names: [], // of the study's series
+  first: 0, // the number of the series that it opens with
+  repaired: [], // the numbers of the series that show it before and after its repair
   number: 0, // of the series that is shown
   series: null, // volumes on one grid, such as the phases and their subtraction
   image: null, // one of series.images
@@ -78,9 +80,9 @@ async function loadViewer() {
 
 async function showFirstSeries(study) {
   try {
-    const { names, first } = await getJson(`studies/${study.id}/series`);
+    const { names, first, repaired } = await getJson(`studies/${study.id}/series`);
     if (viewer.study !== study) return;
-    viewer.names = names;
+    Object.assign(viewer, { names, first, repaired });
     await showSeries(first);
   } catch (error) {
     if (viewer.study === study) fill(byId("study-images"), storedPictures(study, error.message));
@@ -101,6 +103,22 @@ async function showSeries(number) {
   if (finding && heatMapOf(finding)) viewer.point = [...heatMapOf(finding).point];
   layOutViewer();
   drawViewer();
+}
+
+// Goes to the repaired study, or back. The place stays the same, if both series have one grid.
+async function toggleRepair() {
+  const { study, series, point, number, first, repaired } = viewer;
+  if (!repaired.length) return;
+  const isShown = repaired.includes(number);
+  if (!isShown) showPaneError(largePane(), "Repairing …");
+  await showSeries(isShown ? first : (repaired[first] ?? repaired[0])).catch((error) => {
+    if (viewer.study === study) showPaneError(largePane(), error.message);
+  });
+  const hasChanged = viewer.study === study && viewer.series !== series;
+  if (hasChanged && String(viewer.series.size) === String(series.size)) {
+    viewer.point = point;
+    drawViewer();
+  }
 }
 
 function heatMapOf({ code, side }) {
@@ -195,10 +213,18 @@ function stopFlicker() {
   viewer.flicker = null;
 }
 
+function flickerPair() {
+  const { role } = viewer.image;
+  if (imageOfRole("before") && ["before", "subtraction"].includes(role))
+    return [imageOfRole("before"), imageOfRole("subtraction")];
+  return [imageOfRole("pre"), role === "later_post" ? viewer.image : imageOfRole("post")];
+}
+
 // Alternates between the pre-contrast phase and the later phase that is shown, or else the first one.
+// On a repaired subtraction, it alternates between before and after the repair.
 function toggleFlicker() {
-  if (viewer.flicker || !imageOfRole("pre")) return stopFlicker();
-  const pair = [imageOfRole("pre"), viewer.image.role === "later_post" ? viewer.image : imageOfRole("post")];
+  const pair = flickerPair();
+  if (viewer.flicker || !pair.every(Boolean)) return stopFlicker();
   const swap = () => {
     viewer.image = viewer.image === pair[0] ? pair[1] : pair[0];
     drawViewer();

@@ -1,0 +1,64 @@
+"""Which repair is for which fault, and whether a study can probably be repaired. This is quick, and changes nothing."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from qa_node.dce.absent_slices import depth_share, plan_with_stand_ins
+from qa_node.quality.repairs.slices import blank_slices, slice_axis
+from qa_node.taxonomy import Code, Finding
+
+if TYPE_CHECKING:
+    from qa_node.pipeline.study import LoadedStudy
+
+_LIKELY_END_SHARE = 0.06  # of the slices, at each end. Beyond that, a slice most often shows a breast.
+
+
+class Repair(StrEnum):
+    """The kinds of repair, in the order in which they are made. Each fault hides those of the later ones."""
+
+    MISSING_SLICES = "missing_slices"
+    ORIENTATION = "orientation"
+    PHASE_ORDER = "phase_order"
+    SCALE = "scale"
+    MOTION = "motion"
+    SUBTRACTION = "subtraction"
+
+
+REPAIR_OF = {
+    Code.MISSING_SLICES: Repair.MISSING_SLICES,
+    Code.BLANK_SLICES: Repair.MISSING_SLICES,
+    Code.WRONG_ORIENTATION: Repair.ORIENTATION,
+    Code.REVERSED_SUBTRACTION: Repair.PHASE_ORDER,
+    Code.SCALE_MISMATCH: Repair.SCALE,
+    Code.MISREGISTRATION: Repair.MOTION,
+    Code.SUBTRACTION_MISMATCH: Repair.SUBTRACTION,
+}
+
+
+def likely_repairs(findings: Sequence[Finding], loaded: "LoadedStudy") -> tuple[str, ...]:
+    """Returns the repairs that will probably make the study pass. There are none unless each finding has one.
+
+    A learned detector's finding is passed over, since it may be about the same fault.
+    """
+    findings = [finding for finding in findings if finding.code is not Code.UNEXPLAINED]
+    if not all(finding.code in REPAIR_OF and _is_likely(finding, loaded) for finding in findings):
+        return ()
+    return tuple(kind.value for kind in Repair if kind in {REPAIR_OF[finding.code] for finding in findings})
+
+
+def _is_likely(finding: Finding, loaded: "LoadedStudy") -> bool:
+    if finding.code is Code.MISSING_SLICES:
+        completed = plan_with_stand_ins(loaded.study)
+        return completed is not None and completed.depth_share <= _LIKELY_END_SHARE
+    scan = next(each for each in loaded.scans if finding.side is None or finding.side in each.sides)
+    if finding.code is Code.BLANK_SLICES:
+        blank, count = blank_slices(scan), scan.subtraction.voxels.shape[slice_axis(scan)]
+        return blank.size > 0 and depth_share(blank, count) <= _LIKELY_END_SHARE
+    if finding.code is Code.WRONG_ORIENTATION:
+        return len(scan.sides) == 2
+    if finding.code is Code.SUBTRACTION_MISMATCH:
+        return finding.measurement == ("subtraction_error_percent" if scan.pre else "overflow_percent")
+    # The other faults of a lone subtraction, or of one that is stored without its phase, cannot be undone.
+    is_of_phases = scan.pre is not None and finding.phase not in [each.name for each in scan.stored_subtractions]
+    return is_of_phases or (finding.code is Code.REVERSED_SUBTRACTION and scan.pre is None)

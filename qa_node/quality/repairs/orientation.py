@@ -1,0 +1,119 @@
+"""Turn a flipped, rotated or mirrored scan upright. Voxels change places, and nothing is interpolated.
+
+Breasts that point to the back can be a flip, or a half turn that also exchanges left and right, or one that exchanges
+head and feet. So each of the three directions needs evidence of its own: the breasts, the liver and the heart.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from qa_node.dce.coverage import is_bilateral
+from qa_node.dce.scan import Scan
+from qa_node.imaging.volume import Grid, Volume
+from qa_node.quality.measurements.anatomy import heart_offset_mm
+from qa_node.quality.prepared import NotMeasurable, PreparedScan
+from qa_node.quality.repairs.correction import CannotRepair, Correction, with_each_image
+from qa_node.quality.repairs.subtraction import swap_phases
+from qa_node.quality.tissues import VOXEL_MM, Content, Tissue, View
+
+# A turn is a matrix that takes a direction (left, back, head) in the source to that in the repaired scan.
+_LEFT_RIGHT, _FRONT_BACK, _HEAD_FOOT = (np.diag(np.where(np.arange(3) == axis, -1, 1)) for axis in range(3))
+_SAME = np.eye(3, dtype=int)
+_ABOUT_HEAD_AXIS = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
+_ABOUT_LEFT_AXIS = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])
+_QUARTER_TURNS = (_ABOUT_HEAD_AXIS, _ABOUT_HEAD_AXIS.T, _ABOUT_LEFT_AXIS, _ABOUT_LEFT_AXIS.T)
+_LETTERS = ("RL", "AP", "FH")
+
+_UPRIGHT_PROBABILITY = 0.75
+_MIN_HEART_OFFSET_MM = 8  # the blood pool lies 10 to 30 mm to the left
+_BESIDE_STERNUM_MM, _BEHIND_WALL_MM = 90, (30, 90)  # where liver or lung lies
+# Each of these is one unit of evidence that the head is up. Patients have 3 units or more.
+_LIVER_RATIO, _WALL_SLOPE_DEGREES = 1.2, 4.0
+_MIN_EVIDENCE = 1.5
+
+
+def turn_upright(scan: Scan) -> tuple[Scan, Correction]:
+    """Finds the one orientation in which the breasts point forwards, the head is up and the heart is on the left."""
+    turn, prepared = _breasts_forwards(scan)
+    # The heart is found by its enhancement, so swapped phases are put in order for that.
+    enhanced = swap_phases(scan)[0] if prepared.tissues.content[Content.REVERSED] > 0.5 else scan
+    evidence = _head_is_up(prepared)
+    if abs(evidence) < _MIN_EVIDENCE:
+        raise CannotRepair("The image shows too little of the liver and the chest to tell head from feet.")
+    if evidence < 0:
+        turn = _HEAD_FOOT @ turn
+    try:
+        as_it_is, mirrored = (
+            heart_offset_mm(PreparedScan(_turned(enhanced, each))) for each in (turn, _LEFT_RIGHT @ turn)
+        )
+    except NotMeasurable as error:
+        raise CannotRepair(f"Left and right cannot be told apart: {error}.") from None
+    if as_it_is * mirrored > 0 or abs(as_it_is - mirrored) / 2 < _MIN_HEART_OFFSET_MM:
+        raise CannotRepair("Left and right cannot be told apart: the heart lies in the middle.")
+    if mirrored > as_it_is:
+        turn = _LEFT_RIGHT @ turn
+    if (turn == _SAME).all():
+        raise CannotRepair("No other orientation fits its anatomy better.")
+    # For each direction that the source's header names, the direction that it really is.
+    true_directions = {
+        stated[1]: _LETTERS[np.abs(column).argmax()][int(column.sum() > 0)]
+        for stated, column in zip(_LETTERS, turn.T, strict=True)
+    }
+    parameters = {"stated_and_true": true_directions, "mirrored": bool(np.linalg.det(turn) < 0)}
+    return _turned(scan, turn), Correction(parameters, _placement(scan.subtraction.grid, turn))
+
+
+def _breasts_forwards(scan: Scan) -> tuple[np.ndarray, PreparedScan]:
+    """Axes whose voxels differ in size are not exchanged, since it is unknown whether the sizes were exchanged too."""
+    spacing_mm = scan.subtraction.grid.spacing_mm
+    for turn in (_SAME, _FRONT_BACK, *_QUARTER_TURNS):
+        turned = _turned(scan, turn)
+        if np.allclose(np.abs(turn) @ spacing_mm, spacing_mm, rtol=0.01) and is_bilateral(turned.subtraction.grid):
+            prepared = PreparedScan(turned)
+            if prepared.tissues.view[View.UPRIGHT] >= _UPRIGHT_PROBABILITY:
+                return turn, prepared
+    raise CannotRepair("No flip or quarter turn shows both breasts upright, which telling left from right needs.")
+
+
+def _head_is_up(prepared: PreparedScan) -> float:
+    """Returns the evidence that the last slices are the upper ones. It is negative if they are the lower ones.
+
+    Behind the chest wall, the liver is brighter than the lungs above it. And the chest wall recedes towards the neck.
+    """
+    near_sternum = np.abs(np.arange(prepared.first.image.shape[2]) - prepared.midline) * VOXEL_MM < _BESIDE_STERNUM_MM
+    labels, image = prepared.tissues.labels[..., near_sternum], prepared.first.image[..., near_sternum]
+    wall = labels == Tissue.CHEST_WALL
+    levels = np.flatnonzero(wall.any(axis=(1, 2)))
+    if len(levels) < 8:
+        return 0.0
+    front = np.where(wall.any(axis=1), wall.argmax(axis=1), np.nan)
+    slope_degrees = np.degrees(np.arctan(np.polyfit(levels, np.nanmedian(front[levels], axis=1), 1)[0]))
+    depth_mm = (np.arange(labels.shape[1])[:, None] - front[:, None]) * VOXEL_MM
+    inside = (depth_mm > _BEHIND_WALL_MM[0]) & (depth_mm < _BEHIND_WALL_MM[1]) & (labels == Tissue.OTHER)
+    ends = np.s_[: len(labels) // 4], np.s_[-(len(labels) // 4) :]
+    if not all(inside[end].any() for end in ends):
+        return 0.0
+    # In a subtraction, the lungs may be 0 or less.
+    lower, upper = (max(np.median(image[end][inside[end]]), 0.02 * prepared.tissue_signal) for end in ends)
+    return float(np.log(lower / upper) / np.log(_LIVER_RATIO) + slope_degrees / _WALL_SLOPE_DEGREES)
+
+
+def _placement(grid: Grid, turn: np.ndarray) -> np.ndarray:
+    """Returns the 4 x 4 matrix that turns positions about the middle of `grid`, along its own axes."""
+    placement = np.eye(4)
+    placement[:3, :3] = grid.direction @ turn @ np.linalg.inv(grid.direction)
+    placement[:3, 3] = grid.centre_mm - placement[:3, :3] @ grid.centre_mm
+    return placement
+
+
+def _placed(volume: Volume, placement: np.ndarray) -> Volume:
+    return Volume(volume.voxels, placement @ volume.affine).reoriented()
+
+
+def _turned(scan: Scan, turn: np.ndarray) -> Scan:
+    """After a quarter turn, it is unknown which axis the header meant by that of phase encoding."""
+    turned = with_each_image(scan, partial(_placed, placement=_placement(scan.subtraction.grid, turn)))
+    phase_encoding_axis = scan.phase_encoding_axis if np.diagonal(turn).all() else None
+    return replace(turned, sides=("left", "right"), phase_encoding_axis=phase_encoding_axis)

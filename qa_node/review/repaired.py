@@ -1,0 +1,76 @@
+"""A study before and after its repairs, as series for the viewer."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from qa_node.dce.scan import Scan
+from qa_node.imaging.volume import Volume
+from qa_node.pipeline.repair import RepairedStudy
+from qa_node.pipeline.repairable import Repair
+from qa_node.pipeline.study import LoadedStudy
+from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.quality.repairs.correction import post_phases
+from qa_node.review.images import Image, Series
+
+# The measurement that shows best what each repair has done.
+_SHOWN = {
+    Repair.ORIENTATION: "heart_offset_mm",
+    Repair.PHASE_ORDER: "reversed_probability",
+    Repair.SCALE: "intensity_scale_ratio",
+    Repair.MOTION: "motion_mm",
+    Repair.SUBTRACTION: "subtraction_error_percent",
+}
+
+
+def before_and_after(source: LoadedStudy, repaired: RepairedStudy) -> list[Series]:
+    """Returns a series for each scan: its subtractions before and after on one grey scale, and the repaired phases."""
+    codes = ", ".join(repaired.assessment.codes)
+    verdict = f"One breast passes now; the other still has {codes}." if codes else "It passes now."
+    remark = " ".join([*map(_in_words, repaired.repairs), verdict])
+    befores = source.scans or [None] * len(repaired.scans)  # a study that lacked slices could not be read
+    return [
+        Series("Repaired", _images(before, after), remark, scan=after)
+        for before, after in zip(befores, repaired.scans, strict=True)
+    ]
+
+
+def _images(before: Scan | None, after: Scan) -> list[Image]:
+    shown = 1 if before else 0  # the index of the repaired subtraction
+    images = [Image("After", after.subtraction, "subtraction")]
+    if before:
+        images.insert(0, Image("Before", partial(_on_grid, lambda: before.subtraction, after), "before", shown))
+    if after.pre and after.post:
+        images += [Image("Pre", after.pre, "pre", shown + 2), Image("Post", after.post, "post", shown + 2)]
+    if before:
+        for old, new in zip(post_phases(before)[1:], post_phases(after)[1:], strict=True):
+            earlier = partial(_on_grid, partial(_subtraction, old.load, before), after)
+            images.append(Image(f"Sub {old.number} before", earlier, window_of=shown))
+            images.append(
+                Image(f"Sub {new.number} after", partial(_subtraction, new.load, after), "other", shown, new.name)
+            )
+        images += [
+            Image(f"Stored {each.name} before", partial(_on_grid, each.load, after))
+            for each in before.stored_subtractions
+        ]
+    return images
+
+
+def _subtraction(load_post: Callable[[], Volume], scan: Scan) -> Volume:
+    assert scan.pre
+    return scan.pre.with_voxels(load_post().voxels - scan.pre.voxels)
+
+
+def _on_grid(load: Callable[[], Volume], scan: Scan) -> Volume:
+    return load().resampled(scan.subtraction.grid)
+
+
+def _in_words(record: dict[str, Any]) -> str:
+    """Says which repair was made, and how it changed its measurement."""
+    kind, name = record["kind"].replace("_", " "), _SHOWN.get(record["kind"], "")
+    before, after = ([each[name] for each in record[key].values() if name in each] for key in ("before", "after"))
+    if not before or not after:
+        return f"Repaired: {kind}."
+    measurement = MEASUREMENTS[name]
+    change = f"from {measurement.text(max(before))} to {measurement.text(max(after))}"
+    return f"Repaired: {kind}. {measurement.title}: {change}."
