@@ -1,5 +1,6 @@
-"""Learn what is normal in a cohort, and score each patient with memory banks that hold no scan of hers."""
+"""Learn what is normal in a cohort, and score each patient with a detector that has seen no scan of hers."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -7,11 +8,10 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from qa_node.cohort.store import PATCH_EMBEDDINGS, AuditStore, StudyRecord, shuffled
-from qa_node.detectors.patchcore import PatchCore
-from qa_node.detectors.screening import PANEL_PATIENTS, BaggedMemoryBanks, Screening, screen
+from qa_node.cohort.store import FEATURES, AuditStore, StudyRecord, shuffled
+from qa_node.detectors.features import unpacked
+from qa_node.detectors.screening import PANEL_PATIENTS, CrossFitted, HeldOut, Screening, screen
 from qa_node.pipeline.scoring import JUST_BELOW, DetectorResult
 from qa_node.quality.score import THRESHOLD, to_score
 from qa_node.runtime.identifiers import short_hash
@@ -21,7 +21,7 @@ DETECTOR = "cohort"
 
 
 class Learned(NamedTuple):
-    """`detector_results` has one result for each breast, by study id. `digest` stands for the memory banks.
+    """`detector_results` has one result for each breast, by study id. `digest` stands for the panel's scans.
 
     A study is flagged if its p-value is at most `limit`.
     """
@@ -34,46 +34,52 @@ class Learned(NamedTuple):
 def learn(
     records: Sequence[StudyRecord],
     store: AuditStore,
-    detector: PatchCore,
     patients: Mapping[str, str],
     sites: Mapping[str, str],
     false_discovery_rate: float,
 ) -> Learned:
-    """Scores the studies that pass the checks, from their patch embeddings in `store`.
+    """Scores the studies that pass the checks, from their features in `store`.
 
-    The scores are stored too, so a rerun with the same memory banks scores only the new studies.
+    The scores are stored too, so a rerun with the same panel scores only the new studies.
     """
     stamps = {record.id: record.stamp for record in shuffled(records)}
     panel = _panel_studies(list(stamps), patients, sites)
     digest = short_hash(str([(patient, study, stamps[study]) for patient, study in panel.items()]))
 
-    def embeddings_of(study: str) -> list[torch.Tensor]:
-        return list(torch.from_numpy(store.array(study, PATCH_EMBEDDINGS)).to(detector.context.device).float())
-
     @cache
-    def banks() -> BaggedMemoryBanks:
-        return BaggedMemoryBanks(detector, list(panel), lambda patient: embeddings_of(panel[patient]))
+    def detectors() -> CrossFitted:
+        return CrossFitted(list(panel), lambda patient: unpacked(store.array(panel[patient], FEATURES)))
 
-    scores = {}  # for each study, an array with the `value` and the `heat` of each breast
+    held_out = {}
     with progress("Learning", len(stamps)) as bar, store.grouping_writes():
         for study in stamps:
-            # A patient on a panel is scored without her own bank, so her scores also depend on who she is.
+            # Which detector scores a patient of the panel depends on who she is.
             kind = f"cohort scores {digest} {patients[study] if patients[study] in panel else ''}"
-            scores[study] = store.array(study, kind)
-            if not scores[study].size:
-                breasts = [banks().score(patients[study], each) for each in embeddings_of(study)]
-                fields = [("value", "f4"), ("heat", "f4", breasts[0].heat.shape)]
-                scores[study] = np.array([(each.value, each.heat) for each in breasts], fields)
-                store.keep_array(study, kind, scores[study])
+            stored = store.array(study, kind)
+            if not stored.size:
+                breasts = unpacked(store.array(study, FEATURES))
+                stored = _as_bytes([detectors().held_out(patients[study], each) for each in breasts])
+                store.keep_array(study, kind, stored)
+            held_out[study] = _from_bytes(stored)
             bar.update()
 
-    screening = screen({study: breasts["value"] for study, breasts in scores.items()}, sites, false_discovery_rate)
-    results = {study: _detector_results(study, breasts, screening) for study, breasts in scores.items()}
+    screening = screen(held_out, sites, false_discovery_rate)
+    results = {study: _detector_results(study, breasts, screening) for study, breasts in held_out.items()}
     return Learned(digest, screening.limit, results)
 
 
+def _as_bytes(breasts: Sequence[HeldOut]) -> np.ndarray:
+    rows = [(each.z_scores, each.form, each.heat.astype(float).round(2), each.affine) for each in breasts]
+    return np.frombuffer(json.dumps(rows, default=np.ndarray.tolist).encode(), np.uint8)
+
+
+def _from_bytes(stored: np.ndarray) -> list[HeldOut]:
+    rows = json.loads(stored.tobytes())
+    return [HeldOut(scores, form, np.array(heat, np.float32), np.array(affine)) for scores, form, heat, affine in rows]
+
+
 def _panel_studies(studies: Sequence[str], patients: Mapping[str, str], sites: Mapping[str, str]) -> dict[str, str]:
-    """Returns one study for each patient who fills the memory banks. Patients are taken from the sites in turn."""
+    """Returns one study for each patient of the panel, which the detectors learn from. The sites take turns."""
     by_site: defaultdict[str, list[str]] = defaultdict(list)
     for study in studies:
         by_site[sites[study]].append(study)
@@ -85,12 +91,13 @@ def _panel_studies(studies: Sequence[str], patients: Mapping[str, str], sites: M
     return chosen
 
 
-def _detector_results(study: str, breasts: np.ndarray, screening: Screening) -> list[DetectorResult]:
+def _detector_results(study: str, breasts: Sequence[HeldOut], screening: Screening) -> list[DetectorResult]:
     """Puts the score of each breast on the checks' scale, where only an outlier reaches the threshold."""
     p_values, is_outlier, results = screening.p_values(study), screening.is_outlier(study), []
-    for number, (value, heat) in enumerate(breasts):
-        level = to_score(screening.z_scores[study][number], typical=0, limit=max(screening.z_limit(study), 1))
+    for number, breast in enumerate(breasts):
+        z_score = float(screening.z_scores[study][number])
+        level = to_score(z_score, typical=0, limit=max(screening.z_limit(study), 1))
         level = max(level, THRESHOLD) if is_outlier[number] else min(level, JUST_BELOW)
         p_value = float(f"{p_values[number]:.3g}")
-        results.append(DetectorResult(level, p_value, {DETECTOR: round(float(value), 4)}, heat))
+        results.append(DetectorResult(level, p_value, {DETECTOR: round(z_score, 4)}, breast.heat, breast.affine))
     return results

@@ -27,7 +27,7 @@ FILE = "audit.sqlite"
 TEXTURES = "prints"
 EMBEDDINGS = "embeddings"
 SITE_FEATURES = "looks"
-PATCH_EMBEDDINGS = "appearance"
+FEATURES = "tile features"
 OVERLAYS = "overlays"
 
 _SECONDS_BETWEEN_COMMITS = 1.0
@@ -197,14 +197,14 @@ class AuditStore(Database):
         self,
         record: StudyRecord,
         descriptors: Descriptors | None,
-        patch_embeddings: np.ndarray | None = None,
+        features: np.ndarray | None = None,
         *,
         overlays: bytes | None = None,
     ) -> None:
         """Replaces all that is stored about a study, in one transaction."""
         assessment, details = json.dumps(record.assessment.to_json()), record.details.to_json()
         values = (record.id, record.stamp, record.learned_stamp, assessment, details)
-        arrays = {PATCH_EMBEDDINGS: patch_embeddings, OVERLAYS: np.frombuffer(overlays, np.uint8) if overlays else None}
+        arrays = {FEATURES: features, OVERLAYS: np.frombuffer(overlays, np.uint8) if overlays else None}
         if descriptors:
             arrays |= dict(zip((TEXTURES, EMBEDDINGS, SITE_FEATURES), descriptors, strict=True))
         self._write(

@@ -19,7 +19,7 @@ from qa_node.errors import UsageError
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.formats import refuse_later_format
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
 
 
@@ -67,7 +67,7 @@ class Ensemble:
     @property
     def needs(self) -> Need:
         """What an input must hold to be scored."""
-        return _needs(self.recipes)
+        return needs_of(self.recipes)
 
     @property
     def needs_to_fit(self) -> Need:
@@ -159,7 +159,7 @@ class Ensemble:
 
 def needs_of_bundle(folder: Path) -> Need:
     """Returns what the model in `folder` needs to score a breast, without loading a detector."""
-    return _needs(_recipes(read_manifest(folder)))
+    return needs_of(_recipes(read_manifest(folder)))
 
 
 def device_for(needs: Need, setting: str) -> str:
@@ -171,7 +171,8 @@ def device_for(needs: Need, setting: str) -> str:
     return choose_device(setting)
 
 
-def _needs(recipes: Sequence[Recipe]) -> Need:
+def needs_of(recipes: Sequence[Recipe]) -> Need:
+    """Returns what these detectors together need to score a breast."""
     return reduce(operator.or_, (recipe.needs for recipe in recipes))
 
 

@@ -128,22 +128,15 @@ class PatchCore:
         other.bank = torch.cat([self.bank, self._coreset_of(crops, patches_per_crop)])
         return other
 
-    def with_memory_bank(self, embeddings: Sequence[torch.Tensor]) -> Self:
-        """Returns a copy whose memory bank holds every patch of a few crops, given by their embeddings."""
-        other = copy.copy(self)
-        other._set_position_scale(embeddings)
-        other.bank = torch.cat([other._with_position(each) for each in embeddings])
-        return other
-
     def score(self, crop: np.ndarray) -> Score:
         """Returns the distance from the crop's most anomalous patches to their nearest normal patches."""
-        return self.score_embeddings(self.patch_embeddings(crop))
+        return self._score_embeddings(self.patch_embeddings(crop))
 
     def score_many(self, crops: Crops) -> list[Score]:
         """As `score`, with several crops in each call of the backbone."""
-        return [self.score_embeddings(each) for each in self.patch_embeddings_of(crops, range(len(crops)))]
+        return [self._score_embeddings(each) for each in self.patch_embeddings_of(crops, range(len(crops)))]
 
-    def score_embeddings(self, embeddings: torch.Tensor) -> Score:
+    def _score_embeddings(self, embeddings: torch.Tensor) -> Score:
         """As `score`, for a crop whose embeddings are known. The map holds each patch's distance."""
         distances = nearest_distances(self.bank, self._with_position(embeddings))
         top_count = max(1, round(self.options.top_share * len(distances)))

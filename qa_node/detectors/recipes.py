@@ -18,17 +18,19 @@ from pydantic import TypeAdapter, ValidationError
 from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Lazy, Need
 from qa_node.errors import UsageError, needs_extra
 
-DEFAULT = "patchcore-pe-robust"
+DEFAULT = "tiles"
+DEFAULT_WITH_BACKBONE = "patchcore-pe-robust"  # the default detector has no backbone to replace
 SIZES = ("quick", "small", "paper")
 
-# Each kind has a module of its name, with this class and with `Options`. Some take seconds to import, so a module is
+# For each kind, its module and class. The module also has `Options`. Some take seconds to import, so a module is
 # imported only when a recipe needs it.
-_CLASS_NAMES = {
-    "histogram": "Histogram",
-    "patchcore": "PatchCore",
-    "ra": "ReversedAutoEncoder",
-    "transformer": "TokenTransformer",
-    "ddpm": "LatentDiffusion",
+_CLASSES = {
+    "tiles": ("tiles.detector", "TileDetector"),
+    "histogram": ("histogram", "Histogram"),
+    "patchcore": ("patchcore", "PatchCore"),
+    "ra": ("ra", "ReversedAutoEncoder"),
+    "transformer": ("transformer", "TokenTransformer"),
+    "ddpm": ("ddpm", "LatentDiffusion"),
 }
 
 
@@ -54,10 +56,10 @@ class Recipe:
         return Lazy([partial(part, index) for index in range(len(inputs))])
 
     def _module(self) -> ModuleType:
-        if self.kind not in _CLASS_NAMES:
-            raise UsageError(f"recipe {self.name}: the kind {self.kind!r} is not one of {', '.join(_CLASS_NAMES)}")
+        if self.kind not in _CLASSES:
+            raise UsageError(f"recipe {self.name}: the kind {self.kind!r} is not one of {', '.join(_CLASSES)}")
         with needs_extra("research", f"the detector {self.name}"):
-            return import_module(f"qa_node.detectors.{self.kind}")
+            return import_module(f"qa_node.detectors.{_CLASSES[self.kind][0]}")
 
     def checked_options(self) -> object:
         """Returns the kind's `Options`. Raises UsageError for a key that is missing, unknown or of the wrong type."""
@@ -69,7 +71,7 @@ class Recipe:
 
     def build(self, context: DetectorContext) -> Detector:
         """Returns the detector, not yet fitted."""
-        detector_class = getattr(self._module(), _CLASS_NAMES[self.kind])
+        detector_class = getattr(self._module(), _CLASSES[self.kind][1])
         return detector_class(self.checked_options(), context)
 
 

@@ -2,55 +2,65 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-import torch
 from scipy import special
 from tqdm import tqdm
 
-from qa_node.detectors.base import Lazy, Score
-from qa_node.detectors.calibration import Scale
-from qa_node.detectors.patchcore import PatchCore
+from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.features import BreastFeatures
+from qa_node.detectors.recipes import DEFAULT, load_recipes
+from qa_node.detectors.tiles.detector import TileDetector
+from qa_node.detectors.tiles.signals import Signals, by_part, joined, scales_of, standardised
 
 MIN_PATIENTS = 12
-_BANKS = 5
-_PATIENTS_PER_BANK = 5
-_CROPS_PER_PATIENT = 2
-PANEL_PATIENTS = _BANKS * _PATIENTS_PER_BANK
+PANEL_PATIENTS = 120
+_FOLDS = 3
+_BREASTS_PER_PATIENT = 2
 
 # Of the scans that `fit` leaves out. It is low, because a model that lacks normal scans raises more false alarms.
 _TRAINING_FALSE_DISCOVERY_RATE = 0.05
-_MIN_STUDIES_FOR_SITE_MEDIAN = 8
-_DEGREES_OF_FREEDOM = 15  # of the t distribution: normal anatomy has heavier tails than a Gaussian
+_MIN_STUDIES_FOR_SITE_CENTRES = 8
+_DEGREES_OF_FREEDOM = 4  # of the t distribution: real normal scans have far heavier tails than a Gaussian
 
 
-class BaggedMemoryBanks:
-    """Several small PatchCore memory banks, each filled by a panel of a few patients.
+class HeldOut(NamedTuple):
+    """A breast as a detector sees it that has not learned from her. `form` tells a pair from a lone subtraction."""
 
-    In one large bank, scans with the same fault would match each other and look normal. Most small banks hold no
-    faulty scan, so the median score over the banks still shows the fault.
+    z_scores: Signals
+    form: str
+    heat: np.ndarray
+    affine: np.ndarray
+
+
+class CrossFitted:
+    """Several default detectors. Each learns from a panel of patients, without a different part of it.
+
+    A detector takes every scan that it learns from for normal. So no patient is scored by one that has seen her.
     """
 
     def __init__(
-        self, detector: PatchCore, patients: Sequence[str], embeddings_of: Callable[[str], Sequence[torch.Tensor]]
+        self, patients: Sequence[str], features_of: Callable[[str], Sequence[BreastFeatures]], seed: int = 0
     ) -> None:
-        """The first PANEL_PATIENTS of `patients` fill the banks. `embeddings_of` gives those of a patient's crops."""
-        self._panels = [panel.tolist() for panel in np.array_split(patients[:PANEL_PATIENTS], _BANKS)]
-        self._banks = []
-        for panel in self._panels:
-            embeddings = [each for patient in panel for each in embeddings_of(patient)[:_CROPS_PER_PATIENT]]
-            self._banks.append(detector.with_memory_bank(embeddings))
+        """The first PANEL_PATIENTS of `patients` are the panel. `features_of` gives a patient's breasts."""
+        self._folds = {patient: number % _FOLDS for number, patient in enumerate(patients[:PANEL_PATIENTS])}
+        breasts = {patient: _first_breasts(features_of(patient)) for patient in self._folds}
+        self._detectors = []
+        for fold in tqdm(range(_FOLDS), "Training", disable=None, leave=False):
+            detector = cast(TileDetector, load_recipes([DEFAULT])[0].build(DetectorContext(seed=seed)))
+            detector.fit([each for patient, own in self._folds.items() if own != fold for each in breasts[patient]], [])
+            self._detectors.append(detector)
 
-    def score(self, patient: str, embeddings: torch.Tensor) -> Score:
-        """Returns the median score of one of the patient's crops, over the banks that she is not in."""
-        scores = [
-            bank.score_embeddings(embeddings)
-            for bank, panel in zip(self._banks, self._panels, strict=True)
-            if patient not in panel
-        ]
-        value = float(np.median([score.value for score in scores]))
-        return Score(value, np.median([score.heat for score in scores], axis=0))
+    def held_out(self, patient: str, breast: BreastFeatures) -> HeldOut:
+        """Scores one of the patient's breasts."""
+        detector = self._detectors[self._folds.get(patient, 0)]
+        z_scores, heat = detector.z_scores(breast)
+        return HeldOut(z_scores, detector.form_of(breast), heat, breast.affine)
+
+
+def _first_breasts(breasts: Sequence[BreastFeatures]) -> list[BreastFeatures]:
+    return [breasts[index] for index in range(min(len(breasts), _BREASTS_PER_PATIENT))]
 
 
 class Screening(NamedTuple):
@@ -75,33 +85,31 @@ class Screening(NamedTuple):
         return float(-special.stdtrit(_DEGREES_OF_FREEDOM, self.limit / len(self.z_scores[study])))
 
 
-def screen(scores: Mapping[str, np.ndarray], sites: Mapping[str, str], false_discovery_rate: float) -> Screening:
-    """Finds the outliers, assuming that most studies are normal.
-
-    `scores` maps each study to the scores of its breasts from `BaggedMemoryBanks`, and `sites` maps it to its site.
-    """
-    z_scores = _z_scores(scores, sites)
+def screen(
+    studies: Mapping[str, Sequence[HeldOut]], sites: Mapping[str, str], false_discovery_rate: float
+) -> Screening:
+    """Finds the outliers, assuming that most studies are normal. Both mappings are by study."""
+    z_scores = _z_scores(studies, sites)
     study_p_values = [len(breasts) * _p_values(breasts).min() for breasts in z_scores.values()]
     return Screening(z_scores, _benjamini_hochberg_limit(study_p_values, false_discovery_rate))
 
 
-def _z_scores(scores: Mapping[str, np.ndarray], sites: Mapping[str, str]) -> dict[str, np.ndarray]:
-    """Standardises the logarithms of the scores. Each site has its own median, so that none is flagged as a whole."""
-    logs = {study: np.log(breasts.astype(float) + 1e-9) for study, breasts in scores.items()}
-    by_site: defaultdict[str, list[np.ndarray]] = defaultdict(list)
-    for study, breasts in logs.items():
-        by_site[sites[study]].append(breasts)
-    cohort_median = np.median(np.concatenate(list(logs.values())))
-    medians = {
-        site: np.median(np.concatenate(studies)) if len(studies) >= _MIN_STUDIES_FOR_SITE_MEDIAN else cohort_median
-        for site, studies in by_site.items()
-    }
-    offsets = {study: breasts - medians[sites[study]] for study, breasts in logs.items()}
-    # Normal scores reach further above their median than below it, so the spread is that of the upper half.
-    all_offsets = np.concatenate(list(offsets.values()))
-    upper_half = all_offsets[all_offsets > 0]
-    spread = Scale.of([*upper_half, *-upper_half] or [0]).spread
-    return {study: breasts / spread for study, breasts in offsets.items()}
+def _z_scores(studies: Mapping[str, Sequence[HeldOut]], sites: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """Compares each breast's signals with the cohort's, and joins them. Each site has its own scales."""
+    groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for study, breasts in studies.items():
+        groups[sites[study], breasts[0].form].append(study)
+    of_cohort = scales_of([breast.z_scores for breasts in studies.values() for breast in breasts])
+    parts = {}
+    for members in groups.values():
+        scales = of_cohort
+        if len(members) >= _MIN_STUDIES_FOR_SITE_CENTRES:
+            scales = scales_of([breast.z_scores for study in members for breast in studies[study]])
+        parts |= {study: [by_part(standardised(each.z_scores, scales)) for each in studies[study]] for study in members}
+    part_scales = scales_of([each for breasts in parts.values() for each in breasts])
+    scores = {study: np.array([joined(each, part_scales) for each in parts[study]]) for study in studies}
+    (scale,) = scales_of([{"score": score} for breasts in scores.values() for score in breasts]).values()
+    return {study: (breasts - scale.centre) / scale.spread for study, breasts in scores.items()}
 
 
 def _p_values(z_scores: np.ndarray) -> np.ndarray:
@@ -115,22 +123,12 @@ def _benjamini_hochberg_limit(p_values: Sequence[float], false_discovery_rate: f
     return float(max(limits_met, default=limit_by_rank[0]))
 
 
-def find_outliers(detector: PatchCore, patients: Mapping[str, Lazy[np.ndarray]], seed: int) -> dict[str, list[int]]:
-    """Returns, for each patient who has any, the indices of her crops that are unlike the other patients'."""
+def find_outliers(patients: Mapping[str, Sequence[BreastFeatures]], seed: int) -> dict[str, list[int]]:
+    """Returns, for each patient who has any, the indices of her breasts that are unlike the other patients'."""
     shuffled = [str(patient) for patient in np.random.default_rng(seed).permutation(list(patients))]
-
-    def embeddings_of(patient: str) -> list[torch.Tensor]:
-        return [detector.patch_embeddings(load()) for load in patients[patient].loaders[:_CROPS_PER_PATIENT]]
-
-    banks = BaggedMemoryBanks(detector, shuffled, embeddings_of)
-    owners = [(patient, index) for patient in shuffled for index in range(len(patients[patient]))]
-    crops = Lazy([patients[patient].loaders[index] for patient, index in owners])
-    embeddings = detector.patch_embeddings_of(crops, range(len(crops)))
-    progress = tqdm(embeddings, "Screening", len(crops), disable=None, leave=False)
-    scores: defaultdict[str, list[float]] = defaultdict(list)
-    for (patient, _), each in zip(owners, progress, strict=True):
-        scores[patient].append(banks.score(patient, each).value)
-    arrays = {patient: np.array(values) for patient, values in scores.items()}
-    screening = screen(arrays, dict.fromkeys(patients, "one site"), _TRAINING_FALSE_DISCOVERY_RATE)
+    detectors = CrossFitted(shuffled, patients.__getitem__, seed)
+    progress = tqdm(shuffled, "Screening", disable=None, leave=False)
+    held_out = {patient: [detectors.held_out(patient, each) for each in patients[patient]] for patient in progress}
+    screening = screen(held_out, dict.fromkeys(patients, "one site"), _TRAINING_FALSE_DISCOVERY_RATE)
     outliers = {patient: np.flatnonzero(screening.is_outlier(patient)).tolist() for patient in patients}
     return {patient: indices for patient, indices in outliers.items() if indices}

@@ -155,7 +155,7 @@ class ScoringResult:
             step = np.divide(crop.size, heat.shape[::-1])
             affine = crop.window((step - 1) / 2, heat.shape[::-1], step).affine
         above_median = np.maximum(heat - np.median(heat), 0).astype(np.float32)
-        return HeatMap(scan, Volume(above_median, affine), Code.UNEXPLAINED, side)
+        return HeatMap(scan, Volume(above_median, affine).reoriented(), Code.UNEXPLAINED, side)
 
 
 def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:

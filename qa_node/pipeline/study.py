@@ -14,7 +14,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qa_node.dce import load
-from qa_node.dce.breasts import Breast, cut_breasts
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.plan import plan_study
 from qa_node.dce.scan import Scan
@@ -51,10 +50,6 @@ class LoadedStudy(PlannedStudy):
     """A study with its images: one scan, or two if each breast has its own run. With a `problem` there are none."""
 
     scans: tuple[Scan, ...] = ()
-
-    def breasts(self) -> list[tuple[Scan, Breast]]:
-        """Returns the crop of each breast, with its scan, in the order of the assessment's breasts."""
-        return [(scan, breast) for scan in self.scans for breast in cut_breasts(scan)]
 
 
 @dataclass(frozen=True, kw_only=True)

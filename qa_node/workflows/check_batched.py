@@ -159,7 +159,7 @@ def _score(settings: Settings, inputs: Inputs) -> list[EnsembleScore]:
 def _measure(study_ref: StudyRef, settings: Settings, needs: Need, *, learn: bool) -> tuple[_Measured, _Request]:
     """Runs in a reader."""
     assessed = assess_built_in(study_ref, settings)
-    measured = _Measured(study_ref, without_report(assessed, settings, learn=learn), assessed.study, assessed.plan.used)
+    measured = _Measured(study_ref, without_report(assessed, learn=learn), assessed.study, assessed.plan.used)
     inputs = assessed.scoring.detector_inputs(needs)
     return measured, _Request(inputs, None if inputs else [])
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from qa_node.cohort.learning import DETECTOR, learn
 from qa_node.cohort.store import StudyRecord
 from qa_node.pipeline.scoring import DetectorResult, with_detector_results
 from qa_node.quality.score import THRESHOLD
@@ -12,7 +13,6 @@ from qa_node.results import ModelIdentity, Verdict
 from qa_node.runtime.failures import attempt
 from qa_node.workflows.check_run import CheckRun
 from qa_node.workflows.check_study import CheckedStudy, LearnedStudy, check_with_learned
-from qa_node.workflows.loaded_models import cohort_detector
 
 MIN_PATIENTS = 20
 
@@ -50,13 +50,11 @@ def learn_cohort(
         hint = "There are enough studies for --learn, which also finds faults that no check knows."
         return Learning(identity, remarks=[hint])
 
-    from qa_node.cohort.learning import DETECTOR, learn
-
-    detector, rate = cohort_detector(run.settings.device), run.settings.false_discovery_rate
-    learned = learn(passing, run.store, detector, patients, sites, rate)
+    rate = run.settings.false_discovery_rate
+    learned = learn(passing, run.store, patients, sites, rate)
     digest = hashlib.sha256((identity.digest + learned.digest).encode()).hexdigest()
     return Learning(
-        ModelIdentity(f"{identity.name}+{DETECTOR}", digest, detector.context.device),
+        ModelIdentity(f"{identity.name}+{DETECTOR}", digest, identity.device),
         learned.detector_results,
         {"false_discovery_rate": rate, "cohort_p_value_limit": float(f"{learned.limit:.3g}")},
     )

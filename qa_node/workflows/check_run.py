@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from qa_node.cohort.store import PATCH_EMBEDDINGS, AuditStore, StudyRecord
+from qa_node.cohort.store import FEATURES, AuditStore, StudyRecord
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.scoring import Model
 from qa_node.pipeline.study import has_failed
@@ -57,9 +57,7 @@ class CheckRun:
             checked = checked or CheckedStudy.failed(study_ref)
             self.write_files(checked)
             record = StudyRecord(checked.assessment, checked.assets.details, stamps[study_ref.id])
-            self.store.keep(
-                record, checked.assets.descriptors, checked.patch_embeddings, overlays=checked.assets.overlays
-            )
+            self.store.keep(record, checked.assets.descriptors, checked.features, overlays=checked.assets.overlays)
             records[record.id] = record
 
         due = [study_ref for study, study_ref in self.study_refs.items() if study not in records]
@@ -95,8 +93,8 @@ class CheckRun:
             return False
         if record.details.has_picture and not picture_path(self.out, record.id).exists():
             return False
-        needs_embeddings = learn and assessment.verdict is Verdict.PASS
-        return not needs_embeddings or self.store.has_array(record.id, PATCH_EMBEDDINGS)
+        needs_features = learn and assessment.verdict is Verdict.PASS
+        return not needs_features or self.store.has_array(record.id, FEATURES)
 
 
 def _write_or_remove(path: Path, content: bytes | None, *, private: bool) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qa_node.detectors.base import Need
+from qa_node.detectors.features import packed
 from qa_node.imaging.series import Phase
 from qa_node.imaging.study import DicomStudy, Study
 from qa_node.imaging.study_refs import StudyRef
@@ -19,19 +20,19 @@ from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.runtime.failures import log_failure
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
-from qa_node.workflows.loaded_models import cohort_detector, model_for
+from qa_node.workflows.loaded_models import model_for
 
 
 class CheckedStudy(NamedTuple):
     """What a worker sends back. `report` is the Structured Report, as the bytes of a DICOM file.
 
-    `patch_embeddings` has the cohort detector's features of each breast, if `--learn` needs them.
+    `features` has the packed features of its breasts, if `--learn` needs them.
     """
 
     assessment: Assessment
     assets: ReportAssets
     report: bytes | None = None
-    patch_embeddings: np.ndarray | None = None
+    features: np.ndarray | None = None
 
     @classmethod
     def failed(cls, study_ref: StudyRef) -> Self:
@@ -58,20 +59,17 @@ def check_study(
     """Reads and assesses one study, by default with the model that the settings name."""
     model = model or model_for(settings)
     assessed = assess(load_study(study_ref.read(), settings.rules), model)
-    checked = without_report(assessed, settings, learn=learn)
+    checked = without_report(assessed, learn=learn)
     return with_report(checked, assessed.study, assessed.plan.used, model.identity)
 
 
-def without_report(assessed: AssessedStudy, settings: Settings, *, learn: bool) -> CheckedStudy:
-    """Makes all that needs the study's images. With `learn`, a study that passes also gets its patch embeddings."""
+def without_report(assessed: AssessedStudy, *, learn: bool) -> CheckedStudy:
+    """Makes all that needs the study's images. With `learn`, a study that passes also gets its features."""
     checked = CheckedStudy(assessed.assessment, report_assets(assessed))
     if not learn or checked.assessment.verdict is not Verdict.PASS:
         return checked
-    detector = cohort_detector(settings.device)
-    embeddings = [
-        detector.patch_embeddings(each.crop).cpu().numpy() for each in assessed.scoring.detector_inputs(Need.CROP)
-    ]
-    return checked._replace(patch_embeddings=np.array(embeddings, np.float16))
+    inputs = assessed.scoring.detector_inputs(Need.FEATURES | Need.COPIES)
+    return checked._replace(features=packed([each.features for each in inputs if each.features]))
 
 
 def check_with_learned(learned: LearnedStudy, settings: Settings, identity: ModelIdentity) -> CheckedStudy:

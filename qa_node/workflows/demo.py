@@ -124,7 +124,7 @@ def _fit(bundle: Path) -> None:
             for number, name in enumerate(("Pre.nii", "Post_1.nii")):
                 write_nifti(phantom.phase(number), Path(scratch, str(seed), name))
         defaults = Settings.model_construct()
-        with prepare_training_set(find_studies([Path(scratch)]), defaults) as training_set:
+        with prepare_training_set(find_studies([Path(scratch)]), defaults, ensemble.needs_to_fit) as training_set:
             fit_ensemble(ensemble, training_set, defaults.false_alarm_rate)
     ensemble.save(bundle)
 

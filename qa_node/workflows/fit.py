@@ -5,15 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from qa_node.cohort.decision_log import by_study, load_decisions
 from qa_node.detectors import adaptation
-from qa_node.detectors.base import DetectorContext
-from qa_node.detectors.devices import choose_device
-from qa_node.detectors.ensemble import MANIFEST, Ensemble
-from qa_node.detectors.patchcore import PatchCore
-from qa_node.detectors.recipes import DEFAULT, load_recipes
+from qa_node.detectors.base import DetectorContext, Need
+from qa_node.detectors.ensemble import MANIFEST, Ensemble, device_for, needs_of
+from qa_node.detectors.recipes import DEFAULT, DEFAULT_WITH_BACKBONE, load_recipes
 from qa_node.errors import UsageError
 from qa_node.flows.launch import parallel_map_for
 from qa_node.imaging.discover import studies_in
@@ -63,13 +60,13 @@ def fit_model(
 ) -> FittedModel:
     """Trains and calibrates the recipes `detectors` on the studies under `paths`, and saves the model in `out`."""
     _refuse_existing_model(out)
-    recipes = load_recipes(detectors or [DEFAULT], size or "small", backbone)
-    context = DetectorContext(choose_device(settings.device), seed, out / _CHECKPOINTS)
+    recipes = load_recipes(detectors or [DEFAULT_WITH_BACKBONE if backbone else DEFAULT], size or "small", backbone)
+    context = DetectorContext(device_for(needs_of(recipes), settings.device), seed, out / _CHECKPOINTS)
     ensemble = Ensemble.build(recipes, context)
-    with _training_set(paths, out, settings, decisions_file) as training_set:
+    needs = ensemble.needs_to_fit if keep_odd else ensemble.needs | Need.FEATURES | Need.COPIES
+    with _training_set(paths, out, settings, needs, decisions_file) as training_set:
         if not keep_odd:
-            (screening_recipe,) = load_recipes([DEFAULT], "small", backbone)
-            training_set.screen(cast(PatchCore, screening_recipe.build(context)), seed)
+            training_set.screen(seed)
         split = fit_ensemble(ensemble, training_set, settings.false_alarm_rate, seed)
         summary = (
             f"Fitted {ensemble.name} on {ensemble.device}. Patients: {len(split.train)} to learn from, "
@@ -86,13 +83,13 @@ def calibrate_model(
     ensemble = Model.load(settings.model, settings).ensemble
     if ensemble is None or not ensemble.reference:
         raise UsageError("name the model to adapt with --model; it must have been fitted on two patients or more")
-    with _training_set(paths, out, settings, decisions_file) as training_set:
+    with _training_set(paths, out, settings, ensemble.needs, decisions_file) as training_set:
         count = len(training_set.kept)
         if count < adaptation.MIN_PATIENTS:
             raise UsageError(
                 f"{count} patients pass the checks; adapting needs {adaptation.MIN_PATIENTS}, and ten are better"
             )
-        adapted = adaptation.adapt(ensemble, [training_set.crops(patient) for patient in training_set.kept])
+        adapted = adaptation.adapt(ensemble, [training_set.inputs(patient) for patient in training_set.kept])
         summary = (
             f"External AUROC (0.5 is ideal): {adapted.before:.2f} before, {adapted.after:.2f} after. "
             f"Each of the {count} patients was judged by a model that was not adapted to her."
@@ -107,7 +104,7 @@ def _refuse_existing_model(out: Path) -> None:
 
 @contextmanager
 def _training_set(
-    paths: Sequence[Path], out: Path, settings: Settings, decisions_file: Path | None
+    paths: Sequence[Path], out: Path, settings: Settings, needs: Need, decisions_file: Path | None
 ) -> Iterator[TrainingSet]:
     """Gives the training set, and holds the folder `out` for the block."""
     decisions = by_study(load_decisions(decisions_file)) if decisions_file else {}
@@ -120,7 +117,7 @@ def _training_set(
     with (
         locked_folder(out),
         parallel_map_for(settings) as parallel_map,
-        prepare_training_set(studies, settings, parallel_map, decisions) as training_set,
+        prepare_training_set(studies, settings, needs, parallel_map, decisions) as training_set,
     ):
         _refuse_existing_model(out)  # another run may have finished one since the start
         yield training_set

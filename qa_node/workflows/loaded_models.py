@@ -1,20 +1,14 @@
 """Load a model once in each process, however many studies and threads use it."""
 
 import threading
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, cast
+from functools import lru_cache
 
-from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.ensemble import MANIFEST
-from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.scoring import Model
 from qa_node.pipeline.study import AssessedStudy, assess, load_study
 from qa_node.quality.profile import load_profile
 from qa_node.settings import Settings
-
-if TYPE_CHECKING:
-    from qa_node.detectors.patchcore import PatchCore
 
 _loading = threading.Lock()
 
@@ -42,12 +36,3 @@ def built_in_model(settings: Settings) -> Model:
 def assess_built_in(study_ref: StudyRef, settings: Settings) -> AssessedStudy:
     """Reads a study, and assesses it with `built_in_model`."""
     return assess(load_study(study_ref.read(), settings.rules), built_in_model(settings))
-
-
-@cache
-def cohort_detector(device: str) -> "PatchCore":
-    """Returns the detector that `check --learn` uses: the default one, with no memory bank yet."""
-    from qa_node.detectors.devices import choose_device
-
-    with _loading:
-        return cast("PatchCore", load_recipes([DEFAULT])[0].build(DetectorContext(choose_device(device))))

@@ -1,4 +1,4 @@
-"""Turn a user's scans, which need not be clean, into the breast crops that detectors learn from."""
+"""Turn a user's scans, which need not be clean, into the inputs that detectors learn from."""
 
 import pickle
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from qa_node.detectors import screening
 from qa_node.detectors.base import DetectorInput, Lazy, Need
 from qa_node.detectors.calibration import Split, split_patients
 from qa_node.detectors.ensemble import Ensemble
-from qa_node.detectors.patchcore import PatchCore
+from qa_node.detectors.features import BreastFeatures
 from qa_node.errors import ProcessingError, UsageError
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import fingerprint
@@ -30,7 +30,7 @@ from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, Side
 from qa_node.workflows.loaded_models import assess_built_in
 
-_Crop = tuple[Side | None, DetectorInput]
+_Breast = tuple[Side | None, DetectorInput]
 
 
 class _Candidate(NamedTuple):
@@ -50,7 +50,7 @@ class _PreparedStudy(NamedTuple):
     fingerprint: str = ""
 
 
-class _StoredCrop(NamedTuple):
+class _StoredBreast(NamedTuple):
     """`accepted` means that a reviewer has accepted these very images."""
 
     study: _PreparedStudy
@@ -58,12 +58,15 @@ class _StoredCrop(NamedTuple):
     load: Callable[[], DetectorInput]
     accepted: bool = False
 
+    def features(self) -> BreastFeatures:
+        return cast(BreastFeatures, self.load().features)
+
 
 @dataclass
 class TrainingSet:
-    """The crops to learn from, by patient; the studies that did not pass; and how many a curator had rejected."""
+    """The breasts to learn from, by patient; the studies that did not pass; and how many a curator had rejected."""
 
-    kept: defaultdict[str, list[_StoredCrop]] = field(default_factory=lambda: defaultdict(list))
+    kept: defaultdict[str, list[_StoredBreast]] = field(default_factory=lambda: defaultdict(list))
     left_out: list[Assessment] = field(default_factory=list)
     rejected: int = 0
 
@@ -72,29 +75,23 @@ class TrainingSet:
         """How many of the studies that were left out met a fault of the machine or of qa-node."""
         return sum(map(has_failed, self.left_out))
 
-    def crops(self, *patients: str) -> Lazy[DetectorInput]:
-        """Returns the crops of these patients. Each is read from disk when it is used."""
-        return Lazy([crop.load for patient in patients for crop in self.kept[patient]])
+    def inputs(self, *patients: str) -> Lazy[DetectorInput]:
+        """Returns the inputs of these patients' breasts. Each is read from disk when it is used."""
+        return Lazy([breast.load for patient in patients for breast in self.kept[patient]])
 
-    def screen(self, detector: PatchCore, seed: int) -> None:
+    def screen(self, seed: int) -> None:
         """Leaves out each study with a breast that is unlike the others, unless the curator has accepted it."""
         if len(self.kept) < screening.MIN_PATIENTS:
             return
         finding = Finding(Code.UNEXPLAINED, "It looks unlike the other scans, and no check finds the cause.")
-        outliers = screening.find_outliers(
-            detector,
-            {
-                patient: Lazy([lambda load=each.load: load().crop for each in self.kept[patient]])
-                for patient in self.kept
-            },
-            seed,
-        )
+        features = {patient: Lazy([each.features for each in breasts]) for patient, breasts in self.kept.items()}
+        outliers = screening.find_outliers(features, seed)
         for patient, indices in outliers.items():
-            crops = self.kept.pop(patient)
-            assessments = [crops[index].study.assessment for index in indices if not crops[index].accepted]
+            breasts = self.kept.pop(patient)
+            assessments = [breasts[index].study.assessment for index in indices if not breasts[index].accepted]
             odd = {assessment.id: assessment for assessment in assessments}
             self.left_out += [replace(assessment, findings=(finding,)) for assessment in odd.values()]
-            if rest := [crop for crop in crops if crop.study.assessment.id not in odd]:
+            if rest := [breast for breast in breasts if breast.study.assessment.id not in odd]:
                 self.kept[patient] = rest
 
 
@@ -102,26 +99,27 @@ class TrainingSet:
 def prepare_training_set(
     study_refs: Sequence[StudyRef],
     settings: Settings,
+    needs: Need,
     parallel_map: ParallelMap = map_serially,
     decisions: Histories | None = None,
 ) -> Iterator[TrainingSet]:
-    """Gives the crops of the studies that pass the built-in checks or were accepted. They last until the block ends."""
+    """Gives the breasts of the studies that pass the checks or were accepted. They last until the block ends."""
     decisions = decisions or {}
     candidates = [
         _Candidate(study_ref, any(each.decision == ACCEPT for each in decisions.get(study_ref.id, ())))
         for study_ref in study_refs
     ]
     studies: list[_PreparedStudy] = []
-    stored: list[_StoredCrop] = []
+    stored: list[_StoredBreast] = []
 
     with closing(ArrayFile()) as scratch:
 
-        def keep(candidate: _Candidate, result: tuple[_PreparedStudy, list[_Crop]] | None) -> None:
-            study, crops = result or (_PreparedStudy(failed_assessment(candidate.study_ref)), [])
+        def keep(candidate: _Candidate, result: tuple[_PreparedStudy, list[_Breast]] | None) -> None:
+            study, breasts = result or (_PreparedStudy(failed_assessment(candidate.study_ref)), [])
             studies.append(study)
-            stored.extend(_StoredCrop(study, side, _store(scratch, crop)) for side, crop in crops)
+            stored.extend(_StoredBreast(study, side, _store(scratch, breast)) for side, breast in breasts)
 
-        parallel_map("Preparing", partial(attempt, partial(_prepare, settings=settings)), candidates, keep)
+        parallel_map("Preparing", partial(attempt, partial(_prepare, settings=settings, needs=needs)), candidates, keep)
         training_set = _select(studies, stored, decisions)
         if not training_set.kept and training_set.failed:
             raise ProcessingError(training_set.failed)
@@ -131,19 +129,14 @@ def prepare_training_set(
         yield training_set
 
 
-def _prepare(candidate: _Candidate, settings: Settings) -> tuple[_PreparedStudy, list[_Crop]]:
-    """Returns a study with its crops. It has none unless it passes the built-in checks or may be accepted."""
+def _prepare(candidate: _Candidate, settings: Settings, needs: Need) -> tuple[_PreparedStudy, list[_Breast]]:
+    """Returns a study with its breasts. It has none unless it passes the built-in checks or may be accepted."""
     assessed = assess_built_in(candidate.study_ref, settings)
     study = _PreparedStudy(assessed.assessment, assessed.study.patient, fingerprint(assessed))
     if not candidate.may_be_accepted and assessed.assessment.verdict is not Verdict.PASS:
         return study, []
-    return study, list(
-        zip(
-            (breast.side for breast in assessed.scoring.breasts),
-            assessed.scoring.detector_inputs(Need.CROP),
-            strict=True,
-        )
-    )
+    sides = [breast.side for breast in assessed.scoring.breasts]
+    return study, list(zip(sides, assessed.scoring.detector_inputs(needs), strict=True))
 
 
 def _store(scratch: ArrayFile, breast: DetectorInput) -> Callable[[], DetectorInput]:
@@ -152,22 +145,22 @@ def _store(scratch: ArrayFile, breast: DetectorInput) -> Callable[[], DetectorIn
     return lambda: pickle.loads(read().data)
 
 
-def _select(studies: Sequence[_PreparedStudy], crops: Sequence[_StoredCrop], decisions: Histories) -> TrainingSet:
-    """Keeps the crops of the breasts that `export` would keep."""
+def _select(studies: Sequence[_PreparedStudy], breasts: Sequence[_StoredBreast], decisions: Histories) -> TrainingSet:
+    """Keeps the breasts that `export` would keep."""
     results = [study.assessment.to_json() | {"fingerprint": study.fingerprint} for study in studies]
     choices = export_decisions(results, [], [], decisions)
     training_set = TrainingSet()
     # The images alone decide the order, so that one seed gives one model wherever the files lie.
-    for crop in sorted(crops, key=lambda crop: crop.study.fingerprint):
-        choice = choices[crop.study.assessment.id]
-        if choice.kept and (choice.sides is None or crop.side in choice.sides):
-            training_set.kept[crop.study.patient].append(crop._replace(accepted=choice.accepted))
-    with_crops = {crop.study.assessment.id for crop in crops}
+    for breast in sorted(breasts, key=lambda breast: breast.study.fingerprint):
+        choice = choices[breast.study.assessment.id]
+        if choice.kept and (choice.sides is None or breast.side in choice.sides):
+            training_set.kept[breast.study.patient].append(breast._replace(accepted=choice.accepted))
+    with_breasts = {breast.study.assessment.id for breast in breasts}
     for assessment in (study.assessment for study in studies):
         choice = choices[assessment.id]
         if not choice.kept and choice.reason != assessment.verdict and not has_failed(assessment):
             training_set.rejected += 1
-        elif not choice.kept or assessment.id not in with_crops:
+        elif not choice.kept or assessment.id not in with_breasts:
             training_set.left_out.append(assessment)
     return training_set
 
@@ -175,6 +168,6 @@ def _select(studies: Sequence[_PreparedStudy], crops: Sequence[_StoredCrop], dec
 def fit_ensemble(ensemble: Ensemble, training_set: TrainingSet, false_alarm_rate: float, seed: int = 0) -> Split:
     """Trains and calibrates `ensemble` in place. Returns which patients were used for what."""
     split = split_patients(list(training_set.kept), false_alarm_rate, seed)
-    calibration = [training_set.crops(patient) for patient in split.calibration]
-    ensemble.fit(training_set.crops(*split.train), training_set.crops(*split.validation), calibration)
+    calibration = [training_set.inputs(patient) for patient in split.calibration]
+    ensemble.fit(training_set.inputs(*split.train), training_set.inputs(*split.validation), calibration)
     return split

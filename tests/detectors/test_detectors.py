@@ -104,8 +104,8 @@ def test_a_cached_backbone_loads_without_the_network(fitted):
         "import os, sys\n"
         "sys.addaudithook(lambda event, _: event in ('socket.getaddrinfo', 'socket.connect') and os._exit(3))\n"
         "from qa_node.detectors.base import DetectorContext\n"
-        "from qa_node.detectors.recipes import DEFAULT, load_recipes\n"
-        "load_recipes([DEFAULT])[0].build(DetectorContext())"
+        "from qa_node.detectors.recipes import load_recipes\n"
+        "load_recipes(['patchcore'])[0].build(DetectorContext())"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

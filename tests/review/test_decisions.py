@@ -11,6 +11,7 @@ from qa_node.cohort.decision_log import by_study, load_decisions
 from qa_node.cohort.decisions import Decision, read_decisions
 from qa_node.cohort.review import export_decisions
 from qa_node.cohort.standing import breast_standing, copy_standing, current_notes
+from qa_node.detectors.base import Need
 from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
 from qa_node.settings import Settings
@@ -177,6 +178,8 @@ def test_fit_learns_only_from_the_breasts_that_a_reviewed_folder_keeps(tmp_path)
     (tmp_path / "in-out/decisions.csv").write_text(f"id,decision,applies_to,reviewer\n{table}")
     exported(tmp_path / "in-out")
     decisions = by_study(load_decisions(tmp_path / "in-out"))
-    with prepare_training_set(find_studies([tmp_path / "in"]), Settings(), decisions=decisions) as training_set:
+    with prepare_training_set(
+        find_studies([tmp_path / "in"]), Settings(), Need.CROP, decisions=decisions
+    ) as training_set:
         used = {(crop.study.assessment.id, crop.side) for crops in training_set.kept.values() for crop in crops}
     assert used == {(ids["half"], "right"), (ids["chosen"], "left"), (ids["chosen"], "right")}

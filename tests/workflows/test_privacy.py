@@ -88,8 +88,8 @@ def test_a_killed_fit_leaves_no_crops_behind(folder, tmp_path):
     script = (
         "import os, sys, qa_node.workflows.training_set as t; from qa_node.imaging.discover import studies_in;"
         "from qa_node.settings import Settings; from pathlib import Path\n"
-        "with t.prepare_training_set(studies_in([Path(sys.argv[1])]), Settings()) as crops:\n"
-        "    assert crops.crops(*crops.kept)[1].shape == (32, 256, 256); os.kill(os.getpid(), 9)"
+        "with t.prepare_training_set(studies_in([Path(sys.argv[1])]), Settings(), t.Need.CROP) as crops:\n"
+        "    assert crops.inputs(*crops.kept)[1].crop.shape == (32, 256, 256); os.kill(os.getpid(), 9)"
     )
     (scratch := tmp_path / "scratch").mkdir()
     run = subprocess.run([sys.executable, "-c", script, folder / "b"], env=os.environ | {"TMPDIR": str(scratch)})

@@ -1,0 +1,1 @@
+"""The default detector. models/tiles.md describes it."""
