@@ -21,6 +21,8 @@ def show_audit(audit: Audit, out: Path) -> None:
         for finding in assessment.findings:
             side = f" ({finding.side})" if finding.side else ""
             show(f"  {finding.code}{side}: {finding.message}")
+        if assessment.repairable:
+            show(f"  It can probably be repaired ({', '.join(assessment.repairable)}).")
         for note in assessment.notes if not assessment.findings else ():
             show(f"  {note.code}: {note.message}")
     if len(not_passed) > _MAX_LISTED:
@@ -39,6 +41,7 @@ def show_audit(audit: Audit, out: Path) -> None:
         "Sets of duplicates": len(audit.duplicates),
         "Leaks between splits": len(audit.leaks),
         "Studies off their site's protocol": len(off_protocol),
+        "Studies that `export --repair` can probably repair": sum(bool(each.repairable) for each in assessments),
     }
     for title, count in totals.items():
         if count:

@@ -89,7 +89,8 @@ def similar_pairs(embeddings: np.ndarray) -> set[tuple[int, int]]:
     The rows are sorted by a locality-sensitive hash, so that similar ones often lie close together, and each is
     compared only with those just before it. This is repeated with other hashes.
     """
-    rng, pairs = np.random.default_rng(0), set()
+    rng = np.random.default_rng(0)
+    pairs: set[tuple[int, int]] = set()
     for _ in range(_SORTINGS):
         pairs.update(_most_similar_before(embeddings, _sorted_by_hash(embeddings, rng)))
     return pairs

@@ -58,8 +58,8 @@ class EarlyAssessor:
         if self._ledger.clock() < self._next_look:
             return
         rows, earlier = self._ledger.studies.arriving(), self._progress
-        self._progress = {row.id: earlier.pop(row.id, None) or _Progress() for row in rows}
-        self._just_completed = earlier
+        self._progress = {row.id: earlier.get(row.id) or _Progress() for row in rows}
+        self._just_completed = {study: each for study, each in earlier.items() if study not in self._progress}
         for row in rows:
             progress = self._progress[row.id]
             if progress.has_failed:

@@ -1,7 +1,7 @@
 """Run one function over many studies: in this process, on threads, or on all the cores of this machine."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -58,8 +58,8 @@ def map_on_threads(label: str, work: Work, items: Sequence[Any], keep: Keep, thr
     threads = threads or process_count(len(items))
     pool = ThreadPoolExecutor(threads)
     try:
-        futures = submit_ahead(partial(pool.submit, work), items, threads)
-        keep_each(label, items, (future.result() for future in futures), keep)
+        futures = submit_ahead(lambda item: pool.submit(work, item), items, threads)
+        keep_each(label, items, map(Future.result, futures), keep)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
