@@ -20,8 +20,8 @@ from qa_node.quality.tissues import VOXEL_MM, Tissue
 
 _NODE_MM = 9.0  # between the nodes of the field
 _BEHIND_BREASTS_VOXELS = 10  # the images are compared as far back as this
-# A phase, or a region of one, is left as it is if it moved by less than the first length. From the second on, a region
-# is fully corrected.
+# A breast whose measured motion reaches the first length is corrected whole. Any other region is left as it is if
+# nothing near it moved that far, and is fully corrected from the second length on.
 _STILL_MM, _MOVED_MM = 1.5, 2.5
 _NEAR_NODES = 3
 _MAX_VOLUME_FACTOR = 2.0  # breast tissue keeps its volume. A field that halves or doubles it shows no real motion.
@@ -81,7 +81,8 @@ class _MotionFinder:
     def field(self, volume: Volume, phase: Phase) -> Lattice | None:
         """Takes a phase on the scan's grid and on the working grid. Returns its field, or None if it is still."""
         views = [BreastInPhase(breast, phase) for breast in self._breasts]
-        if max(map(motion_mm, views)) < _STILL_MM:
+        moved = [seen.breast.mask for seen in views if motion_mm(seen) >= _STILL_MM]
+        if not moved:
             return None
         start = torch.zeros_like(self._nodes.values)
         for seen in views:
@@ -89,10 +90,15 @@ class _MotionFinder:
             on_this_side = self._at_nodes(self._lattice(seen.breast.columns[None, None, None]))
             start += on_this_side * self._at_nodes(measured_mm)
         field = self._registration.register(volume, self._nodes._replace(values=start).smoothed(_NODE_MM / 2))
-        length_mm = field.values.norm(dim=0, keepdim=True)
-        nearby_mm = functional.max_pool3d(length_mm * self._is_in_tissue, 2 * _NEAR_NODES + 1, 1, _NEAR_NODES)
-        share = ((torch.maximum(nearby_mm, length_mm) - _STILL_MM) / (_MOVED_MM - _STILL_MM)).clamp(0, 1)
-        return field._replace(values=field.values * share)
+        return self._only_where_moved(field, np.any(moved, axis=0))
+
+    def _only_where_moved(self, field: Lattice, moved_breasts: np.ndarray) -> Lattice:
+        """Sets the field to 0 in still regions, so that their voxels keep their values."""
+        share = ((field.values.norm(dim=0, keepdim=True) - _STILL_MM) / (_MOVED_MM - _STILL_MM)).clamp(0, 1)
+        in_moved_breast = self._at_nodes(self._lattice(moved_breasts[None])).to(share.device)
+        in_tissue = torch.maximum(share * self._is_in_tissue, in_moved_breast)
+        nearby = functional.max_pool3d(in_tissue, 2 * _NEAR_NODES + 1, stride=1, padding=_NEAR_NODES)
+        return field._replace(values=field.values * torch.maximum(nearby, share))
 
     def describe(self, field: Lattice) -> dict[str, float]:
         """Returns what a field does to the breast that it changes most. Raises CannotRepair if that is too much."""
