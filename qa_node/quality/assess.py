@@ -7,7 +7,7 @@ import numpy as np
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
 from qa_node.quality.catalogue import MEASUREMENTS
-from qa_node.quality.findings import NO_UPRIGHT_BREAST, Fault, all_faults, causes, score_of
+from qa_node.quality.findings import Fault, all_faults, causes, score_of
 from qa_node.quality.measure import Reading, measure
 from qa_node.quality.prepared import BreastRegion, PreparedScan
 from qa_node.quality.profile import Profile
@@ -59,13 +59,12 @@ class ScanQuality:
 
 def assess_quality(scan: Scan, profile: Profile) -> ScanQuality:
     """Finds the anatomy, measures, and compares with the limits of `profile`."""
-    prepared = PreparedScan(scan)
+    prepared = PreparedScan(scan, profile)
     readings = measure(prepared)
     found = all_faults(readings, profile)
     faults = causes(found)
-    codes = {fault.limit.code for fault in faults if fault.is_major}
     explained = [fault for fault in found if fault.is_major and not any(fault.is_like(each) for each in faults)]
-    if codes & NO_UPRIGHT_BREAST:
+    if any(fault.is_major and fault.spoils_the_tissue_map for fault in faults):
         reason = "the image shows no breast in its normal position"
         readings = [
             each

@@ -63,12 +63,18 @@ MEASUREMENTS = {
     "side_signal_ratio": _lower_is_worse(
         "Signal over that of the other breast", "", "Left over right for the left breast, and right over left."
     ),
+    "breast_to_muscle_ratio": _lower_is_worse(
+        "Signal over that of the chest wall", "", "The breast's skin or gland over muscle, before contrast."
+    ),
     "signal_loss_percent": Measurement(
         "Region without signal", "%", "The share of the breast where skin and fat have lost two thirds of their signal."
     ),
     "ghost_ratio": Measurement("Ghost ratio", "", "The signal of a displaced copy of the body over that of the body."),
     "blur_mm": Measurement("Blur", "mm", "How much more one phase is blurred than the other (Gaussian sigma)."),
     "wrap_percent": Measurement("Wrap-around", "%", "The share of the breast that other anatomy is folded over."),
+    "aliased_percent": Measurement(
+        "Aliasing", "%", "The share of the breasts that a copy of the body, or anatomy from beyond the edge, lies over."
+    ),
     "stripe_strength_percent": Measurement(
         "Stripe strength", "%", "The amplitude of regular stripes or of a noise line, relative to the tissue signal."
     ),
@@ -123,6 +129,12 @@ MEASUREMENTS = {
     ),
     "gain_asymmetry": _lower_is_worse(
         "Gain over loss", "", "1 if a lone subtraction only gains, and 0 if it loses as much."
+    ),
+    "darkening_ratio": Measurement(
+        "Loss over gain", "", "How dark whole regions of a lone subtraction are, relative to its brightest ones."
+    ),
+    "blood_to_muscle_gain_ratio": _lower_is_worse(
+        "Gain of blood over that of muscle", "", "In a lone subtraction, blood is far brighter than the chest wall."
     ),
     "single_phase_probability": _probability("a single phase", "a lone volume is one image and not a subtraction"),
     "reversed_probability": _probability("a reversed subtraction", "the subtraction is pre minus post"),

@@ -47,7 +47,7 @@ _WHAT_IT_SHOWS = {
     "blur_mm": "Motion during a phase has blurred it.",
 }
 
-NO_UPRIGHT_BREAST = {Code.WRONG_MODALITY, Code.WRONG_ANATOMY, Code.BREAST_NOT_VISIBLE, Code.WRONG_ORIENTATION}
+_NO_UPRIGHT_BREAST = {Code.WRONG_MODALITY, Code.WRONG_ANATOMY, Code.BREAST_NOT_VISIBLE, Code.WRONG_ORIENTATION}
 
 _ALL = set(Code)
 _OF_BRIGHTNESS = {Code.SCALE_MISMATCH, Code.FAT_SUPPRESSION_FAILURE}
@@ -57,26 +57,37 @@ _OF_THE_MATCH = {Code.MISMATCHED_PHASES, Code.MISREGISTRATION}
 _OF_THE_SHAPE = {Code.MASTECTOMY, Code.IMPLANT, Code.WRONG_CROP}
 
 # Each cause, with the faults that it also makes appear. A cause that an earlier one explains, explains nothing itself.
-_SYMPTOMS: dict[Code, set[Code]] = {
+# A cause is a code, or the name of a measurement whose evidence is stronger than that of others with its code.
+_SYMPTOMS: dict[Code | str, set[Code]] = {
     Code.WRONG_MODALITY: _ALL,
     Code.WRONG_ANATOMY: _ALL,
     Code.BREAST_NOT_VISIBLE: _ALL,
-    Code.WRONG_ORIENTATION: _ALL,
+    "flipped_probability": _ALL,
+    "rotated_probability": _ALL,
     Code.NOT_A_SUBTRACTION: _ALL,
     Code.BLANK_SLICES: _ALL - {Code.SUBTRACTION_MISMATCH, Code.MISMATCHED_PHASES},
     Code.REVERSED_SUBTRACTION: _OF_THE_CONTRAST | _OF_THE_MATCH | _OF_BRIGHTNESS | {Code.IMPLANT},
+    "aliased_percent": _OF_THE_MATCH
+    | _OF_THE_SHAPE
+    | _OF_THE_CONTRAST
+    | _OF_BRIGHTNESS
+    | {Code.GHOSTING, Code.STRIPES, Code.SIGNAL_LOSS, Code.METAL_ARTEFACT, Code.WRONG_ORIENTATION},
     Code.SIGNAL_LOSS: _OF_THE_MATCH
     | _OF_THE_SHAPE
     | _OF_BRIGHTNESS
     | _OF_ADDED_SIGNAL
-    | {Code.LOW_SNR, Code.METAL_ARTEFACT},
+    | {Code.LOW_SNR, Code.METAL_ARTEFACT, Code.WRONG_ORIENTATION},
     Code.MASTECTOMY: _OF_THE_MATCH
     | _OF_THE_SHAPE
     | _OF_BRIGHTNESS
     | _OF_ADDED_SIGNAL
     | {Code.STRIPES, Code.METAL_ARTEFACT},
-    Code.STRIPES: _OF_THE_MATCH | _OF_BRIGHTNESS | _OF_ADDED_SIGNAL | {Code.LOW_SNR, Code.WEAK_ENHANCEMENT},
+    Code.STRIPES: _OF_THE_MATCH
+    | _OF_BRIGHTNESS
+    | _OF_ADDED_SIGNAL
+    | {Code.LOW_SNR, Code.WEAK_ENHANCEMENT, Code.IMPLANT},
     Code.LOW_SNR: _OF_THE_MATCH | _OF_THE_SHAPE | _OF_THE_CONTRAST | _OF_BRIGHTNESS | _OF_ADDED_SIGNAL,
+    "subtraction_motion_mm": {Code.MISMATCHED_PHASES},
     Code.MISMATCHED_PHASES: _OF_THE_CONTRAST
     | _OF_THE_MATCH
     | _OF_BRIGHTNESS
@@ -84,11 +95,14 @@ _SYMPTOMS: dict[Code, set[Code]] = {
     | {Code.BLANK_SLICES, Code.IMPLANT},
     Code.WRONG_CROP: {Code.WRAP_AROUND, Code.MISMATCHED_PHASES},
     Code.WRAP_AROUND: _OF_THE_SHAPE | _OF_BRIGHTNESS | _OF_ADDED_SIGNAL,
-    Code.GHOSTING: _OF_BRIGHTNESS,
+    "ghost_ratio": _OF_BRIGHTNESS,
+    "intensity_scale_ratio": {Code.FAT_SUPPRESSION_FAILURE, Code.IMPLANT},
+    "fat_change_percent": {Code.GHOSTING, Code.MISREGISTRATION, Code.IMPLANT},
+    Code.GHOSTING: _OF_BRIGHTNESS | {Code.IMPLANT},
     Code.MISREGISTRATION: {Code.IMPLANT},
     Code.CONTRAST_IN_PRE: _OF_THE_CONTRAST | {Code.IMPLANT},
     Code.NO_ENHANCEMENT: {Code.WEAK_ENHANCEMENT, Code.IMPLANT},
-    Code.SCALE_MISMATCH: {Code.WEAK_ENHANCEMENT, Code.FAT_SUPPRESSION_FAILURE},
+    Code.SCALE_MISMATCH: {Code.WEAK_ENHANCEMENT},
     Code.IMPLANT: {Code.METAL_ARTEFACT},
 }
 
@@ -103,6 +117,11 @@ class Fault(NamedTuple):
     @property
     def side(self) -> Side | None:
         return self.reading.breast.side if self.reading.breast else None
+
+    @property
+    def spoils_the_tissue_map(self) -> bool:
+        """Whether the image shows no breast in its normal position. A mirror image does show one."""
+        return self.limit.code in _NO_UPRIGHT_BREAST and self.reading.name != "heart_offset_mm"
 
     def is_like(self, other: "Fault") -> bool:
         """Whether both have one code, and concern the same breast."""
@@ -151,9 +170,10 @@ def all_faults(readings: Iterable[Reading], profile: Profile) -> list[Fault]:
 def causes(faults: Sequence[Fault]) -> list[Fault]:
     """Drops the faults that a major one explains, and keeps the first of each code and side."""
     kept = list(faults)
-    for code, symptoms in _SYMPTOMS.items():
-        for cause in [fault for fault in kept if fault.is_major and fault.limit.code is code]:
-            kept = [each for each in kept if not (each.limit.code in symptoms - {code} and each.shares_a_breast(cause))]
+    for key, symptoms in _SYMPTOMS.items():
+        for cause in [fault for fault in kept if fault.is_major and key in (fault.limit.code, fault.reading.name)]:
+            explained = symptoms - {cause.limit.code}
+            kept = [each for each in kept if not (each.limit.code in explained and each.shares_a_breast(cause))]
     firsts: list[Fault] = []
     for fault in kept:
         if not any(fault.is_like(each) for each in firsts):

@@ -1,7 +1,7 @@
 """Run every measurement on a scan: on each breast, each phase and each stored subtraction."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,8 +11,8 @@ from qa_node.dce.scan import DeferredPhase, scan_of_subtraction
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.measurements import (
     anatomy,
-    artefacts,
     classes,
+    copies,
     coverage,
     enhancement,
     fat,
@@ -23,6 +23,7 @@ from qa_node.quality.measurements import (
     stripes,
     subtraction,
     voids,
+    wrap,
 )
 from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable, Phase, PreparedScan
 from qa_node.quality.tissues import Content, View
@@ -37,6 +38,8 @@ _OF_THE_SCAN: dict[str, Callable[[PreparedScan], float]] = {
     "other_anatomy_probability": partial(classes.view_probability, View.OTHER_ANATOMY),
     "ct_soft_tissue_percent": modality.ct_soft_tissue_percent,
     "gain_asymmetry": subtraction.gain_asymmetry,
+    "darkening_ratio": subtraction.darkening_ratio,
+    "blood_to_muscle_gain_ratio": subtraction.blood_to_muscle_gain_ratio,
     "single_phase_probability": partial(classes.content_probability, Content.SINGLE_PHASE),
     "reversed_probability": partial(classes.content_probability, Content.REVERSED),
     "no_agent_probability": partial(classes.content_probability, Content.NO_AGENT),
@@ -44,6 +47,7 @@ _OF_THE_SCAN: dict[str, Callable[[PreparedScan], float]] = {
     "clipped_percent": subtraction.clipped_percent,
     "overflow_percent": subtraction.overflow_percent,
     "heart_offset_mm": anatomy.heart_offset_mm,
+    "aliased_percent": wrap.aliased_percent,
 }
 _OF_THE_ANATOMY: dict[str, Callable[[BreastRegion], float]] = {
     "breast_volume_ml": anatomy.breast_volume_ml,
@@ -56,12 +60,13 @@ _OF_THE_ANATOMY: dict[str, Callable[[BreastRegion], float]] = {
 _OF_A_BREAST: dict[str, Callable[[BreastRegion], float]] = _OF_THE_ANATOMY | {
     "subtraction_motion_mm": motion.subtraction_motion_mm,
     "unsuppressed_fat_percent": fat.unsuppressed_fat_percent,
-    "wrap_percent": artefacts.wrap_percent,
+    "breast_to_muscle_ratio": signal.breast_to_muscle_ratio,
+    "wrap_percent": wrap.wrap_percent,
     "largest_void_mm": voids.largest_void_mm,
 }
 _OF_ANY_PHASE: dict[str, Callable[[PreparedScan, Phase], float]] = {
     "blank_slice_count": coverage.blank_slice_count,
-    "ghost_ratio": artefacts.ghost_ratio,
+    "ghost_ratio": copies.ghost_ratio,
     "stripe_strength_percent": stripes.stripe_strength_percent,
 }
 _OF_A_BREAST_IN_ANY_PHASE: dict[str, Callable[[BreastInPhase], float]] = {
@@ -115,15 +120,17 @@ def measure(scan: PreparedScan) -> list[Reading]:
 
 
 def _of_all_images(scan: PreparedScan) -> list[Reading]:
-    readings = [_read(name, function, scan) for name, function in _OF_THE_SCAN.items()]
-    for found in map_in_two_threads(_of_a_breast, scan.breasts):
-        readings += found
-    if scan.post is None:
-        return readings + _of_the_image(scan, scan.first)
-    phases: list[Phase | DeferredPhase] = [scan.post, scan.first, *scan.scan.later_posts]
-    for found in map_in_two_threads(lambda phase: list(_of_a_phase(scan, phase)), phases):
-        readings += found
-    return readings
+    """The longest tasks come first, so that both threads end together. The last ones use what those have found."""
+    tasks: list[Callable[[], Iterable[Reading]]] = [partial(_of_the_image, scan, scan.first)]
+    if scan.post:
+        phases: list[Phase | DeferredPhase] = [scan.post, *scan.scan.later_posts, scan.first]
+        tasks = [partial(_of_a_phase, scan, phase) for phase in phases]
+    tasks += [*(partial(_of_a_breast, breast) for breast in scan.breasts), partial(_of_the_scan, scan)]
+    return [reading for found in map_in_two_threads(lambda task: list(task()), tasks) for reading in found]
+
+
+def _of_the_scan(scan: PreparedScan) -> list[Reading]:
+    return [_read(name, function, scan) for name, function in _OF_THE_SCAN.items()]
 
 
 def _of_further_subtractions(scan: PreparedScan) -> list[Reading]:
@@ -137,7 +144,8 @@ def _of_further_subtractions(scan: PreparedScan) -> list[Reading]:
         lone = scan_of_subtraction(
             volume.with_voxels(np.nan_to_num(volume.voxels, nan=np.nanmedian(volume.voxels[::4])))
         )
-        other = PreparedScan(replace(lone, sides=scan.scan.sides, native_direction=scan.scan.native_direction))
+        lone = replace(lone, sides=scan.scan.sides, native_direction=scan.scan.native_direction)
+        other = PreparedScan(lone, scan.profile)
         same_breast = dict(zip(other.breasts, scan.breasts, strict=True))
         for each in measure(other):
             if each.value is not None and each.name not in _OF_THE_ANATOMY:

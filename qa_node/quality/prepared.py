@@ -13,7 +13,8 @@ from scipy import ndimage
 
 from qa_node.dce.scan import Scan, field_of_view
 from qa_node.imaging.volume import Volume
-from qa_node.quality.registration import Registration, box_mean
+from qa_node.quality.profile import Profile, load_profile
+from qa_node.quality.registration import Displacement, Registration, box_mean
 from qa_node.quality.resampling import Averager
 from qa_node.quality.tissue_map import map_tissues
 from qa_node.quality.tissues import VOXEL_MM, Region, Tissue
@@ -47,10 +48,14 @@ class Phase:
 
 
 class PreparedScan:
-    """`first` is the pre-contrast phase, or the lone volume. `post` is the first post-contrast phase, or None."""
+    """`first` is the pre-contrast phase, or the lone volume. `post` is the first post-contrast phase, or None.
 
-    def __init__(self, scan: Scan) -> None:
-        self.scan = scan
+    `parameters` are those of the profile, or else of the default one.
+    """
+
+    def __init__(self, scan: Scan, profile: Profile | None = None) -> None:
+        self.scan, self.profile = scan, profile or load_profile()
+        self.parameters = self.profile.parameters
         volumes = [scan.pre, scan.post] if scan.pre and scan.post else [scan.subtraction]
         self._box = _without_padding(volumes)
         self._has_offset = scan.pre is not None and _has_offset(self.without_padding(scan.pre))
@@ -97,14 +102,18 @@ class PreparedScan:
         return [BreastRegion(self, side, is_left if side == "left" else ~is_left) for side in sides]
 
     def _half_of_the_one_breast(self, breast: np.ndarray) -> np.ndarray:
-        """All columns; but if the edge of the image shows a part of the other breast, only those of the larger part."""
+        """All columns; but if the edge of the image shows a part of the other breast, only those of this one."""
         columns = np.arange(breast.shape[2])
         area = (breast | self.tissues.mask(Tissue.FLAT_CHEST)).sum(axis=(0, 1))
         is_left = columns > self.midline
         at_midline = area[np.abs(columns - self.midline) < 2]
         if not at_midline.size or at_midline.min() > 0.25 * area.max():
             return np.ones(len(columns), bool)
-        return is_left if area[is_left].sum() > area[~is_left].sum() else ~is_left
+        left, right = area[is_left].sum(), area[~is_left].sum()
+        (side,) = self.scan.sides
+        if side and min(left, right) > 0.25 * max(left, right):
+            return is_left if side == "left" else ~is_left
+        return is_left if left > right else ~is_left
 
     @cached_property
     def midline(self) -> float:
@@ -114,17 +123,22 @@ class PreparedScan:
         return float(np.argmin(np.concatenate([[0], votes.cumsum()]))) - 0.5
 
     @cached_property
+    def front(self) -> np.ndarray:
+        """The breasts, or the flat chest in their place."""
+        return self.tissues.mask(*BREAST_TISSUES, Tissue.FLAT_CHEST)
+
+    @cached_property
+    def front_box(self) -> Box:
+        """The smallest box around `front`, which must not be empty."""
+        return ndimage.find_objects(self.front.view(np.uint8))[0]
+
+    @cached_property
     def air(self) -> np.ndarray:
         """Air that is at least 6 mm from the body and from any padding."""
         image, tiny = self.first.image, 1e-6 * np.ptp(self.first.image)
         is_constant = (np.abs(image - np.roll(image, 1, 1)) <= tiny) & (np.abs(image - np.roll(image, 1, 2)) <= tiny)
-        is_padding = box_mean(is_constant.astype(np.float32), 3) > 0.3
-        return box_mean(((self.tissues.labels != Tissue.AIR) | is_padding).astype(np.float32), 5) == 0
-
-    @cached_property
-    def body(self) -> np.ndarray:
-        """All that is not air, and one voxel around it."""
-        return box_mean((self.tissues.labels != Tissue.AIR).astype(np.float32), 3) > 0
+        is_padding = box_mean(is_constant, 3) > 0.3
+        return box_mean(((self.tissues.labels != Tissue.AIR) | is_padding), 5) == 0
 
     def air_level(self, phase: Phase, percent: int = 30) -> float:
         """The signal of air that holds no ghost, which is the floor that noise gives a magnitude image."""
@@ -159,16 +173,31 @@ class PreparedScan:
         return float(max(map(np.median, self._in_each_breast(lambda breast: breast.fat))))
 
     @cached_property
+    def upper_fat_signal(self) -> float:
+        """As `fat_signal`. But half of a lone breast may be dark, so its upper quartile counts if suppressed."""
+        upper = float(np.percentile(self._in_each_breast(lambda breast: breast.fat)[0], 75))
+        return upper if len(self.breasts) == 1 and upper < self.muscle_signal else self.fat_signal
+
+    @cached_property
     def skin_signal(self) -> float:
         """The upper quartile of the outermost voxels of the brighter breast."""
-        return float(max(np.percentile(each, 75) for each in self._in_each_breast(lambda breast: breast.skin)))
+        return self._skin_level(self.first)
 
-    def _in_each_breast(self, part: Callable[["BreastRegion"], np.ndarray]) -> list[np.ndarray]:
-        """The values of the first image in this part of each breast that has it."""
+    def skin_ratio(self, phase: Phase) -> float:
+        """The signal of skin in `phase` over that in the first image. It roughly follows the receiver's gain."""
+        return 1.0 if phase is self.first else self._skin_level(phase) / max(self.skin_signal, 1e-20)
+
+    def _skin_level(self, phase: Phase) -> float:
+        return float(max(np.percentile(each, 75) for each in self._in_each_breast(lambda breast: breast.skin, phase)))
+
+    def _in_each_breast(
+        self, part: Callable[["BreastRegion"], np.ndarray], phase: Phase | None = None
+    ) -> list[np.ndarray]:
+        """The values in this part of each breast that has it: those of `phase`, or else of the first image."""
         values = []
         for breast in self.breasts:
             with suppress(NotMeasurable):
-                values.append(self.first.image[breast.box][part(breast)])
+                values.append((phase or self.first).image[breast.box][part(breast)])
         if not values:
             raise NotMeasurable("too little fat or skin is in view")
         return values
@@ -233,7 +262,7 @@ class BreastRegion:
     @cached_property
     def inner(self) -> np.ndarray:
         """Within `box`: the breast without its skin."""
-        inner = box_mean(self.mask[self.box].astype(np.float32), 3) > 0.99
+        inner = box_mean(self.mask[self.box], 3) > 0.99
         if inner.sum() < _MIN_VOXELS:
             raise NotMeasurable("too little of a breast is in view")
         return inner
@@ -242,15 +271,21 @@ class BreastRegion:
     def skin(self) -> np.ndarray:
         """Within `box`: the voxels of the breast that touch air."""
         air = self.scan.tissues.labels[self.box] == Tissue.AIR
-        skin = self.mask[self.box] & (box_mean(air.astype(np.float32), 3) > 0)
+        skin = self.mask[self.box] & (box_mean(air, 3) > 0)
         if skin.sum() < _MIN_VOXELS:
             raise NotMeasurable("too little skin is in view")
         return skin
 
     @cached_property
+    def outline(self) -> list[np.ndarray]:
+        """Within `box`, for each axis: the (z, y, x) of each voxel after which a line enters or leaves the breast."""
+        steps = (np.diff(self.mask[self.box], axis=axis) for axis in range(3))
+        return [np.transpose(np.unravel_index(np.flatnonzero(each), each.shape)) for each in steps]
+
+    @cached_property
     def fat(self) -> np.ndarray:
         """Within `box`: fat that touches neither skin nor gland."""
-        fat = box_mean(self.tissue(Tissue.FAT)[self.box].astype(np.float32), 3) > 0.9
+        fat = box_mean(self.tissue(Tissue.FAT)[self.box], 3) > 0.9
         if fat.sum() < _MIN_VOXELS:
             raise NotMeasurable("the breast has too little fat")
         return fat
@@ -264,7 +299,7 @@ class BreastRegion:
     @cached_property
     def registration(self) -> Registration:
         """Registers the `box` of any phase to that of the first."""
-        with_skin = box_mean(self.mask[self.box].astype(np.float32), 3) > 0.1
+        with_skin = box_mean(self.mask[self.box], 3) > 0.1
         return Registration(self.scan.first.image[self.box], with_skin)
 
 
@@ -273,6 +308,7 @@ class BreastInPhase:
 
     def __init__(self, breast: BreastRegion, phase: Phase) -> None:
         self.breast, self.phase, self.scan = breast, phase, breast.scan
+        self._registered: Displacement | None = None
 
     @property
     def image(self) -> np.ndarray:
@@ -282,11 +318,23 @@ class BreastInPhase:
     def pre(self) -> np.ndarray:
         return self.scan.first.image[self.breast.box]
 
+    @property
+    def registered(self) -> Displacement:
+        """How the breast has moved since the pre-contrast phase."""
+        # In Python 3.11, `cached_property` has one lock for all instances, and the phases could not run side by side.
+        if self._registered is None:
+            self._registered = self.breast.registration.register(self.image)
+        return self._registered
+
     @cached_property
+    def _field(self) -> np.ndarray:
+        return self.registered.at_voxels(self.image.shape)
+
+    @property
     def displacement(self) -> tuple[np.ndarray, float]:
         """The field (3, z, y, x) in voxels since the pre-contrast phase, and the correlation once it is undone."""
-        found = self.breast.registration.register(self.image)
-        return found.at_voxels(self.image.shape), found.correlation
+        correlation = self.registered.correlation
+        return self._field, correlation
 
     def aligned(self, where: np.ndarray, at_most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Returns the values of the pre-contrast phase at the voxels `where`, and those of the same tissue here."""

@@ -1,10 +1,10 @@
-"""Profiles: TOML files that hold the limit of each measurement, and any protocol requirements (docs/quality.md)."""
+"""Profiles: TOML files with the limits and parameters of the measurements, and any protocol requirements."""
 
 import hashlib
 import tomllib
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 
@@ -54,17 +54,18 @@ class Limit(BaseModel):
 
 
 class Profile(BaseModel):
-    """`limits` is keyed by the names of measurements. `requirements` is the file's table of that name."""
+    """`limits` is keyed by the names of measurements. `parameters` and `requirements` are the file's tables."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     name: str
     limits: dict[str, Limit]
+    parameters: dict[str, Annotated[FiniteFloat, Field(gt=0)]]
     requirements: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def digest(self) -> str:
-        """Changes with any limit or requirement, and not with the name or a reason."""
+        """Changes with any limit, parameter or requirement, and not with the name or a reason."""
         deciding = self.model_dump_json(exclude={"name": True, "limits": {"__all__": {"reason"}}})
         return hashlib.sha256(deciding.encode()).hexdigest()
 
@@ -111,6 +112,9 @@ def _read(path: Path, extends_left: int) -> dict[str, Any]:
     try:
         changed = {name: base["limits"].get(name, {}) | values for name, values in table.get("limits", {}).items()}
         requirements = base.get("requirements", {}) | table.get("requirements", {})
+        parameters = base["parameters"] | table.get("parameters", {})
     except (AttributeError, TypeError):
         raise UsageError(f"wrong profile {path}: write tables such as [limits.motion_mm] and [requirements]") from None
-    return table | {"limits": base["limits"] | changed, "requirements": requirements}
+    if unknown := parameters.keys() - base["parameters"].keys():
+        raise UsageError(f"the profile {path} sets {min(unknown)!r}, which is not a parameter")
+    return table | {"limits": base["limits"] | changed, "parameters": parameters, "requirements": requirements}

@@ -3,6 +3,7 @@
 Arrays are indexed (z, y, x), and so are the components of a displacement, which are in voxels.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ _NEAR_CELLS, _FAR_CELLS = 0.75, 2.5  # Gaussian sigmas of the local fit, and of 
 _STEADYING = 0.04  # the weight of the wider fit, relative to the mean weight of the local one
 _CLEAR_PEAK = 1.5
 _TRUSTED_CORRELATIONS = (0.4, 0.65)  # not at all, and fully
+_DOUBLE_VOXELS = 2.8  # nearer copies merge into blur
+_SELF_MATCH = 1.4  # a margin on how well an edge matches itself when it is shifted along its length
 _MAX_STEPS = 6
 _CONVERGED_VOXELS = 0.12
 
@@ -35,14 +38,19 @@ def correlation_peak(surface: np.ndarray, shape: tuple[int, ...], spacing_mm: np
     return shift * spacing_mm, float(inner.max())
 
 
-def box_mean(image: np.ndarray, width: int) -> np.ndarray:
-    """Returns the mean over a cube of this odd width around each voxel, as far as the cube lies in the image."""
-    return _along_each_axis(image, [_box_weights(size, width) for size in image.shape])
+def box_mean(image: np.ndarray, width: int, times: int = 1) -> np.ndarray:
+    """Returns the mean over a cube of this odd width around each voxel, as far as the cube lies in the image.
+
+    `image` may be a mask. The mean is taken `times` times over, which costs no more than once.
+    """
+    values = image.astype(np.float32) if image.dtype == bool else image
+    return _along_each_axis(values, [_box_weights(size, width, times) for size in image.shape])
 
 
-def _box_weights(size: int, width: int) -> np.ndarray:
+@lru_cache(maxsize=256)
+def _box_weights(size: int, width: int, times: int) -> np.ndarray:
     near = np.abs(np.arange(size) - np.arange(size)[:, None]) <= width // 2
-    return (near / near.sum(axis=1, keepdims=True)).astype(np.float32)
+    return np.linalg.matrix_power(near / near.sum(axis=1, keepdims=True), times).astype(np.float32)
 
 
 def _along_each_axis(values: np.ndarray, matrices: list[np.ndarray]) -> np.ndarray:
@@ -64,11 +72,14 @@ def fine_detail(image: np.ndarray) -> np.ndarray:
 class Displacement(NamedTuple):
     """`nodes` is the field, (3, z, y, x). The tissue at voxel v of the fixed image lies at v + field in the other.
 
-    `correlation` is that of the two images' fine detail, once they are aligned.
+    `correlation` is that of the two images' fine detail, once they are aligned. If the fixed image appears twice
+    in the other, `double_ratio` is the strength of that copy over that of the first, and `double_mm` their distance.
     """
 
     nodes: np.ndarray
     correlation: float
+    double_ratio: float = 0.0
+    double_mm: float = 0.0
 
     def at_voxels(self, shape: tuple[int, ...]) -> np.ndarray:
         """Returns the field at each voxel of the fixed image, as (3, *shape)."""
@@ -99,6 +110,8 @@ class Registration:
         self._shape = fixed.shape
         self._fft_shape = [fft.next_fast_len(size + 2, real=True) for size in fixed.shape]
         self._spectrum = fft.rfftn(detail * mask, self._fft_shape).conj()
+        self._detail = detail
+        self._autocorrelation = self._correlate(detail)
         inner = np.pad(mask[1:-1, 1:-1, 1:-1], 1)
         candidates = np.flatnonzero(inner)
         chosen = np.sort(np.random.default_rng(0).choice(candidates, min(_POINTS, candidates.size), replace=False))
@@ -132,7 +145,7 @@ class Registration:
     def register(self, moving: np.ndarray) -> Displacement:
         """`moving` has the shape of the fixed image."""
         detail = fine_detail(moving)
-        surface = fft.irfftn(fft.rfftn(detail, self._fft_shape) * self._spectrum, self._fft_shape)
+        surface = self._correlate(detail)
         shift_mm, height = correlation_peak(surface, self._shape, np.full(3, VOXEL_MM))
         # Strong enhancement can give a false peak. Most patients lie still, so a shift must be much better than none.
         is_clear = np.linalg.norm(shift_mm) < 2 * VOXEL_MM or height > _CLEAR_PEAK * surface[0, 0, 0]
@@ -146,13 +159,51 @@ class Registration:
                 earlier, field = field, (self._to_points @ nodes).T
                 if np.mean(np.abs(field - earlier) > _CONVERGED_VOXELS) < 0.02:
                     break
+        # The fits smooth the field, and so lower its peaks. Fitting what remains once more restores them.
+        seen = ndimage.map_coordinates(detail, self._points + field, order=1, cval=np.nan)
+        nodes += self._fit(level, seen - level.values, np.zeros_like(field), np.zeros(3))
         fixed = np.where(np.isnan(seen), 0, level.values)
         products = np.stack([fixed * np.nan_to_num(seen), fixed**2, np.nan_to_num(seen) ** 2])
         # Where the detail does not match even now, as when gland turns from dark to bright, the field means nothing.
         local = _along_each_axis((self._to_nodes @ products.T).T.reshape(3, *self._node_shape), self._near)
         trust = np.interp(_correlation(local).ravel(), _TRUSTED_CORRELATIONS, [0, 1])[:, None].astype(np.float32)
         nodes = trust * nodes + (1 - trust) * np.median(field, axis=1)
-        return Displacement(nodes.T.reshape(3, *self._node_shape), float(_correlation(products.sum(axis=1))))
+        correlation = float(_correlation(products.sum(axis=1)))
+        double = self._double_image(detail, surface, shift, field, correlation)
+        return Displacement(nodes.T.reshape(3, *self._node_shape), correlation, *double)
+
+    def _correlate(self, detail: np.ndarray) -> np.ndarray:
+        return fft.irfftn(fft.rfftn(detail, self._fft_shape) * self._spectrum, self._fft_shape)
+
+    def _double_image(
+        self, detail: np.ndarray, surface: np.ndarray, shift: np.ndarray, field: np.ndarray, correlation: float
+    ) -> tuple[float, float]:
+        """Returns the `double_ratio` and the `double_mm` of the second highest peak of the correlation.
+
+        A part of the breast that has moved gives a second peak too. But that peak is gone once the field is undone.
+        """
+        reach = np.minimum(MAX_SHIFT_MM / VOXEL_MM, np.array(self._shape) / 4).astype(int)
+        steps = np.indices(2 * reach + 1).reshape(3, -1) - reach[:, None]
+        steps = steps[:, np.linalg.norm(steps, axis=0) >= _DOUBLE_VOXELS]
+        if not steps.size:
+            return 0.0, 0.0
+        peak, sizes = np.round(shift).astype(int)[:, None], np.array(self._fft_shape)[:, None]
+        margin = _SELF_MATCH / max(correlation, 0.1)  # noise hides a part of that match in the fixed image
+        own = margin * np.maximum(self._autocorrelation[*steps] / (self._autocorrelation[0, 0, 0] + 1e-20), 0)
+        step = steps[:, [(surface[*(peak + steps) % sizes] - surface[*peak] * own).argmax()]]
+
+        def agreement(image: np.ndarray, offset: np.ndarray) -> float:
+            return float(ndimage.map_coordinates(image, self._points + offset, order=1) @ self._levels[-1].values)
+
+        first, whole = agreement(detail, field), agreement(self._detail, 0 * step)
+        if min(first, whole) <= 0:
+            return 0.0, 0.0
+        # The field may follow either copy, so the other lies on either side.
+        ratio = 0.0
+        for each in (step, -step):
+            expected = margin * max(agreement(self._detail, each) / whole, 0)
+            ratio += max(agreement(detail, field + each) / first - expected, 0)
+        return ratio, float(np.linalg.norm(step) * VOXEL_MM)
 
     def _fit(self, level: _Level, residual: np.ndarray, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """One step: at each node, the displacement that best explains the residuals near it. Returns (nodes, 3)."""

@@ -30,7 +30,8 @@ def _bright(volume: Volume, where: Landmarks) -> float:
     return float(np.percentile(volume.voxels[::2, where.tip : where.base : 2, where.columns], 98))
 
 
-def _direction(rng: Rng) -> np.ndarray:
+def random_direction(rng: Rng) -> np.ndarray:
+    """A unit vector."""
     direction = rng.standard_normal(3)
     return direction / np.linalg.norm(direction)
 
@@ -49,14 +50,19 @@ def _attenuated(pre: Volume, post: Volume, where: Landmarks, kept: np.ndarray, r
 
 def rigid_motion(pre: Volume, post: Volume, where: Landmarks, size_mm: float, rng: Rng) -> list[Volume]:
     """The whole patient moves."""
-    return [pre, shifted(post, size_mm * _direction(rng))]
+    return [pre, shifted(post, size_mm * random_direction(rng))]
+
+
+def moving_part(pre: Volume, where: Landmarks) -> np.ndarray:
+    """The share of the whole displacement that `local_motion` gives each voxel."""
+    return np.exp(-((distance_mm(pre, where, 0.4) / 55) ** 4))
 
 
 def local_motion(pre: Volume, post: Volume, where: Landmarks, size_mm: float, rng: Rng) -> list[Volume]:
     """One breast moves by up to `size_mm`, and the rest of the patient stays."""
-    weight = np.exp(-((distance_mm(pre, where, 0.4) / 55) ** 4))
+    weight = moving_part(pre, where)
     moving = np.nonzero(weight > 0.005)
-    steps = size_mm * _direction(rng) / pre.grid.spacing_mm[::-1]
+    steps = size_mm * random_direction(rng) / pre.grid.spacing_mm[::-1]
     voxels = post.voxels.copy()
     voxels[moving] = ndimage.map_coordinates(
         post.voxels, moving + steps[:, None] * weight[moving], order=1, mode="nearest"

@@ -8,9 +8,11 @@ import pytest
 from qa_node.pipeline.scoring import Model, score_scans
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.simulate import everyday
+from qa_node.simulate.faults import shifted
 from qa_node.simulate.injection import Host
 from tests.support import real_cases
 from tests.support.everyday_cases import EVERYDAY
+from tests.support.second_everyday_set import SECOND_EVERYDAY_SET
 
 pytestmark = pytest.mark.xdist_group("everyday faults")
 
@@ -26,8 +28,7 @@ def scored(host, make, strength):
     return score_scans([real_cases.scan_of(images)], Model())
 
 
-# Wrap from the side is a blind spot, which docs/accuracy.md measures.
-@pytest.mark.parametrize("name", [name for name in EVERYDAY if "from the side" not in name])
+@pytest.mark.parametrize("name", EVERYDAY)
 def test_the_measurement_rises_and_a_strong_fault_is_named(host, name):
     fault = EVERYDAY[name]
     weak, strong = (scored(host, fault.make, fault.strengths[index]) for index in (0, -1))
@@ -36,6 +37,37 @@ def test_the_measurement_rises_and_a_strong_fault_is_named(host, name):
     before, after = (max(sign * value for value in each if value is not None) for each in values)
     assert after > before
     assert fault.code in [finding.code for finding in strong.findings]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "aliased from behind",
+        "aliased from the sides",
+        "pulsation in both phases",
+        "a sudden move",
+        "spike in ten slices",
+        "one side dark",
+        "cut through the nipple",
+    ],
+)
+def test_a_fault_that_is_made_by_other_means_gets_its_code_alone(host, name):
+    make, codes = SECOND_EVERYDAY_SET[name]
+    found = real_cases.found(real_cases.scan_of(make(*host.pair, host.landmarks, np.random.default_rng(0))))
+    assert found and set(found) <= codes
+
+
+@pytest.mark.parametrize("gain", [0.4, 3])
+def test_another_scale_is_no_noise_and_no_signal_loss(host, gain):
+    pre, post = host.pair
+    assert real_cases.found(real_cases.scan_of([pre, post.with_voxels(gain * post.voxels)])) == ["scale_mismatch"]
+
+
+def test_a_lone_subtraction_of_different_tissue_or_without_agent_is_named(host):
+    pre, post = host.pair
+    upside_down, higher_gain = post.voxels - pre.voxels[::-1], shifted(pre, np.array([0.5, 0.5, 0])).voxels * 1.2
+    assert real_cases.found(real_cases.scan_of([pre.with_voxels(upside_down)])) == ["mismatched_phases"]
+    assert real_cases.found(real_cases.scan_of([pre.with_voxels(higher_gain - pre.voxels)])) == ["no_enhancement"]
 
 
 def test_a_minor_fault_is_a_note_and_a_major_one_a_finding_with_side_value_and_limit(host):

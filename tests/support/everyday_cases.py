@@ -30,9 +30,9 @@ EVERYDAY = {
     "ghosts, share": Series(everyday.ghosting, "ghost_ratio", "ghosting", (0.03, 0.08, 0.18, 0.3)),
     "blur, sigma in mm": Series(everyday.blur, "blur_mm", "ghosting", (1, 2, 3.5, 5)),
     "wrap from behind, share of length": Series(
-        everyday.wrap_around, "wrap_percent", "wrap_around", (0.1, 0.3, 0.6, 0.9)
+        everyday.wrap_around, "aliased_percent", "wrap_around", (0.1, 0.3, 0.6, 0.9)
     ),
-    "wrap from the side, mm": Series(everyday.side_wrap, "wrap_percent", "wrap_around", (60, 100, 140, 160)),
+    "wrap from the side, mm": Series(everyday.side_wrap, "aliased_percent", "wrap_around", (60, 100, 140, 160)),
     "stripes, share": Series(everyday.spikes, "stripe_strength_percent", "stripes", (0.02, 0.06, 0.15, 0.3)),
     "noise, share": Series(everyday.noise, "snr", "low_snr", (0.05, 0.12, 0.3, 0.5)),
     "metal, diameter in mm": Series(everyday.metal_void, "largest_void_mm", "metal_artefact", (12, 22, 35, 50)),

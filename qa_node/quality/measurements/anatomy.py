@@ -5,8 +5,6 @@ import numpy as np
 from qa_node.quality.prepared import BREAST_TISSUES, VOXEL_ML, BreastRegion, NotMeasurable, PreparedScan
 from qa_node.quality.tissues import VOXEL_MM, Tissue
 
-_WHOLE_HEART_ML = 200  # with less of the blood pool in view, its middle depends on where the image ends
-
 
 def breast_volume_ml(breast: BreastRegion) -> float:
     """Returns the volume of fat, skin, gland and implant."""
@@ -29,7 +27,11 @@ def heart_offset_mm(scan: PreparedScan) -> float:
     """
     blood = scan.tissues.mask(Tissue.BLOOD_POOL)
     by_level = blood.sum(axis=(1, 2))
-    if len(scan.breasts) == 1 or blood.sum() * VOXEL_ML < _WHOLE_HEART_ML or by_level[0] > 0.5 * by_level.max():
+    if (
+        len(scan.breasts) == 1
+        or blood.sum() * VOXEL_ML < scan.parameters["whole_heart_ml"]
+        or by_level[0] > 0.5 * by_level.max()
+    ):
         raise NotMeasurable("the image does not show the whole heart")
     gains = scan.subtraction[blood]
     if np.median(gains) < 0.3 * scan.tissue_signal:

@@ -41,20 +41,20 @@ def content_probability(content: Content, scan: PreparedScan) -> float:
     probabilities[Content.ENHANCEMENT] = max(1 - probabilities.sum(), 1e-6)
     if not scan.post:
         with suppress(NotMeasurable):
-            probabilities[Content.SINGLE_PHASE] *= _likelihood_ratio(darker_than_air_percent(scan))
+            probabilities[Content.SINGLE_PHASE] *= _likelihood_ratio(scan)
     return _of_fault(probabilities / probabilities.sum(), content)
 
 
-def _likelihood_ratio(darker_percent: float) -> float:
-    """Of a single phase against a subtraction: 100 if no voxel is darker than air, 1 at 0.06 %, and 1/1000 at 1 %."""
-    return 100 / (1 + (darker_percent / 0.01) ** 2.5)
+def _likelihood_ratio(scan: PreparedScan) -> float:
+    """Of a single phase against a subtraction. It is 100 if no voxel is darker than air, and then falls steeply."""
+    return 100 / (1 + 99 * (darker_than_air_percent(scan) / scan.parameters["darker_than_air_percent"]) ** 2.5)
 
 
 def darker_than_air_percent(scan: PreparedScan) -> float:
     """Returns the share of the voxels of breast and chest wall that are darker than 99 % of those in the air."""
     voxels = scan.first.native.voxels[SPARSE]
     tissue = scan.tissues.mask(*BREAST_TISSUES, Tissue.CHEST_WALL) & (scan.first.image != 0)
-    inner = box_mean(tissue.astype(np.float32), 3) > 0.99
+    inner = box_mean(tissue, 3) > 0.99
     air, body = (voxels[scan.sparse_mask(mask)] for mask in (scan.air, inner))
     if min(air.size, body.size) < _MIN_VOXELS:
         raise NotMeasurable("too little air or too little of the body is in view")

@@ -7,8 +7,6 @@ from qa_node.quality.prepared import BreastRegion, NotMeasurable, Phase, Prepare
 from qa_node.quality.tissues import VOXEL_MM
 
 _TIP_ROWS = 3  # the foremost 9 mm of a breast are its tip
-_BLANK_SHARE = 0.2  # of the signal in the same slice of the other phase
-_EMPTY_SHARE = 0.005  # of that in the slices around it; between two breasts, a sagittal slice has little of its own
 _NEAR_VOXELS = 4
 
 
@@ -41,8 +39,16 @@ def _margin_of_tip_mm(breast: BreastRegion, axis: int) -> float:
 
 
 def side_margin_mm(breast: BreastRegion) -> float:
-    """Returns the distance from the centre of the breast's tip to the nearer left or right edge."""
-    return _margin_of_tip_mm(breast, 2)
+    """Returns the distance from the centre of the breast's tip to the nearer left or right edge.
+
+    An image may be too narrow to count as bilateral, and yet show much of the other breast. Then that counts too.
+    """
+    scan, margins = breast.scan, [_margin_of_tip_mm(breast, 2)]
+    if len(scan.breasts) == 1 and not breast.columns.all() and not is_breast_crop(scan.scan.subtraction.grid):
+        other = BreastRegion(scan, None, ~breast.columns)
+        if other.mask.sum() > scan.parameters["other_breast_share"] * breast.mask.sum():
+            margins.append(_margin_of_tip_mm(other, 2))
+    return min(margins)
 
 
 def head_foot_margin_mm(breast: BreastRegion) -> float:
@@ -72,12 +78,12 @@ def _blank_planes(scan: PreparedScan, phase: Phase, axis: int) -> np.ndarray:
     """A plane is compared with those on both its sides, and with the same plane in the other phase of the pair."""
     spreads = _spreads(phase, axis)
     on_both_sides = np.minimum(np.maximum.accumulate(spreads), np.maximum.accumulate(spreads[::-1])[::-1])
-    blank = spreads < _EMPTY_SHARE * on_both_sides
+    blank = spreads < scan.parameters["empty_slice_share"] * on_both_sides
     if scan.post:
         other = _spreads(scan.post if phase is scan.first else scan.first, axis)
         # The phases may differ in scale. If the whole phase is blank, that says nothing about the scale.
         scale = min(spreads.max() / (other.max() or 1), 1.0) or 1.0
-        blank |= spreads < _BLANK_SHARE * scale * other
+        blank |= spreads < scan.parameters["blank_slice_share"] * scale * other
     return blank
 
 

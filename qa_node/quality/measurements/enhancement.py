@@ -11,15 +11,7 @@ from qa_node.quality.prepared import VOXEL_ML, BreastInPhase, NotMeasurable, Pha
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import Tissue
 
-_MIN_BLOOD_ML = 30  # a smaller part of the heart is mostly wall, or an error of the tissue map
-_ABOVE_NOISE = 1.5  # a signal is used only if it is this many times that of air
-_PEAK_ML = (0.4, 5)  # about 12 cm of a small vessel, and a patch of gland
-_CLEAR_PERCENT = 100  # if blood enhances by more, the vessels in the breast have nothing to add
-_ARRIVED_PERCENT = 70  # blood that gains this much had little agent before
-_BRIGHT_BLOOD = 0.9  # times the signal of muscle
-_VESSEL_PERCENT = 30  # a gain in the breast that noise does not give
 _NEIGHBOURS = ndimage.generate_binary_structure(3, 1)
-_MAX_FAT_RATIO = 1.35  # suppressed fat has so little signal that its vessels can raise it this much
 _SAMPLE = 4000
 
 
@@ -31,11 +23,14 @@ def above_noise(signal: float, air: float) -> float:
 def _blood(scan: PreparedScan, *phases: Phase) -> list[np.ndarray]:
     """The values of the blood pool in each phase."""
     blood = scan.tissues.mask(Tissue.BLOOD_POOL)
-    if blood.sum() * VOXEL_ML < _MIN_BLOOD_ML:
+    needed_ml = scan.parameters["blood_pool_ml"]
+    if scan.scan.sides == ("right",):
+        needed_ml = scan.parameters["blood_pool_behind_right_breast_ml"]
+    if blood.sum() * VOXEL_ML < needed_ml:
         raise NotMeasurable("the heart is not in view")
     values = [phase.image[blood] for phase in phases]
     if all(
-        np.percentile(each, 75) <= _ABOVE_NOISE * scan.air_level(phase)
+        np.percentile(each, 75) <= scan.parameters["blood_to_air_ratio"] * scan.air_level(phase)
         for each, phase in zip(values, phases, strict=True)
     ):
         raise NotMeasurable("the heart gives no more signal than air")
@@ -49,7 +44,7 @@ def _vessel_enhancement_percent(seen: BreastInPhase) -> float:
     its neighbours in the other phase, so that a slightly moved edge does not count. The result is relative to the
     tissue signal.
     """
-    near = box_mean(seen.breast.mask[seen.breast.box].astype(np.float32), 5) > 0
+    near = box_mean(seen.breast.mask[seen.breast.box], 5) > 0
     here = np.nonzero(near)
     there = np.round(here + seen.displacement[0][:, near]).astype(int).clip(0, np.array(near.shape)[:, None] - 1)
     pre, post = seen.pre[here], seen.image[*there]
@@ -59,7 +54,8 @@ def _vessel_enhancement_percent(seen: BreastInPhase) -> float:
     gain = min((second / first for first, second in medians if min(first, second) > 0), default=1)
     pre_around, post_around = (ndimage.maximum_filter(image, footprint=_NEIGHBOURS) for image in (seen.pre, seen.image))
     gains, losses = np.sort(post / gain - pre_around[here]), np.sort(pre - post_around[*there] / gain)
-    counts = np.minimum([round(ml / VOXEL_ML) for ml in _PEAK_ML], pre.size // 4)
+    volumes_ml = seen.scan.parameters["vessel_ml"], seen.scan.parameters["gland_patch_ml"]
+    counts = np.minimum([round(ml / VOXEL_ML) for ml in volumes_ml], pre.size // 4)
     return float(100 * (gains[-1 - counts] - losses[-1 - counts]).max() / seen.scan.tissue_signal)
 
 
@@ -86,7 +82,7 @@ def _receiver_gain(seen: BreastInPhase) -> float:
             logs.append(np.log(max(np.percentile(ratios, 40), 1e-3)))
     if not logs:
         raise NotMeasurable("neither fat nor air has a signal")
-    if not air_has_noise and 0 < logs[0] < np.log(_MAX_FAT_RATIO):
+    if not air_has_noise and 0 < logs[0] < np.log(scan.parameters["fat_enhancement_ratio"]):
         raise NotMeasurable("the air has no noise, and the fat may have enhanced")
     agreed = 0 if min(logs) < 0 < max(logs) else min(logs)
     return float(np.exp(agreed))
@@ -113,17 +109,21 @@ class Enhancement:
         with suppress(NotMeasurable):
             gain = _receiver_gain(self._views[0])
         pre, post = (float(np.percentile(values, 75)) for values in _blood(scan, scan.first, self._phase))
-        air = min(scan.air_level(scan.first), pre / _ABOVE_NOISE)
+        air = min(scan.air_level(scan.first), pre / scan.parameters["blood_to_air_ratio"])
         return above_noise(pre, air), above_noise(post / gain, air)
 
     def blood_percent(self) -> float:
         """Returns (post - pre) / pre in the blood pool."""
         pre, post = self._blood_levels
         percent = 100 * (post / max(pre, 0.05 * post, 1e-20) - 1)
+        scan = self._scan
+        if percent >= scan.parameters["clear_blood_gain_percent"]:
+            return percent
         # No tissue enhances more than blood. If one does, the label is wrong or a saturation band hides the heart,
         # unless the blood is bright and hardly changes because it already held the agent.
-        is_exceeded = percent < _CLEAR_PERCENT and max(self._in_vessels, default=0) > max(percent, _VESSEL_PERCENT)
-        if is_exceeded and (percent > _VESSEL_PERCENT or self._blood_over_muscle() < _BRIGHT_BLOOD):
+        some_gain, bright = scan.parameters["vessel_gain_percent"], scan.parameters["bright_blood_to_muscle_ratio"]
+        is_exceeded = max(self._in_vessels, default=0) > max(percent, some_gain)
+        if is_exceeded and (percent > some_gain or self._blood_over_muscle() < bright):
             raise NotMeasurable("the heart cannot be told from its surroundings")
         return percent
 
@@ -133,7 +133,7 @@ class Enhancement:
         with suppress(NotMeasurable):
             pre, post = self._blood_levels
             found.append(100 * (post - pre) / self._scan.tissue_signal)
-        if max(found, default=0) < _VESSEL_PERCENT:
+        if max(found, default=0) < self._scan.parameters["vessel_gain_percent"]:
             found += self._in_vessels
         if not found:
             raise NotMeasurable("neither the heart nor a breast is in view")
@@ -144,7 +144,7 @@ class Enhancement:
 
         Inflow and uniformity filters also make blood bright. So this tells something only if blood gains little more.
         """
-        if self.blood_percent() >= _ARRIVED_PERCENT:
+        if self.blood_percent() >= self._scan.parameters["arrival_gain_percent"]:
             raise NotMeasurable("the agent clearly arrives after the first phase")
         return self._blood_over_muscle()
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft, ndimage
 
-from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.prepared import VOXEL_ML, BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean, correlation_peak
 from qa_node.quality.tissues import VOXEL_MM, Region
 from qa_node.runtime.statistics import robust_spread
@@ -14,13 +14,17 @@ _BLURS = np.array(
     [ndimage.gaussian_filter1d(np.eye(_LINE_VOXELS), max(mm / VOXEL_MM, 1e-3), mode="nearest") for mm in _BLUR_STEPS_MM]
 )
 _EDGE_LINES = 400
-_CLEAR_COPY = 0.27  # the correlation of the dark and the bright edges; a scan without motion has about 0.05
 
 
 def motion_mm(seen: BreastInPhase) -> float:
-    """Returns the 95th percentile of the length of the displacement, over the breast."""
+    """Returns a high percentile of the length of the displacement, over the breast."""
     field = seen.displacement[0][:, ::2, ::2, ::2][:, seen.breast.mask[seen.breast.box][::2, ::2, ::2]]
-    return float(np.percentile(np.linalg.norm(field, axis=0), 95) * VOXEL_MM)
+    return float(np.percentile(np.linalg.norm(field, axis=0), percentile_of(seen.breast)) * VOXEL_MM)
+
+
+def percentile_of(breast: BreastRegion) -> float:
+    """Returns 95; in a large breast more, so that a moved part need not be larger than in a small one."""
+    return float(100 - min(5, 100 * breast.scan.parameters["moved_part_ml"] / (breast.mask.sum() * VOXEL_ML)))
 
 
 def phase_correlation(seen: BreastInPhase) -> float:
@@ -39,7 +43,7 @@ def subtraction_motion_mm(breast: BreastRegion) -> float:
     scan = breast.scan
     if scan.post:
         raise NotMeasurable("motion is measured between the phases themselves")
-    near = box_mean(breast.mask[breast.box].astype(np.float32), 5) > 0
+    near = box_mean(breast.mask[breast.box], 5) > 0
     image = scan.subtraction[breast.box] * near
     noise = robust_spread(np.diff(image, axis=1)[near[:, 1:]], centre=0) / np.sqrt(2)
     brightest = np.percentile(np.abs(image[near]), 99.5)
@@ -48,7 +52,7 @@ def subtraction_motion_mm(breast: BreastRegion) -> float:
     shape = [fft.next_fast_len(size + 2, real=True) for size in image.shape]
     surface = fft.irfftn(fft.rfftn(bright, shape) * fft.rfftn(dark, shape).conj(), shape)
     shift_mm, height = correlation_peak(surface, image.shape, np.full(3, VOXEL_MM))
-    if height > _CLEAR_COPY * np.linalg.norm(dark) * np.linalg.norm(bright):
+    if height > scan.parameters["dark_edge_correlation"] * np.linalg.norm(dark) * np.linalg.norm(bright):
         return float(np.linalg.norm(shift_mm))
     return float(np.percentile(scan.tissues.region(Region.MOTION)[breast.box][breast.mask[breast.box]], 75))
 
@@ -57,29 +61,31 @@ def blur_mm(seen: BreastInPhase) -> float:
     """Returns the sigma of the Gaussian that makes the sharper phase as blurred as the other, along the worst axis.
 
     The sharpness of an edge is its step over one voxel, relative to its step over three. The edges are those of the
-    skin, which enhances little. Each is found anew in both phases, so that motion does not count as blur.
+    skin, which enhances little. Each is found anew in both phases, so that motion does not count as blur. A sudden move
+    during a phase leaves a double image with sharp edges, which counts as blur too.
     """
-    mask, found = seen.breast.mask[seen.breast.box], []
-    for axis in range(3):
-        pre, post = (_skin_profiles(seen, mask, axis, moved) for moved in (False, True))
+    found = []
+    for axis, edges in enumerate(seen.breast.outline):
+        edges = edges[:: len(edges) // _EDGE_LINES + 1]
+        moved = edges + np.round(seen.displacement[0][:, *edges.T].T).astype(int)
+        pre, post = _profiles(seen.pre, edges, axis), _profiles(seen.image, moved, axis)
         if len(pre) < _EDGE_LINES // 8:
             continue
         sharper, other = (pre, post) if _sharpness(pre) > _sharpness(post) else (post, pre)
         found.append(np.interp(-_sharpness(other), -_sharpness(sharper @ _BLURS), _BLUR_STEPS_MM))
     if not found:
         raise NotMeasurable("too little skin is in view")
+    ratio = seen.registered.double_ratio
+    if ratio >= seen.scan.parameters["double_image_ratio"]:
+        # This is the standard deviation of two points with these weights.
+        found.append(seen.registered.double_mm * np.sqrt(ratio) / (1 + ratio))
     return float(max(found))
 
 
-def _skin_profiles(seen: BreastInPhase, mask: np.ndarray, axis: int, moved: bool) -> np.ndarray:
-    """Short lines along `axis` that cross the skin, as rows."""
-    steps = np.argwhere(np.diff(mask, axis=axis))
-    steps = steps[:: len(steps) // _EDGE_LINES + 1]
-    if moved:
-        steps = steps + np.round(seen.displacement[0][:, *steps.T].T).astype(int)
-    lines = steps[:, None] + (np.arange(_LINE_VOXELS) - _LINE_VOXELS // 2)[:, None] * np.eye(3, dtype=int)[axis]
-    lines = np.clip(lines, 0, np.array(mask.shape) - 1)
-    return (seen.image if moved else seen.pre)[*lines.transpose(2, 0, 1)]
+def _profiles(image: np.ndarray, centres: np.ndarray, axis: int) -> np.ndarray:
+    """Short lines along `axis` through these voxels, as rows."""
+    lines = centres[:, None] + (np.arange(_LINE_VOXELS) - _LINE_VOXELS // 2)[:, None] * np.eye(3, dtype=int)[axis]
+    return image[*np.clip(lines, 0, np.array(image.shape) - 1).transpose(2, 0, 1)]
 
 
 def _sharpness(profiles: np.ndarray) -> np.ndarray:

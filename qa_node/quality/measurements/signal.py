@@ -1,13 +1,14 @@
 """Noise, and the balance between the breasts."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from qa_node.quality.measurements.enhancement import above_noise
-from qa_node.quality.prepared import BreastInPhase, NotMeasurable
+from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.runtime.statistics import robust_spread
 
 _NOISE_SLICES = 3
-_NOISE_LAG_MM = 1.4  # scanners interpolate to finer pixels than they acquire, so the noise of neighbours is alike
 
 
 def snr(seen: BreastInPhase) -> float:
@@ -26,7 +27,9 @@ def snr(seen: BreastInPhase) -> float:
     indices = [scan.native_indices(each) for each in range(3)]
     across, rows, columns = indices.pop(axis), *indices
     areas = inside.sum(axis=tuple({0, 1, 2} - {axis}))[across].cumsum()
-    lag = max(round(_NOISE_LAG_MM / np.delete(seen.phase.native.grid.spacing_mm[::-1], axis).min()), 1)
+    lag = max(
+        round(scan.parameters["noise_distance_mm"] / np.delete(seen.phase.native.grid.spacing_mm[::-1], axis).min()), 1
+    )
     own, differences = [], []
     for index in np.searchsorted(areas, areas[-1] * np.arange(1, _NOISE_SLICES + 1) / (_NOISE_SLICES + 1)):
         mask = inside.take(across[index], axis)[rows[:-lag:2]][:, columns[:-lag:2]]
@@ -39,7 +42,10 @@ def snr(seen: BreastInPhase) -> float:
     noise = min(_spread(each) for each in values)
     if not noise:
         raise NotMeasurable("the image has no noise")
-    return above_noise(scan.tissue_signal, scan.air_level(scan.first)) / noise
+    scale = 1.0
+    with suppress(NotMeasurable):  # a phase on a larger scale has more noise, and more signal too
+        scale = max(scan.skin_ratio(seen.phase) / scan.parameters["skin_enhancement_ratio"], 1)
+    return scale * above_noise(scan.tissue_signal, scan.air_level(scan.first)) / noise
 
 
 def _diagonals(plane: np.ndarray, lag: int) -> np.ndarray:
@@ -72,3 +78,18 @@ def side_signal_ratio(seen: BreastInPhase) -> float:
     if not ratios:
         raise NotMeasurable("neither breast gives more signal than air")
     return min(ratios, key=lambda ratio: abs(np.log(ratio + 1e-9)))
+
+
+def breast_to_muscle_ratio(breast: BreastRegion) -> float:
+    """Returns the signal of the breast's skin or gland over that of the chest wall, above the noise floor.
+
+    This finds a breast that is dark all over, where no other breast is in view or both are dark.
+    """
+    scan = breast.scan
+    if not scan.post:
+        raise NotMeasurable("the study has a subtraction and no phases")
+    air, image = scan.air_level(scan.first), scan.first.image[breast.box]
+    if scan.muscle_signal <= 2 * air:
+        raise NotMeasurable("the chest wall gives little more signal than air")
+    brightest = max(np.percentile(image[breast.skin], 75), np.percentile(image[breast.inner], 90))
+    return above_noise(brightest, air) / above_noise(scan.muscle_signal, air)

@@ -13,7 +13,6 @@ _MIN_SIZE = 16
 _MIN_CYCLES = 5  # across the image; fewer cannot be told from anatomy and shading
 _CANDIDATES = 12
 _RING = 3  # the window spreads a peak over its direct neighbours, and leaves nothing this many frequencies away
-_OVER_RING = 4  # a peak counts only as far as its power exceeds this many times the highest power on its ring
 _LINE_PIECES = 8
 _LINE_MM = 6  # a line of interference is narrower than twice this
 
@@ -26,15 +25,31 @@ def stripe_strength_percent(scan: PreparedScan, phase: Phase) -> float:
     slices = np.moveaxis(phase.native.voxels, scan.slice_axis, 0)
     if min(slices.shape[1:]) < _MIN_SIZE:
         raise NotMeasurable("the slices are too small")
+    if not scan.front.any():
+        raise NotMeasurable("no breast is in view")
     planes = slices[np.arange(1, _SLICES + 1) * len(slices) // (_SLICES + 1)] - np.float32(phase.floor)
     pixel_mm = np.delete(phase.native.grid.spacing_mm[::-1], scan.slice_axis)
     # Clipping keeps the heart and lesions from filling the spectrum.
     brightest = 1.5 * scan.tissue_signal
-    amplitudes = [_wave_amplitude(planes.clip(max=brightest)), _line_amplitude(planes, pixel_mm)]
+    amplitudes = [_wave_amplitude(scan, planes.clip(max=brightest)), _line_amplitude(planes, pixel_mm)]
+    if (rough := _rough_slice(scan, slices)) is not None:
+        amplitudes.append(_wave_amplitude(scan, (slices[[rough]] - np.float32(phase.floor)).clip(max=brightest)))
     if min(phase.image.shape) >= _MIN_SIZE:
         first = max(len(phase.image) - _SLAB, 0) // 2
-        amplitudes.append(_wave_amplitude(phase.image[None, first : first + _SLAB].clip(max=brightest)))
+        amplitudes.append(_wave_amplitude(scan, phase.image[None, first : first + _SLAB].clip(max=brightest)))
     return 100 * max(amplitudes) / scan.tissue_signal
+
+
+def _rough_slice(scan: PreparedScan, slices: np.ndarray) -> int | None:
+    """The slice whose median roughness is far above that of most slices, if there is one."""
+    rows, columns = (slice(None, None, max(size // 16, 2)) for size in slices.shape[1:])
+    here, below, beside = (
+        each[:, rows, columns] for each in (slices[:, :-2, :-2], slices[:, 2:, :-2], slices[:, :-2, 2:])
+    )
+    roughness = np.median(np.abs(below - here) + np.abs(beside - here), axis=(1, 2))
+    if roughness.max() > scan.parameters["rough_slice_ratio"] * np.median(roughness):
+        return int(roughness.argmax())
+    return None
 
 
 @lru_cache(maxsize=4)
@@ -46,7 +61,7 @@ def _window_and_weights(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]
     return window, np.where(radius < _MIN_CYCLES, 0, radius * np.sqrt(radius))
 
 
-def _wave_amplitude(images: np.ndarray) -> float:
+def _wave_amplitude(scan: PreparedScan, images: np.ndarray) -> float:
     """The amplitude of the highest isolated peak in the mean power spectrum of `images`, which are 2D or 3D."""
     shape, axes = images.shape[1:], tuple(range(1, images.ndim))
     window, weights = _window_and_weights(shape)
@@ -58,7 +73,8 @@ def _wave_amplitude(images: np.ndarray) -> float:
     # Half of the spectrum is stored. The other half is its mirror image.
     places = np.where(places[..., -1:] >= power.shape[-1], -places % shape, places)
     around, distance = power[*np.moveaxis(places, -1, 0)], np.abs(offsets).max(axis=1)
-    excess = around[:, distance <= 1] - _OVER_RING * around[:, distance == _RING].max(axis=1, keepdims=True)
+    on_ring = around[:, distance == _RING].max(axis=1, keepdims=True)
+    excess = around[:, distance <= 1] - scan.parameters["peak_to_ring_ratio"] * on_ring
     return float(np.sqrt(4 * excess.clip(min=0).sum(axis=1).max() / (window.size * np.square(window).sum())))
 
 

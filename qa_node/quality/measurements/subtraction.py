@@ -4,7 +4,7 @@ import numpy as np
 
 from qa_node.dce.scan import sample
 from qa_node.imaging.volume import Volume
-from qa_node.quality.prepared import SPARSE, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.prepared import SPARSE, VOXEL_ML, NotMeasurable, Phase, PreparedScan
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import Tissue
 
@@ -52,6 +52,41 @@ def gain_asymmetry(scan: PreparedScan) -> float:
         excess = (np.abs(values) - np.percentile(np.abs(values), 90)).clip(min=0) ** 2
         asymmetries.append(float(excess @ np.sign(values) / excess.sum()))
     return max(asymmetries, key=abs)
+
+
+def darkening_ratio(scan: PreparedScan) -> float:
+    """Returns the largest loss in the breasts of a lone subtraction over its largest gain anywhere, in means of 15 mm.
+
+    The agent never darkens tissue, and the two rims of a moved edge cancel in such a mean. But where the phases show
+    different tissue, whole regions are dark.
+    """
+    if scan.post:
+        raise NotMeasurable("the study has both phases")
+    near = box_mean(scan.front, 5) > 0
+    means = box_mean(scan.subtraction, 5) - scan.air_level(scan.first, percent=50)
+    if not near.any() or means[near].std() < scan.parameters["coarse_contrast_share"] * scan.subtraction[near].std():
+        raise NotMeasurable("the breasts show little but noise and edges")
+    loss, gain = np.percentile(means[near], [1, 99])
+    gain = max(gain, np.percentile(sample(means), 99.7))
+    if gain < -loss / scan.parameters["loss_without_gain_ratio"]:
+        raise NotMeasurable("nothing gains signal")
+    return float(max(-loss, 0) / gain)
+
+
+def blood_to_muscle_gain_ratio(scan: PreparedScan) -> float:
+    """Returns the upper quartile of the blood pool over that of the chest wall, in a lone subtraction.
+
+    Without the agent, a change of the receiver's gain leaves a faint copy of the anatomy, in which blood is dark.
+    """
+    if scan.post:
+        raise NotMeasurable("the study has both phases")
+    zero = scan.air_level(scan.first, percent=50)
+    blood, muscle = (
+        scan.subtraction[scan.tissues.mask(each)] - zero for each in (Tissue.BLOOD_POOL, Tissue.CHEST_WALL)
+    )
+    if min(blood.size, muscle.size) * VOXEL_ML < scan.parameters["blood_pool_in_subtraction_ml"]:
+        raise NotMeasurable("too little of the heart is in view")
+    return float(np.percentile(blood, 75) / np.percentile(np.abs(muscle), 75))
 
 
 def overflow_percent(scan: PreparedScan) -> float:

@@ -4,31 +4,55 @@ import numpy as np
 from scipy import ndimage
 
 from qa_node.quality.measurements.enhancement import above_noise
+from qa_node.quality.measurements.texture import only_noise
 from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import VOXEL_MM, Tissue
-
-_LOST_SHARE = 0.35  # a region has lost its signal if it has less than this share of what fat, or skin, has elsewhere
-_VOID_SHARE = 0.4  # of the way from the signal of air to that of fat
-_FAT_OVER_AIR = 1.5  # darker fat cannot be told from a void
 
 
 def lost_region(seen: BreastInPhase) -> np.ndarray:
     """Returns, within the breast's box, where even the skin, and all that lies behind it, has lost its signal.
 
-    Dark fat and dark implants lie behind bright skin. So a dark region counts only if it reaches the surface.
+    Dark fat and dark implants lie behind bright skin. So a dark region counts only if it reaches the surface, or if it
+    fades into nothing but noise.
     """
     scan, breast = seen.scan, seen.breast
-    air, mask = scan.air_level(seen.phase), breast.mask[breast.box]
-    fat, skin = (np.hypot(air, _LOST_SHARE * above_noise(level, air)) for level in (scan.fat_signal, scan.skin_signal))
+    air, mask, smooth = scan.air_level(seen.phase), breast.mask[breast.box], box_mean(seen.image, 3)
+    levels = [scan.upper_fat_signal, scan.skin_signal]
+    if scan.dark_fat_signal < scan.muscle_signal:  # beside fat whose suppression has failed, all else looks dark
+        levels[0] = min(levels[0], scan.parameters["suppressed_fat_to_muscle_ratio"] * scan.muscle_signal)
+    # A phase that is darker everywhere has another scale.
+    share = scan.parameters["lost_signal_share"] * min(scan.skin_ratio(seen.phase), 1)
+    fat, skin = (np.hypot(air, share * above_noise(level, air)) for level in levels)
     # The mean of a small cube does not follow the noise. It halves the signal of skin, but that stays above the level.
-    no_bright_neighbour = box_mean((seen.image > max(skin, _FAT_OVER_AIR * air)).astype(np.float32), 5) < 0.03
-    dark = mask & no_bright_neighbour & (box_mean(seen.image, 3) < max(fat, 1.15 * air))
+    dark = mask & (smooth < max(fat, 1.15 * air))
+    if not dark.any():
+        return dark
+    dark &= box_mean(seen.image > max(skin, scan.parameters["visible_fat_to_air_ratio"] * air), 5) < 0.03
     parts, _ = ndimage.label(dark)
     sizes, on_surface = np.bincount(parts.ravel()), np.bincount(parts[breast.skin], minlength=parts.max() + 1)
     reaches_surface = on_surface > 0.3 * sizes ** (2 / 3)
     reaches_surface[0] = False
-    return reaches_surface[parts]
+    lost = reaches_surface[parts]
+    return lost | _faded_region(seen, smooth, dark) if seen.phase is scan.first else lost
+
+
+def _faded_region(seen: BreastInPhase, smooth: np.ndarray, dark: np.ndarray) -> np.ndarray:
+    """A `dark` core that holds only noise, and its surroundings if they are dim. Implants and voids end sharply."""
+    scan, breast = seen.scan, seen.breast
+    nothing, mask = np.zeros_like(dark), breast.mask[breast.box]
+    if dark.sum() < scan.parameters["faded_core_share"] * mask.sum():
+        return nothing
+    core = dark & only_noise(breast, scan.subtraction[breast.box])
+    core = box_mean(core, 3) > 0.6
+    if core.sum() < scan.parameters["faded_core_share"] * mask.sum():
+        return nothing
+    near, far = (box_mean(core, width) > 0.01 for width in (5, 9))
+    ring, rest, air = smooth[mask & far & ~near], smooth[mask & ~far], scan.air_level(seen.phase)
+    if not (ring.size and rest.size):
+        return nothing
+    in_ring, further_away = above_noise(np.median(ring), air), above_noise(np.percentile(rest, 60), air)
+    return mask & far if in_ring < scan.parameters["faded_ring_share"] * further_away else nothing
 
 
 def signal_loss_percent(seen: BreastInPhase) -> float:
@@ -45,7 +69,7 @@ def void_depth_mm(breast: BreastRegion) -> np.ndarray:
     # The fat around the breasts is surely no gland. It shows whether suppressed fat is as dark as a void anyway.
     around = scan.first.image[scan.tissues.mask(Tissue.SURROUNDING_FAT)]
     fat = min(fat, float(np.percentile(around, 70))) if around.size > 200 else fat
-    if fat < max(_FAT_OVER_AIR * air, 0.05 * scan.tissue_signal):
+    if fat < max(scan.parameters["visible_fat_to_air_ratio"] * air, 0.05 * scan.tissue_signal):
         raise NotMeasurable("the suppressed fat is as dark as a void")
     brighter = np.maximum(scan.first.image[breast.box], scan.post.image[breast.box] - scan.air_level(scan.post) + air)
     # The tissue map can take a void for air, and air in a fold for breast. A void has tissue on five of its six sides.
@@ -55,8 +79,8 @@ def void_depth_mm(breast: BreastRegion) -> np.ndarray:
         sides += np.logical_or.accumulate(tissue, axis)
         sides += np.flip(np.logical_or.accumulate(np.flip(tissue, axis), axis), axis)
     in_front = breast.mask[breast.box] | (scan.tissues.labels[breast.box] == Tissue.AIR)
-    dark = (brighter < air + _VOID_SHARE * (fat - air)) & in_front & (sides >= 5)
-    return depth_mm(box_mean(dark.astype(np.float32), 3) > 0.6)  # the mean closes single noisy voxels
+    dark = (brighter < air + scan.parameters["void_signal_share"] * (fat - air)) & in_front & (sides >= 5)
+    return depth_mm(box_mean(dark, 3) > 0.6)  # the mean closes single noisy voxels
 
 
 def depth_mm(region: np.ndarray) -> np.ndarray:

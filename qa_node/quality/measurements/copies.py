@@ -1,0 +1,123 @@
+"""Displaced copies of the body, as periodic motion and a failed unfolding of parallel imaging leave them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import fft
+
+from qa_node.quality.prepared import NotMeasurable, Phase, PreparedScan
+from qa_node.quality.registration import box_mean
+from qa_node.quality.tissues import VOXEL_MM
+from qa_node.runtime.statistics import robust_spread
+
+_EDGE_VOXELS = 4  # many scanners fade the image at its edges, and each edge looks like a copy of the other
+_EVERY = 3  # lines that are searched, along one of the two other axes
+_MIN_EDGES = 100
+
+
+class Copy(NamedTuple):
+    """The likeliest copy along an array `axis`. It lies `shift` voxels from its source, in either direction.
+
+    Attributes:
+        is_clear: Whether the fine detail repeats there far better than by chance.
+        ratio: The copy's signal over that of its source, as a median over the body's edges.
+        full_share: The share of those edges whose copy is too strong for a ghost.
+    """
+
+    axis: int
+    shift: int
+    is_clear: bool
+    ratio: float
+    full_share: float
+
+
+_found: WeakKeyDictionary[Phase, list[Copy]] = WeakKeyDictionary()
+
+
+def copies_in(scan: PreparedScan, phase: Phase) -> list[Copy]:
+    """Returns the likeliest copy along each axis that is long enough. It starts or ends in a breast."""
+    if phase not in _found:
+        if not scan.front.any():
+            raise NotMeasurable("no breast is in view")
+        texture = even_texture(phase.image)
+        _found[phase] = [copy for axis in range(3) if (copy := _copy_along(scan, phase, texture, axis))]
+    return _found[phase]
+
+
+def even_texture(image: np.ndarray) -> np.ndarray:
+    """Returns the finest detail at an even contrast. So strands count as much as skin, and a copy as its source."""
+    detail = image - box_mean(image, 3)
+    power = box_mean(detail * detail, 5)
+    return detail / np.sqrt(power + np.float32(0.05 * power.mean() + 1e-30))
+
+
+def steps_along(texture: np.ndarray, axis: int) -> np.ndarray:
+    """Returns the differences between neighbours. They remove what runs along `axis`, and so matches at any shift."""
+    steps = np.roll(texture, -1, axis) - texture
+    ends = np.moveaxis(steps, axis, 0)
+    ends[:_EDGE_VOXELS] = ends[-_EDGE_VOXELS:] = 0
+    return steps
+
+
+def _copy_along(scan: PreparedScan, phase: Phase, texture: np.ndarray, axis: int) -> Copy | None:
+    size = phase.image.shape[axis]
+    shifts = np.flatnonzero(
+        np.minimum(np.arange(size), size - np.arange(size)) * VOXEL_MM >= scan.parameters["copy_distance_mm"]
+    )
+    if not shifts.size:
+        return None
+    # Only lines through a breast are searched. Behind the breasts, every scan has ghosts of the heart.
+    lines = list(scan.front_box)
+    lines[axis] = slice(None)
+    thinned = 2 if axis == 0 else 0
+    lines[thinned] = slice(lines[thinned].start, lines[thinned].stop, _EVERY)
+    arrays = phase.image, texture, scan.front, scan.air
+    image, texture, front, air = (np.moveaxis(each[*lines], axis, 0) for each in arrays)
+    edges = steps_along(texture, 0)
+    spectra = fft.rfft(edges, axis=0) * fft.rfft(edges * front, axis=0).conj()
+    surface = fft.irfft(spectra.sum(axis=(1, 2)), size)
+    shift = int(shifts[surface[shifts].argmax()])
+    chance = np.percentile(np.abs(surface[shifts]), 75)
+    is_clear = bool(
+        surface[shift]
+        > max(scan.parameters["copy_correlation"] * surface[0], scan.parameters["copy_over_chance_ratio"] * chance)
+    )
+    ratios, full_shares = [0.0], [0.0]
+    for in_air, anywhere in _edge_ratios(image, air, shift):
+        # A ghost adds to tissue with any phase, but always brightens air. So tissue counts only if the copy is clear.
+        usable = (in_air, anywhere) if is_clear else (in_air,)
+        # A median ignores what lies in only a part of the air, such as a marker or skin that the tissue map missed.
+        ratios += [_sure_median(each) for each in usable if each.size >= _MIN_EDGES]
+        if anywhere.size >= _MIN_EDGES:  # by chance, edges of either sign meet equally often
+            full = scan.parameters["strongest_ghost_ratio"]
+            full_shares.append(float(np.mean(anywhere > full) - np.mean(anywhere < -full)))
+    return Copy(axis, min(shift, size - shift), is_clear, max(ratios), max(full_shares))
+
+
+def _sure_median(values: np.ndarray) -> float:
+    """The size of the median, less twice its standard error. In a subtraction, the edges may be as faint as noise."""
+    return abs(float(np.median(values))) - 2.5 * robust_spread(values) / np.sqrt(values.size)
+
+
+def _edge_ratios(image: np.ndarray, air: np.ndarray, shift: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each of the strongest edges along axis 0: the edge that lies `shift` voxels away, over this edge.
+
+    Yields, for each direction, the ratios of those whose copy falls into air, and the ratios of all.
+    """
+    step = np.roll(image, -1, 0) - np.roll(image, 1, 0)
+    step[:_EDGE_VOXELS] = step[-_EDGE_VOXELS:] = 0
+    heights = np.abs(step)
+    sources = np.nonzero(heights > 0.4 * np.percentile(heights[:, ::2], 99.5))
+    for steps in (shift, -shift):
+        targets = ((sources[0] + steps) % len(image), *sources[1:])
+        ratios = step[targets] / step[sources]
+        yield ratios[air[targets] & (ratios != 0)], ratios[ratios != 0]
+
+
+def ghost_ratio(scan: PreparedScan, phase: Phase) -> float:
+    """Returns the largest share of the body's signal that appears again, displaced along one axis."""
+    if not (copies := copies_in(scan, phase)):
+        raise NotMeasurable("the image is too small")
+    return max(copy.ratio for copy in copies)
