@@ -12,6 +12,8 @@ PARTS = {
     "label-maps": normals.label_maps,
     "phantoms": normals.phantoms,
     "everyday": faults.everyday,
+    "new-anatomy": faults.everyday_in_new_anatomy,
+    "motion": faults.motion_error,
     "torchio": faults.torchio_artefacts,
     "paper": faults.paper_groups,
     "crops": crops.distributions,
@@ -19,7 +21,7 @@ PARTS = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-parser.add_argument("--seed", type=int, default=100, help="lower seeds were used during development")
+parser.add_argument("--seed", type=int, default=300, help="lower seeds were used during development")
 arguments = parser.parse_args()
 for name in arguments.parts or PARTS:
     print(f"## {name}", flush=True)
