@@ -18,7 +18,7 @@ from qa_node.cohort.decision_log import Histories, stored_decisions
 from qa_node.cohort.review import refused_in_review
 from qa_node.errors import ProcessingError, UsageError
 from qa_node.reports.output import RESULTS, SETTINGS
-from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json
+from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json, repairs_text
 from qa_node.results import Assessment, Verdict
 from qa_node.runtime.site_key import using_key
 from qa_node.settings import Settings
@@ -79,7 +79,9 @@ class Results:
 
 def _study_row(study: Mapping[str, Any]) -> dict[str, Any]:
     codes = {key: codes_text(study[key]) for key in ("findings", "notes")}
-    row = {name: study[name] for name in STUDY_COLUMNS} | codes | study["protocol"]
+    row = (
+        {name: study[name] for name in STUDY_COLUMNS} | codes | {"repairable": repairs_text(study)} | study["protocol"]
+    )
     for breast in study["breasts"]:
         side = breast["side"] or "unknown"
         row |= {f"{side}_{name}": value for name, value in breast.get("measurements", {}).items()}

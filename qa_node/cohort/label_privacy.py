@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from qa_node.imaging.file_names import simplified
 from qa_node.pipeline import privacy
-from qa_node.runtime.user_tables import folded
+from qa_node.runtime.user_tables import folded, key
 
 Cells = Sequence[tuple[str, str]]  # a study's id, and a cell of the column that is not empty
 
@@ -23,22 +23,29 @@ _LABEL_HEADER = re.compile(
 _MAX_DIGITS = 4  # before the decimal point. A longer number may be a patient's, or a date as a spreadsheet counts it.
 _MAX_DIGITS_OF_AN_AGE = 5  # in days
 _MAX_CATEGORY_LENGTH = 40  # characters
-_MIN_TELLING_LENGTH = 3  # characters; a label of 1 may equal the patient's number by chance
+_MIN_NAME_LENGTH = 3  # characters
 _MIN_MATCHES_OF_SHORT_IDS = 4
 
 
 def identifies_a_patient(cells: Cells, identities: Mapping[str, Sequence[str]]) -> bool:
-    """Returns whether a column holds a path or a UID, or repeats its patients' names, numbers or birth dates."""
-    for study, cell in cells:
-        words = [word for word in identities[study] if len(word) >= _MIN_TELLING_LENGTH]
-        if NUMBER.fullmatch(cell):  # a measured value may hold or equal a short ID by chance
-            words = [word for word in words if len(word) > _MAX_DIGITS]
-        if _UID_OR_PATH.search(cell) or privacy.without(cell, words) != cell:
-            return True
-    are_ids = [
-        folded(cell).lstrip("0") in {folded(word).lstrip("0") for word in identities[study]} for study, cell in cells
-    ]
+    """Returns whether a column holds a path or a UID, or repeats its patients' names, numbers or birth dates.
+
+    A text that other patients have too does not count, so a Mrs Low may have the grade "low".
+    """
+    if any(_UID_OR_PATH.search(cell) for _, cell in cells):
+        return True
+    names_own_patient = [(folded(cell), _holds_any(cell, identities[study])) for study, cell in cells]
+    harmless = {text for text, names_her in names_own_patient if not names_her}
+    if any(text not in harmless for text, _ in names_own_patient):
+        return True
+    are_ids = (key(cell) in map(key, identities[study]) for study, cell in cells)
     return len(cells) >= _MIN_MATCHES_OF_SHORT_IDS and all(are_ids)
+
+
+def _holds_any(cell: str, identity: Sequence[str]) -> bool:
+    """A short word or number does not count, since a label may equal it by chance."""
+    min_length = _MAX_DIGITS + 1 if NUMBER.fullmatch(cell) else _MIN_NAME_LENGTH
+    return privacy.without(cell, [word for word in identity if len(word) >= min_length]) != cell
 
 
 def looks_like_a_label(header: str, cells: Cells, patients: Mapping[str, str]) -> bool:

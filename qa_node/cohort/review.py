@@ -1,7 +1,7 @@
 """From verdicts and the reviewers' decisions to the studies and breasts that `export` and `fit` use."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from qa_node.cohort.decision_log import Histories
@@ -48,11 +48,13 @@ def export_decisions(
     reviewed_only: bool = False,
     one_copy: bool = True,
     by_breast: bool = False,
+    annotated: Sequence[Container[str]] = (),
 ) -> dict[str, ExportDecision]:
     """What to do with each study, by its id. `studies`, `duplicates` and `leaks` are as in results.json.
 
     With `one_copy`, only one of several duplicates is kept even if no reviewer has chosen among them.
     With `by_breast`, a sound breast is kept although its study is flagged. A study that has `repairs` was repaired.
+    `annotated` has the ids of the studies with masks, and those with labels. Such a copy is preferred.
     Each step below can only leave more out. docs/review.md states the rules for users.
     """
     found = {
@@ -66,6 +68,10 @@ def export_decisions(
     def leave_out(reasons: Mapping[str, str]) -> None:
         found.update({name: ExportDecision(False, reason) for name, reason in reasons.items() if found[name].kept})
 
+    def best_first(name: str) -> tuple[bool, ...]:
+        lacks = (name not in ids for ids in annotated)
+        return (name not in wanted, *lacks, found[name].sides is not None, name in repaired)
+
     leave_out(_copies_not_chosen(duplicates, copies))
     leave_out(
         {name: why for name, why in _rejected_copies(studies, duplicates, histories).items() if name not in wanted}
@@ -76,8 +82,7 @@ def export_decisions(
         leaked = [name for name in leak["studies"] if not (is_resolved and name in remaining)]
         leave_out(dict.fromkeys(leaked, f"leak between {' and '.join(leak['splits'])}"))
     for group in duplicates if one_copy else ():
-        kept = [name for name in group if found[name].kept]
-        kept.sort(key=lambda name: (name not in wanted, found[name].sides is not None, name in repaired))
+        kept = sorted((name for name in group if found[name].kept), key=best_first)
         leave_out({name: f"duplicate of {kept[0]}" for name in kept[1:] if name not in wanted})
     return {name: _with_history(each, histories.get(name, ())) for name, each in found.items()}
 

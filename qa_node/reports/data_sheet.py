@@ -76,7 +76,7 @@ def _flow(studies: Sequence[StudyOutcome]) -> list[_Step]:
         else:
             others[study.decision.cause] += 1
     steps = [_Step("Received", len(studies))]
-    for title, counts in (("Assessed", not_assessed), ("Not excluded by a finding", flagged), ("Kept", others)):
+    for title, counts in (("Assessed", not_assessed), ("Usable", flagged), ("Kept", others)):
         steps.append(_Step(title, steps[-1].remaining - counts.total(), counts.total(), counts.most_common()))
     return steps
 

@@ -101,8 +101,15 @@ class ExportCohort:
         if self.split_rows:
             leaks = [leak._asdict() for leak in find_leaks(self.split_rows, self.duplicates, self.patients())]
         studies = [study | dict(repaired.get(name, {})) for name, study in self.studies.items()]
+        with_masks = {name for name, record in self.records.items() if record.details.has_mask}
         return export_decisions(
-            studies, self.duplicates, leaks, self.histories, reviewed_only=reviewed_only, by_breast=by_breast
+            studies,
+            self.duplicates,
+            leaks,
+            self.histories,
+            reviewed_only=reviewed_only,
+            by_breast=by_breast,
+            annotated=[with_masks, self.labels.values],
         )
 
     def place(self, kept: Collection[str], earlier: Mapping[str, Placement], test_percent: int) -> dict[str, Placement]:

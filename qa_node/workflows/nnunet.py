@@ -147,6 +147,8 @@ def arrange(
         remarks.append("No study has a mask, so the labels are qa-node's own tissue map.")
     if unlabelled:
         remarks.append(f"Studies that lack the labels {target}, and lie in {_IMAGES['other']}: {unlabelled}.")
+    if not training:
+        remarks.append("No case is left to train on. See the split, and which studies have the mask.")
     highest = max((entry["highest_labels"].get(target) or 0 for entry in entries), default=0)
     return Arrangement(channels, target, highest, training, remarks)
 

@@ -73,6 +73,10 @@ def test_columns_that_may_identify_a_patient_are_withheld(read):
     assert found.of_study("a") == {"Histology": "IDC", "size mm": 12.5, "Age": 20100} and found.age_years("a") == 55
 
 
+def test_a_category_may_equal_one_patients_name(read):
+    assert read("case,grade / P1,panza / P3,Panza").names == ["grade"]
+
+
 def test_chosen_columns(read):
     table = "case,volume,pCR,Pt / P1,123456,1,Quixote"
     assert read(table, "Volume").of_study("a") == {"volume": 123456}

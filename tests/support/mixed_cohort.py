@@ -66,7 +66,8 @@ def write_rendered_patients(samples, folder):
 
 
 def write_dicom(folder, phases, patient_id, **attributes):
-    write_files(study_datasets(phases, folder.name, PatientID=patient_id, **attributes), folder)
+    attributes |= {"PatientID": patient_id, "SeriesDescription": "t1 dyn tra"}  # some are not fat-suppressed
+    write_files(study_datasets(phases, folder.name, **attributes), folder)
 
 
 def write_files_of(folder, phases):
