@@ -12,12 +12,11 @@ from qa_node.dce.scan import DeferredPhase, Scan, scan_of_pair, scan_of_subtract
 from qa_node.imaging.pixels import has_philips_scale, load_phase
 from qa_node.imaging.series import Phase
 from qa_node.imaging.study import FilePhase, FileStudy
-from qa_node.imaging.volume import LPS, Grid, Volume
+from qa_node.imaging.volume import Grid, Volume
 from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import Side
 
 _SIDE_OF_LATERALITY: dict[str, Side] = {"L": "left", "R": "right"}
-_GRID_AXIS_OF_PHASE_ENCODING = {"ROW": 0, "COL": 1, "COLUMN": 1}
 
 
 def load_scans(plan: PhasePlan) -> tuple[Scan, ...]:
@@ -81,21 +80,8 @@ def _with_header_values(scan: Scan, plan: PhasePlan, phase: Phase | FilePhase) -
         scan,
         stored_subtractions=stored_subtractions,
         fat_suppressed=is_fat_suppressed(stack) if stack else None,
-        phase_encoding_axis=_phase_encoding_axis(phase),
         grouping_doubt=plan.study.grouping_doubt if isinstance(plan.study, FileStudy) else None,
     )
-
-
-def _phase_encoding_axis(phase: Phase | FilePhase) -> int | None:
-    """Returns the axis of an array in LPS order along which phase was encoded, or None."""
-    if isinstance(phase, FilePhase):
-        grid, axis = phase.file.header.grid, phase.file.header.phase_encoding_axis
-    else:
-        grid, axis = phase.stack.grid, _GRID_AXIS_OF_PHASE_ENCODING.get(phase.stack.protocol.phase_encoding)
-    if axis is None:
-        return None
-    grid_axes, _ = grid.axes_towards(LPS)
-    return grid_axes[::-1].index(axis)
 
 
 def _header_doubt(phase: Phase | FilePhase) -> str | None:

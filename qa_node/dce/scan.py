@@ -46,7 +46,6 @@ class Scan:
         later_posts: The post-contrast phases after `post`.
         stored_subtractions: The subtraction files that are delivered beside the pair, with their values as stored.
         fat_suppressed: Whether the headers say that fat is suppressed; None if they do not say.
-        phase_encoding_axis: The array axis along which phase was encoded, or None if the headers do not say.
         geometry_doubt: A sentence that says why orientation or voxel size cannot be trusted, or None.
         grouping_doubt: A sentence that says why a file that was taken as a subtraction may be a phase, or None.
     """
@@ -62,7 +61,6 @@ class Scan:
     later_posts: tuple[DeferredPhase, ...] = ()
     stored_subtractions: tuple[DeferredPhase, ...] = ()
     fat_suppressed: bool | None = None
-    phase_encoding_axis: int | None = None
     geometry_doubt: str | None = None
     grouping_doubt: str | None = None
 

@@ -87,7 +87,6 @@ def _protocol(attributes: Attributes, top_level: Elements, philips_private: Elem
         echo_ms=attributes.number("EffectiveEchoTime", "EchoTime") or None,
         flip_degrees=attributes.number("FlipAngle") or None,
         spectral_suppression=attributes.text("SpectrallySelectedSuppression"),
-        phase_encoding=attributes.text("InPlanePhaseEncodingDirection").upper(),
     )
 
 

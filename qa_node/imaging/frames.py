@@ -38,7 +38,6 @@ class Protocol(NamedTuple):
     echo_ms: float | None = None
     flip_degrees: float | None = None
     spectral_suppression: str = ""  # Spectrally Selected Suppression
-    phase_encoding: str = ""  # In-plane Phase Encoding Direction: "ROW", or "COL" or "COLUMN"
 
 
 class Plane(NamedTuple):

@@ -36,8 +36,7 @@ def read_header(path: Path) -> VolumeHeader:
         header = _parse_header(file, path)
     affine, doubt = _affine(header)
     grid, volumes = checked_grid(header.get_data_shape(), affine)
-    _, phase_encoding_axis, _ = header.get_dim_info()
-    return VolumeHeader(grid, volumes, doubt, phase_encoding_axis, header["descrip"].item().decode("latin-1"))
+    return VolumeHeader(grid, volumes, doubt, header["descrip"].item().decode("latin-1"))
 
 
 def read_voxels(path: Path) -> np.ndarray:

@@ -18,14 +18,12 @@ class VolumeHeader(NamedTuple):
     Attributes:
         volumes: How many 3D volumes the file holds. In a 4D file they are in time order.
         geometry_doubt: A sentence that says why `grid` cannot be trusted, or None.
-        phase_encoding_axis: The axis of `grid` along which phase was encoded, if the header says.
         description: The free text of a NIfTI header.
     """
 
     grid: Grid
     volumes: int = 1
     geometry_doubt: str | None = None
-    phase_encoding_axis: int | None = None
     description: str = ""
 
 

@@ -259,10 +259,10 @@ def test_monochrome1(tmp_path, invert):
     np.testing.assert_array_equal([scan.pre.voxels, scan.post.voxels], [each.voxels for each in pair])
 
 
-@pytest.mark.parametrize(("axes", "direction", "axis"), [([0, 1, 2], "ROW", 2), ([1, 2, 0], "COL", 0)])
-def test_what_dicom_headers_add_to_a_scan(tmp_path, axes, direction, axis):
+@pytest.mark.parametrize("axes", [[0, 1, 2], [1, 2, 0]])
+def test_what_dicom_headers_add_to_a_scan(tmp_path, axes):
     pair = [phase.reoriented(np.eye(3)[:, axes]) for phase in phases()[:2]]
-    datasets = study_datasets(pair, "A", InPlanePhaseEncodingDirection=direction, PatientPosition="HFS")
+    datasets = study_datasets(pair, "A", PatientPosition="HFS")
     scan = scan_of(write_files(datasets, tmp_path))
-    assert (scan.phase_encoding_axis, scan.fat_suppressed, scan.geometry_doubt) == (axis, True, None)
+    assert (scan.fat_suppressed, scan.geometry_doubt) == (True, None)
     np.testing.assert_array_equal(scan.pre.voxels, phases()[0].voxels)

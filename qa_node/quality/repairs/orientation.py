@@ -113,7 +113,5 @@ def _placed(volume: Volume, placement: np.ndarray) -> Volume:
 
 
 def _turned(scan: Scan, turn: np.ndarray) -> Scan:
-    """After a quarter turn, it is unknown which axis the header meant by that of phase encoding."""
     turned = with_each_image(scan, partial(_placed, placement=_placement(scan.subtraction.grid, turn)))
-    phase_encoding_axis = scan.phase_encoding_axis if np.diagonal(turn).all() else None
-    return replace(turned, sides=("left", "right"), phase_encoding_axis=phase_encoding_axis)
+    return replace(turned, sides=("left", "right"))
