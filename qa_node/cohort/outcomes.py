@@ -27,12 +27,14 @@ class StudyOutcome:
     Attributes:
         checked: The study as results.json has it.
         delivered: The same after its repairs, with its entry of conversion.json if images were written.
+        not_repaired: Why a repair that was tried does not count, or "".
         patient: The pseudonym of its patient.
         shared_site: The name of its site that may be shared.
     """
 
     checked: Study
     delivered: Study
+    not_repaired: str
     details: StudyDetails
     decision: ExportDecision
     numbers: CaseNumbers

@@ -181,6 +181,7 @@ class _SetWriter:
             outcome = StudyOutcome(
                 checked=study,
                 delivered=_after_delivery(study, self._delivery.entry(name) if decisions[name].kept else None),
+                not_repaired=self._delivery.not_repaired.get(name) or "",
                 details=details,
                 decision=decisions[name],
                 numbers=cohort.numbers[name],

@@ -28,12 +28,14 @@ class Delivery:
 
     Attributes:
         reasons: Why a study that was to be kept could not be read or written, by study id.
+        not_repaired: Why a repair that was tried does not count, by study id.
         staged: For nnU-Net's layout, the entries of the studies that wait in the data set's staging folder.
     """
 
     def __init__(self, cohort: ExportCohort, out: Path, options: ImageOptions | None, *, reviewed_only: bool) -> None:
         self._cohort, self.options, self._reviewed_only = cohort, options, reviewed_only
         self.reasons: dict[str, str] = {}
+        self.not_repaired: dict[str, str | None] = {}
         self.staged: list[Entry] = []
         self.data_set = DataSet(out, shift=options.shift, layout=options.layout) if options else None
         self._to_repair = self._studies_to_repair()
@@ -133,6 +135,7 @@ class Delivery:
         self._deliver("Repairing", jobs, tried.append)
         for each in tried:
             self._repaired.pop(each.entry["id"], None)
+            self.not_repaired[each.entry["id"]] = each.entry["not_repaired"]
         rescued = {each.entry["id"]: each for each in tried if each.entry["folders"]}
         self._repaired |= {name: each.entry for name, each in rescued.items()}
         if rescued:

@@ -14,7 +14,7 @@ from qa_node.workflows.study_images import breast_name
 MANIFEST, EXCLUDED, CASES = "manifest.csv", "excluded.csv", "cases.csv"
 _PRIVATE_COLUMNS = (
     *("id", "source", "study_uid", "site", "verdict", "score", "findings", "reason", "note", "decided_at"),
-    *("reviewer", "patient", "breasts", "folders", "split", "fold", "repairs"),
+    *("reviewer", "patient", "breasts", "folders", "split", "fold", "repairs", "not_repaired"),
 )
 _CASE_COLUMNS = (
     *("case", "id", "side", "patient", "split", "fold", "site", "scanner", "age_years"),
@@ -40,6 +40,7 @@ def _private_row(study: StudyOutcome) -> dict[str, Any]:
     cells["breasts"] = " ".join(breast["side"] or "unknown" for breast in study.kept_breasts)
     cells["folders"] = " ".join(study.folders)
     cells["repairs"] = " ".join(study.repairs)
+    cells["not_repaired"] = study.not_repaired
     return {name: cells[name] for name in _PRIVATE_COLUMNS}
 
 

@@ -24,5 +24,6 @@ for layout in ("odelia", "nnunet"):
         name = next(part for part in Path(row["source"]).relative_to(folder).parts if part in expected)
         print(f"{name}: {row['reason']} (expected: {expected[name]}) {row['repairs']}", flush=True)
     subprocess.run([QA_NODE, "check", out, "--out", folder / f"{layout}-results"], check=True)
-print("MONAI loads", mixed_cohort.load_with_monai(folder / "odelia"))
+crops = [sorted(case.iterdir()) for case in (folder / "odelia/data_unilateral").iterdir()]
+print("MONAI loads", mixed_cohort.load_with_monai(crops))
 print(mixed_cohort.verify_with_nnunet(folder / "nnunet"))

@@ -84,12 +84,12 @@ def _breast_mask(pre, where):
     return pre.with_voxels(in_front & (pre.voxels > pre.voxels.mean()))
 
 
-def load_with_monai(folder):
-    """Loads each breast of a set in ODELIA's layout, with its images as channels. Returns the shapes."""
+def load_with_monai(cases):
+    """Loads the files of each case as the channels of one image. Returns the shapes."""
     from monai.data import Dataset
     from monai.transforms import LoadImaged
 
-    items = [{"image": sorted(case.iterdir())} for case in sorted((folder / "data_unilateral").iterdir())]
+    items = [{"image": files} for files in cases]
     return [tuple(item["image"].shape) for item in Dataset(items, LoadImaged("image", ensure_channel_first=True))]
 
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -15,6 +16,7 @@ from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets, write_files
 from qa_node.simulate.phantom import make_phantom
+from tests.support.layouts import LAYOUTS
 from tests.support.phantoms import COARSE, phases, rows_of, write_case
 
 pytestmark = pytest.mark.xdist_group("training set")
@@ -134,7 +136,7 @@ def test_odelias_layout(root, results, tmp_path):
     left, right = (breasts[f"{kept['visit 1']['id']}_{side}"] for side in ("left", "right"))
     assert (left["Lesion"], right["Lesion"], left["pCR"], right["pCR"], left["Age"]) == ("2", "0", "1", "1", "23376")
     cases = {row["case"]: row for row in rows_of(out / "cases.csv")}
-    assert set(cases) == set(breasts)
+    assert set(cases) == set(breasts) and left["Institution"] == "North"
     repaired = cases[f"{kept['Panza']['id']}_right"]
     assert (repaired["repairs"], repaired["Lesion"], repaired["findings"]) == ("phase_order", "2", "")
     assert float(repaired["reversed_probability"]) < 0.5 and repaired["plane"] == "axial"
@@ -216,6 +218,28 @@ def test_the_split_of_the_check_is_carried_along(folder, tmp_path):
     assert [row["split"] for row in api.export(tmp_path / "results", tmp_path / "set").kept] == ["test", "test"]
     with pytest.raises(api.UsageError, match="your own"):
         api.export(tmp_path / "results", tmp_path / "set", test_percent=10)
+
+
+def test_a_study_that_lacked_a_slice_stays_repaired_when_its_source_has_gone(tmp_path):
+    phantom = make_phantom(0, replace(COARSE, field_mm=(352.0, 336.0, 224.0)))  # it ends well above the breasts
+    write_files(study_datasets([phantom.phase(0), phantom.phase(1)], "A")[:-1], tmp_path / "in/short")
+    assert api.check(tmp_path / "in", tmp_path / "results").studies[0].codes == ["missing_slices"]
+    for _ in range(2):
+        (row,) = api.export(tmp_path / "results", tmp_path / "set", repair=True).kept
+        assert (row["reason"], row["repairs"], row["breasts"]) == ("repaired", "missing_slices", "left right")
+        assert [case["plane"] for case in rows_of(tmp_path / "set/cases.csv")] == ["axial"] * 2
+        shutil.rmtree(tmp_path / "in/short", ignore_errors=True)
+    assert api.export(tmp_path / "results", tmp_path / "set", layout="odelia").kept == []
+    assert not list(tmp_path.glob("set/data*/*"))
+
+
+def test_each_of_two_runs_is_a_case_with_its_part_of_the_mask(tmp_path):
+    write_files(LAYOUTS["breast_by_breast"](phases(0, 2), study_attributes("A")), tmp_path / "in")
+    write_nifti(tumour(phases(0, 2)[0]), tmp_path / "in/mask.nii")
+    api.check(tmp_path / "in", tmp_path / "results")
+    api.export(tmp_path / "results", tmp_path / "set", layout="nnunet")
+    left, right = (read_volume(path).voxels for path in sorted(tmp_path.glob("set/labelsTr/*")))
+    assert (left.sum(), right.sum()) == (tumour(phases(0, 2)[0]).voxels.sum(), 0)
 
 
 def test_convert_records_its_repairs(root, tmp_path):
