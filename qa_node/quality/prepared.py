@@ -3,10 +3,12 @@
 All arrays are indexed (z, y, x), which runs to the head, to the back and to the patient's left.
 """
 
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy import ndimage
@@ -28,6 +30,7 @@ _BOX_MARGIN = 5  # voxels around a breast, so that it stays in its box when it m
 _MIN_VOXELS = 100  # a percentile of fewer says little
 
 Box = tuple[slice, ...]
+Owner = TypeVar("Owner")
 
 
 class NotMeasurable(Exception):
@@ -234,15 +237,29 @@ def _without_padding(volumes: list[Volume]) -> Box:
     )
 
 
+def _alive(reference: "weakref.ref[Owner]") -> Owner:
+    owner = reference()
+    assert owner is not None, "a breast was used after its PreparedScan was dropped"
+    return owner
+
+
 class BreastRegion:
-    """One breast. `columns` tells which columns of the working grid are on its side. `mask` may be empty."""
+    """One breast. `columns` tells which columns of the working grid are on its side. `mask` may be empty.
+
+    The scan owns its breasts, so keep the scan while you use one. A reference back would be a cycle, which would keep
+    the scan's images in memory until Python next collects garbage.
+    """
 
     def __init__(self, scan: PreparedScan, side: Side | None, columns: np.ndarray) -> None:
-        self.scan, self.side, self.columns = scan, side, columns
+        self._scan, self.side, self.columns = weakref.ref(scan), side, columns
         parts, _ = ndimage.label(scan.tissues.mask(*BREAST_TISSUES) & columns)
         sizes = np.bincount(parts[parts > 0], minlength=2)
         # An artefact can split a breast. Much smaller parts are errors of the tissue map.
         self.mask = (sizes > 0.2 * sizes.max())[parts]
+
+    @property
+    def scan(self) -> PreparedScan:
+        return _alive(self._scan)
 
     def tissue(self, *tissues: Tissue) -> np.ndarray:
         """Returns where this breast has one of `tissues`."""
@@ -307,8 +324,16 @@ class BreastInPhase:
     """A breast in one phase. The arrays cover the breast's `box`."""
 
     def __init__(self, breast: BreastRegion, phase: Phase) -> None:
-        self.breast, self.phase, self.scan = breast, phase, breast.scan
+        self._breast, self.phase = weakref.ref(breast), phase
         self._registered: Displacement | None = None
+
+    @property
+    def breast(self) -> BreastRegion:
+        return _alive(self._breast)
+
+    @property
+    def scan(self) -> PreparedScan:
+        return self.breast.scan
 
     @property
     def image(self) -> np.ndarray:

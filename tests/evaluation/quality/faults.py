@@ -127,9 +127,10 @@ def motion_error(samples, seed):
     """Measured less true motion. The truth is the simulated field added to the patient's own, which is measured."""
     for patient in WITH_PHASES:
         scan = real_cases.patient_scan(samples, patient)
-        where, breast = _hosts(scan)[0].landmarks, PreparedScan(scan).breasts[0]
+        prepared = PreparedScan(scan)
+        where, breast = _hosts(scan)[0].landmarks, prepared.breasts[0]
         weight = scan.pre.with_voxels(simulate.moving_part(scan.pre, where))
-        weight = breast.scan.phase("weight", weight).image[breast.box]
+        weight = prepared.phase("weight", weight).image[breast.box]
         own_mm, mask = breast.in_post.displacement[0] * VOXEL_MM, breast.mask[breast.box]
         for make, direction_of in ((simulate.rigid_motion, np.flip), (simulate.local_motion, np.negative)):
             errors = []
@@ -138,7 +139,8 @@ def motion_error(samples, seed):
                 added_mm = size_mm * direction[:, None, None, None] * (weight if make is simulate.local_motion else 1)
                 lengths = np.linalg.norm(own_mm + added_mm, axis=0)[mask]
                 moved = make(scan.pre, scan.post, where, size_mm, np.random.default_rng([seed, size_mm]))
-                measured = motion.motion_mm(PreparedScan(real_cases.scan_of(moved)).breasts[0].in_post)
+                again = PreparedScan(real_cases.scan_of(moved))
+                measured = motion.motion_mm(again.breasts[0].in_post)
                 errors.append(measured - np.percentile(lengths, motion.percentile_of(breast)))
             print(f"{patient}, {make.__name__} of 2, 4, 7 and 10 mm:", np.round(errors, 1))
 
