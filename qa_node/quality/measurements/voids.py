@@ -18,6 +18,8 @@ def lost_region(seen: BreastInPhase) -> np.ndarray:
     """
     scan, breast = seen.scan, seen.breast
     air, mask, smooth = scan.air_level(seen.phase), breast.mask[breast.box], box_mean(seen.image, 3)
+    if scan.skin_signal < scan.parameters["visible_skin_to_air_ratio"] * scan.air_level(scan.first):
+        raise NotMeasurable("even the skin gives little more signal than air")
     levels = [scan.upper_fat_signal, scan.skin_signal]
     if scan.dark_fat_signal < scan.muscle_signal:  # beside fat whose suppression has failed, all else looks dark
         levels[0] = min(levels[0], scan.parameters["suppressed_fat_to_muscle_ratio"] * scan.muscle_signal)
@@ -72,15 +74,23 @@ def void_depth_mm(breast: BreastRegion) -> np.ndarray:
     if fat < max(scan.parameters["visible_fat_to_air_ratio"] * air, 0.05 * scan.tissue_signal):
         raise NotMeasurable("the suppressed fat is as dark as a void")
     brighter = np.maximum(scan.first.image[breast.box], scan.post.image[breast.box] - scan.air_level(scan.post) + air)
-    # The tissue map can take a void for air, and air in a fold for breast. A void has tissue on five of its six sides.
-    tissue = (brighter > fat) & breast.mask[breast.box]
-    sides = np.zeros(tissue.shape, np.uint8)
-    for axis in range(3):
-        sides += np.logical_or.accumulate(tissue, axis)
-        sides += np.flip(np.logical_or.accumulate(np.flip(tissue, axis), axis), axis)
-    in_front = breast.mask[breast.box] | (scan.tissues.labels[breast.box] == Tissue.AIR)
-    dark = (brighter < air + scan.parameters["void_signal_share"] * (fat - air)) & in_front & (sides >= 5)
+    is_dark = brighter < air + scan.parameters["void_signal_share"] * (fat - air)
+    is_black = brighter < air + scan.parameters["open_void_signal_share"] * (fat - air)
+    mask, is_air = breast.mask[breast.box], scan.tissues.labels[breast.box] == Tissue.AIR
+    # The tissue map can take a void for air, and air in a fold for breast. A void has bright tissue on five of its six
+    # sides. One that has dimmed the skin has some signal on four, and then it must be black.
+    enclosed = is_dark & (mask | is_air) & (_enclosing_sides(mask & (brighter > fat)) >= 5)
+    dark = enclosed | (is_black & mask & (_enclosing_sides(mask & ~is_dark) >= 4))
     return depth_mm(box_mean(dark, 3) > 0.6)  # the mean closes single noisy voxels
+
+
+def _enclosing_sides(walls: np.ndarray) -> np.ndarray:
+    """For each voxel, in how many of the six directions a voxel of `walls` lies."""
+    sides = np.zeros(walls.shape, np.uint8)
+    for axis in range(3):
+        sides += np.logical_or.accumulate(walls, axis)
+        sides += np.flip(np.logical_or.accumulate(np.flip(walls, axis), axis), axis)
+    return sides
 
 
 def depth_mm(region: np.ndarray) -> np.ndarray:
