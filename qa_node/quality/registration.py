@@ -22,6 +22,7 @@ _DOUBLE_VOXELS = 2.8  # nearer copies merge into blur
 _SELF_MATCH = 1.4  # a margin on how well an edge matches itself when it is shifted along its length
 _MAX_STEPS = 6
 _CONVERGED_VOXELS = 0.12
+_BLOCK_ROWS = 16
 
 
 def correlation_peak(surface: np.ndarray, shape: tuple[int, ...], spacing_mm: np.ndarray) -> tuple[np.ndarray, float]:
@@ -43,14 +44,32 @@ def box_mean(image: np.ndarray, width: int, times: int = 1) -> np.ndarray:
 
     `image` may be a mask. The mean is taken `times` times over, which costs no more than once.
     """
-    values = image.astype(np.float32) if image.dtype == bool else image
-    return _along_each_axis(values, [_box_weights(size, width, times) for size in image.shape])
+    values = np.ascontiguousarray(image, np.result_type(image, np.float32))
+    along_z, along_y, along_x = (_box_bands(size, width, times) for size in image.shape)
+    result, between = np.empty_like(values), np.empty_like(values)
+    slices, _, columns = values.shape
+    for target, source, weights in along_x:
+        np.matmul(values.reshape(-1, columns)[:, source], weights.T, out=result.reshape(-1, columns)[:, target])
+    for target, source, weights in along_y:
+        np.matmul(weights, result[:, source], out=between[:, target])
+    for target, source, weights in along_z:
+        np.matmul(weights, between.reshape(slices, -1)[source], out=result.reshape(slices, -1)[target])
+    return result
 
 
 @lru_cache(maxsize=256)
-def _box_weights(size: int, width: int, times: int) -> np.ndarray:
+def _box_bands(size: int, width: int, times: int) -> list[tuple[slice, slice, np.ndarray]]:
+    """Returns the mean along one axis as a matrix, in blocks without its zeros: the rows, the columns and the weights.
+
+    Multiplying by these is several times as fast as a filter, or as multiplying by the whole matrix.
+    """
     near = np.abs(np.arange(size) - np.arange(size)[:, None]) <= width // 2
-    return np.linalg.matrix_power(near / near.sum(axis=1, keepdims=True), times).astype(np.float32)
+    matrix = np.linalg.matrix_power(near / near.sum(axis=1, keepdims=True), times).astype(np.float32)
+    reach, blocks = times * (width // 2), []
+    for start in range(0, size, _BLOCK_ROWS):
+        rows, columns = slice(start, start + _BLOCK_ROWS), slice(max(start - reach, 0), start + _BLOCK_ROWS + reach)
+        blocks.append((rows, columns, np.asfortranarray(matrix[rows, columns])))
+    return blocks
 
 
 def _along_each_axis(values: np.ndarray, matrices: list[np.ndarray]) -> np.ndarray:
