@@ -21,7 +21,7 @@ NoisePredictor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 def noised(clean: torch.Tensor, noise: torch.Tensor, timesteps: torch.Tensor) -> torch.Tensor:
     """Mixes each clean sample with its noise, in the proportion of its timestep."""
     one_per_sample = (-1,) + (1,) * (noise.ndim - 1)
-    alpha = ALPHAS_CUMPROD.to(noise.device)[timesteps].view(one_per_sample)
+    alpha = ALPHAS_CUMPROD.to(noise.device, non_blocking=True)[timesteps].view(one_per_sample)
     return alpha.sqrt() * clean + (1 - alpha).sqrt() * noise
 
 

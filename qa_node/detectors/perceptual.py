@@ -25,20 +25,28 @@ class Perceptual:
         self.layers = options.layers
         self.backbone = shared_backbone(options.backbone, context)
 
-    def _layer_maps(self, a: torch.Tensor, b: torch.Tensor) -> list[torch.Tensor]:
-        """Returns, for each layer, the squared distance between the unit-length features at each position."""
-        features_a = self.backbone.feature_maps(as_slices(a), self.layers)
-        features_b = self.backbone.feature_maps(as_slices(b), self.layers)
+    def features(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """Returns, for each layer, the unit-length features at each position: (slice, channel, row, column)."""
         return [
-            (functional.normalize(x, dim=1) - functional.normalize(y, dim=1)).square().sum(dim=1, keepdim=True)
-            for x, y in zip(features_a, features_b, strict=True)
+            functional.normalize(each, dim=1) for each in self.backbone.feature_maps(as_slices(images), self.layers)
         ]
+
+    def _layer_maps(self, features: list[torch.Tensor], images: torch.Tensor) -> list[torch.Tensor]:
+        """Returns, for each layer, the squared distance between `features` and those of `images` at each position."""
+        pairs = zip(features, self.features(images), strict=True)
+        return [(a - b).square().sum(dim=1, keepdim=True) for a, b in pairs]
 
     def distance(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         """Returns one distance for each sample: the mean over positions, summed over the layers."""
-        return torch.stack([layer.reshape(len(a), -1).mean(dim=1) for layer in self._layer_maps(a, b)]).sum(dim=0)
+        return self.distance_from(self.features(a), b)
+
+    def distance_from(self, features: list[torch.Tensor], images: torch.Tensor) -> torch.Tensor:
+        """As `distance`, where the `features` of the first batch are known."""
+        layers = self._layer_maps(features, images)
+        return torch.stack([layer.reshape(len(images), -1).mean(dim=1) for layer in layers]).sum(dim=0)
 
     def map(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         """Returns the distance at each voxel, summed over the layers, with the shape of the inputs."""
-        layers = [functional.interpolate(layer, a.shape[-2:], mode="bilinear") for layer in self._layer_maps(a, b)]
-        return torch.stack(layers).sum(dim=0).view(a.shape)
+        layers = self._layer_maps(self.features(a), b)
+        resized = [functional.interpolate(layer, a.shape[-2:], mode="bilinear") for layer in layers]
+        return torch.stack(resized).sum(dim=0).view(a.shape)

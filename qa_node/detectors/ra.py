@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ from skimage.exposure import equalize_adapthist
 from torch import nn
 from torch.nn import functional
 
+from qa_node.detectors.acceleration import Acceleration, frozen
 from qa_node.detectors.base import Crops, DetectorContext, Score
 from qa_node.detectors.perceptual import Perceptual, PerceptualOptions
 from qa_node.detectors.ra_network import Encoder, build_decoder
 from qa_node.detectors.tensors import as_input, as_inputs, as_slices, load_network, save_network
-from qa_node.detectors.training import Schedule, TrainingTask, optimizer_step, train_network
+from qa_node.detectors.training import Schedule, Step, TrainingTask, optimizer_step, train_network
 
 # The weights of the loss terms, with the names and values of the original RA.
 BETA_REC = 0.5  # the reconstruction error
@@ -45,6 +47,14 @@ class Options:
         multiple = 2 ** len(self.widths)
         if len(self.shape) not in (2, 3) or any(side % multiple for side in self.shape):
             raise ValueError(f"shape needs two or three sides, each a multiple of {multiple}")
+
+
+class _Batch(NamedTuple):
+    """What the encoder's and the decoder's loss share, so that it is computed once."""
+
+    real: torch.Tensor  # the augmented images
+    features: list[torch.Tensor]  # their perceptual features; none if that loss has no weight
+    noise: torch.Tensor  # one latent vector from the prior for each image
 
 
 def squared_error(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -98,43 +108,42 @@ class ReversedAutoEncoder:
         self._ssim = SSIMLoss(spatial_dims=2)
         self._scale = 1 / math.prod(options.shape)
 
-    def _added_losses(self, real: torch.Tensor, reconstruction: torch.Tensor) -> torch.Tensor:
+    def _added_losses(self, batch: _Batch, reconstruction: torch.Tensor) -> torch.Tensor:
         """Returns the sum of the L1, perceptual and SSIM losses that the paper adds to the original RA."""
-        options, reconstruction = self.options, reconstruction.float()
+        options, real, reconstruction = self.options, batch.real, reconstruction.float()
         loss = options.l1_weight * functional.l1_loss(reconstruction, real)
         if options.perceptual_weight:
-            loss = loss + options.perceptual_weight * self.perceptual.distance(real, reconstruction).mean()
+            distance = self.perceptual.distance_from(batch.features, reconstruction)
+            loss = loss + options.perceptual_weight * distance.mean()
         if options.ssim_weight:
             with torch.autocast(real.device.type, enabled=False):
                 loss = loss + options.ssim_weight * self._ssim(as_slices(reconstruction), as_slices(real))
         return loss
 
-    def encoder_loss(self, real: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Returns the encoder's loss, and the latent sample of `real`, which the decoder's step uses again.
-
-        `noise` holds one latent vector from the prior for each sample.
-        """
+    def _encoder_loss(self, batch: _Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns the encoder's loss, and the latent sample of the images, which the decoder's step uses again."""
+        real = batch.real
         posterior = self.encoder(real)
         latent = posterior.sample()
         reconstruction = self.decoder(latent)
         loss = self._scale * (BETA_REC * squared_error(real, reconstruction) + BETA_KL * posterior.divergence()).mean()
-        for generated in (reconstruction, self.decoder(noise).detach()):
+        for generated in (reconstruction, self.decoder(batch.noise)):
             encoded = self.encoder(generated.detach())
             error = squared_error(generated, self.decoder(encoded.sample()))
             loss = loss + 0.25 * exp_elbo(error, encoded.divergence(), self._scale)
             if generated is reconstruction:
                 loss = loss + EMBEDDING_WEIGHT * embedding_loss(posterior.embeddings, encoded.embeddings)
-        return loss + self._added_losses(real, reconstruction), latent.detach()
+        return loss + self._added_losses(batch, reconstruction), latent.detach()
 
-    def decoder_loss(self, real: torch.Tensor, latent: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
+    def _decoder_loss(self, batch: _Batch, latent: torch.Tensor) -> torch.Tensor:
         """Returns the decoder's loss. It is small when the encoder takes generated images for real ones."""
         reconstruction = self.decoder(latent)
-        loss = BETA_REC * squared_error(real, reconstruction)
-        for generated in (reconstruction, self.decoder(noise)):
+        loss = BETA_REC * squared_error(batch.real, reconstruction)
+        for generated in (reconstruction, self.decoder(batch.noise)):
             encoded = self.encoder(generated)
             error = squared_error(generated.detach(), self.decoder(encoded.sample().detach()))
             loss = loss + 0.5 * BETA_KL * encoded.divergence() + 0.5 * GAMMA_R * BETA_REC * error
-        return self._scale * loss.mean() + self._added_losses(real, reconstruction)
+        return self._scale * loss.mean() + self._added_losses(batch, reconstruction)
 
     def reconstruct(self, images: torch.Tensor) -> torch.Tensor:
         """Decodes the mean of the posterior, so the result is not random."""
@@ -145,22 +154,37 @@ class ReversedAutoEncoder:
         return functional.mse_loss(self.reconstruct(images), images)
 
     def fit(self, train: Crops, validation: Crops) -> None:
-        """Trains the encoder and the decoder in turn, on each batch."""
+        """Trains the encoder and the decoder."""
+        options = self.options
+        train_images, validation_images = as_inputs(train, options.shape), as_inputs(validation, options.shape)
+        train_network(self._training_task(), train_images, validation_images, options.schedule, self.context)
+
+    def _training_task(self) -> TrainingTask:
+        """Each step updates the encoder, and then the decoder."""
         options = self.options
         encoder_optimizer = torch.optim.Adam(self.encoder.parameters(), options.schedule.learning_rate)
         decoder_optimizer = torch.optim.Adam(self.decoder.parameters(), options.schedule.learning_rate)
 
-        def step(batch: torch.Tensor) -> torch.Tensor:
-            real = _augmented(batch)
-            noise = torch.randn(len(batch), options.latent, device=batch.device)
-            loss, latent = self.encoder_loss(real, noise)
-            optimizer_step(encoder_optimizer, loss)
-            return optimizer_step(decoder_optimizer, self.decoder_loss(real, latent, noise))
+        def build_step(acceleration: Acceleration) -> Step:
+            features = acceleration.compiled(self.perceptual.features)
+            encoder_loss = acceleration.compiled(self._encoder_loss)
+            decoder_loss = acceleration.compiled(self._decoder_loss)
+
+            def step(images: torch.Tensor) -> torch.Tensor:
+                real = _augmented(images)
+                noise = torch.randn(len(real), options.latent, device=real.device)
+                batch = _Batch(real, features(real) if options.perceptual_weight else [], noise)
+                with frozen(self.decoder):
+                    loss, latent = encoder_loss(batch)
+                optimizer_step(encoder_optimizer, loss)
+                with frozen(self.encoder):
+                    loss = decoder_loss(batch, latent)
+                return optimizer_step(decoder_optimizer, loss)
+
+            return step
 
         optimizers = [encoder_optimizer, decoder_optimizer]
-        task = TrainingTask("auto-encoder", options, self.network, optimizers, step, self.loss)
-        train_images, validation_images = as_inputs(train, options.shape), as_inputs(validation, options.shape)
-        train_network(task, train_images, validation_images, options.schedule, self.context)
+        return TrainingTask("auto-encoder", options, self.network, optimizers, build_step, self.loss)
 
     @torch.no_grad()
     def score(self, crop: np.ndarray) -> Score:

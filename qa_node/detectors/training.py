@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
+from qa_node.detectors.acceleration import Acceleration, on_device
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.devices import mixed_precision, peak_memory_bytes
 from qa_node.errors import UsageError
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 30
 LONG_TRAINING_SECONDS = 60
+
+# Updates the weights from one batch, and returns the loss.
+Step = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,8 @@ class Schedule:
 class TrainingTask(NamedTuple):
     """A network, and how to train it.
 
-    `step` updates the weights from one batch and returns the loss. `loss` returns the validation loss of a batch.
+    `build_step` returns the training step, with its costly parts compiled if the `Acceleration` says so. `loss` returns
+    the validation loss of a batch.
     A checkpoint is used again only by a task with the same `name` and `options`.
     """
 
@@ -48,7 +53,7 @@ class TrainingTask(NamedTuple):
     options: object
     network: nn.Module
     optimizers: Sequence[torch.optim.Optimizer]
-    step: Callable[[torch.Tensor], torch.Tensor]
+    build_step: Callable[[Acceleration], Step]
     loss: Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -62,12 +67,20 @@ class _Progress:
     best_loss: float = math.inf
 
 
+class _Trial(NamedTuple):
+    """A training step that works on the device, and the seconds that it and the validation loss take for one batch."""
+
+    step: Step
+    step_seconds: float
+    validation_seconds: float
+    device: str
+
+
 def optimizer_step(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> torch.Tensor:
-    """Updates the optimizer's own parameters, and returns the loss. Any other network in the graph stays frozen."""
-    parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
+    """Updates the optimizer's parameters, and returns the loss. Any other network in it must have been `frozen`."""
     optimizer.zero_grad()
     with torch.autocast(loss.device.type, enabled=False):
-        loss.backward(inputs=parameters)
+        loss.backward()
     optimizer.step()
     torch.clear_autocast_cache()  # it holds low-precision copies of the weights that have just changed
     return loss.detach()
@@ -78,7 +91,12 @@ def single_loss_task(
 ) -> TrainingTask:
     """Returns the task of minimising one loss with Adam."""
     optimizer = torch.optim.Adam(network.parameters(), learning_rate)
-    return TrainingTask(name, options, network, [optimizer], lambda batch: optimizer_step(optimizer, loss(batch)), loss)
+
+    def build_step(acceleration: Acceleration) -> Step:
+        training_loss = acceleration.compiled(loss)
+        return lambda batch: optimizer_step(optimizer, training_loss(batch))
+
+    return TrainingTask(name, options, network, [optimizer], build_step, loss)
 
 
 def train_network(
@@ -89,19 +107,40 @@ def train_network(
     `data` and `validation` are on the CPU, with samples along the first axis. Without validation samples, the training
     loss decides which epoch is best. An interrupted run resumes from its checkpoint, and gives the same result.
     """
+    acceleration = Acceleration.for_training(context.device, schedule.epochs * _steps_per_epoch(len(data), schedule))
+    try:
+        with acceleration.applied_to(task.network):
+            _train(task, data, validation, schedule, context, acceleration)
+    except torch.OutOfMemoryError:
+        raise UsageError(
+            f"{context.device} has too little memory to train the {task.name} with batches of {schedule.batch}; "
+            "lower `batch` in a recipe of your own, or use a smaller --size"
+        ) from None
+    task.network.eval()
+
+
+def _train(
+    task: TrainingTask,
+    data: torch.Tensor,
+    validation: torch.Tensor,
+    schedule: Schedule,
+    context: DetectorContext,
+    acceleration: Acceleration,
+) -> None:
     checkpoint = _checkpoint_path(task, data, context)
     if checkpoint and checkpoint.exists():
         progress = _load_checkpoint(checkpoint, task, context.device)
     else:
         progress = _Progress(copy.deepcopy(task.network.state_dict()))
     if progress.epoch < schedule.epochs:
-        _announce_cost(task, data, schedule, schedule.epochs - progress.epoch, context.device)
+        trial = _try_step(task, acceleration, on_device(data[: schedule.batch], context.device), context.device)
+        _announce_cost(task.name, trial, schedule, schedule.epochs - progress.epoch, len(data), len(validation))
     saved_at = time.monotonic()
     for epoch in tqdm(range(progress.epoch, schedule.epochs), task.name, unit="epoch", disable=None, leave=False):
         if epoch - progress.best_epoch > schedule.patience:
             break
         torch.manual_seed(context.seed * 1_000_003 + epoch)  # a resumed run draws the same numbers
-        loss = _train_one_epoch(task, data, schedule, context.device)
+        loss = _train_one_epoch(task.network, trial.step, data, schedule, context.device)
         if len(validation):
             loss = _validation_loss(task, validation, schedule, context)
         if not math.isfinite(loss):
@@ -113,40 +152,67 @@ def train_network(
             _save_checkpoint(checkpoint, task, progress)
             saved_at = time.monotonic()
     task.network.load_state_dict(progress.best_weights)
-    task.network.eval()
 
 
-def _announce_cost(task: TrainingTask, data: torch.Tensor, schedule: Schedule, epochs: int, device: str) -> None:
-    """Times a trial step, and logs the time and the memory that a long training will need. The trial is undone."""
+def _try_step(task: TrainingTask, acceleration: Acceleration, batch: torch.Tensor, device: str) -> _Trial:
+    """Builds the training step, and times it and the validation loss on one batch. The trial is undone."""
     before = copy.deepcopy(_state_of(task))
-    task.network.train()
-    for _ in range(2):  # the first step is slower, since it allocates memory and chooses kernels
+    step = task.build_step(acceleration)
+    try:
+        task.network.train()
+        step_seconds = _seconds(step, batch, device)
+    except RuntimeError as error:
+        if not acceleration.compiles:
+            raise
+        # PyTorch needs Triton and a C compiler for it, which many machines lack.
+        log.warning("%s: training is slower, since it cannot be compiled here (%s)", task.name, type(error).__name__)
+    else:
+        task.network.eval()
+        with torch.no_grad():
+            return _Trial(step, step_seconds, _seconds(task.loss, batch, device), device)
+    finally:
+        _restore_state(task, before)
+    return _try_step(task, replace(acceleration, compiles=False), batch, device)
+
+
+def _seconds(function: Step, batch: torch.Tensor, device: str) -> float:
+    """Times the second call. The first is slower, since it allocates memory, compiles, and chooses kernels."""
+    for _ in range(2):
         start = time.monotonic()
         with mixed_precision(device):
-            task.step(_on_device(data[: schedule.batch], device)).item()
-        step_seconds = time.monotonic() - start
-    _restore_state(task, before)
-    steps = epochs * math.ceil(_samples_per_epoch(len(data), schedule) / schedule.batch)
-    if steps * step_seconds >= LONG_TRAINING_SECONDS:
+            function(batch).item()
+    return time.monotonic() - start
+
+
+def _announce_cost(name: str, trial: _Trial, schedule: Schedule, epochs: int, samples: int, validated: int) -> None:
+    """Logs the time and the memory that a long training will need. `validated` counts the validation samples."""
+    steps = epochs * _steps_per_epoch(samples, schedule)
+    validation_batches = epochs * validated / min(schedule.batch, samples)
+    seconds = steps * trial.step_seconds + validation_batches * trial.validation_seconds
+    if seconds >= LONG_TRAINING_SECONDS:
         log.info(
             "%s: training takes up to about %s (%d steps of %.2g s), and needs %.1f GB of memory on %s",
-            *(task.name, timedelta(minutes=math.ceil(steps * step_seconds / 60)), steps, step_seconds),
-            *(peak_memory_bytes(device) / 1e9, device),
+            *(name, timedelta(minutes=math.ceil(seconds / 60)), steps, trial.step_seconds),
+            *(peak_memory_bytes(trial.device) / 1e9, trial.device),
         )
+
+
+def _steps_per_epoch(available: int, schedule: Schedule) -> int:
+    return math.ceil(_samples_per_epoch(available, schedule) / schedule.batch)
 
 
 def _samples_per_epoch(available: int, schedule: Schedule) -> int:
     return schedule.steps_per_epoch * schedule.batch if schedule.steps_per_epoch else available
 
 
-def _train_one_epoch(task: TrainingTask, data: torch.Tensor, schedule: Schedule, device: str) -> float:
+def _train_one_epoch(network: nn.Module, step: Step, data: torch.Tensor, schedule: Schedule, device: str) -> float:
     """Returns the mean training loss."""
     sample_count = _samples_per_epoch(len(data), schedule)
     passes = math.ceil(sample_count / len(data))
     order = torch.cat([torch.randperm(len(data)) for _ in range(passes)])[:sample_count]
-    task.network.train()
+    network.train()
     with mixed_precision(device):
-        losses = [task.step(_on_device(data[indices], device)) for indices in order.split(schedule.batch)]
+        losses = [step(on_device(data[indices], device)) for indices in order.split(schedule.batch)]
     return float(torch.stack(losses).mean())
 
 
@@ -157,13 +223,8 @@ def _validation_loss(
     torch.manual_seed(context.seed)  # every epoch is measured with the same noise
     task.network.eval()
     with mixed_precision(context.device):
-        losses = [task.loss(_on_device(batch, context.device)) for batch in validation.split(schedule.batch)]
+        losses = [task.loss(on_device(batch, context.device)) for batch in validation.split(schedule.batch)]
     return float(torch.stack(losses).mean())
-
-
-def _on_device(batch: torch.Tensor, device: str) -> torch.Tensor:
-    """Images go from half to single precision. Tokens stay integers."""
-    return batch.to(device, torch.float32 if batch.is_floating_point() else batch.dtype)
 
 
 def _checkpoint_path(task: TrainingTask, data: torch.Tensor, context: DetectorContext) -> Path | None:

@@ -12,10 +12,11 @@ from monai.networks.nets import VQVAE, PatchDiscriminator
 from torch import nn
 from torch.nn import functional
 
+from qa_node.detectors.acceleration import Acceleration, frozen
 from qa_node.detectors.base import Crops, DetectorContext
 from qa_node.detectors.perceptual import Perceptual, PerceptualOptions
 from qa_node.detectors.tensors import as_input, as_inputs, load_network, save_network
-from qa_node.detectors.training import Schedule, TrainingTask, optimizer_step, train_network
+from qa_node.detectors.training import Schedule, Step, TrainingTask, optimizer_step, train_network
 
 log = logging.getLogger(__name__)
 
@@ -108,27 +109,32 @@ class Vqgan:
         spectral_loss = JukeboxLoss(spatial_dims=3)
         least_squares = PatchAdversarialLoss(criterion="least_squares")
 
-        def adversarial_loss(images: torch.Tensor, *, is_real: bool, for_discriminator: bool) -> torch.Tensor:
-            logits = discriminator(images)[-1].float()
-            return least_squares(logits, target_is_real=is_real, for_discriminator=for_discriminator)
+        def build_step(acceleration: Acceleration) -> Step:
+            # The quantiser stays as it is, since it updates the codebook in place.
+            encode, decode = acceleration.compiled(self.network.encode), acceleration.compiled(self.network.decode)
+            perceptual_distance = acceleration.compiled(self.perceptual.distance)
+            logits = acceleration.compiled(lambda images: discriminator(images)[-1].float())
 
-        def step(real: torch.Tensor) -> torch.Tensor:
-            encoded = self.network.encode(real)
-            self._restart_unused_codes(encoded)
-            quantised, quantisation_loss = self.network.quantize(encoded)
-            reconstruction = self.network.decode(quantised).float()
-            loss = functional.l1_loss(reconstruction, real) + quantisation_loss + spectral_loss(reconstruction, real)
-            loss = loss + PERCEPTUAL_WEIGHT * self.perceptual.distance(real, reconstruction).mean()
-            loss = loss + ADVERSARIAL_WEIGHT * adversarial_loss(reconstruction, is_real=True, for_discriminator=False)
-            generator_loss = optimizer_step(generator_optimizer, loss)
+            def step(real: torch.Tensor) -> torch.Tensor:
+                encoded = encode(real)
+                self._restart_unused_codes(encoded)
+                quantised, quantisation_loss = self.network.quantize(encoded)
+                generated = decode(quantised).float()
+                with frozen(discriminator):
+                    adversarial = least_squares(logits(generated), target_is_real=True, for_discriminator=False)
+                loss = functional.l1_loss(generated, real) + quantisation_loss + spectral_loss(generated, real)
+                loss = loss + PERCEPTUAL_WEIGHT * perceptual_distance(real, generated).mean()
+                generator_loss = optimizer_step(generator_optimizer, loss + ADVERSARIAL_WEIGHT * adversarial)
 
-            on_real = adversarial_loss(real, is_real=True, for_discriminator=True)
-            on_generated = adversarial_loss(reconstruction.detach(), is_real=False, for_discriminator=True)
-            optimizer_step(discriminator_optimizer, ADVERSARIAL_WEIGHT * (on_real + on_generated) / 2)
-            return generator_loss
+                on_real = least_squares(logits(real), target_is_real=True, for_discriminator=True)
+                on_generated = least_squares(logits(generated.detach()), target_is_real=False, for_discriminator=True)
+                optimizer_step(discriminator_optimizer, ADVERSARIAL_WEIGHT * (on_real + on_generated) / 2)
+                return generator_loss
+
+            return step
 
         optimizers = [generator_optimizer, discriminator_optimizer]
-        return TrainingTask("vq-gan", options, networks, optimizers, step, self.loss)
+        return TrainingTask("vq-gan", options, networks, optimizers, build_step, self.loss)
 
     @torch.no_grad()
     def _restart_unused_codes(self, encoded: torch.Tensor) -> None:

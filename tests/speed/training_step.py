@@ -1,0 +1,96 @@
+"""Times a training step of each network, plain and accelerated, and checks that both compute the same gradients.
+
+python -m tests.speed.training_step                                  # the `paper` recipes, on a GPU
+python -m tests.speed.training_step --device cpu --size quick ra-2d  # tries it without one
+"""
+
+import argparse
+import copy
+import statistics
+import time
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import torch
+
+from qa_node.dce.breasts import cut_breasts
+from qa_node.dce.scan import scan_of_pair
+from qa_node.detectors import ddpm, ra, transformer, vqgan
+from qa_node.detectors.acceleration import Acceleration, on_device
+from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.devices import choose_device, mixed_precision, peak_memory_bytes
+from qa_node.detectors.recipes import SIZES, load_recipes
+from qa_node.simulate.phantom import make_phantom
+from tests.support.phantoms import COARSE
+
+RECIPES = ("ra-2d", "ra-2d-perceptual", "ra-3d", "vqgan-transformer", "vqgan-ddpm")
+PLAIN, ACCELERATED = Acceleration(), Acceleration(tunes_convolutions=True, compiles=True)
+
+
+def training_tasks(recipes, crops, context):
+    """Yields the name, the task and one batch of each network that the recipes train. Nothing is trained."""
+    for recipe in recipes:
+        found = []
+
+        def collect(task, data, validation, schedule, context, found=found):
+            found.append((task, data[torch.arange(schedule.batch) % len(data)]))
+
+        with ExitStack() as stack:
+            for module in (ra, vqgan, transformer, ddpm):
+                stack.enter_context(patch.object(module, "train_network", collect))
+            stack.enter_context(patch.object(vqgan.log, "warning"))  # an untrained VQ-GAN uses few codes
+            recipe.build(context).fit(crops, [])
+        for task, batch in found:
+            yield f"{recipe.name}, {task.name}", task, batch
+
+
+def run_steps(task, batch, acceleration, device, steps):
+    """Returns the gradients of the first step, and the seconds of each step. The weights are restored."""
+    weights, seconds = copy.deepcopy(task.network.state_dict()), []
+    for optimizer in task.optimizers:
+        optimizer.state.clear()
+    with acceleration.applied_to(task.network), mixed_precision(device):
+        step = task.build_step(acceleration)
+        task.network.train()
+        torch.manual_seed(0)
+        for _ in range(steps):
+            start = time.perf_counter()
+            step(on_device(batch, device)).item()
+            seconds.append(time.perf_counter() - start)
+            if len(seconds) == 1:
+                gradients = [each.grad.flatten().cpu() for each in task.network.parameters() if each.grad is not None]
+    task.network.load_state_dict(weights)
+    return torch.cat(gradients), seconds
+
+
+def relative_difference(a, b):
+    return float((a - b).norm() / a.norm())
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("recipes", nargs="*", default=RECIPES)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--size", choices=SIZES, default="paper")
+    parser.add_argument("--steps", type=int, default=10)
+    arguments = parser.parse_args()
+    device, phantom = choose_device(arguments.device), make_phantom(0, COARSE)
+    crops = [breast.crop.voxels for breast in cut_breasts(scan_of_pair(phantom.phase(0), phantom.phase(1)))]
+    recipes = load_recipes(arguments.recipes, arguments.size)
+    for name, task, batch in training_tasks(recipes, crops, DetectorContext(device)):
+        plain_gradients, plain = run_steps(task, batch, PLAIN, device, 2 + arguments.steps)
+        if device != "cpu":
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(device)
+        gradients, accelerated = run_steps(task, batch, ACCELERATED, device, 2 + arguments.steps)
+        before, after = statistics.median(plain[2:]), statistics.median(accelerated[2:])
+        print(
+            f"{name}: {before:.3f} s -> {after:.3f} s ({before / after:.1f}x);"
+            f" {peak_memory_bytes(device) / 1e9:.1f} GB; compiling took {accelerated[0]:.0f} s;"
+            f" the gradients differ by {relative_difference(plain_gradients, gradients):.1e} of their length",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
