@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,11 +14,12 @@ import pandas as pd
 from tqdm import tqdm
 
 from qa_node import __version__
-from qa_node.benchmark import metrics, page, samples
-from qa_node.benchmark.groups import BUILT_IN, ENSEMBLE, GROUPS, NORMAL
-from qa_node.benchmark.samples import Sample
-from qa_node.benchmark.subjects import Suite
-from qa_node.detectors.base import DetectorContext, DetectorInput, Lazy
+from qa_node.benchmark import metrics, page
+from qa_node.benchmark.groups import BUILT_IN, CALIBRATED, ENSEMBLE, EXTERNAL, NORMAL
+from qa_node.benchmark.samples import Sample, SampleSource
+from qa_node.benchmark.subjects import ADAPTATION_PATIENTS
+from qa_node.detectors.adaptation import adapt
+from qa_node.detectors.base import DetectorContext, DetectorInput, Lazy, Need
 from qa_node.detectors.ensemble import MANIFEST, Ensemble
 from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
@@ -30,6 +31,8 @@ from qa_node.runtime.parallel import ParallelMap
 
 FORMAT = 1
 _MANIFEST = "manifest.json"
+
+_Row = dict[str, object]  # of scores.csv
 
 
 class Fold(NamedTuple):
@@ -75,7 +78,7 @@ class Experiment:
     With `with_checks`, the built-in checks are rated too, alone and together with the default detector.
     """
 
-    suite: Suite
+    suite: SampleSource
     recipes: Sequence[Recipe]
     size: str
     seeds: Sequence[int]
@@ -84,21 +87,22 @@ class Experiment:
     parallel_map: ParallelMap
     with_checks: bool = False
     folds: list[Fold] = field(default_factory=list)
+    _for_adapting: list[Sample] = field(default_factory=list)
+    _features: dict[tuple[str, Need], DetectorInput] = field(default_factory=dict)
 
     @property
     def _work(self) -> Path:
         """The folder of intermediate results. It is named after the suite's content, so no other suite reuses it."""
-        suite = self.suite
-        subjects = [(each.id, each.source, each.group, each.part, each.sides) for each in suite.subjects]
-        return self.out / "work" / _digest((__version__, subjects, suite.faults_per_group, suite.extra_faults))
+        return self.out / "work" / _digest((__version__, self.suite.content))
 
     def _scores_file(self, recipe: Recipe, seed: int, fold: int) -> Path:
         return self._work / f"scores-{recipe.name}-{_digest(recipe)}-{seed}-{fold}.csv"
 
     def prepare(self) -> None:
         """Stores the crops, splits them into folds, and writes manifest.json."""
-        made, skipped = samples.prepare(self.suite, self._work / "crops", self.parallel_map)
+        made, skipped = self.suite.store(self._work / "crops", self.parallel_map)
         self.folds = folds(made)
+        self._for_adapting = [sample for sample in made if sample.part == "adaptation"]
         if not all(fold.train and any(sample.group == NORMAL for sample in fold.test) for fold in self.folds):
             raise UsageError(f"too few normal scans could be read to train and to test; {len(skipped)} were skipped")
         present_groups = {sample.group for sample in made}
@@ -110,7 +114,7 @@ class Experiment:
             "recipes": [asdict(recipe) for recipe in self.recipes],
             "seeds": list(self.seeds),
             "device": self.device,
-            "absent_groups": [group for group in GROUPS if group not in present_groups],
+            "absent_groups": [group for group in self.suite.grouping.groups if group not in present_groups],
             "samples": [asdict(sample) for sample in made],
             "skipped": skipped,
         }
@@ -119,9 +123,9 @@ class Experiment:
     def fit_and_score(self, seed: int, fold: int) -> None:
         """Fits each recipe, and scores the fold's validation and test crops.
 
-        The first fold of the first seed also saves its models, in `models/`.
+        The first fold of the first seed also saves its models, in `models/`, if they can score studies.
         """
-        saves_models = seed == self.seeds[0] and fold == 0
+        saves_models = self.suite.has_whole_breasts and seed == self.seeds[0] and fold == 0
         pending = [
             recipe
             for recipe in self.recipes
@@ -132,35 +136,57 @@ class Experiment:
         checkpoints = self._work / f"checkpoints-{seed}-{fold}"
         context = DetectorContext(self.device, seed, checkpoints)
         train, validation, _ = self.folds[fold]
-        models = {}
-        for recipe in pending:
-            models[recipe.name] = Ensemble.build([recipe], context)
-            models[recipe.name].fit(self._normal_crops(train), self._normal_crops(validation), calibration=[])
-        scores = self._score(models, seed, fold)
-        for recipe in pending:
-            own_scores = scores[scores.detector == recipe.name]
+        normals = [[sample for sample in part if sample.group == NORMAL] for part in (train, validation)]
+        models = [Ensemble.build([recipe], context) for recipe in pending]
+        for model in models:
+            model.fit(self._inputs(normals[0], model.needs_to_fit), self._inputs(normals[1], model.needs_to_fit), [])
+        rows = list(self._score(models, seed, fold))
+        for recipe, model in zip(pending, models, strict=True):
+            own_rows = [row for row in rows if row["detector"] == model.name]
+            scores = pd.DataFrame([*own_rows, *self._score_adapted(model, seed, fold)])
             if saves_models:
-                self._save_model(models[recipe.name], own_scores)
-            replace_file(self._scores_file(recipe, seed, fold), own_scores.to_csv(index=False))
+                self._save_model(model, scores)
+            replace_file(self._scores_file(recipe, seed, fold), scores.to_csv(index=False))
         shutil.rmtree(checkpoints, ignore_errors=True)
 
-    def _normal_crops(self, chosen: Sequence[Sample]) -> Lazy[DetectorInput]:
-        folder = self._work / "crops"
-        return Lazy([partial(_input, sample, folder) for sample in chosen if sample.group == NORMAL])
+    def _inputs(self, chosen: Sequence[Sample], needs: Need) -> Lazy[DetectorInput]:
+        return Lazy([partial(self._input, sample, needs) for sample in chosen])
 
-    def _score(self, models: Mapping[str, Ensemble], seed: int, fold: int) -> pd.DataFrame:
-        """Returns a row for each model and crop, with the raw `score` and the standardised one, `standard`."""
+    def _input(self, sample: Sample, needs: Need) -> DetectorInput:
+        """Crops are large, and are read each time. Features are small and slow to compute, so all seeds share them."""
+        read = partial(self.suite.detector_input, sample, self._work / "crops", needs)
+        if needs is Need.CROP:
+            return read()
+        if (sample.name, needs) not in self._features:
+            self._features[sample.name, needs] = read()
+        return self._features[sample.name, needs]
+
+    def _score(self, models: Sequence[Ensemble], seed: int, fold: int) -> Iterator[_Row]:
+        """Yields a row for each model and sample, with the raw `score` and the standardised one, `standard`."""
         _, validation, test = self.folds[fold]
         to_score = [("validation", sample) for sample in validation] + [("test", sample) for sample in test]
-        folder, rows = self._work / "crops", []
-        for part, sample in tqdm(to_score, f"Scoring, seed {seed}", unit="crop", disable=None, leave=False):
-            crop = _input(sample, folder)
-            for name, model in models.items():
-                score = model.score(crop)
-                row = {"detector": name, "seed": seed, "fold": fold, "part": part}
-                row |= {"sample": sample.name, "patient": sample.patient, "group": sample.group}
-                rows.append(row | {"score": score.raw[name], "standard": score.fused})
-        return pd.DataFrame(rows)
+        for part, sample in tqdm(to_score, f"Scoring, seed {seed}", unit="sample", disable=None, leave=False):
+            inputs = {needs: self._input(sample, needs) for needs in {model.needs for model in models}}
+            for model in models:
+                score = model.score(inputs[model.needs])
+                scores = {"score": score.raw[model.name], "standard": score.fused}
+                yield _labels(model, seed, fold, part, sample) | scores
+
+    def _score_adapted(self, model: Ensemble, seed: int, fold: int) -> Iterator[_Row]:
+        """Adapts the model as `calibrate` does, with other patients for each seed, and scores the external normals."""
+        if not self._for_adapting:
+            return
+        patients = list(dict.fromkeys(sample.patient for sample in self._for_adapting))
+        chosen = np.random.default_rng(seed).choice(patients, ADAPTATION_PATIENTS, replace=False)
+        by_patient = [[sample for sample in self._for_adapting if sample.patient == patient] for patient in chosen]
+        adapted = adapt(model, [self._inputs(samples, model.needs_to_fit) for samples in by_patient]).ensemble
+        scale = model.scales[model.name]
+        for sample in self.folds[fold].test:
+            if sample.group == EXTERNAL:
+                standard = adapted.score(self._input(sample, model.needs)).fused
+                # The raw score is put on the first model's scale, so that it compares with those of the normals.
+                scores = {"score": scale.centre + standard * scale.spread, "standard": standard}
+                yield _labels(model, seed, fold, "test", sample) | {"group": CALIBRATED} | scores
 
     def _save_model(self, model: Ensemble, scores: pd.DataFrame) -> None:
         """No figure comes from the saved model, so the normal patients of the test split may calibrate it."""
@@ -188,7 +214,7 @@ class Experiment:
         scores = pd.concat(pd.read_csv(file, dtype={"patient": str}) for file in files)
         if self.with_checks:
             scores = pd.concat([scores, self._scores_with_checks(scores[scores.detector == DEFAULT])])
-        evaluation = metrics.evaluate(scores)
+        evaluation = metrics.evaluate(scores, self.suite.grouping)
         for name, table in {"scores": scores, **evaluation._asdict()}.items():
             labelled = table.assign(data=self.suite.data)
             replace_file(self.out / f"{name}.csv", labelled.to_csv(index=False, float_format="%.6g"), private=True)
@@ -210,8 +236,9 @@ class Experiment:
         return pd.concat([alone, together])
 
 
-def _input(sample: Sample, folder: Path) -> DetectorInput:
-    return DetectorInput(sample.crop(folder))
+def _labels(model: Ensemble, seed: int, fold: int, part: str, sample: Sample) -> _Row:
+    run: _Row = {"detector": model.name, "seed": seed, "fold": fold, "part": part}
+    return run | {"sample": sample.name, "patient": sample.patient, "group": sample.group}
 
 
 def _run_checks(sample: Sample, folder: Path) -> dict[str, object]:

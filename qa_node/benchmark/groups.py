@@ -1,10 +1,14 @@
 """The anomaly groups, and the finding that each should get."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 from qa_node.simulate.artefacts import ARTEFACTS
-from qa_node.taxonomy import Code
+from qa_node.taxonomy import GRADES, Code, Grades
 
 NORMAL = "normal"
 EXTERNAL = "external_normal"  # normal scans from sites that the detector has not learned from
+CALIBRATED = "external_calibrated"  # the same scans, once the model has been adapted to their site
 CONTROL = "do_nothing"  # normal scans that have passed through the fault simulator without a fault
 
 # The names that the tables give to the built-in checks, alone and together with the default detector.
@@ -38,6 +42,33 @@ OTHER_ANATOMY = ("breast_ct", "kidney_mr", "liver_mr", "prostate_mr")
 # These groups are reported beside the 17, and are never counted in their means.
 SIMULATED = ("implant_simulated", "mastectomy_simulated")
 UNFORESEEN = tuple(ARTEFACTS)
+
+
+class Grouping(NamedTuple):
+    """How a suite's groups of faults are averaged. Both fields map the name of a mean to its groups.
+
+    Each group that counts in the overall means is in one of the `categories`.
+    """
+
+    categories: Mapping[str, tuple[str, ...]]
+    other_means: Mapping[str, tuple[str, ...]]
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups that count in the overall means."""
+        return [group for groups in self.categories.values() for group in groups]
+
+
+def _groups_by(grade: str) -> dict[Any, tuple[str, ...]]:
+    """Maps each value of this attribute of `Grades` to the paper's groups that have it."""
+    value_of = {group: getattr(GRADES[code], grade) for group, code in GROUPS.items()}
+    return {value: tuple(group for group in GROUPS if value_of[group] == value) for value in value_of.values()}
+
+
+PAPER_GROUPING = Grouping(
+    {str(category): groups for category, groups in _groups_by("category").items()},
+    {f"{grade}={value}": groups for grade in Grades._fields for value, groups in sorted(_groups_by(grade).items())},
+)
 
 # The AUROCs of Tappermann et al. (2026) that are known to us, by detector and group.
 PAPER = {

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import roc_curve
 
-from qa_node.benchmark.groups import CONTROL, EXTERNAL, GROUPS, NORMAL, UNFORESEEN
-from qa_node.taxonomy import GRADES, Grades
+from qa_node.benchmark.groups import CALIBRATED, CONTROL, EXTERNAL, NORMAL, PAPER_GROUPING, UNFORESEEN, Grouping
 
 RESAMPLES = 500
 PERCENTILES = (90, 95, 99)
@@ -62,45 +61,46 @@ class _Bootstrap:
         pairs = normal_weights.sum(axis=1) * anomalous_weights.sum(axis=1)
         with np.errstate(invalid="ignore"):  # a resample may lack one of the two kinds
             resampled = ((normal_weights @ wins) * anomalous_weights).sum(axis=1) / pairs
-        value = roc_auc_score(anomalous[normal | anomalous], self.scores[normal | anomalous])
-        return _Auroc(float(value), resampled, int(anomalous.sum()))
+        return _Auroc(float(wins.mean()), resampled, int(anomalous.sum()))
 
     def mean_auroc(self, *groups: str) -> _Auroc:
         """Averages the groups' own AUROCs. Each group that has data counts the same."""
+        return self._over_groups("mean", groups)
+
+    def _over_groups(self, statistic: Literal["mean", "min"], groups: Sequence[str]) -> _Auroc:
         present = [auroc for auroc in map(self.auroc, groups) if auroc.samples]
         if not present:
             return _ABSENT
-        value = float(np.mean([auroc.value for auroc in present]))
-        resampled = pd.DataFrame([auroc.resampled for auroc in present]).mean().to_numpy()
-        return _Auroc(value, resampled, sum(auroc.samples for auroc in present))
+        values = pd.DataFrame([[auroc.value, *auroc.resampled] for auroc in present])
+        value, *resampled = getattr(values, statistic)()
+        return _Auroc(value, np.array(resampled), sum(auroc.samples for auroc in present))
 
-    def summary(self) -> Iterator[tuple[str, _Auroc]]:
+    def summary(self, grouping: Grouping) -> Iterator[tuple[str, _Auroc]]:
         """Yields the name and the AUROC of each row of summary.csv."""
-        yield "group_weighted", self.mean_auroc(*GROUPS)
-        yield "sample_weighted", self.auroc(*GROUPS)
+        yield "group_weighted", self.mean_auroc(*grouping.groups)
+        yield "sample_weighted", self.auroc(*grouping.groups)
+        yield "worst_group", self._over_groups("min", grouping.groups)
         yield EXTERNAL, self.auroc(EXTERNAL)
+        if CALIBRATED in self.groups:
+            yield CALIBRATED, self.auroc(CALIBRATED)
         yield CONTROL, self.auroc(CONTROL)
-        if set(UNFORESEEN) & set(self.groups):
+        if any(group in UNFORESEEN and group not in grouping.groups for group in self.groups):
             yield "unforeseen", self.mean_auroc(*UNFORESEEN)
-        grades = {group: GRADES[code] for group, code in GROUPS.items()}
-        for category in dict.fromkeys(each.category for each in grades.values()):
-            yield str(category), self.mean_auroc(*(group for group in GROUPS if grades[group].category == category))
-        for dimension in Grades._fields:
-            grade_of = {group: getattr(grades[group], dimension) for group in GROUPS}
-            for grade in sorted(set(grade_of.values())):
-                yield f"{dimension}={grade}", self.mean_auroc(*(group for group in GROUPS if grade_of[group] == grade))
+        for name, groups in {**grouping.categories, **grouping.other_means}.items():
+            yield name, self.mean_auroc(*groups)
 
 
-def evaluate(scores: pd.DataFrame) -> Evaluation:
+def evaluate(scores: pd.DataFrame, grouping: Grouping = PAPER_GROUPING) -> Evaluation:
     """`scores` has the columns detector, seed, fold, part, patient, group and score. The folds are pooled."""
-    extra_groups = [group for group in scores.group.unique() if group not in (*GROUPS, NORMAL, EXTERNAL, CONTROL)]
+    without_fault = (NORMAL, EXTERNAL, CALIBRATED, CONTROL)
+    groups = [group for group in dict.fromkeys([*grouping.groups, *scores.group]) if group not in without_fault]
     by_group, summary, thresholds = [], [], []
     for (detector, seed), run in scores.groupby(["detector", "seed"], sort=False):
         labels = {"detector": detector, "seed": seed}
         bootstrap = _Bootstrap(run[run.part == "test"])
-        by_group += [labels | {"group": group} | bootstrap.auroc(group).row() for group in [*GROUPS, *extra_groups]]
-        summary += [labels | {"group": name} | auroc.row() for name, auroc in bootstrap.summary()]
-        thresholds += [labels | rates for rates in _error_rates(run)]
+        by_group += [labels | {"group": group} | bootstrap.auroc(group).row() for group in groups]
+        summary += [labels | {"group": name} | auroc.row() for name, auroc in bootstrap.summary(grouping)]
+        thresholds += [labels | rates for rates in _error_rates(run, grouping.groups)]
     return Evaluation(pd.DataFrame(by_group), pd.DataFrame(summary), pd.DataFrame(thresholds))
 
 
@@ -120,26 +120,26 @@ def group_weighted_auroc(groups: Sequence[str], scores: Sequence[float]) -> floa
     return _Bootstrap(table).mean_auroc(*(set(groups) - {NORMAL})).value
 
 
-def _error_rates(scores: pd.DataFrame) -> Iterator[dict[str, object]]:
+def _error_rates(scores: pd.DataFrame, faults: Sequence[str]) -> Iterator[dict[str, object]]:
     """Yields a row for each kind of threshold. Each fold's test crops are flagged by that fold's own threshold."""
     flagged_folds: defaultdict[str, list[pd.DataFrame]] = defaultdict(list)
     for _, fold in scores.groupby("fold"):
         test = fold[fold.part == "test"]
-        for name, threshold in _thresholds(fold[fold.part == "validation"]).items():
+        for name, threshold in _thresholds(fold[fold.part == "validation"], faults).items():
             flagged_folds[name].append(test.assign(flagged=test.score > threshold))
     for name, tests in flagged_folds.items():
         test = pd.concat(tests)
         yield {
             "threshold": name,
-            "sensitivity": test[test.group.isin(GROUPS)].flagged.mean(),
+            "sensitivity": test[test.group.isin(faults)].flagged.mean(),
             "specificity": 1 - test[test.group == NORMAL].flagged.mean(),
             "external_specificity": 1 - test[test.group == EXTERNAL].flagged.mean(),
         }
 
 
-def _thresholds(validation: pd.DataFrame) -> dict[str, float]:
+def _thresholds(validation: pd.DataFrame, faults: Sequence[str]) -> dict[str, float]:
     """Returns percentiles of the normal scores and, if there are faults, the best threshold on the ROC curve."""
-    is_normal, is_faulty = validation.group == NORMAL, validation.group.isin(GROUPS)
+    is_normal, is_faulty = validation.group == NORMAL, validation.group.isin(faults)
     if not is_normal.any():
         return {}
     thresholds = {f"percentile_{p}": float(np.percentile(validation.score[is_normal], p)) for p in PERCENTILES}

@@ -8,10 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from qa_node.benchmark.groups import BUILT_IN, CONTROL, ENSEMBLE, EXTERNAL, GROUPS, NORMAL, PAPER
+from qa_node.benchmark.groups import BUILT_IN, CALIBRATED, CONTROL, ENSEMBLE, EXTERNAL, NORMAL, PAPER, Grouping
 from qa_node.benchmark.metrics import Evaluation, failed_controls
-from qa_node.benchmark.subjects import Suite
-from qa_node.taxonomy import GRADES
+from qa_node.benchmark.samples import SampleSource
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem auto; max-width: 96rem; padding: 0 1rem; color: #1c2430 }
@@ -24,7 +23,7 @@ img { max-width: 100% }
 """
 
 
-def caveat(suite: Suite, size: str, summary: pd.DataFrame) -> str:
+def caveat(suite: SampleSource, size: str, summary: pd.DataFrame) -> str:
     """Returns the sentences that say what data the figures come from, and what they may be compared with.
 
     `summary` is `Evaluation.summary`.
@@ -45,16 +44,17 @@ def caveat(suite: Suite, size: str, summary: pd.DataFrame) -> str:
     return text + "These figures cannot be compared with the paper's, which come from other data."
 
 
-def render(suite: Suite, size: str, scores: pd.DataFrame, evaluation: Evaluation) -> str:
+def render(suite: SampleSource, size: str, scores: pd.DataFrame, evaluation: Evaluation) -> str:
     """Returns the page. `scores` has the rows of scores.csv, and `size` is that of the recipes."""
     first_seed = scores[(scores.seed == scores.seed.min()) & (scores.part == "test")]
-    figures = "".join(_figure(str(name), rows) for name, rows in first_seed.groupby("detector", sort=False))
+    by_detector = first_seed.groupby("detector", sort=False)
+    figures = "".join(_figure(str(name), rows, suite.grouping) for name, rows in by_detector)
     rates = evaluation.thresholds.drop(columns="seed").groupby(["detector", "threshold"], sort=False).mean()
     with_paper = suite.name == "paper"
     return f"""<!doctype html><html lang="en">
 <meta charset="utf-8"><title>qa-node benchmark</title><style>{_STYLE}</style>
 <h1>Benchmark: {suite.name} suite</h1><p class="label">{escape(caveat(suite, size, evaluation.summary))}</p>
-<p>AUROC against the test split's normal breasts: mean ± standard deviation over {scores.seed.nunique()} seeds, and the
+<p>AUROC against the test split's normal samples: mean ± standard deviation over {scores.seed.nunique()} seeds, and the
 95 % bootstrap interval by patient. For external normals and the do-nothing control, 0.5 is ideal.</p>
 <h2>Summary</h2>{_table(evaluation.summary, with_paper=with_paper)}
 <h2>Groups</h2>{_table(evaluation.metrics, with_paper=with_paper)}
@@ -85,14 +85,14 @@ def _cell(seeds: pd.DataFrame, paper_auroc: float | None) -> str:
     mean = seeds.auroc.mean()
     spread = f" ± {seeds.auroc.std():.3f}" if len(seeds) > 1 else ""
     interval = f"<small>{seeds.low.mean():.2f} to {seeds.high.mean():.2f}</small>"
-    redness = 0 if seeds.group.iloc[0] in (EXTERNAL, CONTROL) else min(1 - mean, 0.5)
+    redness = 0 if seeds.group.iloc[0] in (EXTERNAL, CALIBRATED, CONTROL) else min(1 - mean, 0.5)
     return f'<td style="background: rgba(214, 69, 65, {redness:.2f})">{mean:.3f}{spread}{interval}{paper}</td>'
 
 
-def _figure(detector: str, test: pd.DataFrame) -> str:
-    """Returns an image of the ROC curve and the distribution of scores, for each out-of-distribution category."""
+def _figure(detector: str, test: pd.DataFrame, grouping: Grouping) -> str:
+    """Returns an image of the ROC curve and the distribution of scores, for each category of faults."""
     category_of = {NORMAL: NORMAL, EXTERNAL: EXTERNAL}
-    category_of |= {group: str(GRADES[code].category) for group, code in GROUPS.items()}
+    category_of |= {group: category for category, groups in grouping.categories.items() for group in groups}
     by_category = test.groupby(test.group.map(category_of), sort=False)
     scores = {str(category): list(rows.score) for category, rows in by_category}
 

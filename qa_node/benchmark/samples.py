@@ -12,16 +12,20 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from qa_node.benchmark.groups import CONTROL, GROUPS, NORMAL, SURGERY
+from qa_node.benchmark.groups import CONTROL, GROUPS, NORMAL, PAPER_GROUPING, SURGERY, Grouping
 from qa_node.benchmark.subjects import Subject, Suite
 from qa_node.dce.breasts import SPACING_MM, Breast, cut_breasts
 from qa_node.dce.scan import Scan, scan_of_subtraction
+from qa_node.detectors.base import DetectorInput, Need
+from qa_node.detectors.recipes import Recipe
 from qa_node.imaging.volume import Volume
-from qa_node.pipeline.detector_inputs import crop_of
+from qa_node.pipeline.detector_inputs import crop_of, inputs_of_scan
+from qa_node.quality.assess import assess_quality
+from qa_node.quality.profile import load_profile
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.parallel import ParallelMap
 from qa_node.simulate.injection import FAULTS, Host, Unavailable
@@ -31,6 +35,8 @@ INJECTED = [group for group in GROUPS if group in FAULTS]
 _FAULTS_PER_VALIDATION_BREAST = 2
 _MAX_CONTROL_SHIFT_VOXELS = 3
 _MAX_STORED_VALUE = 4095
+
+Skipped = dict[str, str]  # the `source` of a study that could not be used, and the `reason`
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,55 @@ class Sample:
         return crop_of(Breast(self.side, self.scan(folder).subtraction))
 
 
+class SampleSource(Protocol):
+    """A suite as an experiment uses it.
+
+    `data` labels every figure. `content` has the same `repr` only for suites with the same samples. Only a model that
+    has learned from whole breasts can score studies, so only such a model is saved.
+    """
+
+    name: str
+    data: str
+    content: object
+    grouping: Grouping
+    has_whole_breasts: bool
+
+    def adjusted(self, recipe: Recipe) -> Recipe:
+        """Returns the recipe as it runs on these samples."""
+
+    def store(self, folder: Path, parallel_map: ParallelMap) -> tuple[list[Sample], list[Skipped]]:
+        """Writes the samples into `folder`, and returns them with the studies that could not be used."""
+
+    def detector_input(self, sample: Sample, folder: Path, needs: Need) -> DetectorInput:
+        """Reads a sample from `folder`. `needs` asks either for the crop or for the features."""
+
+
+class BreastCrops:
+    """The `SampleSource` of a suite of whole studies. Each sample is the subtraction of one breast."""
+
+    grouping = PAPER_GROUPING
+    has_whole_breasts = True
+
+    def __init__(self, suite: Suite) -> None:
+        self.suite, self.name, self.data = suite, suite.name, suite.data
+        subjects = [(each.id, each.source, each.group, each.part, each.sides) for each in suite.subjects]
+        self.content: object = (subjects, suite.faults_per_group, suite.extra_faults)
+
+    def adjusted(self, recipe: Recipe) -> Recipe:
+        """Every recipe takes crops as it is."""
+        return recipe
+
+    def store(self, folder: Path, parallel_map: ParallelMap) -> tuple[list[Sample], list[Skipped]]:
+        """Does what `prepare` does."""
+        return prepare(self.suite, folder, parallel_map)
+
+    def detector_input(self, sample: Sample, folder: Path, needs: Need) -> DetectorInput:
+        """Reads a crop, or measures it as `check` measures a lone subtraction."""
+        if needs is Need.CROP:
+            return DetectorInput(sample.crop(folder))
+        return inputs_of_scan(assess_quality(sample.scan(folder), load_profile()), needs)[0]
+
+
 class _Job(NamedTuple):
     """The work on one subject. `faults` lists those for its first and for its second breast.
 
@@ -72,7 +127,7 @@ def stored(volume: Volume) -> np.ndarray:
     return np.round(voxels * (_MAX_STORED_VALUE / (voxels.max() or 1))).astype(np.uint16)
 
 
-def prepare(suite: Suite, folder: Path, parallel_map: ParallelMap) -> tuple[list[Sample], list[dict[str, str]]]:
+def prepare(suite: Suite, folder: Path, parallel_map: ParallelMap) -> tuple[list[Sample], list[Skipped]]:
     """Stores the suite's crops in `folder`. Subjects that an earlier run has stored are not loaded again.
 
     Returns the samples, and the source and the reason of each subject that could not be used.

@@ -24,6 +24,7 @@ SplitName = Literal["train", "validation", "test", "rotating"]
 BOTH_SIDES: tuple[Side, ...] = ("left", "right")
 
 MIN_PATIENTS_FOR_FIXED_SPLIT = 10
+ADAPTATION_PATIENTS = 10  # as many as the manual asks for in `qa-node calibrate`
 _MIN_SLICES = 16
 _MIN_AXIAL_COSINE = 0.85  # of the angle between the slice normal and the patient's long axis
 

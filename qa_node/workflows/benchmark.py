@@ -11,6 +11,8 @@ from qa_node.benchmark import suites
 from qa_node.benchmark.experiment import Experiment
 from qa_node.benchmark.page import caveat
 from qa_node.benchmark.phantom_suite import phantom_suite
+from qa_node.benchmark.samples import BreastCrops, SampleSource
+from qa_node.benchmark.slices import suite as slices
 from qa_node.benchmark.subjects import Suite
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.recipes import DEFAULT, load_recipes
@@ -34,6 +36,8 @@ class BenchmarkRequest:
     seeds: int | None
     normal: Sequence[Path] | None
     group: Sequence[str]
+    slices: Path | None
+    external: Sequence[str]
     cases: Path | None
     datasets: Path
     detector: Sequence[str] | None
@@ -53,10 +57,10 @@ def run_benchmark(request: BenchmarkRequest, settings: Settings) -> BenchmarkSum
     """Writes the tables, the page and the models into `request.out`."""
     suite = _suite(request)
     size = request.size or _default_size(request, suite)
-    detectors = list(request.detector or ["paper-detectors"])
+    detectors = list(request.detector or (["paper-detectors"] if suite.has_whole_breasts else slices.DETECTORS))
     if request.ensemble:
         detectors.append(DEFAULT)
-    recipes = load_recipes(detectors, size, request.backbone)
+    recipes = [suite.adjusted(recipe) for recipe in load_recipes(detectors, size, request.backbone)]
     seed_count = request.seeds or (1 if request.quick else _SEEDS)
     seeds = range(max(seed_count, 1))
     device = choose_device(settings.device)
@@ -73,16 +77,26 @@ def run_benchmark(request: BenchmarkRequest, settings: Settings) -> BenchmarkSum
     return BenchmarkSummary(aurocs, absent_groups, caveat(suite, size, summary))
 
 
-def _default_size(request: BenchmarkRequest, suite: Suite) -> str:
+def _default_size(request: BenchmarkRequest, suite: SampleSource) -> str:
     if request.quick:
         return "quick"
     return "paper" if suite.name == "paper" else "small"
 
 
-def _suite(request: BenchmarkRequest) -> Suite:
-    name = request.suite or ("folder" if request.normal else "phantom")
+def _suite(request: BenchmarkRequest) -> SampleSource:
+    name = request.suite or ("slices" if request.slices else "folder" if request.normal else "phantom")
     if request.cases and name != "paper":
         raise UsageError("--cases belongs to the paper suite")
+    if name == "slices" and request.slices and not (request.normal or request.group):
+        if request.ensemble:
+            raise UsageError("--ensemble rates the built-in checks, and they need whole breasts, not slices")
+        return slices.SliceSuite(request.slices, request.external, quick=request.quick)
+    if name == "slices" or request.slices or request.external:
+        raise UsageError("the slices suite takes --slices FILE and optionally --external PREFIX; no other suite does")
+    return BreastCrops(_suite_of_studies(name, request))
+
+
+def _suite_of_studies(name: str, request: BenchmarkRequest) -> Suite:
     if name == "folder" and request.normal:
         check_inputs(request.normal, request.out)
         groups = [suites.parse_group(text) for text in request.group]

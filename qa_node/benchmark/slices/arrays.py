@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.benchmark.subjects import MIN_PATIENTS_FOR_FIXED_SPLIT, split
+from qa_node.benchmark.subjects import ADAPTATION_PATIENTS, MIN_PATIENTS_FOR_FIXED_SPLIT, split
 from qa_node.errors import UsageError
 
 MAX_STORED_VALUE = 255
-ADAPTATION_PATIENTS = 10  # as many as the manual asks for in `qa-node calibrate`
 MAX_UNPACKED_BYTES = 4 * 10**9
 _MIN_SIDE_PIXELS = 64
 

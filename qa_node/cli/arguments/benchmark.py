@@ -10,7 +10,7 @@ def add_commands(commands: Commands) -> None:
     """Adds `benchmark` and `datasets`."""
     benchmark = add_command(commands, "benchmark", "train detectors and evaluate them", [DEVICE, DASK_SCHEDULER])
     add_out(benchmark, "where to write tables and models")
-    benchmark.add_argument("--suite", choices=("phantom", "folder", "open", "paper"), help="default: phantom")
+    benchmark.add_argument("--suite", choices=("phantom", "folder", "slices", "open", "paper"), help="default: phantom")
     benchmark.add_argument("--quick", action="store_true", help="tiny networks, few faults and one seed")
     benchmark.add_argument(
         "--ensemble", action="store_true", help="also rate the built-in checks, alone and with the default detector"
@@ -23,6 +23,14 @@ def add_commands(commands: Commands) -> None:
         default=[],
         metavar="NAME=PATH",
         help="folder suite: real scans of one anomaly group, or external_normal",
+    )
+    benchmark.add_argument("--slices", type=Path, metavar="NPZ", help="slices suite: arrays of real normal slices")
+    benchmark.add_argument(
+        "--external",
+        action="append",
+        default=[],
+        metavar="PREFIX",
+        help="slices suite: patients whose names start with this are of an external site",
     )
     benchmark.add_argument("--cases", type=Path, metavar="CSV", help="paper suite: ODELIA's implants and mastectomies")
     add_recipe_flags(benchmark)
