@@ -136,10 +136,10 @@ class Experiment:
         checkpoints = self._work / f"checkpoints-{seed}-{fold}"
         context = DetectorContext(self.device, seed, checkpoints)
         train, validation, _ = self.folds[fold]
-        normals = [[sample for sample in part if sample.group == NORMAL] for part in (train, validation)]
+        validation = [sample for sample in validation if sample.group == NORMAL]
         models = [Ensemble.build([recipe], context) for recipe in pending]
         for model in models:
-            model.fit(self._inputs(normals[0], model.needs_to_fit), self._inputs(normals[1], model.needs_to_fit), [])
+            model.fit(self._inputs(train, model.needs_to_fit), self._inputs(validation, model.needs), calibration=[])
         rows = list(self._score(models, seed, fold))
         for recipe, model in zip(pending, models, strict=True):
             own_rows = [row for row in rows if row["detector"] == model.name]
@@ -179,7 +179,7 @@ class Experiment:
         patients = list(dict.fromkeys(sample.patient for sample in self._for_adapting))
         chosen = np.random.default_rng(seed).choice(patients, ADAPTATION_PATIENTS, replace=False)
         by_patient = [[sample for sample in self._for_adapting if sample.patient == patient] for patient in chosen]
-        adapted = adapt(model, [self._inputs(samples, model.needs_to_fit) for samples in by_patient]).ensemble
+        adapted = adapt(model, [self._inputs(samples, model.needs) for samples in by_patient]).ensemble
         scale = model.scales[model.name]
         for sample in self.folds[fold].test:
             if sample.group == EXTERNAL:

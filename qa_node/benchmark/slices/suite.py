@@ -16,8 +16,8 @@ from qa_node.benchmark.slices import simulation
 from qa_node.benchmark.slices.arrays import read_slices, split_slices
 from qa_node.benchmark.slices.development_faults import DEVELOPMENT_FAULTS
 from qa_node.benchmark.slices.held_out_faults import HELD_OUT_FAULTS
-from qa_node.detectors import features
 from qa_node.detectors.base import DetectorInput, Need
+from qa_node.detectors.features import features_of_slices
 from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
 from qa_node.runtime.files import replacing
@@ -103,4 +103,4 @@ class SliceSuite:
         if needs is Need.CROP:
             return DetectorInput(crop=post - pre)
         copies = Need.COPIES in needs
-        return DetectorInput(features=features.features_of_slices(pre, post, simulation.PIXEL_MM, copies=copies))
+        return DetectorInput(features=features_of_slices(pre, post, simulation.PIXEL_MM, copies=copies))
