@@ -10,6 +10,8 @@ from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume_files import LPS_RAS, write_nifti
 from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_attributes, study_datasets
+from qa_node.simulate.faults import shifted
+from tests.speed.fitting import fitted, measured_patients
 from tests.speed.study import samples
 from tests.speed.timing import QA_NODE, seconds, watched
 from tests.support import encodings
@@ -22,27 +24,30 @@ def inputs(scratch):
     yield "hff-13, zip", shutil.make_archive(scratch / "hff", "zip", folder)
     (scan,) = load_study(find_studies([folder])[0].read()).scans
     pair = [scan.pre, scan.post]
-    for encoding in ("jpeg-lossless", "jpeg-2000", "rle"):
+    for encoding in ("jpeg-lossless", "jpeg-2000"):
         yield f"hff-13's pair, {encoding}", encodings.write(study_datasets(pair, "A"), scratch / encoding, encoding)
     enhanced = LAYOUTS["enhanced_one_file"](pair + pair[1:] * 3, study_attributes("A"))
     yield "hff-13, five phases in one file", encodings.write(enhanced, scratch / "enhanced")
     for name, phase in zip(("Pre", "Post_1"), pair, strict=True):
         write_nifti(phase, scratch / f"nifti/{name}.nii.gz")
     yield "hff-13's pair, .nii.gz", scratch / "nifti"
+    for name, phase in (("Pre", scan.pre), ("Post_1", shifted(scan.post, np.array([4.0, 5.0, 2.0])))):
+        write_nifti(phase, scratch / f"moved/{name}.nii")
+    yield "hff-13's pair, with 7 mm of motion", scratch / "moved"
     arrays = {"pre": scan.pre.voxels.T, "post": scan.post.voxels.T, "affine": LPS_RAS @ scan.pre.affine}
     qa_node.check_arrays(**arrays)
     print(f"check_arrays, warm: {np.median([seconds(lambda: qa_node.check_arrays(**arrays)) for _ in range(3)]):.2f} s")
 
 
 def run(scratch, arguments):
+    fitted(measured_patients()).save(scratch / "model")
     for number, (name, path) in enumerate(inputs(scratch)):
         out, script = scratch / f"out-{number}", "import sys, qa_node; qa_node.check(sys.argv[1]).to_dataframe()"
         commands = {
             "inspect": [QA_NODE, "inspect", path],
-            "check": [QA_NODE, "check", path, "--out", out, "--strict"],
-            "again": [QA_NODE, "check", path, "--out", out],
-            "export": [QA_NODE, "export", out, "--out", out / "set"],
-            "convert": [QA_NODE, "convert", path, "--out", out / "converted"],
+            "check --model": [QA_NODE, "check", path, "--out", out, "--model", scratch / "model"],
+            "export --repair": [QA_NODE, "export", out, "--out", out / "set", "--repair", "--layout", "nnunet"],
+            "convert --repair": [QA_NODE, "convert", path, "--out", out / "converted", "--repair"],
             "Python": [sys.executable, "-c", script, path],
         }
         cells = []

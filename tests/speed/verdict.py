@@ -8,7 +8,7 @@ from qa_node.node.outbox import SR_CLASSES
 from tests.speed.fitting import crops_of, fitted, measured_patients
 from tests.speed.peers import anomalib, dcm2niix, saved
 from tests.speed.study import fresh_copy, store, write_study
-from tests.speed.timing import seconds, show
+from tests.speed.timing import QA_NODE, quietly, seconds, show
 from tests.support.peers import Node, Pacs, eventually
 
 OURS_FOR_EACH = 4  # a 95th percentile needs more runs than a median
@@ -44,3 +44,4 @@ def run(scratch, arguments):
     own = [each for times, _ in rounds for each in times]
     show("A study of 840 files to its verdict", {"qa-node": own, "dcm2niix + anomalib": [each for _, each in rounds]})
     print(f"  95th percentile: {np.percentile(own, 95) / np.median(own):.2f}x the median; first study: {first:.2f} s")
+    print(f"  qa-node report on these studies: {seconds(quietly, QA_NODE, 'report', '--data', node.data):.2f} s")
