@@ -1,0 +1,128 @@
+"""How much `check --learn` finds, and how often it is wrong: `python -m tests.evaluation.learning studies|slices`
+
+`studies` renders the samples' label maps, and gives five of 50 a fault whose measurement is switched off.
+`slices` draws cohorts of 50 from the real patients of tumour-crops.npz that the benchmark keeps for testing.
+"""
+
+import argparse
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from qa_node.dce.scan import scan_of_pair
+from qa_node.detectors.base import Need
+from qa_node.detectors.features import features_of_slices
+from qa_node.detectors.screening import CrossFitted, screen
+from qa_node.pipeline.detector_inputs import inputs_of_scan
+from qa_node.quality.assess import assess_quality
+from qa_node.quality.profile import load_profile
+from qa_node.settings import Settings
+from qa_node.simulate.landmarks import locate
+from qa_node.simulate.phantom import Site
+from tests.support.everyday_cases import EVERYDAY
+from tests.support.label_maps import render
+
+COHORT, FAULTY = 50, 5
+RATE = Settings.model_fields["false_discovery_rate"].default
+
+
+def flagged(cohort, sites, rng):
+    """Returns the studies that `--learn` flags. `cohort` holds the features of each study's breasts."""
+    detectors = CrossFitted([str(study) for study in rng.permutation(list(cohort))], cohort.__getitem__)
+    held_out = {study: [detectors.held_out(study, breast) for breast in cohort[study]] for study in cohort}
+    screening = screen(held_out, sites, RATE)
+    return {study for study in cohort if screening.is_outlier(study).any()}
+
+
+def trial(name, normal, faulty, sites, rng):
+    """Prints and returns how many of the faulty studies are flagged, and how many of the normal ones."""
+    found = flagged(normal | faulty, sites, rng)
+    right, wrong = len(found & set(faulty)), len(found - set(faulty))
+    print(f"{name}: {right} of {len(faulty)} found, {wrong} false", flush=True)
+    return right, len(faulty), wrong
+
+
+def summarise(what, trials):
+    right, faulty, wrong = np.transpose(trials)
+    rate = np.mean(wrong / np.maximum(right + wrong, 1))
+    print(f"{what}: {len(trials)} cohorts, {right.sum()} of {faulty.sum()} found, {wrong.sum()} false flags")
+    print(f"  False-discovery rate {rate:.3f}, stated {RATE}")
+
+
+def switched_off(breasts, measurement):
+    """As under a profile that has no limit for the measurement."""
+    return [each._replace(values={k: v for k, v in each.values.items() if k != measurement}) for each in breasts]
+
+
+def breasts_of(pre, post):
+    quality = assess_quality(scan_of_pair(pre, post), load_profile())
+    return [each.features for each in inputs_of_scan(quality, Need.FEATURES | Need.COPIES)]
+
+
+def study_cohorts(samples, seed):
+    """Yields a cohort without a fault, and one for each everyday fault. Each patient has a scanner of her own."""
+    fat_suppressed = (number for number in range(1000 * seed, 1000 * seed + 1000) if Site.random(number).fat < 1)
+    pairs = {}
+    for path in sorted((samples / "label-maps").glob("*.nii"))[:COHORT]:
+        phantom = render(path, next(fat_suppressed))
+        pairs[path.stem] = phantom.phase(0), phantom.phase(1)
+    normal = {study: breasts_of(*pair) for study, pair in pairs.items()}
+    yield "no fault", normal, {}
+    for number, (name, fault) in enumerate(EVERYDAY.items()):
+        rng, cohort = np.random.default_rng([seed, number]), dict(normal)
+        chosen = rng.choice(list(pairs), FAULTY, replace=False).tolist()
+        for index, study in enumerate(chosen):
+            pre, post = pairs[study]
+            where = locate(pre, rng.choice(["left", "right"]), bilateral=True)
+            cohort[study] = breasts_of(*fault.make(pre, post, where, fault.strengths[-2:][index % 2], rng))
+        cohort = {study: switched_off(breasts, fault.measurement) for study, breasts in cohort.items()}
+        faulty = {study: cohort.pop(study) for study in chosen}
+        yield name, cohort, faulty
+
+
+def studies(samples, seed):
+    rng = np.random.default_rng(seed)
+    trials = [
+        trial(name, normal, faulty, dict.fromkeys(normal | faulty, "one site"), rng)
+        for name, normal, faulty in study_cohorts(samples, seed)
+    ]
+    summarise("Rendered label maps", trials)
+
+
+def slices(samples, seed):
+    from qa_node.benchmark.slices import arrays, simulation
+    from qa_node.benchmark.slices.development_faults import DEVELOPMENT_FAULTS
+    from qa_node.benchmark.slices.held_out_faults import HELD_OUT_FAULTS
+
+    images, patients = arrays.read_slices(samples / "tumour-crops.npz")
+    pool, rng = arrays.split_slices(patients, ["ISPY1"]).test, np.random.default_rng(seed)
+    sites = {str(index): "Duke" if patients[index].startswith("Breast_MRI") else "I-SPY2" for index in pool}
+
+    def breast(pair):
+        return [features_of_slices(*pair, simulation.PIXEL_MM, copies=True)]
+
+    normal_breast = cache(lambda index: breast(images[index, :2]))
+
+    def run(name, fault):
+        drawn = rng.choice(pool, COHORT, replace=False).tolist()
+        hosts = drawn[:FAULTY] if fault else []
+        faulty = {str(each): breast(simulation.simulate(fault, images[each], images[drawn[-1]], rng)) for each in hosts}
+        return trial(name, {str(each): normal_breast(each) for each in drawn[len(hosts) :]}, faulty, sites, rng)
+
+    faults = DEVELOPMENT_FAULTS | HELD_OUT_FAULTS
+    summarise("Real slices, five faults", [run(name, fault) for name, fault in faults.items()])
+    summarise("Real slices, no fault", [run("no fault", None) for _ in range(20)])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", choices=["studies", "slices"])
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    {"studies": studies, "slices": slices}[arguments.data](Path(os.environ["QA_NODE_SAMPLES"]), arguments.seed)
+
+
+if __name__ == "__main__":
+    main()
