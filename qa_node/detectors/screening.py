@@ -13,6 +13,7 @@ from qa_node.detectors.features import BreastFeatures
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.detectors.tiles.detector import TileDetector
 from qa_node.detectors.tiles.signals import Signals, by_part, joined, scales_of, standardised
+from qa_node.detectors.tiles.suspects import suspects
 
 MIN_PATIENTS = 12
 PANEL_PATIENTS = 120
@@ -37,7 +38,8 @@ class HeldOut(NamedTuple):
 class CrossFitted:
     """Several default detectors. Each learns from a panel of patients, without a different part of it.
 
-    A detector takes every scan that it learns from for normal. So no patient is scored by one that has seen her.
+    A detector takes every scan that it learns from for normal. So no patient is scored by one that has seen her, and
+    none learns from the patients who look suspect at first sight.
     """
 
     def __init__(
@@ -46,6 +48,8 @@ class CrossFitted:
         """The first PANEL_PATIENTS of `patients` are the panel. `features_of` gives a patient's breasts."""
         self._folds = {patient: number % _FOLDS for number, patient in enumerate(patients[:PANEL_PATIENTS])}
         breasts = {patient: _first_breasts(features_of(patient)) for patient in self._folds}
+        for patient in suspects(breasts):
+            breasts[patient] = []
         self._detectors = []
         for fold in tqdm(range(_FOLDS), "Training", disable=None, leave=False):
             detector = cast(TileDetector, load_recipes([DEFAULT])[0].build(DetectorContext(seed=seed)))

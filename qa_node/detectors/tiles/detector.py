@@ -26,6 +26,7 @@ from qa_node.detectors.tiles.signals import (
     Signals,
     by_part,
     joined,
+    of_worst_tiles,
     scales_of,
     standardised,
 )
@@ -33,7 +34,6 @@ from qa_node.detectors.tiles.statistics import TileFeatures
 
 PAIR, SUBTRACTION = "pair", "subtraction"
 _LOG_ODDS_UNIT, _LOG_DISTANCE_UNIT = 1.1, 0.05  # smaller differences mean nothing
-_WORST_TILES = 3  # a local fault shows in a few tiles only
 _MIN_PAIRS = 10  # among lone subtractions, fewer pairs than this are judged by their subtraction too
 _MIN_STEPS, _EXAMPLES_PER_STEP = 100, 12
 _SITE_PRIOR_BREASTS = 3  # in `extended`, the first site's centres count as much as this many new breasts
@@ -72,6 +72,9 @@ class TileDetector:
         self.weights = network.train(examples, steps, self.context.seed)
         self.normal = {SUBTRACTION: self._normal(SUBTRACTION, breasts, held_out)}
         pairs = [each for each in breasts if each.tiles.is_pair]
+        if len(pairs) == len(breasts):
+            # A stored subtraction gets another tissue map and zero level than a pair, and the distance would show that.
+            del self.normal[SUBTRACTION].parts[DISTANCE]
         if len(pairs) >= min(_MIN_PAIRS, len(breasts)):
             self.normal[PAIR] = self._normal(PAIR, pairs, [each for each in held_out if each.tiles.is_pair])
 
@@ -101,9 +104,11 @@ class TileDetector:
         of_kinds, of_cells = network.predict(self.weights, tiles)
         by_tile = np.column_stack([of_kinds / _LOG_ODDS_UNIT, np.log(gaussian.distances(tiles)) / _LOG_DISTANCE_UNIT])
         names = [f"{NETWORK}/{kind}" for kind in range(of_kinds.shape[1])] + [f"{DISTANCE}/tiles"]
-        signals = {f"{WHOLE}/{name}": value for name, value in breast.values.items()}
-        for pooling, values in (("mean", by_tile), ("worst", np.sort(by_tile, axis=0)[-_WORST_TILES:])):
-            signals |= {f"{name} {pooling}": float(mean) for name, mean in zip(names, values.mean(axis=0), strict=True)}
+        signals = {}
+        if breast.tiles.is_pair == (form == PAIR):  # a pair is measured otherwise than its lone subtraction would be
+            signals = {f"{WHOLE}/{name}": value for name, value in breast.values.items()}
+        for pooling, values in (("mean", by_tile.mean(axis=0)), ("worst", of_worst_tiles(by_tile))):
+            signals |= {f"{name} {pooling}": float(value) for name, value in zip(names, values, strict=True)}
         return signals, of_cells
 
     def z_scores(self, breast: BreastFeatures) -> tuple[Signals, np.ndarray]:

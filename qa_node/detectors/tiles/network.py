@@ -11,7 +11,7 @@ import numpy as np
 
 from qa_node.detectors.tiles.copies import CORRUPTIONS
 from qa_node.detectors.tiles.images import CELLS
-from qa_node.detectors.tiles.statistics import OF_A_PAIR, OF_A_SUBTRACTION, TileFeatures
+from qa_node.detectors.tiles.statistics import LEAST_SPREAD, OF_A_PAIR, OF_A_SUBTRACTION, TileFeatures
 
 _CELL_WIDTH, _TILE_WIDTH = 48, 128
 _LAYERS = {
@@ -27,7 +27,6 @@ _BATCH = 128
 _LEARNING_RATE, _WEIGHT_DECAY = 0.006, 0.6
 _INPUT_NOISE = 0.2  # standard deviations; it keeps the network from recognising single patients
 _LONE_SHARE = 0.15  # this share of the pairs is shown as a lone subtraction
-_LEAST_SPREAD = 0.02
 
 Weights = dict[str, np.ndarray]
 
@@ -86,7 +85,7 @@ def _feature_scales(normal: TileFeatures) -> Weights:
     for name, values in (("cell", normal.cells[:, ::5][normal.inside[:, ::5]]), ("tile", normal.whole)):
         known = np.ma.masked_invalid(values.astype(np.float32))
         scales[f"{name}_mean"] = known.mean(axis=0).filled(0).astype(np.float32)
-        scales[f"{name}_spread"] = known.std(axis=0).filled(0).astype(np.float32) + _LEAST_SPREAD
+        scales[f"{name}_spread"] = known.std(axis=0).filled(0).astype(np.float32) + LEAST_SPREAD
     return scales
 
 

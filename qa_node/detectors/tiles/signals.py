@@ -13,10 +13,16 @@ from scipy import special
 from qa_node.detectors.calibration import Scale
 
 NETWORK, DISTANCE, WHOLE = "network", "distance", "whole"
+_WORST_TILES = 3  # a local fault shows in a few tiles only
 _UPPER_QUANTILE = 0.8  # low enough that a few faulty scans do not move it
 
 Signals = Mapping[str, float]
 Scales = dict[str, Scale]
+
+
+def of_worst_tiles(values: np.ndarray) -> np.ndarray:
+    """Returns, for each column of (tile, value), the mean over the tiles in which it is highest."""
+    return np.sort(values, axis=0)[-_WORST_TILES:].mean(axis=0)
 
 
 def scales_of(breasts: Sequence[Signals], *, robust: bool = True) -> Scales:

@@ -23,6 +23,7 @@ from qa_node.detectors.tiles.images import (
     mean_inside,
 )
 
+LEAST_SPREAD = 0.02  # a smaller difference in a feature means nothing
 _BATCH = 8  # this many tiles fit in the processor's cache
 _FLOOR = 0.01  # of the tissue's level; a weaker signal counts as none
 _QUANTILES = np.array([0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99])
