@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.base import DetectorContext, Need
 from qa_node.detectors.calibration import patients_needed, threshold
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
-from qa_node.pipeline.detector_inputs import crop_of
+from qa_node.pipeline.detector_inputs import inputs_of_scan
+from qa_node.quality.assess import assess_quality
+from qa_node.quality.profile import load_profile
 from qa_node.simulate.phantom import Site, make_phantom
 
 PATIENTS, SPLITS = 120, 2000
@@ -19,14 +20,14 @@ def scan(seed):
     return scan_of_pair(phantom.phase(0), phantom.phase(1))
 
 
-def crops(*scans):
-    return [crop_of(breast) for each in scans for breast in cut_breasts(each)]
+def breasts(seeds, needs=Need.FEATURES):
+    return [each for seed in seeds for each in inputs_of_scan(assess_quality(scan(seed), load_profile()), needs)]
 
 
 def main():
     ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
-    ensemble.fit(crops(*map(scan, range(12))), crops(*map(scan, range(12, 16))), [])
-    scores = [max(ensemble.score(crop).fused for crop in crops(scan(seed))) for seed in range(16, 16 + PATIENTS)]
+    ensemble.fit(breasts(range(12), ensemble.needs_to_fit), breasts(range(12, 16)), [])
+    scores = [max(each.fused for each in ensemble.score_many(breasts([seed]))) for seed in range(16, 16 + PATIENTS)]
     rng = np.random.default_rng(0)
     for rate in (0.01, 0.05, 0.1):
         needed = patients_needed(rate)
