@@ -45,6 +45,7 @@ def test_the_measurement_rises_and_a_strong_fault_is_named(host, name):
         "aliased from behind",
         "aliased from the sides",
         "pulsation in both phases",
+        "weak lines",
         "a sudden move",
         "spike in ten slices",
         "one side dark",

@@ -112,6 +112,14 @@ def _pulsation(image, pre, where, rng):
     return np.abs(fft.ifft(fft.fft(image.voxels, axis=axis) * _along(gain, axis), axis=axis))
 
 
+def _weak_lines(image, pre, where, rng):
+    """Every few lines of k-space, one has lost most of its signal. The ghosts are dark where they fall on tissue."""
+    axis = _phase_axis(image, rng)
+    lines = np.round(fft.fftfreq(image.voxels.shape[axis]) * image.voxels.shape[axis])
+    gain = np.where((lines % rng.integers(3, 6) == 0) & (lines != 0), rng.uniform(0, 0.25), 1)
+    return np.abs(fft.ifft(fft.fft(image.voxels, axis=axis) * _along(gain, axis), axis=axis))
+
+
 def _moving(path_mm):
     """The patient is at another place for each line of k-space. She is at rest for the central one."""
 
@@ -262,6 +270,7 @@ SECOND_EVERYDAY_SET = {
     "front of a breast dark": (_in(BOTH, _dimmed(_front)), COIL),
     "pulsation": (_in(POST, _pulsation), GHOSTS),
     "pulsation in both phases": (_in(BOTH, _pulsation), GHOSTS),
+    "weak lines": (_in(POST, _weak_lines), GHOSTS),
     "breathing": (_in(POST, _moving(_breathing)), GHOSTS),
     "restless before contrast": (_in(PRE, _moving(_restless)), GHOSTS),
     "a sudden move": (_in(POST, _moving(_sudden)), GHOSTS | {"misregistration"}),

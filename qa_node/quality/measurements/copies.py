@@ -63,9 +63,8 @@ def steps_along(texture: np.ndarray, axis: int) -> np.ndarray:
 
 def _copy_along(scan: PreparedScan, phase: Phase, texture: np.ndarray, axis: int) -> Copy | None:
     size = phase.image.shape[axis]
-    shifts = np.flatnonzero(
-        np.minimum(np.arange(size), size - np.arange(size)) * VOXEL_MM >= scan.parameters["copy_distance_mm"]
-    )
+    distances_mm = np.minimum(np.arange(size), size - np.arange(size)) * VOXEL_MM
+    shifts = np.flatnonzero(distances_mm >= scan.parameters["copy_distance_mm"])
     if not shifts.size:
         return None
     # Only lines through a breast are searched. Behind the breasts, every scan has ghosts of the heart.
@@ -78,22 +77,21 @@ def _copy_along(scan: PreparedScan, phase: Phase, texture: np.ndarray, axis: int
     edges = steps_along(texture, 0)
     spectra = fft.rfft(edges, axis=0) * fft.rfft(edges * front, axis=0).conj()
     surface = fft.irfft(spectra.sum(axis=(1, 2)), size)
-    shift = int(shifts[surface[shifts].argmax()])
     chance = np.percentile(np.abs(surface[shifts]), 75)
-    is_clear = bool(
-        surface[shift]
-        > max(scan.parameters["copy_correlation"] * surface[0], scan.parameters["copy_over_chance_ratio"] * chance)
-    )
-    ratios, full_shares = [0.0], [0.0]
-    for in_air, anywhere in _edge_ratios(image, air, shift):
-        # A ghost adds to tissue with any phase, but always brightens air. So tissue counts only if the copy is clear.
-        usable = (in_air, anywhere) if is_clear else (in_air,)
-        # A median ignores what lies in only a part of the air, such as a marker or skin that the tissue map missed.
-        ratios += [_sure_median(each) for each in usable if each.size >= _MIN_EDGES]
+    needed = max(scan.parameters["copy_correlation"] * surface[0], scan.parameters["copy_over_chance_ratio"] * chance)
+    shift, inverted_shift = (int(shifts[(sign * surface[shifts]).argmax()]) for sign in (1, -1))
+    is_clear = bool(surface[shift] > needed)
+    samples, full_shares, full = [], [0.0], scan.parameters["strongest_ghost_ratio"]
+    for in_air, in_body in _edge_ratios(image, air, shift):
+        anywhere = np.concatenate([in_air, in_body])
+        samples += [in_air, anywhere] if is_clear else [in_air]  # tissue has edges of its own
         if anywhere.size >= _MIN_EDGES:  # by chance, edges of either sign meet equally often
-            full = scan.parameters["strongest_ghost_ratio"]
             full_shares.append(float(np.mean(anywhere > full) - np.mean(anywhere < -full)))
-    return Copy(axis, min(shift, size - shift), is_clear, max(ratios), max(full_shares))
+    if -surface[inverted_shift] > needed:  # a ghost adds to tissue with any phase, so it may darken it
+        samples += [in_body for _, in_body in _edge_ratios(image, air, inverted_shift)]
+    # A median ignores what lies in only a part of the air, such as a marker or skin that the tissue map missed.
+    ratio = max([0.0, *(_sure_median(each) for each in samples if each.size >= _MIN_EDGES)])
+    return Copy(axis, min(shift, size - shift), is_clear, ratio, max(full_shares))
 
 
 def _sure_median(values: np.ndarray) -> float:
@@ -104,7 +102,7 @@ def _sure_median(values: np.ndarray) -> float:
 def _edge_ratios(image: np.ndarray, air: np.ndarray, shift: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each of the strongest edges along axis 0: the edge that lies `shift` voxels away, over this edge.
 
-    Yields, for each direction, the ratios of those whose copy falls into air, and the ratios of all.
+    Yields, for each direction, the ratios of those whose copy falls into air, and those of the others.
     """
     step = np.roll(image, -1, 0) - np.roll(image, 1, 0)
     step[:_EDGE_VOXELS] = step[-_EDGE_VOXELS:] = 0
@@ -113,7 +111,7 @@ def _edge_ratios(image: np.ndarray, air: np.ndarray, shift: int) -> Iterator[tup
     for steps in (shift, -shift):
         targets = ((sources[0] + steps) % len(image), *sources[1:])
         ratios = step[targets] / step[sources]
-        yield ratios[air[targets] & (ratios != 0)], ratios[ratios != 0]
+        yield ratios[air[targets] & (ratios != 0)], ratios[~air[targets] & (ratios != 0)]
 
 
 def ghost_ratio(scan: PreparedScan, phase: Phase) -> float:
