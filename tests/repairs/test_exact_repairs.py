@@ -11,21 +11,7 @@ from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.phantom import Site, make_phantom
 from tests.support.phantoms import check, out_of, phases, rows_of, write_case
 from tests.support.real_cases import patient_scan
-from tests.support.repairs import kinds, relative_error, repair_files, repair_folder
-
-TURNS = {
-    "flipped": lambda voxels: voxels[:, ::-1],
-    "mirrored": lambda voxels: voxels[..., ::-1],
-    "half a turn, which exchanges left and right": lambda voxels: voxels[:, ::-1, ::-1],
-    "half a turn, which exchanges head and feet": lambda voxels: voxels[::-1, ::-1],
-    "feet first": lambda voxels: voxels[::-1, :, ::-1],
-    "a quarter turn": lambda voxels: np.rot90(voxels, 1, (1, 2)),
-    "transposed": lambda voxels: voxels.transpose(0, 2, 1),
-}
-
-
-def each_changed(change, volumes):
-    return [each.with_voxels(change(each.voxels)) for each in volumes]
+from tests.support.repairs import TURNS, each_changed, kinds, relative_error, repair_files, repair_folder
 
 
 def test_a_study_that_passes_is_left_alone(tmp_path):

@@ -14,6 +14,20 @@ from tests.support.phantoms import read_studies
 
 FINE = Site(spacing_mm=(2.0, 2.0, 3.0), field_mm=(340.0, 340.0, 168.0), noise=0.02, gain=400)
 
+TURNS = {
+    "flipped": lambda voxels: voxels[:, ::-1],
+    "mirrored": lambda voxels: voxels[..., ::-1],
+    "half a turn, which exchanges left and right": lambda voxels: voxels[:, ::-1, ::-1],
+    "half a turn, which exchanges head and feet": lambda voxels: voxels[::-1, ::-1],
+    "feet first": lambda voxels: voxels[::-1, :, ::-1],
+    "a quarter turn": lambda voxels: np.rot90(voxels, 1, (1, 2)),
+    "transposed": lambda voxels: voxels.transpose(0, 2, 1),
+}
+
+
+def each_changed(change, volumes):
+    return [each.with_voxels(change(each.voxels)) for each in volumes]
+
 
 @cache
 def fine_phases(seed=0):
