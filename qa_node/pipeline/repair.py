@@ -15,6 +15,7 @@ from qa_node.imaging.volume import Volume
 from qa_node.pipeline.repairable import REPAIR_OF, Repair
 from qa_node.pipeline.scoring import Model
 from qa_node.pipeline.study import AssessedStudy, LoadedStudy, PlannedStudy, assess, load_scans
+from qa_node.quality.profile import Profile
 from qa_node.quality.repairs import orientation, scale, slices, subtraction
 from qa_node.quality.repairs.correction import CannotRepair, Correction
 from qa_node.results import Assessment, BreastResult
@@ -88,11 +89,11 @@ def _after_repair(study: RepairedStudy, kind: Repair, model: Model, settings: Se
     """Makes one kind of repair in each scan that needs it. Raises CannotRepair."""
     before = study.assessment
     if kind is Repair.MISSING_SLICES and before.codes == [Code.MISSING_SLICES]:
-        loaded, results = _crop_absent_slices(study, settings)
+        loaded, results = _crop_absent_slices(study, model.profile, settings)
     else:
         loaded = LoadedStudy(study=study.study, plan=study.plan, notes=study.notes, scans=study.scans)
         needy = {index: scan for index, scan in enumerate(study.scans) if _is_needed(kind, scan, before)}
-        results = {index: _repaired_scan(kind, scan, settings) for index, scan in needy.items()}
+        results = {index: _repaired_scan(kind, scan, model.profile, settings.device) for index, scan in needy.items()}
     if not results:
         return study
     scans = tuple(results[index][0] if index in results else scan for index, scan in enumerate(loaded.scans))
@@ -116,7 +117,7 @@ def _after_repair(study: RepairedStudy, kind: Repair, model: Model, settings: Se
 
 
 def _crop_absent_slices(
-    study: AssessedStudy, settings: Settings
+    study: AssessedStudy, profile: Profile, settings: Settings
 ) -> tuple[LoadedStudy, dict[int, tuple[Scan, Correction]]]:
     """Reads a study that lacks slices. Returns it, and the repair of each scan that lacked any, by its index."""
     completed = plan_with_stand_ins(study.study, settings.rules)
@@ -128,7 +129,7 @@ def _crop_absent_slices(
     results = {}
     for index, scan in enumerate(loaded.scans):
         if (absent := slices.indices_at(scan, completed.absent_mm)).size:
-            results[index] = slices.crop_slices(scan, absent)
+            results[index] = slices.crop_slices(scan, profile, absent)
             if isinstance(study.study, FileStudy):
                 slices.require_slices_in_step(results[index][0])
     if not results:
@@ -136,19 +137,23 @@ def _crop_absent_slices(
     return loaded, results
 
 
-def _repaired_scan(kind: Repair, scan: Scan, settings: Settings) -> tuple[Scan, Correction]:
-    if kind is Repair.MOTION:
-        from qa_node.detectors.devices import choose_device
-        from qa_node.quality.repairs.motion import register_phases
+def _repaired_scan(kind: Repair, scan: Scan, profile: Profile, device: str) -> tuple[Scan, Correction]:
+    match kind:
+        case Repair.MISSING_SLICES:
+            return slices.crop_slices(scan, profile, slices.blank_slices(scan))
+        case Repair.ORIENTATION:
+            return orientation.turn_upright(scan, profile)
+        case Repair.PHASE_ORDER:
+            return subtraction.swap_phases(scan)
+        case Repair.SCALE:
+            return scale.match_scales(scan, profile)
+        case Repair.SUBTRACTION:
+            return subtraction.remake_subtractions(scan)
+        case Repair.MOTION:  # only this one needs PyTorch
+            from qa_node.detectors.devices import choose_device
+            from qa_node.quality.repairs.motion import register_phases
 
-        return register_phases(scan, choose_device(settings.device))
-    return {
-        Repair.MISSING_SLICES: slices.crop_blank_slices,
-        Repair.ORIENTATION: orientation.turn_upright,
-        Repair.PHASE_ORDER: subtraction.swap_phases,
-        Repair.SCALE: scale.match_scales,
-        Repair.SUBTRACTION: subtraction.remake_subtractions,
-    }[kind](scan)
+            return register_phases(scan, profile, choose_device(device))
 
 
 def _is_needed(kind: Repair, scan: Scan, assessment: Assessment) -> bool:
@@ -159,7 +164,7 @@ def _is_needed(kind: Repair, scan: Scan, assessment: Assessment) -> bool:
     if kind is not Repair.MOTION:
         return bool(_faults(kind, scan, assessment))
     # Registration is slow. It is of no use to a breast that would keep another finding.
-    others = [each for each in assessment.findings if REPAIR_OF.get(each.code) not in (kind, Repair.SUBTRACTION)]
+    others = _beyond_registration(assessment)
     breasts = [each for each in _breasts(scan, assessment) if not _concerning([each.side], others)]
     if scan.pre is None:
         return bool(breasts and _concerning(scan.sides, assessment.findings))
@@ -182,12 +187,17 @@ def _require_evidence(kind: Repair, scan: Scan, before: Assessment, after: Asses
     if is_about_signal and not any((each["peak_enhancement_percent"] or 0) >= _MIN_PEAK_PERCENT for each in values):
         raise CannotRepair("After its repair, it would show no clear enhancement.")
     if kind is Repair.MOTION:
-        kept = {(each.code, each.side) for each in before.findings if each.code not in REPAIR_OF}
+        kept = {(each.code, each.side) for each in _beyond_registration(before)}
         if not kept <= {(each.code, each.side) for each in after.findings}:
             raise CannotRepair("Registration would hide another of its faults.")
         clean = [each.measurements for each in _breasts(scan, after) if each.side in _clean_sides(after)]
         if any((each["phase_correlation"] or 0) < _MIN_CORRELATION for each in clean):
             raise CannotRepair("Even after registration, the phases do not clearly show the same tissue.")
+
+
+def _beyond_registration(assessment: Assessment) -> list[Finding]:
+    """The findings that registration does not mend. It does mend a stored subtraction, which is made again."""
+    return [each for each in assessment.findings if each.code not in (Code.MISREGISTRATION, Code.SUBTRACTION_MISMATCH)]
 
 
 def _concerning(sides: Iterable[Side | None], faults: Iterable[Finding | Note]) -> list[Finding | Note]:

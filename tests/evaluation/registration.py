@@ -19,6 +19,7 @@ from scipy import ndimage
 from qa_node.dce.scan import scan_of_pair
 from qa_node.imaging.volume import Volume
 from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.profile import load_profile
 from qa_node.quality.repairs.motion import register_phases
 from qa_node.simulate.landmarks import locate
 from tests.support.real_cases import PATIENTS, load
@@ -125,7 +126,7 @@ def score(case, registered):
 
 
 def with_qa_node(pre, post):
-    return register_phases(scan_of_pair(pre, post), "cpu")[0].post
+    return register_phases(scan_of_pair(pre, post), load_profile(), "cpu")[0].post
 
 
 def with_elastix(pre, post, *, tuned):

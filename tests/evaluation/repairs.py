@@ -47,15 +47,13 @@ def repairable_faults(where, rng):
     ]
 
 
-def lasting_faults(phases, where, rng):
-    """Yields a name and [pre, post] for each fault that no repair may make pass."""
-    pre, post = phases
-    yield "failed injection", [pre, failed_injection(pre, rng)]
-    if len(pre.voxels[0, 0]) > 100:
-        yield "the other breast's pre", [pre.with_voxels(pre.voxels[..., ::-1]), post]
+def lasting_faults(where, seed):
+    """Yields a name and a function of (pre, post) for each fault that no repair may make pass."""
+    yield "failed injection", lambda pre, post: [pre, failed_injection(pre, np.random.default_rng(seed))]
+    yield "mirrored pre", lambda pre, post: [pre.with_voxels(pre.voxels[..., ::-1]), post]
     for name, series in EVERYDAY.items():
         if series.code not in ("misregistration", "scale_mismatch"):
-            yield name, series.make(pre, post, where, series.strengths[-2], rng)
+            yield name, lambda *phases, s=series: s.make(*phases, where, s.strengths[-2], np.random.default_rng(seed))
 
 
 def outcome_of_repairable(kind, scan, phases):
@@ -63,7 +61,8 @@ def outcome_of_repairable(kind, scan, phases):
     after = repair_study(before, Model(), Settings())
     foretold = "foretold" if before.assessment.repairable else "not foretold"
     if not after.repairs or after.assessment.findings:
-        return "passes unrepaired" if not after.assessment.findings else f"left flagged, {foretold}"
+        codes = " ".join(before.assessment.codes)
+        return f"left flagged ({codes}), {foretold}" if codes else "passes unrepaired"
     found, expected = after.scans[0].subtraction.voxels, scan.subtraction.voxels
     is_right = kind == "motion" or np.linalg.norm(found - expected) < MAX_ERROR * np.linalg.norm(expected)
     return f"repaired, {foretold}" if is_right else "REPAIRED WRONGLY"
@@ -80,10 +79,13 @@ def main(seed=0):
             if kind != "orientation" or len(scan.sides) == 2:
                 counts[kind, outcome_of_repairable(kind, scan, put(phases))] += 1
         # Each lasting fault that is flagged by itself gets a repairable one on top, which sets a repair going.
-        for number, (fault, faulty) in enumerate(lasting_faults(phases, where, rng)):
-            if assessed(faulty).assessment.findings:
+        for number, (fault, put_lasting) in enumerate(lasting_faults(where, int(seed))):
+            if assessed(faulty := put_lasting(*phases)).assessment.findings:
                 kind, put = faults[[0, 5, 8, 3][(number + index) % 4]]
-                after = repair_study(assessed(put(faulty)), Model(), Settings())
+                # The patient moves before the scanner adds its faults. Scale and order are changed afterwards.
+                is_later = kind != "motion" or fault == "failed injection"
+                both = put(faulty) if is_later else put_lasting(*put(phases))
+                after = repair_study(assessed(both), Model(), Settings())
                 passes = f"PASSES {'repaired' if after.repairs else 'unrepaired'}: {name}, {fault}, {kind}"
                 counts["lasting fault", "left flagged" if after.assessment.findings else passes] += 1
     for (kind, outcome), count in sorted(counts.items()):

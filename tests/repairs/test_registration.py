@@ -7,10 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from qa_node.dce.scan import scan_of_pair
 from qa_node.imaging.volume import Volume
 from qa_node.quality.repairs.lattice import Lattice
-from qa_node.quality.repairs.motion import register_phases
 from qa_node.quality.repairs.warp import warp
 from qa_node.simulate import everyday
 from qa_node.simulate.landmarks import locate
@@ -67,7 +65,7 @@ def test_each_phase_is_registered_and_its_mask_moves_with_it(tmp_path):
 
 def test_a_scan_that_did_not_move_comes_out_unchanged():
     pre, post, _ = fine_phases()
-    np.testing.assert_array_equal(register_phases(scan_of_pair(pre, post), "cpu")[0].post.voxels, post.voxels)
+    np.testing.assert_array_equal(registration.with_qa_node(pre, post).voxels, post.voxels)
 
 
 @pytest.mark.parametrize("fault", ["another patient", "noise"])

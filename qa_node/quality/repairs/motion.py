@@ -11,6 +11,7 @@ from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
 from qa_node.quality.measurements.motion import motion_mm
 from qa_node.quality.prepared import BREAST_TISSUES, BreastInPhase, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.profile import Profile
 from qa_node.quality.registration import box_mean
 from qa_node.quality.repairs.correction import CannotRepair, Correction, Deformation, changed, post_phases, with_phases
 from qa_node.quality.repairs.deformable import DeformableRegistration
@@ -28,11 +29,11 @@ _MAX_VOLUME_FACTOR = 2.0  # breast tissue keeps its volume. A field that halves 
 _MAX_OUTSIDE_PERCENT = 5.0  # of a breast. What has left the field of view cannot be brought back.
 
 
-def register_phases(scan: Scan, device: str) -> tuple[Scan, Correction]:
+def register_phases(scan: Scan, profile: Profile, device: str) -> tuple[Scan, Correction]:
     """Registers every post-contrast phase to the pre-contrast one, on the PyTorch `device`."""
     if scan.pre is None:
         raise CannotRepair("Motion cannot be undone in a subtraction without its phases.")
-    prepared = PreparedScan(scan)
+    prepared = PreparedScan(scan, profile)
     finder = _MotionFinder(prepared, scan.pre, device)
     posts, parameters, deformations = [], {}, {}
     for post in post_phases(scan):

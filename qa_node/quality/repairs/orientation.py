@@ -14,6 +14,7 @@ from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.quality.measurements.anatomy import heart_offset_mm
 from qa_node.quality.prepared import NotMeasurable, PreparedScan
+from qa_node.quality.profile import Profile
 from qa_node.quality.repairs.correction import CannotRepair, Correction, with_each_image
 from qa_node.quality.repairs.subtraction import swap_phases
 from qa_node.quality.tissues import VOXEL_MM, Content, Tissue, View
@@ -34,9 +35,9 @@ _LIVER_RATIO, _WALL_SLOPE_DEGREES = 1.2, 4.0
 _MIN_EVIDENCE = 1.5
 
 
-def turn_upright(scan: Scan) -> tuple[Scan, Correction]:
+def turn_upright(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
     """Finds the one orientation in which the breasts point forwards, the head is up and the heart is on the left."""
-    turn, prepared = _breasts_forwards(scan)
+    turn, prepared = _breasts_forwards(scan, profile)
     # The heart is found by its enhancement, so swapped phases are put in order for that.
     enhanced = swap_phases(scan)[0] if prepared.tissues.content[Content.REVERSED] > 0.5 else scan
     evidence = _head_is_up(prepared)
@@ -46,7 +47,7 @@ def turn_upright(scan: Scan) -> tuple[Scan, Correction]:
         turn = _HEAD_FOOT @ turn
     try:
         as_it_is, mirrored = (
-            heart_offset_mm(PreparedScan(_turned(enhanced, each))) for each in (turn, _LEFT_RIGHT @ turn)
+            heart_offset_mm(PreparedScan(_turned(enhanced, each), profile)) for each in (turn, _LEFT_RIGHT @ turn)
         )
     except NotMeasurable as error:
         raise CannotRepair(f"Left and right cannot be told apart: {error}.") from None
@@ -65,13 +66,13 @@ def turn_upright(scan: Scan) -> tuple[Scan, Correction]:
     return _turned(scan, turn), Correction(parameters, _placement(scan.subtraction.grid, turn))
 
 
-def _breasts_forwards(scan: Scan) -> tuple[np.ndarray, PreparedScan]:
+def _breasts_forwards(scan: Scan, profile: Profile) -> tuple[np.ndarray, PreparedScan]:
     """Axes whose voxels differ in size are not exchanged, since it is unknown whether the sizes were exchanged too."""
     spacing_mm = scan.subtraction.grid.spacing_mm
     for turn in (_SAME, _FRONT_BACK, *_QUARTER_TURNS):
         turned = _turned(scan, turn)
         if np.allclose(np.abs(turn) @ spacing_mm, spacing_mm, rtol=0.01) and is_bilateral(turned.subtraction.grid):
-            prepared = PreparedScan(turned)
+            prepared = PreparedScan(turned, profile)
             if prepared.tissues.view[View.UPRIGHT] >= _UPRIGHT_PROBABILITY:
                 return turn, prepared
     raise CannotRepair("No flip or quarter turn shows both breasts upright, which telling left from right needs.")

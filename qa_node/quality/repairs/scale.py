@@ -12,6 +12,7 @@ import numpy as np
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
 from qa_node.quality.prepared import SPARSE, BreastInPhase, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.profile import Profile
 from qa_node.quality.repairs.correction import CannotRepair, Correction, changed, post_phases, with_phases
 
 _MIN_NOISE = 0.005  # of the tissue signal. With less, the scanner has filtered the air or set it to zero.
@@ -20,11 +21,11 @@ _FAT_RATIOS = (0.93, 1.7)  # of post over pre on one scale. The agent darkens no
 _SAMPLE = 4000
 
 
-def match_scales(scan: Scan) -> tuple[Scan, Correction]:
+def match_scales(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
     """Multiplies each post-contrast phase by a factor, and adds an offset if the phases were stored with one."""
     if scan.pre is None:
         raise CannotRepair("The scale cannot be changed in a subtraction without its phases.")
-    prepared = PreparedScan(scan)
+    prepared = PreparedScan(scan, profile)
     pre_zero, pre_noise = _zero_and_noise(prepared, prepared.first)
     if pre_noise < _MIN_NOISE * prepared.tissue_signal:
         raise CannotRepair("The air holds no noise, so the scale cannot be told from enhancement.")

@@ -7,6 +7,7 @@ import numpy as np
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
 from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.profile import Profile
 from qa_node.quality.repairs.correction import CannotRepair, Correction, with_each_image
 from qa_node.quality.tissues import Tissue
 
@@ -34,14 +35,9 @@ def indices_at(scan: Scan, positions_mm: np.ndarray) -> np.ndarray:
     return np.intersect1d(np.round(grid.to_index(positions_mm)[:, axis]), np.arange(grid.size[axis]))
 
 
-def crop_blank_slices(scan: Scan) -> tuple[Scan, Correction]:
-    """Crops away the scan's `blank_slices`."""
-    return crop_slices(scan, blank_slices(scan))
-
-
-def crop_slices(scan: Scan, unusable: np.ndarray) -> tuple[Scan, Correction]:
+def crop_slices(scan: Scan, profile: Profile, unusable: np.ndarray) -> tuple[Scan, Correction]:
     """Keeps the slices around the breasts, up to the nearest of the indices `unusable` on either side."""
-    prepared, axis, grid = PreparedScan(scan), slice_axis(scan), scan.subtraction.grid
+    prepared, axis, grid = PreparedScan(scan, profile), slice_axis(scan), scan.subtraction.grid
     has_breast = np.zeros(prepared.subtraction.shape[axis], bool)
     for breast in prepared.breasts:
         for mask, share in ((breast.mask, _BREAST_SHARE), (breast.tissue(Tissue.GLAND), _GLAND_SHARE)):
