@@ -22,8 +22,6 @@ from qa_node.results import Assessment, BreastResult
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, Note, Side
 
-_STILL_MM = 2.0  # most patients move this much, and their scans are left as they are
-_CLEAR_SCALE_RATIO = 1.5
 _MIN_PEAK_PERCENT = 20  # a check flags only clear absence of the agent. A repair needs clear evidence of it.
 _MIN_CORRELATION = 0.6  # registered phases of one breast reach about 0.9, and unrelated tissue 0.3 to 0.45
 _ENHANCEMENT = ("peak_enhancement_percent", "blood_enhancement_percent")
@@ -92,8 +90,11 @@ def _after_repair(study: RepairedStudy, kind: Repair, model: Model, settings: Se
         loaded, results = _crop_absent_slices(study, model.profile, settings)
     else:
         loaded = LoadedStudy(study=study.study, plan=study.plan, notes=study.notes, scans=study.scans)
-        needy = {index: scan for index, scan in enumerate(study.scans) if _is_needed(kind, scan, before)}
-        results = {index: _repaired_scan(kind, scan, model.profile, settings.device) for index, scan in needy.items()}
+        results = {
+            index: _repaired_scan(kind, scan, model.profile, settings.device)
+            for index, scan in enumerate(study.scans)
+            if _is_needed(kind, scan, before)
+        }
     if not results:
         return study
     scans = tuple(results[index][0] if index in results else scan for index, scan in enumerate(loaded.scans))
@@ -157,22 +158,15 @@ def _repaired_scan(kind: Repair, scan: Scan, profile: Profile, device: str) -> t
 
 
 def _is_needed(kind: Repair, scan: Scan, assessment: Assessment) -> bool:
-    if kind is Repair.SCALE and assessment.findings:  # a large difference in scale may be named as noise or lost signal
-        ratios = [breast.measurements["intensity_scale_ratio"] or 1 for breast in _breasts(scan, assessment)]
-        if max(ratios, default=1) > _CLEAR_SCALE_RATIO:
-            return True
-    if kind is not Repair.MOTION:
-        return bool(_faults(kind, scan, assessment))
-    # Registration is slow. It is of no use to a breast that would keep another finding.
-    others = _beyond_registration(assessment)
-    breasts = [each for each in _breasts(scan, assessment) if not _concerning([each.side], others)]
-    if scan.pre is None:
-        return bool(breasts and _concerning(scan.sides, assessment.findings))
-    return any((breast.measurements["motion_mm"] or 0) > _STILL_MM for breast in breasts)
+    faults = _faults(kind, scan, assessment)
+    if kind is Repair.MOTION:  # registration is slow, and of no use to a breast that would keep another finding
+        others = _beyond_registration(assessment)
+        return any(_concerning([side], faults) and not _concerning([side], others) for side in scan.sides)
+    return bool(faults)
 
 
 def _faults(kind: Repair, scan: Scan, assessment: Assessment) -> list[Finding | Note]:
-    """The faults of a scan that `kind` is for."""
+    """The findings and the minor faults of a scan that `kind` is for."""
     notes = [each for each in assessment.notes if each.measurement in _REPAIRED_IF_MINOR]
     faults = _concerning(scan.sides, [*assessment.findings, *notes])
     return [each for each in faults if REPAIR_OF.get(Code(each.code)) is kind]

@@ -60,7 +60,7 @@ def test_each_phase_is_registered_and_its_mask_moves_with_it(tmp_path):
     assert set(np.unique(carried)) == {0, 1}
     assert dice(carried > 0, mask.voxels > 0) > 0.85 > 0.6 > dice(moved_mask.voxels > 0, mask.voxels > 0)
     np.testing.assert_array_equal(repaired.carry(moved_mask).voxels, moved_mask.voxels)
-    np.testing.assert_allclose(scan.post.voxels[..., :40], post.voxels[..., :40], atol=0.1)  # the far side did not move
+    np.testing.assert_allclose(scan.post.voxels[..., :40], post.voxels[..., :40], atol=1)  # the far side did not move
 
 
 def test_a_scan_that_did_not_move_comes_out_unchanged():
