@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
@@ -127,6 +127,7 @@ def test_scans_that_share_a_fault_are_kept_out_of_training(patients):
     scales=st.tuples(*[st.sampled_from([0, 1e-6, 1, 1e7])] * 2),
     is_pair=st.booleans(),
 )
+@example(shape=(2, 60, 60), pixel_mm=1.5, scales=(0, 1e7), is_pair=True)
 def test_any_slices_have_finite_features(shape, pixel_mm, scales, is_pair):
     pre, post = (scale * np.random.default_rng(seed).random(shape) for seed, scale in enumerate(scales))
     breast = features_of_slices(pre if is_pair else None, post, pixel_mm, copies=True)

@@ -32,7 +32,7 @@ class Copies(NamedTuple):
 def altered_copies(tiles: Tiles, count: int, rng: Rng) -> Copies:
     """Returns `count` copies of tiles that are drawn at random."""
     chosen = tiles.take(rng.permutation(max(count, len(tiles.images)))[:count] % len(tiles.images))
-    images = chosen.images / (bright_level(chosen.images[:, :1], chosen.inside) + 1e-20)
+    images = chosen.images / bright_level(chosen.images, chosen.inside)[:, :1]
     others = np.roll(images, 1, axis=0)
     corrupted = np.zeros(chosen.inside.shape, bool)
     kinds = np.zeros(count, np.uint8)

@@ -91,8 +91,10 @@ def mean_inside(cells: np.ndarray, inside: np.ndarray) -> np.ndarray:
 def bright_level(images: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """Returns the typical magnitude of each (tile, phase), with the shape (tile, phase, 1, 1).
 
-    Each pixel is weighted by its own magnitude, so the amount of air in a tile hardly matters.
+    Each pixel is weighted by its own magnitude, so the amount of air in a tile hardly matters. The result is safe
+    to divide by, even if the breast is blank in one phase.
     """
     magnitude = np.abs(images[..., ::2, ::2])
     squares, sums = (mean_inside(block_means(each), inside) for each in (magnitude**2, magnitude))
-    return squares / np.maximum(sums, 1e-20)
+    least = 1e-3 * np.abs(images).max(axis=(1, 2, 3), keepdims=True) + 1e-20
+    return np.maximum(squares / np.maximum(sums, 1e-20), least)

@@ -112,11 +112,11 @@ def _describe(tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
     images, inside = tiles.images, tiles.inside
     is_pair = images.shape[1] == 2
     difference = images[:, 1:] - images[:, :1] if is_pair else images
-    subtraction = _prepared(difference / (bright_level(difference, inside) + 1e-20), inside)
+    subtraction = _prepared(difference / bright_level(difference, inside), inside)
     parts = [_of_one_image(subtraction, inside)]
     if is_pair:
         levels = bright_level(images, inside)
-        level = np.maximum(levels[:, :1], _FLOOR * levels[:, 1:]) + 1e-20
+        level = np.maximum(levels[:, :1], _FLOOR * levels[:, 1:])
         pre, post = (_prepared(images[:, phase : phase + 1] / level, inside) for phase in (0, 1))
         of_pre, of_post = _of_one_image(pre, inside), _of_one_image(post, inside)
         change = of_post[0] - of_pre[0], of_post[1] - of_pre[1]
