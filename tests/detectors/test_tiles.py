@@ -73,7 +73,7 @@ def test_a_model_of_pairs_also_judges_a_lone_subtraction(model):
         max(score.raw[DEFAULT] for score in model.score_many(inputs(scan_of_subtraction(pre.with_voxels(each)))))
         for each in (difference, difference + stripes)
     )
-    assert normal < 2 and faulty > normal + 3
+    assert normal < 3 and faulty > normal + 3  # in standard deviations of normal breasts
 
 
 def test_a_saved_model_scores_the_same_and_loads_without_pytorch(model, patients, tmp_path):

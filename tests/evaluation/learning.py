@@ -1,7 +1,8 @@
-"""How much `check --learn` finds, and how often it is wrong: `python -m tests.evaluation.learning studies|slices`
+"""How much `check --learn` finds, and how often it is wrong: `python -m tests.evaluation.learning DATA`
 
 `studies` renders the samples' label maps, and gives five of 50 a fault whose measurement is switched off.
-`slices` draws cohorts of 50 from the real patients of tumour-crops.npz that the benchmark keeps for testing.
+`slices` draws cohorts of 50 from the real patients of tumour-crops.npz that the benchmark keeps for testing, and
+gives five a fault. `normal-slices` gives none.
 """
 
 import argparse
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from qa_node.benchmark.slices import arrays, simulation
+from qa_node.benchmark.slices.suite import FAULTS
 from qa_node.dce.scan import scan_of_pair
 from qa_node.detectors.base import Need
 from qa_node.detectors.features import features_of_slices
@@ -83,19 +86,14 @@ def study_cohorts(samples, seed):
 
 
 def studies(samples, seed):
-    rng = np.random.default_rng(seed)
     trials = [
-        trial(name, normal, faulty, dict.fromkeys(normal | faulty, "one site"), rng)
+        trial(name, normal, faulty, dict.fromkeys(normal | faulty, "one site"), np.random.default_rng(seed))
         for name, normal, faulty in study_cohorts(samples, seed)
     ]
     summarise("Rendered label maps", trials)
 
 
-def slices(samples, seed):
-    from qa_node.benchmark.slices import arrays, simulation
-    from qa_node.benchmark.slices.development_faults import DEVELOPMENT_FAULTS
-    from qa_node.benchmark.slices.held_out_faults import HELD_OUT_FAULTS
-
+def slices(samples, seed, faults):
     images, patients = arrays.read_slices(samples / "tumour-crops.npz")
     pool, rng = arrays.split_slices(patients, ["ISPY1"]).test, np.random.default_rng(seed)
     sites = {str(index): "Duke" if patients[index].startswith("Breast_MRI") else "I-SPY2" for index in pool}
@@ -111,17 +109,19 @@ def slices(samples, seed):
         faulty = {str(each): breast(simulation.simulate(fault, images[each], images[drawn[-1]], rng)) for each in hosts}
         return trial(name, {str(each): normal_breast(each) for each in drawn[len(hosts) :]}, faulty, sites, rng)
 
-    faults = DEVELOPMENT_FAULTS | HELD_OUT_FAULTS
-    summarise("Real slices, five faults", [run(name, fault) for name, fault in faults.items()])
-    summarise("Real slices, no fault", [run("no fault", None) for _ in range(20)])
+    summarise("Real slices", [run(name, fault) for name, fault in faults])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", choices=["studies", "slices"])
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("data", choices=["studies", "slices", "normal-slices"])
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    {"studies": studies, "slices": slices}[arguments.data](Path(os.environ["QA_NODE_SAMPLES"]), arguments.seed)
+    samples = Path(os.environ["QA_NODE_SAMPLES"])
+    if arguments.data == "studies":
+        studies(samples, arguments.seed)
+    else:
+        slices(samples, arguments.seed, FAULTS.items() if arguments.data == "slices" else [("no fault", None)] * 20)
 
 
 if __name__ == "__main__":
