@@ -22,7 +22,7 @@ _BREASTS_PER_PATIENT = 2
 
 # Of the scans that `fit` leaves out. It is low, because a model that lacks normal scans raises more false alarms.
 _TRAINING_FALSE_DISCOVERY_RATE = 0.05
-_MIN_STUDIES_FOR_SITE_CENTRES = 8
+_MIN_STUDIES_FOR_SITE_SCALES = 8
 _DEGREES_OF_FREEDOM = 4  # of the t distribution: real normal scans have far heavier tails than a Gaussian
 
 
@@ -104,10 +104,10 @@ def _z_scores(studies: Mapping[str, Sequence[HeldOut]], sites: Mapping[str, str]
     for study, breasts in studies.items():
         groups[sites[study], breasts[0].form].append(study)
     of_cohort = scales_of([breast.z_scores for breasts in studies.values() for breast in breasts])
-    parts = {}
+    parts: dict[str, list[dict[str, float]]] = {}
     for members in groups.values():
         scales = of_cohort
-        if len(members) >= _MIN_STUDIES_FOR_SITE_CENTRES:
+        if len(members) >= _MIN_STUDIES_FOR_SITE_SCALES:
             scales = scales_of([breast.z_scores for study in members for breast in studies[study]])
         parts |= {study: [by_part(standardised(each.z_scores, scales)) for each in studies[study]] for study in members}
     part_scales = scales_of([each for breasts in parts.values() for each in breasts])

@@ -218,7 +218,7 @@ def _overlay(image: np.ndarray, other: np.ndarray, rng: Rng) -> np.ndarray:
 
 def _replace(image: np.ndarray, other: np.ndarray, rng: Rng) -> np.ndarray:
     """Returns the other tile, turned."""
-    return np.rot90(other, rng.integers(1, 4), axes=(1, 2))
+    return np.rot90(other, int(rng.integers(1, 4)), axes=(1, 2))
 
 
 def _mix_phases(image: np.ndarray, other: np.ndarray, rng: Rng) -> np.ndarray:
