@@ -10,6 +10,7 @@ from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.simulate import everyday
 from qa_node.simulate.faults import shifted
 from qa_node.simulate.injection import Host
+from qa_node.simulate.phantom import Site, make_phantom
 from tests.support import real_cases
 from tests.support.everyday_cases import EVERYDAY
 from tests.support.second_everyday_set import SECOND_EVERYDAY_SET
@@ -97,3 +98,8 @@ def test_a_dead_coil_is_no_mastectomy_and_two_faults_are_both_reported(host):
     striped = everyday.spikes(*dead, replace(host, side="right").landmarks, 0.25, rng)
     assert real_cases.found(real_cases.scan_of(dead)) == ["signal_loss"]
     assert real_cases.found(real_cases.scan_of(striped)) == ["signal_loss", "stripes"]
+
+
+def test_skin_and_chest_wall_that_run_in_parallel_are_no_aliasing():
+    phantom = make_phantom(302081, Site.random(302081))
+    assert real_cases.found(real_cases.scan_of([phantom.phase(0), phantom.phase(1)])) == []
