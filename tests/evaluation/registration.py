@@ -1,7 +1,7 @@
 """Compare the repair of motion with elastix and ANTs, on simulated local motion in real patients (docs/repairs.md).
 
 pip install itk-elastix antspyx
-QA_NODE_SAMPLES=DIR python -m tests.evaluation.registration [--cases N] [--seed N] [--methods NAME...]
+QA_NODE_SAMPLES=DIR python -m tests.evaluation.registration [--cases N...] [--seed N] [--methods NAME...]
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tests.support.real_cases import PATIENTS, load
 
 WITH_PHASES = ("hff-13", "duke-001", "nact-06")
 DUKE_TUMOUR_MM = np.array([72.0, 26.0, -13.0])
-SMALLEST_MM, LARGEST_MM = 3, 12
+SIZES_MM = np.linspace(3, 12, 12)  # of the motion in each case. The patients take turns.
 
 
 class Case(NamedTuple):
@@ -189,23 +189,21 @@ def load_libraries(methods):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=12, help="spread evenly from 3 to 12 mm, and over the patients")
-    parser.add_argument("--peer-cases", type=int, nargs="*", help="the numbers of the cases that the peers get too")
+    parser.add_argument("--cases", type=int, nargs="+", choices=range(len(SIZES_MM)), default=range(len(SIZES_MM)))
     parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     arguments = parser.parse_args()
     samples = Path(os.environ["QA_NODE_SAMPLES"])
     load_libraries(arguments.methods)
     print("case patient   mm    method            left % dark % volume % enhancement % wall s  CPU s")
-    for number, size_mm in enumerate(np.linspace(SMALLEST_MM, LARGEST_MM, arguments.cases)):
-        name = WITH_PHASES[number % len(WITH_PHASES)]
+    for number in arguments.cases:
+        name, size_mm = WITH_PHASES[number % len(WITH_PHASES)], SIZES_MM[number]
         case = make_case(samples, name, size_mm, arguments.seed + number)
         row = f"{number:<4} {name:9} {size_mm:<5.1f} {{:17}} {{:6.1f}} {{:6.1f}} {{:+8.1f}} {{:+13.1f}}".format
         print(row("true inverse", *score(case, case.undone)))
         if "qa-node" in arguments.methods:
             print(row("qa-node, unmoved", *score(case, with_qa_node(case.pre, case.post))))
-        has_peers = arguments.peer_cases is None or number in arguments.peer_cases
-        for method in [each for each in arguments.methods if has_peers or each == "qa-node"]:
+        for method in arguments.methods:
             start = np.array([time.perf_counter(), time.process_time()])
             registered = METHODS[method](case.pre, case.moved)
             wall, cpu = [time.perf_counter(), time.process_time()] - start

@@ -133,7 +133,8 @@ def _sum_at_nodes(terms: torch.Tensor, points_mm: torch.Tensor, field: Lattice) 
     """Shares each point's terms among the eight nodes around it. That is the gradient of linear interpolation."""
     nodes = terms.new_zeros((len(terms), *field.values.shape[1:]), requires_grad=True)
     with torch.enable_grad():
-        return torch.autograd.grad(field._replace(values=nodes).at_points(points_mm), nodes, terms)[0]
+        total = (field._replace(values=nodes).at_points(points_mm) * terms).sum()
+        return torch.autograd.grad(total, nodes)[0]
 
 
 class _SmoothSolver:
