@@ -80,7 +80,7 @@ def _copy_along(scan: PreparedScan, phase: Phase, texture: np.ndarray, axis: int
     chance = np.percentile(np.abs(surface[shifts]), 75)
     needed = max(scan.parameters["copy_correlation"] * surface[0], scan.parameters["copy_over_chance_ratio"] * chance)
     shift, inverted_shift = (int(shifts[(sign * surface[shifts]).argmax()]) for sign in (1, -1))
-    is_clear = bool(surface[shift] > needed)
+    is_clear = bool(surface[shift] > needed) and _is_exact(scan, edges * front, np.roll(edges, -shift, 0), axis)
     samples, full_shares, full = [], [0.0], scan.parameters["strongest_ghost_ratio"]
     for in_air, in_body in _edge_ratios(image, air, shift):
         anywhere = np.concatenate([in_air, in_body])
@@ -92,6 +92,19 @@ def _copy_along(scan: PreparedScan, phase: Phase, texture: np.ndarray, axis: int
     # A median ignores what lies in only a part of the air, such as a marker or skin that the tissue map missed.
     ratio = max([0.0, *(_sure_median(each) for each in samples if each.size >= _MIN_EDGES)])
     return Copy(axis, min(shift, size - shift), is_clear, ratio, max(full_shares))
+
+
+def _is_exact(scan: PreparedScan, edges: np.ndarray, shifted: np.ndarray, axis: int) -> bool:
+    """Whether the two agree far better as they lie than 6 to 9 mm to one side. `axis` was moved to the front.
+
+    Layers that run in parallel, and two breasts of one shape, look like a copy too. But they still do so then.
+    """
+    sideways = ((1, 2), (2, 1)) if axis == 0 else ((1, 1), (2, 2))  # along the thinned axis, one line is enough
+    beside = max(
+        np.vdot(edges, np.roll(shifted, lines, across) + np.roll(shifted, -lines, across)) / 2
+        for across, lines in sideways
+    )
+    return bool(beside < scan.parameters["beside_copy_share"] * np.vdot(edges, shifted))
 
 
 def _sure_median(values: np.ndarray) -> float:

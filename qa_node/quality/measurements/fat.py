@@ -45,7 +45,8 @@ def unsuppressed_fat(breast: BreastRegion) -> UnsuppressedFat:
     bright = like_skin & breast.tissue(Tissue.FAT)[breast.box]
     if not some_is_suppressed:
         return UnsuppressedFat(layer, bright & may_be_fat, np.zeros_like(bright))
-    may_be_fat &= image > scan.parameters["bright_to_dark_fat_ratio"] * scan.dark_fat_signal
+    is_dark = image <= scan.parameters["bright_to_dark_fat_ratio"] * scan.dark_fat_signal
+    may_be_fat &= ~is_dark & (box_mean(is_dark & breast.inner, 5) < scan.parameters["dark_neighbours_share"])
     # The tissue map takes some unsuppressed fat for gland. But no gland is that much brighter than the rest.
     gland = _gland_signal(scan)
     bright |= layer & (image > scan.parameters["fat_to_gland_ratio_under_skin"] * gland)

@@ -65,23 +65,10 @@ def aliased_region(scan: PreparedScan) -> np.ndarray:
 
 
 def _copied(scan: PreparedScan, copy: copies.Copy) -> np.ndarray:
-    """Where the texture agrees with its copy, in either direction.
-
-    Layers that run in parallel, and breasts of one shape, look like a copy too. But they still do so when the copy is
-    moved 6 mm to one side, and a true copy does not.
-    """
+    """Where the texture agrees with its copy, in either direction."""
     edges = copies.steps_along(copies.even_texture(scan.first.image), copy.axis)
-    in_front = edges * scan.front
-    region = np.zeros_like(scan.front)
-    for steps in (copy.shift, -copy.shift):
-        shifted = np.roll(edges, steps, copy.axis)
-        beside = max(
-            np.vdot(in_front, np.roll(shifted, 2, axis) + np.roll(shifted, -2, axis)) / 2
-            for axis in {0, 1, 2} - {copy.axis}
-        )
-        if np.vdot(in_front, shifted) - beside > scan.parameters["exact_copy_correlation"] * np.vdot(in_front, edges):
-            region |= box_mean(edges * shifted, 7) > scan.parameters["local_copy_agreement"]
-    return region
+    agreement = [box_mean(edges * np.roll(edges, steps, copy.axis), 7) for steps in (copy.shift, -copy.shift)]
+    return np.maximum(*agreement) > scan.parameters["local_copy_agreement"]
 
 
 def _planes_folded_in(scan: PreparedScan, axis: int) -> np.ndarray:
