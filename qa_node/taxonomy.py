@@ -124,7 +124,7 @@ CURATOR_ADVICE = {
     Code.GHOSTING: _LEAVE_OUT,
     Code.MISMATCHED_PHASES: "Check that both come from this patient, this side and this visit.",
     Code.SCALE_MISMATCH: "Export them with one scale, and do not normalise them one by one.",
-    Code.MISREGISTRATION: "Register the phases, or leave the study out.",
+    Code.MISREGISTRATION: "Register the phases, as --repair does, or leave the study out.",
     Code.CONTRAST_IN_PRE: "Supply the phase from before the injection.",
     Code.NO_ENHANCEMENT: "Check the injection record, and that the right series were paired.",
     Code.WEAK_ENHANCEMENT: "Check the injection record.",

@@ -22,8 +22,6 @@ from qa_node.results import Assessment, BreastResult
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, Note, Side
 
-_MIN_PEAK_PERCENT = 20  # a check flags only clear absence of the agent. A repair needs clear evidence of it.
-_MIN_CORRELATION = 0.6  # registered phases of one breast reach about 0.9, and unrelated tissue 0.3 to 0.45
 _ENHANCEMENT = ("peak_enhancement_percent", "blood_enhancement_percent")
 _REPAIRED_IF_MINOR = ("heart_offset_mm", "intensity_scale_ratio", "motion_mm", "subtraction_error_percent")
 _RECORDED = {
@@ -102,7 +100,7 @@ def _after_repair(study: RepairedStudy, kind: Repair, model: Model, settings: Se
     after, records = assessed.assessment, list(study.repairs)
     corrections = list(study.corrections or [()] * len(scans))
     for index, (scan, correction) in results.items():
-        _require_evidence(kind, scan, before, after)
+        _require_evidence(kind, scan, before, after, model.profile)
         corrections[index] += (correction,)
         records.append(
             {
@@ -172,20 +170,21 @@ def _faults(kind: Repair, scan: Scan, assessment: Assessment) -> list[Finding | 
     return [each for each in faults if REPAIR_OF.get(Code(each.code)) is kind]
 
 
-def _require_evidence(kind: Repair, scan: Scan, before: Assessment, after: Assessment) -> None:
+def _require_evidence(kind: Repair, scan: Scan, before: Assessment, after: Assessment, profile: Profile) -> None:
     """Raises CannotRepair if the repair did harm, or if it may only have hidden a fault."""
     if not _clean_sides(before) <= _clean_sides(after):
         raise CannotRepair(f"Its repair gave a breast the finding {', '.join(after.codes)}.")
     values = [breast.measurements for breast in _breasts(scan, after)]
     is_about_signal = scan.pre and kind in (Repair.PHASE_ORDER, Repair.SCALE)
-    if is_about_signal and not any((each["peak_enhancement_percent"] or 0) >= _MIN_PEAK_PERCENT for each in values):
+    peak = max((each["peak_enhancement_percent"] or 0 for each in values), default=0)
+    if is_about_signal and peak < profile.parameters["repaired_peak_percent"]:
         raise CannotRepair("After its repair, it would show no clear enhancement.")
     if kind is Repair.MOTION:
         kept = {(each.code, each.side) for each in _beyond_registration(before)}
         if not kept <= {(each.code, each.side) for each in after.findings}:
             raise CannotRepair("Registration would hide another of its faults.")
         clean = [each.measurements for each in _breasts(scan, after) if each.side in _clean_sides(after)]
-        if any((each["phase_correlation"] or 0) < _MIN_CORRELATION for each in clean):
+        if any((each["phase_correlation"] or 0) < profile.parameters["registered_correlation"] for each in clean):
             raise CannotRepair("Even after registration, the phases do not clearly show the same tissue.")
 
 

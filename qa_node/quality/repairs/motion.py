@@ -25,8 +25,6 @@ _BEHIND_BREASTS_VOXELS = 10  # the images are compared as far back as this
 # nothing near it moved that far, and is fully corrected from the second length on.
 _STILL_MM, _MOVED_MM = 1.5, 2.5
 _NEAR_NODES = 3
-_MAX_VOLUME_FACTOR = 2.0  # breast tissue keeps its volume. A field that halves or doubles it shows no real motion.
-_MAX_OUTSIDE_PERCENT = 5.0  # of a breast. What has left the field of view cannot be brought back.
 
 
 def register_phases(scan: Scan, profile: Profile, device: str) -> tuple[Scan, Correction]:
@@ -54,6 +52,7 @@ class _MotionFinder:
     """Finds the displacement field of each phase of one scan. Its nodes reach from the first voxel to the last."""
 
     def __init__(self, prepared: PreparedScan, pre: Volume, device: str) -> None:
+        self._profile = prepared.profile
         self._breasts, last_rows = [], []
         for breast in prepared.breasts:
             with suppress(NotMeasurable):  # as after a mastectomy
@@ -66,7 +65,7 @@ class _MotionFinder:
         cells = np.ceil(length_mm / _NODE_MM).astype(int)
         self._nodes = Lattice(torch.zeros(3, *(cells + 1)), np.zeros(3), length_mm / cells)
         tissues = prepared.tissues.mask(*BREAST_TISSUES, Tissue.SURROUNDING_FAT, Tissue.FLAT_CHEST, Tissue.CHEST_WALL)
-        region = box_mean(tissues.astype(np.float32), 3) > 0
+        region = box_mean(tissues, 3) > 0
         region[:, max(last_rows) + _BEHIND_BREASTS_VOXELS :] = False
         self._registration = DeformableRegistration(pre, self._lattice(region[None]), device)
         self._is_in_tissue = (self._at_nodes(self._lattice((tissues & region)[None])) > 0.5).to(device)
@@ -114,8 +113,8 @@ class _MotionFinder:
             leaves = field.holds(points_mm) & ~field.holds(points_mm + shifts_mm)
             found.append([float(shifts_mm.norm(dim=0).max()), float(factor), 100 * float(leaves.float().mean())])
         largest_mm, volume_factor, outside_percent = np.max(found, axis=0).round(2).tolist()
-        if volume_factor > _MAX_VOLUME_FACTOR:
+        if volume_factor > self._profile.parameters["registered_volume_ratio"]:
             raise CannotRepair("The phases match only if tissue is squeezed far more than a breast can be.")
-        if outside_percent > _MAX_OUTSIDE_PERCENT:
+        if outside_percent > self._profile.parameters["left_the_image_percent"]:
             raise CannotRepair(f"{outside_percent:.0f} % of a breast has moved out of the field of view.")
         return {"largest_shift_mm": largest_mm, "volume_factor": volume_factor, "outside_percent": outside_percent}

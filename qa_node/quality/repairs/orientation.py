@@ -27,12 +27,9 @@ _ABOUT_LEFT_AXIS = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])
 _QUARTER_TURNS = (_ABOUT_HEAD_AXIS, _ABOUT_HEAD_AXIS.T, _ABOUT_LEFT_AXIS, _ABOUT_LEFT_AXIS.T)
 _LETTERS = ("RL", "AP", "FH")
 
-_UPRIGHT_PROBABILITY = 0.75
-_MIN_HEART_OFFSET_MM = 8  # the blood pool lies 10 to 30 mm to the left
 _BESIDE_STERNUM_MM, _BEHIND_WALL_MM = 90, (30, 90)  # where liver or lung lies
 # Each of these is one unit of evidence that the head is up. Patients have 3 units or more.
 _LIVER_RATIO, _WALL_SLOPE_DEGREES = 1.2, 4.0
-_MIN_EVIDENCE = 1.5
 
 
 def turn_upright(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
@@ -41,7 +38,7 @@ def turn_upright(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
     # The heart is found by its enhancement, so swapped phases are put in order for that.
     enhanced = swap_phases(scan)[0] if prepared.tissues.content[Content.REVERSED] > 0.5 else scan
     evidence = _head_is_up(prepared)
-    if abs(evidence) < _MIN_EVIDENCE:
+    if abs(evidence) < profile.parameters["head_or_feet_evidence"]:
         raise CannotRepair("The image shows too little of the liver and the chest to tell head from feet.")
     if evidence < 0:
         turn = _HEAD_FOOT @ turn
@@ -51,7 +48,7 @@ def turn_upright(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
         )
     except NotMeasurable as error:
         raise CannotRepair(f"Left and right cannot be told apart: {error}.") from None
-    if as_it_is * mirrored > 0 or abs(as_it_is - mirrored) / 2 < _MIN_HEART_OFFSET_MM:
+    if as_it_is * mirrored > 0 or abs(as_it_is - mirrored) / 2 < profile.parameters["clear_heart_offset_mm"]:
         raise CannotRepair("Left and right cannot be told apart: the heart lies in the middle.")
     if mirrored > as_it_is:
         turn = _LEFT_RIGHT @ turn
@@ -73,7 +70,7 @@ def _breasts_forwards(scan: Scan, profile: Profile) -> tuple[np.ndarray, Prepare
         turned = _turned(scan, turn)
         if np.allclose(np.abs(turn) @ spacing_mm, spacing_mm, rtol=0.01) and is_bilateral(turned.subtraction.grid):
             prepared = PreparedScan(turned, profile)
-            if prepared.tissues.view[View.UPRIGHT] >= _UPRIGHT_PROBABILITY:
+            if prepared.tissues.view[View.UPRIGHT] >= profile.parameters["upright_probability"]:
                 return turn, prepared
     raise CannotRepair("No flip or quarter turn shows both breasts upright, which telling left from right needs.")
 

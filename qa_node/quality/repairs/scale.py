@@ -17,7 +17,6 @@ from qa_node.quality.repairs.correction import CannotRepair, Correction, changed
 
 _MIN_NOISE = 0.005  # of the tissue signal. With less, the scanner has filtered the air or set it to zero.
 _SAME_SCALE = 1.04  # on one scale, the noise of two phases differs by up to 2 %
-_FAT_RATIOS = (0.93, 1.7)  # of post over pre on one scale. The agent darkens nothing.
 _SAMPLE = 4000
 
 
@@ -38,7 +37,8 @@ def match_scales(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
             posts.append(post)
             continue
         fat_levels = _fat_levels(prepared, phase) - [pre_zero, zero]
-        if not _FAT_RATIOS[0] * fat_levels[0] < factor * fat_levels[1] < _FAT_RATIOS[1] * fat_levels[0]:
+        lowest, highest = profile.parameters["rescaled_fat_low_ratio"], profile.parameters["rescaled_fat_high_ratio"]
+        if not lowest * fat_levels[0] < factor * fat_levels[1] < highest * fat_levels[0]:
             raise CannotRepair(f"In {post.name}, the noise and the fat tell of different scales.")
         offset = pre_zero - factor * zero
         posts.append(changed(post, partial(_rescaled, factor=factor, offset=offset)))

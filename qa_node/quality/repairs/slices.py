@@ -11,9 +11,6 @@ from qa_node.quality.profile import Profile
 from qa_node.quality.repairs.correction import CannotRepair, Correction, with_each_image
 from qa_node.quality.tissues import Tissue
 
-# A slice lies outside a breast if it has less than these shares of the breast's largest cross-section, and of that of
-# its gland. The tissue map carries a breast on into the fat under the skin above and below it.
-_BREAST_SHARE, _GLAND_SHARE = 0.25, 0.05
 _MAX_SHIFT_SLICES = 2
 
 
@@ -40,7 +37,10 @@ def crop_slices(scan: Scan, profile: Profile, unusable: np.ndarray) -> tuple[Sca
     prepared, axis, grid = PreparedScan(scan, profile), slice_axis(scan), scan.subtraction.grid
     has_breast = np.zeros(prepared.subtraction.shape[axis], bool)
     for breast in prepared.breasts:
-        for mask, share in ((breast.mask, _BREAST_SHARE), (breast.tissue(Tissue.GLAND), _GLAND_SHARE)):
+        for mask, share in (
+            (breast.mask, profile.parameters["cropped_breast_share"]),
+            (breast.tissue(Tissue.GLAND), profile.parameters["cropped_gland_share"]),
+        ):
             areas = np.moveaxis(mask, axis, 0).sum(axis=(1, 2))
             has_breast |= areas > share * areas.max()
     if not has_breast.any():
