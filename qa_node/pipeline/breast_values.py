@@ -11,8 +11,9 @@ from functools import cache
 import numpy as np
 
 from qa_node.quality.assess import ScanQuality
-from qa_node.quality.prepared import BreastRegion, PreparedScan
+from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Limit, load_profile
+from qa_node.quality.regions import BreastRegion
 from qa_node.quality.tissues import Tissue
 
 _UNITS_TO_MAJOR, _UNITS_TO_MINOR = 6, 3  # from a measurement's typical value to its limit

@@ -11,7 +11,7 @@ from qa_node.detectors.tiles.images import CELL_MM, CELLS
 from qa_node.detectors.tiles.slices import tiles_of_slices
 from qa_node.pipeline.breast_values import breast_values
 from qa_node.quality.assess import ScanQuality
-from qa_node.quality.prepared import BreastRegion
+from qa_node.quality.regions import BreastRegion
 from qa_node.quality.registration import box_mean
 from qa_node.runtime.threads import map_in_two_threads
 

@@ -9,8 +9,9 @@ from qa_node.imaging.volume import Volume
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.findings import Fault, all_faults, causes, score_of
 from qa_node.quality.measure import Reading, measure
-from qa_node.quality.prepared import BreastRegion, PreparedScan
+from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Profile
+from qa_node.quality.regions import BreastRegion
 from qa_node.quality.tissues import BREAST_MASK_DEPTH_MM, VOXEL_MM, Tissue
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from qa_node.imaging.volume import Volume
 from qa_node.quality.findings import Fault
 from qa_node.quality.measurements import fat, implant, voids, wrap
-from qa_node.quality.prepared import BreastInPhase, BreastRegion, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastInPhase, BreastRegion
 from qa_node.quality.tissues import Tissue
 
 

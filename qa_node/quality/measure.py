@@ -25,7 +25,8 @@ from qa_node.quality.measurements import (
     voids,
     wrap,
 )
-from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable, Phase
 from qa_node.quality.tissues import Content, View
 from qa_node.runtime.threads import map_in_two_threads
 

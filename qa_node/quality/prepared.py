@@ -3,12 +3,9 @@
 All arrays are indexed (z, y, x), which runs to the head, to the back and to the patient's left.
 """
 
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 from scipy import ndimage
@@ -16,38 +13,14 @@ from scipy import ndimage
 from qa_node.dce.scan import Scan, field_of_view
 from qa_node.imaging.volume import Volume
 from qa_node.quality.profile import Profile, load_profile
-from qa_node.quality.registration import Displacement, Registration, box_mean
+from qa_node.quality.regions import MIN_VOXELS, Box, BreastRegion, NotMeasurable, Phase
+from qa_node.quality.registration import box_mean
 from qa_node.quality.resampling import Averager
 from qa_node.quality.tissue_map import map_tissues
-from qa_node.quality.tissues import VOXEL_MM, Region, Tissue
+from qa_node.quality.tissues import BREAST_TISSUES, VOXEL_MM, Region, Tissue
 from qa_node.runtime.threads import map_in_two_threads
-from qa_node.taxonomy import Side
 
-VOXEL_ML = VOXEL_MM**3 / 1000
-BREAST_TISSUES = (Tissue.FAT, Tissue.GLAND, Tissue.IMPLANT)
 SPARSE = np.s_[::2, ::3, ::3]  # enough of the native voxels for a percentile
-_BOX_MARGIN = 5  # voxels around a breast, so that it stays in its box when it moves
-_MIN_VOXELS = 100  # a percentile of fewer says little
-
-Box = tuple[slice, ...]
-Owner = TypeVar("Owner")
-
-
-class NotMeasurable(Exception):
-    """The scan does not show what a measurement needs. The message is the reason."""
-
-
-@dataclass(frozen=True, eq=False)
-class Phase:
-    """One image of a scan. `native` has the scanner's voxels, and `image` is on the working grid.
-
-    `floor` was taken off `image`, so that a magnitude image starts at 0, whatever offset it was stored with.
-    """
-
-    name: str
-    native: Volume
-    image: np.ndarray
-    floor: float = 0.0
 
 
 class PreparedScan:
@@ -96,7 +69,7 @@ class PreparedScan:
         return phase
 
     @cached_property
-    def breasts(self) -> list["BreastRegion"]:
+    def breasts(self) -> list[BreastRegion]:
         """One for each of the scan's sides."""
         breast, sides = self.tissues.mask(*BREAST_TISSUES), self.scan.sides
         if len(sides) == 1:
@@ -145,7 +118,7 @@ class PreparedScan:
 
     def air_level(self, phase: Phase, percent: int = 30) -> float:
         """The signal of air that holds no ghost, which is the floor that noise gives a magnitude image."""
-        if self._air_sample.size < _MIN_VOXELS:
+        if self._air_sample.size < MIN_VOXELS:
             return 0.0
         return float(np.sort(phase.image.ravel()[self._air_sample])[percent * self._air_sample.size // 100])
 
@@ -194,7 +167,7 @@ class PreparedScan:
         return float(max(np.percentile(each, 75) for each in self._in_each_breast(lambda breast: breast.skin, phase)))
 
     def _in_each_breast(
-        self, part: Callable[["BreastRegion"], np.ndarray], phase: Phase | None = None
+        self, part: Callable[[BreastRegion], np.ndarray], phase: Phase | None = None
     ) -> list[np.ndarray]:
         """The values in this part of each breast that has it: those of `phase`, or else of the first image."""
         values = []
@@ -207,7 +180,7 @@ class PreparedScan:
 
     def _percentile(self, percent: float, *tissues: Tissue) -> float:
         values = self.first.image[self.tissues.mask(*tissues)]
-        return float(np.percentile(np.abs(values), percent)) if values.size >= _MIN_VOXELS else 0.0
+        return float(np.percentile(np.abs(values), percent)) if values.size >= MIN_VOXELS else 0.0
 
     def sparse_mask(self, mask: np.ndarray) -> np.ndarray:
         """Returns a mask of the working grid at the native voxels that SPARSE picks."""
@@ -235,135 +208,3 @@ def _without_padding(volumes: list[Volume]) -> Box:
     return tuple(
         slice(min(side.start for side in sides), max(side.stop for side in sides)) for sides in zip(*boxes, strict=True)
     )
-
-
-def _alive(reference: "weakref.ref[Owner]") -> Owner:
-    owner = reference()
-    assert owner is not None, "a breast was used after its PreparedScan was dropped"
-    return owner
-
-
-class BreastRegion:
-    """One breast. `columns` tells which columns of the working grid are on its side. `mask` may be empty.
-
-    The scan owns its breasts, so keep the scan while you use one. A reference back would be a cycle, which would keep
-    the scan's images in memory until Python next collects garbage.
-    """
-
-    def __init__(self, scan: PreparedScan, side: Side | None, columns: np.ndarray) -> None:
-        self._scan, self.side, self.columns = weakref.ref(scan), side, columns
-        parts, _ = ndimage.label(scan.tissues.mask(*BREAST_TISSUES) & columns)
-        sizes = np.bincount(parts[parts > 0], minlength=2)
-        # An artefact can split a breast. Much smaller parts are errors of the tissue map.
-        self.mask = (sizes > 0.2 * sizes.max())[parts]
-
-    @property
-    def scan(self) -> PreparedScan:
-        return _alive(self._scan)
-
-    def tissue(self, *tissues: Tissue) -> np.ndarray:
-        """Returns where this breast has one of `tissues`."""
-        return self.mask & self.scan.tissues.mask(*tissues)
-
-    @cached_property
-    def box(self) -> Box:
-        """The part of the working grid that holds the breast, with a margin."""
-        sides = []
-        for axis, size in enumerate(self.mask.shape):
-            used = np.flatnonzero(self.mask.any(axis=tuple({0, 1, 2} - {axis})))
-            if used.size < 3 or self.mask.sum() < 4 * _MIN_VOXELS:
-                raise NotMeasurable("too little of a breast is in view")
-            sides.append(slice(max(used[0] - _BOX_MARGIN, 0), min(used[-1] + 1 + _BOX_MARGIN, size)))
-        return tuple(sides)
-
-    @cached_property
-    def inner(self) -> np.ndarray:
-        """Within `box`: the breast without its skin."""
-        inner = box_mean(self.mask[self.box], 3) > 0.99
-        if inner.sum() < _MIN_VOXELS:
-            raise NotMeasurable("too little of a breast is in view")
-        return inner
-
-    @cached_property
-    def skin(self) -> np.ndarray:
-        """Within `box`: the voxels of the breast that touch air."""
-        air = self.scan.tissues.labels[self.box] == Tissue.AIR
-        skin = self.mask[self.box] & (box_mean(air, 3) > 0)
-        if skin.sum() < _MIN_VOXELS:
-            raise NotMeasurable("too little skin is in view")
-        return skin
-
-    @cached_property
-    def outline(self) -> list[np.ndarray]:
-        """Within `box`, for each axis: the (z, y, x) of each voxel after which a line enters or leaves the breast."""
-        steps = (np.diff(self.mask[self.box], axis=axis) for axis in range(3))
-        return [np.transpose(np.unravel_index(np.flatnonzero(each), each.shape)) for each in steps]
-
-    @cached_property
-    def fat(self) -> np.ndarray:
-        """Within `box`: fat that touches neither skin nor gland."""
-        fat = box_mean(self.tissue(Tissue.FAT)[self.box], 3) > 0.9
-        if fat.sum() < _MIN_VOXELS:
-            raise NotMeasurable("the breast has too little fat")
-        return fat
-
-    @cached_property
-    def in_post(self) -> "BreastInPhase":
-        """This breast in the first post-contrast phase, whose motion several measurements need."""
-        assert self.scan.post
-        return BreastInPhase(self, self.scan.post)
-
-    @cached_property
-    def registration(self) -> Registration:
-        """Registers the `box` of any phase to that of the first."""
-        with_skin = box_mean(self.mask[self.box], 3) > 0.1
-        return Registration(self.scan.first.image[self.box], with_skin)
-
-
-class BreastInPhase:
-    """A breast in one phase. The arrays cover the breast's `box`."""
-
-    def __init__(self, breast: BreastRegion, phase: Phase) -> None:
-        self._breast, self.phase = weakref.ref(breast), phase
-        self._registered: Displacement | None = None
-
-    @property
-    def breast(self) -> BreastRegion:
-        return _alive(self._breast)
-
-    @property
-    def scan(self) -> PreparedScan:
-        return self.breast.scan
-
-    @property
-    def image(self) -> np.ndarray:
-        return self.phase.image[self.breast.box]
-
-    @property
-    def pre(self) -> np.ndarray:
-        return self.scan.first.image[self.breast.box]
-
-    @property
-    def registered(self) -> Displacement:
-        """How the breast has moved since the pre-contrast phase."""
-        # In Python 3.11, `cached_property` has one lock for all instances, and the phases could not run side by side.
-        if self._registered is None:
-            self._registered = self.breast.registration.register(self.image)
-        return self._registered
-
-    @cached_property
-    def _field(self) -> np.ndarray:
-        return self.registered.at_voxels(self.image.shape)
-
-    @property
-    def displacement(self) -> tuple[np.ndarray, float]:
-        """The field (3, z, y, x) in voxels since the pre-contrast phase, and the correlation once it is undone."""
-        correlation = self.registered.correlation
-        return self._field, correlation
-
-    def aligned(self, where: np.ndarray, at_most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the values of the pre-contrast phase at the voxels `where`, and those of the same tissue here."""
-        flat = np.flatnonzero(where)
-        voxels = np.unravel_index(flat[:: flat.size // at_most + 1] if at_most else flat, where.shape)
-        places = np.array(voxels) + [component[voxels] for component in self.displacement[0]]
-        return self.pre[voxels], ndimage.map_coordinates(self.image, places, order=1, mode="nearest")

@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 VOXEL_MM = 3.0  # the network, and most measurements, work on cubic voxels of this size
+VOXEL_ML = VOXEL_MM**3 / 1000
 BREAST_MASK_DEPTH_MM = 30  # the breast mask ends this far behind the front of the sternum, as published masks do
 SIZE_STEP = 16  # the network halves its input four times, so each side must be a multiple of this
 
@@ -19,6 +20,9 @@ class Tissue(IntEnum):
     CHEST_WALL = 6
     BLOOD_POOL = 7  # the heart's chambers and the great vessels
     OTHER = 8  # the rest of the body
+
+
+BREAST_TISSUES = (Tissue.FAT, Tissue.GLAND, Tissue.IMPLANT)
 
 
 class Region(IntEnum):

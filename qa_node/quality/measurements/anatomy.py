@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from qa_node.quality.prepared import BREAST_TISSUES, VOXEL_ML, BreastRegion, NotMeasurable, PreparedScan
-from qa_node.quality.tissues import VOXEL_MM, Tissue
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastRegion, NotMeasurable
+from qa_node.quality.tissues import BREAST_TISSUES, VOXEL_ML, VOXEL_MM, Tissue
 
 
 def breast_volume_ml(breast: BreastRegion) -> float:

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from qa_node.quality.prepared import BREAST_TISSUES, SPARSE, NotMeasurable, PreparedScan
+from qa_node.quality.prepared import SPARSE, PreparedScan
+from qa_node.quality.regions import NotMeasurable
 from qa_node.quality.registration import box_mean
-from qa_node.quality.tissues import Content, Tissue, View
+from qa_node.quality.tissues import BREAST_TISSUES, Content, Tissue, View
 
 _MIN_VOXELS = 200
 # The faults that the network judges. The others have measurements of their own.

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import fft
 
-from qa_node.quality.prepared import NotMeasurable, Phase, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import NotMeasurable, Phase
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import VOXEL_MM
 from qa_node.runtime.statistics import robust_spread

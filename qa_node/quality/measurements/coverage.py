@@ -3,7 +3,8 @@
 import numpy as np
 
 from qa_node.dce.breasts import is_breast_crop
-from qa_node.quality.prepared import BreastRegion, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastRegion, NotMeasurable, Phase
 from qa_node.quality.tissues import VOXEL_MM
 
 _TIP_ROWS = 3  # the foremost 9 mm of a breast are its tip

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from qa_node.quality.prepared import VOXEL_ML, BreastInPhase, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastInPhase, NotMeasurable, Phase
 from qa_node.quality.registration import box_mean
-from qa_node.quality.tissues import Tissue
+from qa_node.quality.tissues import VOXEL_ML, Tissue
 
 _NEIGHBOURS = ndimage.generate_binary_structure(3, 1)
 _SAMPLE = 4000

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from qa_node.quality.prepared import VOXEL_ML, BreastInPhase, BreastRegion, NotMeasurable, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
-from qa_node.quality.tissues import Tissue
+from qa_node.quality.tissues import VOXEL_ML, Tissue
 
 
 class UnsuppressedFat(NamedTuple):

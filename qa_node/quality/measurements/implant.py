@@ -7,9 +7,9 @@ from scipy import ndimage
 
 from qa_node.quality.measurements import voids
 from qa_node.quality.measurements.texture import only_noise
-from qa_node.quality.prepared import VOXEL_ML, BreastRegion, NotMeasurable
+from qa_node.quality.regions import BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
-from qa_node.quality.tissues import VOXEL_MM, Tissue
+from qa_node.quality.tissues import VOXEL_ML, VOXEL_MM, Tissue
 
 _RIM_MM = 11  # the filters see the implant's edge from this far inside
 

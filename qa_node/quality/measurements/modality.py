@@ -3,7 +3,8 @@
 import numpy as np
 
 from qa_node.dce.scan import most_common, sample
-from qa_node.quality.prepared import NotMeasurable, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import NotMeasurable
 
 _AIR_HU, _SOFT_TISSUE_HU = -1000, 150
 

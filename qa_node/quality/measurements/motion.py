@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import fft, ndimage
 
-from qa_node.quality.prepared import VOXEL_ML, BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean, correlation_peak
-from qa_node.quality.tissues import VOXEL_MM, Region
+from qa_node.quality.tissues import VOXEL_ML, VOXEL_MM, Region
 from qa_node.runtime.statistics import robust_spread
 
 _BLUR_STEPS_MM = np.array([0, 1.5, 2.2, 3, 4.5, 7])

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from qa_node.quality.measurements.enhancement import above_noise
-from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.runtime.statistics import robust_spread
 
 _NOISE_SLICES = 3

@@ -5,7 +5,8 @@ from functools import lru_cache, reduce
 import numpy as np
 from scipy import fft
 
-from qa_node.quality.prepared import NotMeasurable, Phase, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import NotMeasurable, Phase
 
 _SLICES = 3
 _SLAB = 32  # planes of the working grid

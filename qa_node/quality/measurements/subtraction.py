@@ -4,9 +4,10 @@ import numpy as np
 
 from qa_node.dce.scan import sample
 from qa_node.imaging.volume import Volume
-from qa_node.quality.prepared import SPARSE, VOXEL_ML, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.prepared import SPARSE, PreparedScan
+from qa_node.quality.regions import NotMeasurable, Phase
 from qa_node.quality.registration import box_mean
-from qa_node.quality.tissues import Tissue
+from qa_node.quality.tissues import VOXEL_ML, Tissue
 
 
 def subtraction_error_percent(scan: PreparedScan, post: Phase, stored: Volume) -> float:

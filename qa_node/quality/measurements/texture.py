@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qa_node.quality.prepared import BreastRegion
+from qa_node.quality.regions import BreastRegion
 from qa_node.quality.registration import box_mean
 
 

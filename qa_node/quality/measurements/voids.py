@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from qa_node.quality.measurements.enhancement import above_noise
 from qa_node.quality.measurements.texture import only_noise
-from qa_node.quality.prepared import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import VOXEL_MM, Tissue
 

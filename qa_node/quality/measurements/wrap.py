@@ -4,9 +4,10 @@ import numpy as np
 from scipy import ndimage
 
 from qa_node.quality.measurements import copies
-from qa_node.quality.prepared import BREAST_TISSUES, BreastRegion, NotMeasurable, Phase, PreparedScan
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastRegion, NotMeasurable, Phase
 from qa_node.quality.registration import box_mean
-from qa_node.quality.tissues import VOXEL_MM
+from qa_node.quality.tissues import BREAST_TISSUES, VOXEL_MM
 
 
 def _free_planes(scan: PreparedScan, mask: np.ndarray) -> np.ndarray:

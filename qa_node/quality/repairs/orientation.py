@@ -13,8 +13,9 @@ from qa_node.dce.coverage import is_bilateral
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.quality.measurements.anatomy import heart_offset_mm
-from qa_node.quality.prepared import NotMeasurable, PreparedScan
+from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Profile
+from qa_node.quality.regions import NotMeasurable
 from qa_node.quality.repairs.correction import CannotRepair, Correction, with_each_image
 from qa_node.quality.repairs.subtraction import swap_phases
 from qa_node.quality.tissues import VOXEL_MM, Content, Tissue, View
