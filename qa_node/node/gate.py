@@ -13,7 +13,7 @@ from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.spooled_study import dicom_study
 from qa_node.pipeline.protocol import requirements_of
 from qa_node.pipeline.scoring import Model
-from qa_node.pipeline.study import AssessedStudy, PlannedStudy, assess
+from qa_node.pipeline.study import AssessedStudy, LoadedStudy, PlannedStudy, assess
 from qa_node.quality.profile import Profile
 from qa_node.results import Verdict
 from qa_node.settings import Route
@@ -90,13 +90,16 @@ class Gate:
         return late.sop_class in MR_CLASSES and not is_secondary and not is_from_destination
 
 
-def codes_under(profile: Profile, assessed: AssessedStudy, model: Model) -> list[Code]:
-    """Returns the findings of a study, and those that it has only under a route's `profile`."""
+def codes_under(profile: Profile, loaded: LoadedStudy, assessed: AssessedStudy, model: Model) -> list[Code]:
+    """Returns the findings of a study, and those that it has only under a route's `profile`.
+
+    `assessed` is what `model` has made of `loaded`.
+    """
     codes = assessed.assessment.codes
     if assessed.problem or profile.digest == model.profile.digest:
         return codes
-    if profile.limits != model.profile.limits:
-        more = assess(assessed, replace(model, profile=profile)).assessment.codes
+    if profile.limits != model.profile.limits or profile.parameters != model.profile.parameters:
+        more = assess(loaded, replace(model, profile=profile)).assessment.codes
     elif any(requirement.met is False for requirement in requirements_of(assessed, profile)):
         more = [Code.PROTOCOL_VIOLATION]
     else:

@@ -245,7 +245,8 @@ class Job:
         decisions = []
         for route in self._settings.route:
             profile = self._models.route_profiles[route.profile] if route.profile else self._model.profile
-            decisions.append(self._gate.decide(route, assessed, codes_under(profile, assessed, self._model), pixels))
+            codes = codes_under(profile, self._loaded, assessed, self._model)
+            decisions.append(self._gate.decide(route, assessed, codes, pixels))
         with ledger.transaction(durable=True):
             if not ledger.studies.conclude(claim):
                 return False

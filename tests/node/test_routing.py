@@ -75,6 +75,21 @@ def test_each_route_has_its_own_rules(bench, ai, tmp_path):
     assert (reasons[str(plain)], reasons["strict"]) == ("it has reversed_subtraction", "it has protocol_violation")
 
 
+@pytest.mark.parametrize(
+    ("profile", "reason"),
+    [
+        ("[limits.snr]\ntypical = 3000\nminor = 2000\nmajor = 1000", "it has low_snr"),
+        ("[parameters]\nblank_slice_share = 100", "it has blank_slices"),
+    ],
+)
+def test_a_route_measures_a_study_again_with_its_own_limits_or_parameters(bench, images, ai, tmp_path, profile, reason):
+    (tmp_path / "strict.toml").write_text(profile)
+    node = bench(route=[{"to": str(ai), "profile": str(tmp_path / "strict.toml")}])
+    node.send(images)
+    study = node.work()
+    assert (study.verdict, study.routes[0].reason, ai.stored) == ("pass", reason, [])
+
+
 def test_a_study_that_was_not_assessed_goes_only_if_released(bench, images, ai):
     node = bench(route=[{"to": str(ai), "tolerate": ["no_dce"], "series": "dynamic"}])
     node.send(images[:SLICES])
