@@ -1,4 +1,4 @@
-"""Decide which studies `export` keeps, and bring the images in its folder into line with that."""
+"""Decide which studies `export` keeps, and make the images in its folder match that."""
 
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -91,7 +91,8 @@ class Delivery:
             if each["code"] == Code.UNEXPLAINED
         ]
         sides = None if rescue else decision.sides
-        return Job(study_ref, study["fingerprint"], codes, sides, rescue, tuple(unexplained))
+        is_reviewed = not is_undecided(study, self._cohort.histories)
+        return Job(study_ref, study["fingerprint"], codes, sides, rescue, tuple(unexplained), is_reviewed)
 
     def _settings(self) -> Settings:
         """Returns the settings of the check. Its model is needed only to judge repairs."""

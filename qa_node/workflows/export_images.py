@@ -11,6 +11,7 @@ from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.descriptors import Descriptors, compute_descriptors
 from qa_node.pipeline.details import describe, fingerprint
 from qa_node.pipeline.repair import RepairedStudy, repair_study
+from qa_node.pipeline.repairable import Repair
 from qa_node.pipeline.study import AssessedStudy
 from qa_node.runtime.failures import attempt
 from qa_node.runtime.parallel import map_on_processes
@@ -36,6 +37,7 @@ class Job(NamedTuple):
         sides: The breasts to write, or None for all.
         is_rescue: Whether it did not pass, and is to be repaired. Then the breasts that are sound are written.
         unexplained: The findings of a learned model. No repair removes those.
+        is_reviewed: Whether a reviewer has decided about it, or about one of its breasts.
     """
 
     study_ref: StudyRef
@@ -44,6 +46,7 @@ class Job(NamedTuple):
     sides: tuple[str, ...] | None
     is_rescue: bool
     unexplained: tuple[Finding, ...]
+    is_reviewed: bool
 
     @property
     def id(self) -> str:
@@ -116,6 +119,10 @@ def _repaired(assessed: AssessedStudy, job: Job, settings: Settings) -> Repaired
         return unchanged  # a reviewer has decided about it, or no repair has helped it
     study = repair_study(assessed, model_for(settings), settings)
     if not job.is_rescue and study.assessment.findings:
+        return unchanged
+    # A turn may exchange left and right. A decision or a learned finding would then apply to the other breast.
+    is_turned = any(each["kind"] == Repair.ORIENTATION for each in study.repairs)
+    if is_turned and (job.is_reviewed or job.unexplained):
         return unchanged
     findings = dict.fromkeys((*study.assessment.findings, *job.unexplained))
     return replace(study, assessment=replace(study.assessment, findings=tuple(findings)))

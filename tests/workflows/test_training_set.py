@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from qa_node.simulate.dicom import series_datasets, study_attributes, study_data
 from qa_node.simulate.phantom import make_phantom
 from tests.support.layouts import LAYOUTS
 from tests.support.phantoms import COARSE, phases, rows_of, write_case
+from tests.support.repairs import TURNS, each_changed
 
 pytestmark = pytest.mark.xdist_group("training set")
 PRIVATE = ("manifest.csv", "excluded.csv", "conversion.json")
@@ -215,6 +217,7 @@ def test_pseudonyms_and_splits_outlast_growth_and_another_key(tmp_path):
 def test_the_split_of_the_check_is_carried_along(folder, tmp_path):
     (split := tmp_path / "split.csv").write_text("case,set\na,Testing\nb,test")
     api.check(folder, tmp_path / "results", split=split)
+    assert "Testing" not in (tmp_path / "results/share/report.html").read_text()
     assert [row["split"] for row in api.export(tmp_path / "results", tmp_path / "set").kept] == ["test", "test"]
     with pytest.raises(api.UsageError, match="your own"):
         api.export(tmp_path / "results", tmp_path / "set", test_percent=10)
@@ -240,6 +243,26 @@ def test_each_of_two_runs_is_a_case_with_its_part_of_the_mask(tmp_path):
     api.export(tmp_path / "results", tmp_path / "set", layout="nnunet")
     left, right = (read_volume(path).voxels for path in sorted(tmp_path.glob("set/labelsTr/*")))
     assert (left.sum(), right.sum()) == (tumour(phases(0, 2)[0]).voxels.sum(), 0)
+
+
+def test_a_study_is_not_mirrored_once_a_reviewer_has_decided_about_its_sides(tmp_path):
+    write_case(tmp_path / "in/mirrored", *each_changed(TURNS["mirrored"], phases(0, 2)))
+    (profile := tmp_path / "profile.toml").write_text('name = "mild"\n[limits.heart_offset_mm]\nmajor = false')
+    (study,) = api.check(tmp_path / "in", tmp_path / "results", profile=str(profile)).studies
+    (row,) = api.export(tmp_path / "results", tmp_path / "set", repair=True).kept
+    assert (row["reason"], row["repairs"]) == ("pass", "orientation")
+    (table := tmp_path / "decisions.csv").write_text(f"id,decision,side\n{study.id},reject,left")
+    (row,) = api.export(tmp_path / "results", tmp_path / "set", repair=True, decisions=table).kept
+    assert (row["reason"], row["repairs"]) == ("right breast only", "")
+
+
+def test_the_sheets_take_a_site_whose_folder_name_is_not_unicode(tmp_path):
+    site = tmp_path / "in" / os.fsdecode(b"K\xf6ln")
+    for seed in (0, 1):
+        write_files(study_datasets(phases(seed, 2), str(seed), PatientID=f"P{seed}"), site / str(seed))
+    api.check(tmp_path / "in", tmp_path / "results", site_level=1)
+    api.export(tmp_path / "results", tmp_path / "set")
+    assert "K\\udcf6ln" in (tmp_path / "set/datasheet.html").read_text()
 
 
 def test_convert_records_its_repairs(root, tmp_path):
