@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import numpy as np
 
@@ -17,10 +16,11 @@ from qa_node.cohort.protocol import PARAMETERS
 from qa_node.imaging.folders import common_folder
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.reports.printing import code_title, render, repair_title, share
+from qa_node.reports.wording import what_was_seen
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import short_hash
-from qa_node.taxonomy import CURATOR_ADVICE, GRADES, RADIOGRAPHER_ADVICE, Code
+from qa_node.taxonomy import GRADES, RADIOGRAPHER_ADVICE, Code, Finding
 
 # Faults of the export or of the transfer. The hospital's archive may well hold sound images.
 _SEND_AGAIN = {
@@ -61,7 +61,7 @@ def write_hospital_sheets(folder: Path, studies: Sequence[StudyOutcome], duplica
         if _FILE_NAME.fullmatch(path.name) and path.name not in pages:
             path.unlink()
     for name, page in pages.items():
-        replace_file(folder / name, page.encode(errors="backslashreplace"), private=True)
+        replace_file(folder / name, page, private=True)
 
 
 def _file_name(site: str) -> str:
@@ -72,16 +72,16 @@ def _file_name(site: str) -> str:
 
 def _page(
     site: str, own: Sequence[StudyOutcome], comparison: "_Comparison", copies: Mapping[str, Sequence[str]]
-) -> str:
+) -> bytes:
     names = _case_names(own)
     send_again, others = [], []
     for study in own:
         findings = [each for each in study.checked["findings"] if each["code"] in _SEND_AGAIN]
+        own_copies = [names[name] for name in copies.get(study.id, ()) if name in names and name != study.id]
         if findings and study.decision.reason in ("flag", "not_assessed"):
-            send_again.append((names[study.id], _what_was_seen(findings[0]), _advice(findings[0]["code"])))
-        elif outcome := _outcome(
-            study, [names[name] for name in copies.get(study.id, ()) if name in names and name != study.id]
-        ):
+            first = Finding(Code(findings[0]["code"]), findings[0]["message"])
+            send_again.append((names[study.id], what_was_seen(first), _advice(first.code)))
+        elif outcome := _outcome(study, own_copies):
             others.append((names[study.id], outcome))
     return render(
         "hospital_sheet.html",
@@ -110,10 +110,6 @@ def _case_names(own: Sequence[StudyOutcome]) -> dict[str, str]:
         day = [f"{date[:4]}-{date[4:6]}-{date[6:]}"] if date else []
         names[study.id] = ", ".join((numbers or [folder]) + day)
     return names
-
-
-def _what_was_seen(finding: Mapping[str, Any]) -> str:
-    return finding["message"].removesuffix(CURATOR_ADVICE.get(finding["code"], "")).strip()
 
 
 def _advice(code: str) -> str:

@@ -49,6 +49,7 @@ def shareable_study(entry: Entry) -> dict[str, Any]:
     for each in study["findings"] + study["notes"]:
         each["message"] = details.public(each["message"])
     del study["source"], study["study_uid"], study["phases"]
+    del study["patient"], study["splits"]  # the page does not show them, and `splits` is text from a user's table
     study["requirements"] = [_requirement(each) for each in entry.assessment.requirements]
     study["series"] = [row._asdict() for row in details.series]
     return study | {"place": entry.place, "pair": details.has_phases}

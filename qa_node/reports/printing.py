@@ -19,10 +19,11 @@ _REPAIR_TITLES = {
 }
 
 
-def render(template: str, **values: Any) -> str:
-    """Returns the page that a file of sheets/ makes of `values`. All text in them is escaped."""
+def render(template: str, **values: Any) -> bytes:
+    """Returns the page that a file of sheets/ makes of `values`, in UTF-8. All text in them is escaped."""
     made = datetime.now(UTC).strftime("%Y-%m-%d")
-    return _environment().get_template(template).render(made=made, version=__version__, **values)
+    page = _environment().get_template(template).render(made=made, version=__version__, **values)
+    return page.encode(errors="backslashreplace")  # the name of a site's folder may be invalid Unicode
 
 
 @cache

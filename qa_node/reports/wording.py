@@ -1,4 +1,4 @@
-"""Findings in words, for the Structured Report and the Secondary Capture."""
+"""Findings in words, for the Structured Report, the Secondary Capture and the hospitals' sheets."""
 
 from qa_node.taxonomy import CURATOR_ADVICE, Finding, Note
 
