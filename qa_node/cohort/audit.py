@@ -58,11 +58,16 @@ class Audit:
 
     def for_sharing(self) -> "Audit":
         """Returns the audit with a pseudonym in place of each of the `personal_sites`."""
-        names = {site: f"site {opaque_id(site)[:8]}" for site in self.personal_sites}
+        names = {site: site_pseudonym(site) for site in self.personal_sites}
         entries = [entry._replace(site=names.get(entry.site, entry.site)) for entry in self.entries]
         sites = [summary | {"site": names.get(summary["site"], summary["site"])} for summary in self.sites]
         # The order of the true names would give a hint of them.
         return replace(self, entries=entries, sites=sorted(sites, key=lambda summary: summary["site"].casefold()))
+
+
+def site_pseudonym(site: str) -> str:
+    """Returns a name for the site that may be shared, whatever its own name is."""
+    return f"site {opaque_id(site)[:8]}"
 
 
 def records_by_site(records: Sequence[StudyRecord], sites: Mapping[str, str]) -> dict[str, list[StudyRecord]]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qa_node.cohort import splits
+from qa_node.cohort.audit import site_pseudonym
 from qa_node.cohort.decision_log import Histories
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.labels import Labels, read_labels
@@ -32,7 +33,6 @@ from qa_node.pipeline.details import StudyDetails
 from qa_node.reports.html import read_page_data
 from qa_node.reports.output import PAGE
 from qa_node.results import Assessment
-from qa_node.runtime.identifiers import opaque_id
 from qa_node.runtime.user_tables import Row
 from qa_node.workflows.key_table import case_numbers
 from qa_node.workflows.results_folder import report_path, settings_used
@@ -157,7 +157,7 @@ class ExportCohort:
     def shared_sites(self) -> dict[str, str]:
         """Returns each study's site as the report page names it. If the page does not tell, it gets a pseudonym."""
         shown = {study["id"]: study["site"] for study in self._page.get("studies", ())}
-        return {name: shown.get(name) or f"site {opaque_id(site)[:8]}" for name, site in self.sites.items()}
+        return {name: shown.get(name) or site_pseudonym(site) for name, site in self.sites.items()}
 
 
 def _without_details(study: dict[str, Any]) -> StudyRecord:

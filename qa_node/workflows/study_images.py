@@ -136,7 +136,8 @@ class ScanImages:
     def tissue_map(self) -> Iterator[Image]:
         """Yields the tissue network's labels on their own grid, if the scan has been assessed."""
         for volume in self._study.scoring.tissue_maps[self._index : self._index + 1]:
-            yield Image(TISSUE_MAP, volume.with_voxels(volume.voxels), padding=0, is_mask=True)
+            as_float32 = volume.with_voxels(volume.voxels)
+            yield Image(TISSUE_MAP, as_float32, padding=0, is_mask=True)
 
     def _omit(self, name: str) -> None:
         if name not in self._written.omitted:

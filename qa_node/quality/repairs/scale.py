@@ -18,7 +18,7 @@ from qa_node.quality.repairs.correction import CannotRepair, Correction, changed
 
 _MIN_NOISE = 0.005  # of the tissue signal. With less, the scanner has filtered the air or set it to zero.
 _SAME_SCALE = 1.04  # on one scale, the noise of two phases differs by up to 2 %
-_SAMPLE = 4000
+_FAT_VOXELS = 4000  # of each breast; more would not change the median
 
 
 def match_scales(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
@@ -77,7 +77,7 @@ def _fat_levels(prepared: PreparedScan, phase: Phase) -> np.ndarray:
     values = []
     for breast in prepared.breasts:
         with suppress(NotMeasurable):
-            values.append(BreastInPhase(breast, phase).aligned(breast.fat, _SAMPLE))
+            values.append(BreastInPhase(breast, phase).aligned(breast.fat, _FAT_VOXELS))
     if not values:
         raise CannotRepair("Too little fat is in view to confirm the scale.")
     return np.median(np.hstack(values), axis=1) + np.array([prepared.first.floor, phase.floor])
