@@ -62,7 +62,9 @@ class EarlyAssessor:
         self._just_completed = {study: each for study, each in earlier.items() if study not in self._progress}
         for row in rows:
             progress = self._progress[row.id]
-            if progress.has_failed:
+            # Reading would slow a fast transfer by an eighth. So it waits for a pause, unless an alert may be due.
+            has_paused = self._ledger.clock() >= row.last_received + _LOOK_SECONDS
+            if progress.has_failed or not (has_paused or self._settings.notify):
                 continue
             try:
                 self._update(row, progress)
