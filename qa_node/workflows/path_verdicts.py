@@ -11,7 +11,7 @@ from qa_node.dce.series_table import unassessed_files
 from qa_node.errors import UsageError
 from qa_node.imaging.discover import cases_in_folder, find_studies
 from qa_node.imaging.study import FileStudy
-from qa_node.imaging.study_refs import StudyRef
+from qa_node.imaging.study_refs import DicomStudyRef, StudyRef
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.results import Assessment, Verdict
 from qa_node.runtime.identifiers import current_id
@@ -52,7 +52,8 @@ class PathVerdicts:
         """A phase or subtraction that its case's verdict does not cover counts as not assessed."""
         case = self._cases_in(path.parent).get(path) or self._cases_of_all_inputs.get(path)
         if case is None:
-            return set()
+            study_ref = self._dicom_study_of_mask.get(path)
+            return self._of(study_ref) if study_ref else set()
         verdicts = self._of(case)
         return {Verdict.NOT_ASSESSED} if REFUSED not in verdicts and self._is_left_out(case, path) else verdicts
 
@@ -61,9 +62,17 @@ class PathVerdicts:
         return not plan.problem and path in unassessed_files(plan)
 
     @cached_property
+    def _all_studies(self) -> list[StudyRef]:
+        """Only a search of all inputs tells to which study a mask in a folder of masks belongs."""
+        return find_studies(self._inputs, names=self._settings.file_names)
+
+    @cached_property
     def _cases_of_all_inputs(self) -> dict[Path, FileStudy]:
-        """Only a search of all inputs tells to which case a mask in a folder of masks belongs."""
-        return self._by_file(find_studies(self._inputs, names=self._settings.file_names))
+        return self._by_file(self._all_studies)
+
+    @cached_property
+    def _dicom_study_of_mask(self) -> dict[Path, StudyRef]:
+        return {mask: each for each in self._all_studies if isinstance(each, DicomStudyRef) for mask in each.masks}
 
     def _by_file(self, study_refs: Iterable[StudyRef]) -> dict[Path, FileStudy]:
         checked_cases = [each for each in study_refs if isinstance(each, FileStudy) and self._of(each)]

@@ -239,7 +239,8 @@ def test_a_study_that_lacked_a_slice_stays_repaired_when_its_source_has_gone(tmp
 def test_each_of_two_runs_is_a_case_with_its_part_of_the_mask(tmp_path):
     write_files(LAYOUTS["breast_by_breast"](phases(0, 2), study_attributes("A")), tmp_path / "in")
     write_nifti(tumour(phases(0, 2)[0]), tmp_path / "in/mask.nii")
-    api.check(tmp_path / "in", tmp_path / "results")
+    results = api.check(tmp_path / "in", tmp_path / "results")
+    assert api.filter_dataset([tmp_path / "in/mask.nii"], results) == [tmp_path / "in/mask.nii"]
     api.export(tmp_path / "results", tmp_path / "set", layout="nnunet")
     left, right = (read_volume(path).voxels for path in sorted(tmp_path.glob("set/labelsTr/*")))
     assert (left.sum(), right.sum()) == (tumour(phases(0, 2)[0]).voxels.sum(), 0)
