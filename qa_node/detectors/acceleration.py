@@ -26,7 +26,7 @@ class Acceleration:
 
     @classmethod
     def for_training(cls, device: str, steps: int) -> Self:
-        """Returns what pays on this device, for a training of so many steps."""
+        """Returns the ways that save time on this device, for a training of so many steps."""
         if device == "cpu":
             return cls(tunes_convolutions=True)
         with mixed_precision(device):
@@ -41,7 +41,7 @@ class Acceleration:
 
     @contextmanager
     def applied_to(self, network: nn.Module) -> Iterator[None]:
-        """Meanwhile, the convolutions keep their channels last in memory, and cuDNN looks for its fastest kernels."""
+        """Within the block, convolutions keep their channels last in memory, and cuDNN seeks its fastest kernels."""
         weights = [each for each in network.parameters() if self.tunes_convolutions and each.ndim in _CHANNELS_LAST]
         was_searching = torch.backends.cudnn.benchmark
         torch.backends.cudnn.benchmark = was_searching or self.tunes_convolutions
@@ -61,7 +61,7 @@ class Acceleration:
 
 @contextmanager
 def frozen(network: nn.Module) -> Iterator[None]:
-    """What is computed meanwhile passes gradients through the network, but gives none to its weights."""
+    """Within the block, gradients pass through the network, but none is computed for its weights."""
     trainable = [each for each in network.parameters() if each.requires_grad]
     for parameter in trainable:
         parameter.requires_grad_(False)

@@ -1,6 +1,6 @@
 """What every detector takes, returns and shares with the others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from pathlib import Path
@@ -49,6 +49,10 @@ class Lazy(Sequence[T]):
 
     def __getitem__(self, index: int) -> T:  # type: ignore[override]
         return self.loaders[index]()
+
+    def __iter__(self) -> Iterator[T]:
+        """The inherited method would take a loader's IndexError for the end, and drop the remaining values."""
+        return (load() for load in self.loaders)
 
 
 class Score(NamedTuple):

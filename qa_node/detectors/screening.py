@@ -20,14 +20,18 @@ PANEL_PATIENTS = 120
 _FOLDS = 3
 _BREASTS_PER_PATIENT = 2
 
-# Of the scans that `fit` leaves out. It is low, because a model that lacks normal scans raises more false alarms.
+# The share of the scans that `fit` leaves out which may be normal. It is low, because a model that lacks normal scans
+# raises more false alarms.
 _TRAINING_FALSE_DISCOVERY_RATE = 0.05
 _MIN_STUDIES_FOR_SITE_SCALES = 8
 _DEGREES_OF_FREEDOM = 4  # of the t distribution: real normal scans have far heavier tails than a Gaussian
 
 
 class HeldOut(NamedTuple):
-    """A breast as a detector sees it that has not learned from her. `form` tells a pair from a lone subtraction."""
+    """The result for one breast, from a detector that has not learned from its patient.
+
+    `form` says whether it was judged as a pair or as a lone subtraction. `heat` and `affine` are as in `Score`.
+    """
 
     z_scores: Signals
     form: str
@@ -39,7 +43,7 @@ class CrossFitted:
     """Several default detectors. Each learns from a panel of patients, without a different part of it.
 
     A detector takes every scan that it learns from for normal. So no patient is scored by one that has seen her, and
-    none learns from the patients who look suspect at first sight.
+    none learns from the patients whom `suspects` names.
     """
 
     def __init__(
@@ -53,7 +57,8 @@ class CrossFitted:
         self._detectors = []
         for fold in tqdm(range(_FOLDS), "Training", disable=None, leave=False):
             detector = cast(TileDetector, load_recipes([DEFAULT])[0].build(DetectorContext(seed=seed)))
-            detector.fit([each for patient, own in self._folds.items() if own != fold for each in breasts[patient]], [])
+            others = [patient for patient, own_fold in self._folds.items() if own_fold != fold]
+            detector.fit([breast for patient in others for breast in breasts[patient]], [])
             self._detectors.append(detector)
 
     def held_out(self, patient: str, breast: BreastFeatures) -> HeldOut:
@@ -112,7 +117,7 @@ def _z_scores(studies: Mapping[str, Sequence[HeldOut]], sites: Mapping[str, str]
         parts |= {study: [by_part(standardised(each.z_scores, scales)) for each in studies[study]] for study in members}
     part_scales = scales_of([each for breasts in parts.values() for each in breasts])
     scores = {study: np.array([joined(each, part_scales) for each in parts[study]]) for study in studies}
-    (scale,) = scales_of([{"score": score} for breasts in scores.values() for score in breasts]).values()
+    scale = scales_of([{"score": score} for breasts in scores.values() for score in breasts])["score"]
     return {study: (breasts - scale.centre) / scale.spread for study, breasts in scores.items()}
 
 

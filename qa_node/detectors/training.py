@@ -45,8 +45,7 @@ class TrainingTask(NamedTuple):
     """A network, and how to train it.
 
     `build_step` returns the training step, with its costly parts compiled if the `Acceleration` says so. `loss` returns
-    the validation loss of a batch.
-    A checkpoint is used again only by a task with the same `name` and `options`.
+    the validation loss of a batch. A checkpoint is used again only by a task with the same `name` and `options`.
     """
 
     name: str

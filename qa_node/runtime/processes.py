@@ -17,7 +17,7 @@ from qa_node.runtime.memory import available_bytes, keep_freed_memory
 Result = TypeVar("Result")
 
 _BYTES_PER_PROCESS = 3e9
-_MIN_ITEMS_PER_PROCESS = 2  # fewer do not repay the start of a process
+_MIN_ITEMS_PER_PROCESS = 2  # for fewer, starting a process takes longer than it saves
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
 
 
@@ -41,13 +41,14 @@ class Processes:
         import loky
 
         self._environment = {name: os.environ.get(name, str(loky.cpu_count() // count)) for name in _THREAD_VARIABLES}
-        # By default loky takes 300 MB more than after the first item for a leak, and starts the process again.
+        # By default, loky restarts a process that has grown by 300 MB since its first item. One study can need more.
         self._environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(_BYTES_PER_PROCESS)
         self._executors: list[Any] = [None] * count  # each has one process, so a death ends no other work
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for number in range(count):
             self._idle.put(number)
-        self._next_turn, self._changing = threading.Lock(), threading.Lock()
+        self._next_turn = threading.Lock()  # held by the thread that gets the next idle process
+        self._changing = threading.Lock()  # guards `_executors`
         self._is_closed = False
 
     def run(self, work: Callable[..., Result], *arguments: object) -> Result | None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from qa_node.detectors import calibration, diffusion, histogram, memory_bank, ra
-from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.base import DetectorContext, Lazy
 from qa_node.detectors.ra_network import Posterior
 from qa_node.detectors.recipes import load_recipes
 
@@ -109,3 +109,8 @@ def test_a_patient_is_in_one_part_only(count, rate):
     patients = [str(n) for n in range(count)]
     split = calibration.split_patients(patients * 2, rate, seed=0)
     assert sorted(split.train + split.validation + split.calibration) == sorted(patients) and split.train
+
+
+def test_an_error_in_a_loader_does_not_pass_for_the_end_of_the_values():
+    with pytest.raises(IndexError):
+        list(Lazy([lambda: 1, [].pop, lambda: 3]))

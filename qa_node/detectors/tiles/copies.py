@@ -15,7 +15,7 @@ from qa_node.detectors.tiles.images import PIXELS, Tiles, block_means, blurred, 
 Rng = np.random.Generator
 _AXIS = np.arange(PIXELS, dtype=np.float32)
 _MIN_CHANGE = 0.04  # root mean square, of the tissue's level; a cell that changes less still counts as normal
-_HARMLESS_EVERY = 4
+_HARMLESS_EVERY = 4  # one copy in so many is not corrupted
 
 
 class Copies(NamedTuple):
@@ -38,7 +38,7 @@ def altered_copies(tiles: Tiles, count: int, rng: Rng) -> Copies:
     kinds = np.zeros(count, np.uint8)
     for index, inside in enumerate(chosen.inside):
         images[index] = varied = _varied(images[index], rng)
-        if index % _HARMLESS_EVERY:
+        if index % _HARMLESS_EVERY != 0:
             kinds[index] = 1 + rng.choice(len(CORRUPTIONS), p=_SHARES)
             images[index] = _corrupted(varied, others[index], CORRUPTIONS[kinds[index] - 1], rng)
             change = block_means(((images[index] - varied) ** 2).max(axis=0))
@@ -227,6 +227,7 @@ def _mix_phases(image: np.ndarray, other: np.ndarray, rng: Rng) -> np.ndarray:
     lost_noise = _noise_level(image) * (1 - kept**2) ** 0.5 * rng.uniform(0.4, 2)
     if len(image) == 1:
         return kept * image + lost_noise * _noise(image.shape, rng)
+    # Each new phase lies this share of the way from pre to post: `start` for the first, and `kept` more for the second.
     start = (1 - max(kept, 0)) * rng.integers(2) if kept > -0.3 else 1
     mixed = np.stack([image[0] + share * (image[1] - image[0]) for share in (float(start), float(start + kept))])
     return mixed + 0.7 * lost_noise * _noise(image.shape, rng)

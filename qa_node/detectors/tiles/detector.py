@@ -84,11 +84,12 @@ class TileDetector:
 
     def _normal(self, form: str, train: Sequence[BreastFeatures], held_out: Sequence[BreastFeatures]) -> _Normal:
         harmless = [_copies(each).tiles.take(_copies(each).kinds == 0) for each in train]
-        groups = [each.tiles for each in train], harmless
-        gaussian = Gaussian.of(*(TileFeatures.joined([_as(form, each) for each in group]) for group in groups))
-        of_train, of_held_out = (
-            [self._signals(each, form, gaussian)[0] for each in group] for group in (train, held_out)
+        gaussian = Gaussian.of(
+            TileFeatures.joined([_in_form(form, each.tiles) for each in train]),
+            TileFeatures.joined([_in_form(form, each) for each in harmless]),
         )
+        of_train = [self._signals(each, form, gaussian)[0] for each in train]
+        of_held_out = [self._signals(each, form, gaussian)[0] for each in held_out]
         scales = scales_of(of_train)
         # The network and the Gaussian know the training breasts, so others show how the parts compare.
         parts = [by_part(standardised(each, scales)) for each in of_held_out or of_train]
@@ -100,12 +101,13 @@ class TileDetector:
 
     def _signals(self, breast: BreastFeatures, form: str, gaussian: Gaussian) -> tuple[Signals, np.ndarray]:
         """Returns the breast's signals, and the log odds that each cell of each tile is corrupted."""
-        tiles = _as(form, breast.tiles)
+        tiles = _in_form(form, breast.tiles)
         of_kinds, of_cells = network.predict(self.weights, tiles)
         by_tile = np.column_stack([of_kinds / _LOG_ODDS_UNIT, np.log(gaussian.distances(tiles)) / _LOG_DISTANCE_UNIT])
         names = [f"{NETWORK}/{kind}" for kind in range(of_kinds.shape[1])] + [f"{DISTANCE}/tiles"]
         signals = {}
-        if breast.tiles.is_pair == (form == PAIR):  # a pair is measured otherwise than its lone subtraction would be
+        # The values of a pair cannot be compared with those of lone subtractions, which are measured in other ways.
+        if breast.tiles.is_pair == (form == PAIR):
             signals = {f"{WHOLE}/{name}": value for name, value in breast.values.items()}
         for pooling, values in (("mean", by_tile.mean(axis=0)), ("worst", of_worst_tiles(by_tile))):
             signals |= {f"{name} {pooling}": float(value) for name, value in zip(names, values, strict=True)}
@@ -154,7 +156,7 @@ class TileDetector:
             self.normal[form] = _Normal(Gaussian(arrays[f"{form}.mean"], arrays[f"{form}.whitening"]), signals, parts)
 
 
-def _as(form: str, tiles: TileFeatures) -> TileFeatures:
+def _in_form(form: str, tiles: TileFeatures) -> TileFeatures:
     return tiles if form == PAIR else tiles.of_the_subtraction()
 
 

@@ -61,7 +61,8 @@ def train(examples: Examples, steps: int, seed: int) -> Weights:
         batch = torch.randint(len(kinds), (_BATCH,), generator=generator)
         of_cells, of_whole, mask = cells[batch].float(), whole[batch].float(), inside[batch].float()
         lone = round(_LONE_SHARE * _BATCH)
-        of_cells[:lone, :, OF_A_SUBTRACTION.cells :] = of_whole[:lone, OF_A_SUBTRACTION.whole :] = 0
+        of_cells[:lone, :, OF_A_SUBTRACTION.cells :] = 0
+        of_whole[:lone, OF_A_SUBTRACTION.whole :] = 0
         of_cells += _INPUT_NOISE * torch.randn(_BATCH, 1, OF_A_PAIR.cells, generator=generator)
         of_whole += _INPUT_NOISE * torch.randn(of_whole.shape, generator=generator)
         kind_logits, cell_logits = _forward(torch, layers, of_cells, of_whole, mask)

@@ -30,7 +30,7 @@ def tiles_of_slices(
         the row and column of the slices at the centre of the grid's first cell.
     """
     mask = np.ones(phases[0].shape, bool) if breast is None else breast
-    rows, columns = (_Axis(mask.max(axis=(0, 3 - axis)), pixel_mm[axis - 1]) for axis in (1, 2))
+    rows, columns = _Axis(mask.max(axis=(0, 2)), pixel_mm[0]), _Axis(mask.max(axis=(0, 1)), pixel_mm[1])
     in_breast = rows.to_cells @ mask.astype(np.float32) @ columns.to_cells.T
     places = np.array(list(product(range(len(mask)), rows.starts, columns.starts)))
     shares = np.array([in_breast[number, row : row + CELLS, column : column + CELLS] for number, row, column in places])

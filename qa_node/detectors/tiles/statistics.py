@@ -119,7 +119,7 @@ def _describe(tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
         level = np.maximum(levels[:, :1], _FLOOR * levels[:, 1:])
         pre, post = (_prepared(images[:, phase : phase + 1] / level, inside) for phase in (0, 1))
         of_pre, of_post = _of_one_image(pre, inside), _of_one_image(post, inside)
-        change = of_post[0] - of_pre[0], of_post[1] - of_pre[1]
+        change = of_post[0] - of_pre[0], of_post[1] - of_pre[1]  # of the cells, and of the whole tile
         parts += [of_pre, change, _of_the_pair(pre, post, subtraction, inside)]
     cells, whole = zip(*parts, strict=True)
     return np.concatenate([tiles.position, *cells], axis=1), np.concatenate(whole, axis=1)
@@ -179,10 +179,10 @@ def _of_one_image(image: _Image, inside: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _shapes(image: np.ndarray, inside: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Tells bright lines on a dark ground from dark lines on a bright one, and how large the contrast of both is."""
-    ground = blurred(image, 1.5)
-    detail = image - ground
-    contrast = detail / (np.abs(ground) + 10 * _FLOOR)
+    """Returns the skewness of the detail, which tells bright lines from dark ones, and its contrast."""
+    background = blurred(image, 1.5)
+    detail = image - background
+    contrast = detail / (np.abs(background) + 10 * _FLOOR)
     squares = detail * detail
     sums = block_means(np.concatenate([squares, squares * detail, np.abs(contrast)], axis=1))
     skew = np.arcsinh(sums[:, 1:2] / (sums[:, :1] + _FLOOR**2) ** 1.5)

@@ -1,4 +1,4 @@
-"""A first, rough look at unreviewed scans, to keep faulty ones out of a detector's training.
+"""A quick, rough ranking of unreviewed scans, to keep faulty ones out of a detector's training.
 
 A detector that learns from three scans with the same fault takes that fault for normal. The methods here are weaker
 than the detector, but they use only medians and means, which a few faulty scans hardly move.
