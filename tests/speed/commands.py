@@ -24,16 +24,16 @@ def inputs(scratch):
     yield "hff-13, zip", shutil.make_archive(scratch / "hff", "zip", folder)
     (scan,) = load_study(find_studies([folder])[0].read()).scans
     pair = [scan.pre, scan.post]
-    for encoding in ("jpeg-lossless", "jpeg-2000"):
-        yield f"hff-13's pair, {encoding}", encodings.write(study_datasets(pair, "A"), scratch / encoding, encoding)
-    enhanced = LAYOUTS["enhanced_one_file"](pair + pair[1:] * 3, study_attributes("A"))
-    yield "hff-13, five phases in one file", encodings.write(enhanced, scratch / "enhanced")
     for name, phase in zip(("Pre", "Post_1"), pair, strict=True):
         write_nifti(phase, scratch / f"nifti/{name}.nii.gz")
     yield "hff-13's pair, .nii.gz", scratch / "nifti"
     for name, phase in (("Pre", scan.pre), ("Post_1", shifted(scan.post, np.array([4.0, 5.0, 2.0])))):
         write_nifti(phase, scratch / f"moved/{name}.nii")
     yield "hff-13's pair, with 7 mm of motion", scratch / "moved"
+    enhanced = LAYOUTS["enhanced_one_file"](pair + pair[1:] * 3, study_attributes("A"))
+    yield "hff-13, five phases in one file", encodings.write(enhanced, scratch / "enhanced")
+    for encoding in ("jpeg-lossless", "jpeg-2000"):
+        yield f"hff-13's pair, {encoding}", encodings.write(study_datasets(pair, "A"), scratch / encoding, encoding)
     arrays = {"pre": scan.pre.voxels.T, "post": scan.post.voxels.T, "affine": LPS_RAS @ scan.pre.affine}
     qa_node.check_arrays(**arrays)
     print(f"check_arrays, warm: {np.median([seconds(lambda: qa_node.check_arrays(**arrays)) for _ in range(3)]):.2f} s")
