@@ -85,6 +85,12 @@ def test_a_few_thin_slices_are_too_few(tmp_path, samples):
     assert codes(checked(tmp_path, Pre=pre, Post_1=post)) == ["wrong_crop"] * 2
 
 
+@pytest.mark.parametrize("box", [np.s_[9:10, 0:, 0:], np.s_[0:, 0:, 22:23]])
+def test_a_single_slice_does_not_pass(tmp_path, box):
+    pre, post = (each.cropped(box) for each in phases(20, 2))
+    assert "wrong_crop" in codes(checked(tmp_path, Pre=pre, Post_1=post))
+
+
 def test_phases_that_were_scaled_one_by_one(tmp_path):
     pre, post = (np.round(255 * phase.voxels / phase.voxels.max()) for phase in phases()[:2])
     assert set(codes(checked(tmp_path, Pre=pre, Post_1=post))) == {"scale_mismatch"}

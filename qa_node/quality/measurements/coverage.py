@@ -9,6 +9,7 @@ from qa_node.quality.tissues import VOXEL_MM
 
 _TIP_ROWS = 3  # the foremost 9 mm of a breast are its tip
 _NEAR_VOXELS = 4
+_MIN_PLANES = 3  # no breast can be outlined in fewer
 
 
 def _cross_sections(breast: BreastRegion) -> np.ndarray:
@@ -32,6 +33,9 @@ def front_margin_mm(breast: BreastRegion) -> float:
 
 
 def _margin_of_tip_mm(breast: BreastRegion, axis: int) -> float:
+    planes = breast.mask.shape[axis]
+    if planes < _MIN_PLANES:  # wherever the tip lies, an edge is at most this far away
+        return planes / 2 * VOXEL_MM
     areas = _cross_sections(breast)
     first = int(np.flatnonzero(areas > 0.02 * areas.max())[0])
     tip = breast.mask[:, first : first + _TIP_ROWS]
