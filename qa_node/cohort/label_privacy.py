@@ -22,6 +22,7 @@ _LABEL_HEADER = re.compile(
 )
 _MAX_DIGITS = 4  # before the decimal point. A longer number may be a patient's, or a date as a spreadsheet counts it.
 _MAX_DIGITS_OF_AN_AGE = 5  # in days
+_YEARS = range(1900, 2100)
 _MAX_CATEGORY_LENGTH = 40  # characters
 _MIN_NAME_LENGTH = 3  # characters
 _MIN_MATCHES_OF_SHORT_IDS = 4
@@ -57,6 +58,8 @@ def looks_like_a_label(header: str, cells: Cells, patients: Mapping[str, str]) -
     numbers = [float(cell.replace(",", ".")) for _, cell in cells if NUMBER.fullmatch(cell)]
     texts = {folded(cell) for _, cell in cells if not NUMBER.fullmatch(cell)}
     if any(abs(number) >= 10**max_digits for number in numbers):
+        return False
+    if numbers and all(number in _YEARS for number in numbers):  # of birth or of the scan, under any header
         return False
     if any(len(text) > _MAX_CATEGORY_LENGTH or _DATE_OR_LONG_NUMBER.search(text) for text in texts):
         return False

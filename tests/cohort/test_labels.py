@@ -2,6 +2,7 @@
 
 import pytest
 
+from qa_node.cohort.label_privacy import looks_like_a_label
 from qa_node.cohort.labels import read_labels
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
@@ -97,3 +98,9 @@ def test_chosen_columns(read):
 def test_an_ambiguous_table_is_refused(read, table, message):
     with pytest.raises(UsageError, match=message):
         read(table)
+
+
+def test_a_column_of_years_is_no_label_under_any_header():
+    patients = {"a": "p1", "b": "p2"}
+    assert not looks_like_a_label("YOB", [("a", "1961"), ("b", "1978")], patients)
+    assert looks_like_a_label("volume", [("a", "1961"), ("b", "310")], patients)
