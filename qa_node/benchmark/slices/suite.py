@@ -82,8 +82,8 @@ class SliceSuite:
         yield from (("test", study, CONTROL) for study in split.test)
         test_studies = cycle(split.test)  # each fault goes on where the last one has stopped
         for fault in FAULTS:
-            studies = islice(test_studies, min(self.studies_per_fault, len(split.test)))
-            yield from (("test", study, fault) for study in list(studies))
+            hosts = list(islice(test_studies, min(self.studies_per_fault, len(split.test))))
+            yield from (("test", study, fault) for study in hosts)
         # The ROC threshold is chosen on these, so they include no held-out fault.
         for study, fault in zip(split.validation, cycle(DEVELOPMENT_FAULTS)):
             yield "validation", study, fault
