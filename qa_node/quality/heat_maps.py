@@ -1,6 +1,7 @@
 """Show where a fault lies."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from qa_node.imaging.volume import Volume
 from qa_node.quality.findings import Fault
 from qa_node.quality.measurements import fat, implant, voids, wrap
 from qa_node.quality.prepared import PreparedScan
-from qa_node.quality.regions import BreastInPhase, BreastRegion
+from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.tissues import Tissue
 
 
@@ -40,7 +41,8 @@ def heat_map(scan: PreparedScan, fault: Fault) -> Volume:
     breast, name = fault.reading.breast, fault.reading.name
     heat = np.zeros(scan.subtraction.shape, np.float32)
     if breast and name in _WITHIN_A_BREAST:
-        heat[breast.box] = _WITHIN_A_BREAST[name](breast)
+        with suppress(NotMeasurable):  # the fault may be of a stored subtraction, which has a tissue map of its own
+            heat[breast.box] = _WITHIN_A_BREAST[name](breast)
     elif breast and name == "flat_chest_percent":
         heat[:] = scan.tissues.mask(Tissue.FLAT_CHEST) & breast.columns
     elif name == "aliased_percent":
