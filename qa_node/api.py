@@ -223,7 +223,7 @@ def fit(
     **settings: Any,
 ) -> "FittedModel":
     """Runs `qa-node fit`, which saves a model in `out`. `detector` is one recipe or several, by name or as files."""
-    from qa_node.workflows.fit import fit_model  # it imports PyTorch, which takes seconds
+    from qa_node.workflows.fit import fit_model
 
     with _settings(config, profile=profile, **settings) as resolved:
         fitted = fit_model(

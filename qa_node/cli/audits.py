@@ -23,8 +23,9 @@ def show_audit(audit: Audit, out: Path) -> None:
             show(f"  {finding.code}{side}: {finding.message}")
         if assessment.repairable:
             show(f"  It can probably be repaired ({', '.join(assessment.repairable)}).")
-        for note in assessment.notes if not assessment.findings else ():
-            show(f"  {note.code}: {note.message}")
+        if not assessment.findings:
+            for note in assessment.notes:
+                show(f"  {note.code}: {note.message}")
     if len(not_passed) > _MAX_LISTED:
         show(f"... and {len(not_passed) - _MAX_LISTED} more")
 
