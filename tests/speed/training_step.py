@@ -1,7 +1,7 @@
 """Times a training step of each network, plain and accelerated, and checks that both compute the same gradients.
 
-python -m tests.speed.training_step                                  # the `paper` recipes, on a GPU
-python -m tests.speed.training_step --device cpu --size quick ra-2d  # tries it without one
+python -m tests.speed.training_step                                         # the `paper` recipes, on a GPU
+python -m tests.speed.training_step --device cpu --size small --no-compile  # as a CPU trains
 """
 
 import argparse
@@ -24,7 +24,7 @@ from qa_node.simulate.phantom import make_phantom
 from tests.support.phantoms import COARSE
 
 RECIPES = ("ra-2d", "ra-2d-perceptual", "ra-3d", "vqgan-transformer", "vqgan-ddpm")
-PLAIN, ACCELERATED = Acceleration(), Acceleration(tunes_convolutions=True, compiles=True)
+PLAIN = Acceleration()
 
 
 def training_tasks(recipes, crops, context):
@@ -73,7 +73,9 @@ def main():
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--size", choices=SIZES, default="paper")
     parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--no-compile", action="store_true")
     arguments = parser.parse_args()
+    acceleration = Acceleration(tunes_convolutions=True, compiles=not arguments.no_compile)
     device, phantom = choose_device(arguments.device), make_phantom(0, COARSE)
     crops = [breast.crop.voxels for breast in cut_breasts(scan_of_pair(phantom.phase(0), phantom.phase(1)))]
     recipes = load_recipes(arguments.recipes, arguments.size)
@@ -82,11 +84,11 @@ def main():
         if device != "cpu":
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(device)
-        gradients, accelerated = run_steps(task, batch, ACCELERATED, device, 2 + arguments.steps)
+        gradients, accelerated = run_steps(task, batch, acceleration, device, 2 + arguments.steps)
         before, after = statistics.median(plain[2:]), statistics.median(accelerated[2:])
         print(
             f"{name}: {before:.3f} s -> {after:.3f} s ({before / after:.1f}x);"
-            f" {peak_memory_bytes(device) / 1e9:.1f} GB; compiling took {accelerated[0]:.0f} s;"
+            f" {peak_memory_bytes(device) / 1e9:.1f} GB; the first step took {accelerated[0]:.0f} s;"
             f" the gradients differ by {relative_difference(plain_gradients, gradients):.1e} of their length",
             flush=True,
         )
