@@ -21,7 +21,7 @@ PARTS = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-parser.add_argument("--seed", type=int, default=300, help="lower seeds were used during development")
+parser.add_argument("--seed", type=int, default=400, help="lower seeds were used during development")
 arguments = parser.parse_args()
 for name in arguments.parts or PARTS:
     print(f"## {name}", flush=True)
