@@ -53,7 +53,9 @@ class Sample:
     def scan(self, folder: Path) -> Scan:
         """Reads the crop from `folder`, as `check` reads the subtraction of one breast."""
         voxels = np.load(folder / f"{self.name}.npy").astype(np.float32)
-        return scan_of_subtraction(Volume(voxels, np.diag([*SPACING_MM, 1])), self.side)
+        affine = np.diag([*SPACING_MM, 1])
+        affine[:3, 3] = -SPACING_MM * voxels.shape[::-1] / 2  # an origin of zero would count as unknown geometry
+        return scan_of_subtraction(Volume(voxels, affine), self.side)
 
     def crop(self, folder: Path) -> np.ndarray:
         """Reads the crop from `folder`, as a detector takes it."""

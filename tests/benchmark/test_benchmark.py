@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qa_node.benchmark.experiment import folds
+from qa_node.benchmark.experiment import Experiment, folds
 from qa_node.benchmark.groups import GROUPS
 from qa_node.benchmark.metrics import evaluate, failed_controls
-from qa_node.benchmark.samples import Sample, prepare
+from qa_node.benchmark.samples import BreastCrops, Sample, prepare
 from qa_node.benchmark.subjects import Subject, SubjectImages, Suite
 from qa_node.benchmark.suites import folder_suite
 from qa_node.dce.scan import scan_of_pair
 from qa_node.detectors.base import DetectorContext
-from qa_node.detectors.recipes import load_recipes
+from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.runtime.parallel import map_serially
 from qa_node.simulate.injection import FAULTS
 from tests.support.phantoms import check, phases, write_case
@@ -124,3 +124,18 @@ def test_leaving_one_patient_out():
     assert [test for *_, test in parts] == [{"a"}, {"b"}, {"c"}, {"d"}]
     assert all(sum(map(len, fold)) == len(set.union(*fold)) == 4 for fold in parts)
     assert {sample.group for fold in folds(every) for sample in fold.train} == {"normal"}
+
+
+def test_the_default_detector_is_rated_with_the_checks_on_stored_crops(tmp_path, monkeypatch):
+    monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
+    subjects = [
+        Subject(f"p{seed}", f"p{seed}", "", lambda seed=seed: SubjectImages(scan_of_pair(*phases(seed, 2))), part=part)
+        for seed, part in enumerate(["train", "train", "validation", "test"])
+    ]
+    suite, recipes = BreastCrops(Suite("test", "phantom", subjects, 2)), load_recipes([DEFAULT], "quick")
+    experiment = Experiment(suite, recipes, "quick", [0], "cpu", tmp_path, map_serially, with_checks=True)
+    experiment.prepare()
+    experiment.fit_and_score(0, 0)
+    experiment.evaluate()
+    aurocs = pd.read_csv(tmp_path / "metrics.csv").query("group == 'reversed_subtraction'").set_index("detector").auroc
+    assert list(aurocs.index) == [DEFAULT, "built-in", "ensemble"] and aurocs.min() > 0.7
