@@ -50,3 +50,11 @@ def test_local_motion_is_found_and_enhancement_is_not_motion():
     places[1] -= 2 * np.exp(-((distance / 13) ** 4))
     assert registered_mm(ndimage.map_coordinates(texture(), places, mode="nearest"))[1].max() == pytest.approx(6, abs=1)
     assert np.abs(registered_mm(texture() + 3 * (distance < 6))).max() < 1
+
+
+def test_a_double_image_is_told_from_a_shift():
+    fixed = texture()
+    registration, moved = Registration(fixed, np.ones(fixed.shape, bool)), np.roll(fixed, 4, axis=1)
+    double = registration.register(0.6 * fixed + 0.4 * moved)
+    assert double.double_mm == pytest.approx(12, abs=1) and double.double_ratio > 0.4
+    assert registration.register(moved).double_ratio < 0.1

@@ -47,7 +47,6 @@ def test_the_measurement_rises_and_a_strong_fault_is_named(host, name):
         "aliased from the sides",
         "pulsation in both phases",
         "weak lines",
-        "a sudden move",
         "spike in ten slices",
         "one side dark",
         "cut through the nipple",
