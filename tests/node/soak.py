@@ -53,6 +53,11 @@ class Patient:
         return (faulty_study if self.is_faulty else small_study)(self.name)
 
 
+def has_no_more_files(first, later):
+    """Of two footprints. Prefect's client opens eight files when it first connects, which may be between them."""
+    return all(later_files <= files + 8 for (_, files), (_, later_files) in zip(first, later, strict=True))
+
+
 class Soak:
     def __init__(self, folder, studies, kills, harms, seed):
         self.folder, self.kills, self.harms, self.random = folder, kills, harms, random.Random(seed)
@@ -243,6 +248,11 @@ class Soak:
         for self.allowed in (count * 3 // 4, count):  # the rest arrive in calm, to compare memory and open files
             self.settle()
             footprints.append(self.footprint())
+        # The flows follow the verdicts, and each request to Prefect has a socket for a moment. A leak would stay.
+        deadline = time.monotonic() + 60
+        while not has_no_more_files(*footprints) and time.monotonic() < deadline:
+            time.sleep(0.2)
+            footprints[1] = self.footprint()
         return footprints
 
     def verify(self, footprints):
@@ -263,8 +273,9 @@ class Soak:
                 repeats += sum(routed) - sum(map(bool, routed)) + len(alerts[1:])
         # A kill can fall between an acknowledgement and its entry in the ledger.
         assert repeats <= self.kills + 3
-        for (memory, files), (later_memory, later_files) in zip(*footprints, strict=True):
-            assert later_memory < 1.15 * memory + 20 and later_files <= files + 8, footprints
+        for (memory, _), (later_memory, _) in zip(*footprints, strict=True):
+            assert later_memory < 1.15 * memory + 20, footprints
+        assert has_no_more_files(*footprints), footprints
         return (
             f"{len(spooled)} objects, {len(self.pacs.received)} reports, {len(times_routed)} objects routed, "
             f"{repeats} repeats, {len(self.alerts)} alerts, statuses {dict(self.statuses)}, (MB, files) {footprints}"
