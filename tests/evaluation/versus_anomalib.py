@@ -2,9 +2,9 @@
 
 anomalib needs torchvision, so it lives in an environment of its own:
 
-    python -m venv /tmp/peer && /tmp/peer/bin/pip install anomalib
+    python -m venv peer && peer/bin/pip install anomalib
     qa-node benchmark --quick --out bench
-    python -m tests.evaluation.versus_anomalib bench /tmp/peer/bin/python
+    python -m tests.evaluation.versus_anomalib bench peer/bin/python
 """
 
 import subprocess
