@@ -64,6 +64,11 @@ class Scan:
     geometry_doubt: str | None = None
     grouping_doubt: str | None = None
 
+    @property
+    def slice_axis(self) -> int:
+        """The array axis along which the slices were stored."""
+        return 2 - int(np.abs(self.native_direction[:, 2]).argmax())
+
 
 def scan_of_pair(pre: Volume, post: Volume, side: Side | None = None, header_doubt: str | None = None) -> Scan:
     """Subtracts `pre` from `post`, on the grid of `pre`. Raises NotAssessable if `post` covers too little of it.

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from qa_node.dce.absent_slices import depth_share, plan_with_stand_ins
-from qa_node.quality.repairs.slices import blank_slices, slice_axis
+from qa_node.quality.repairs.slices import blank_slices
 from qa_node.taxonomy import Code, Finding
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def _is_likely(finding: Finding, loaded: "LoadedStudy") -> bool:
         return completed is not None and completed.depth_share <= _LIKELY_END_SHARE
     scan = next(each for each in loaded.scans if finding.side is None or finding.side in each.sides)
     if finding.code is Code.BLANK_SLICES:
-        blank, count = blank_slices(scan), scan.subtraction.voxels.shape[slice_axis(scan)]
+        blank, count = blank_slices(scan), scan.subtraction.voxels.shape[scan.slice_axis]
         return blank.size > 0 and depth_share(blank, count) <= _LIKELY_END_SHARE
     if finding.code is Code.WRONG_ORIENTATION:
         return len(scan.sides) == 2

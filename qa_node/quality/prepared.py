@@ -31,7 +31,7 @@ class PreparedScan:
 
     def __init__(self, scan: Scan, profile: Profile | None = None) -> None:
         self.scan, self.profile = scan, profile or load_profile()
-        self.parameters = self.profile.parameters
+        self.parameters, self.slice_axis = self.profile.parameters, scan.slice_axis
         volumes = [scan.pre, scan.post] if scan.pre and scan.post else [scan.subtraction]
         self._box = _without_padding(volumes)
         self._has_offset = scan.pre is not None and _has_offset(self.without_padding(scan.pre))
@@ -43,11 +43,6 @@ class PreparedScan:
         self.subtraction = self.post.image - self.first.image if self.post else self.first.image
         self.deviation = self._averager.deviations(self.first.native)
         self.tissues = map_tissues(self.first.image, self.deviation, self.subtraction if self.post else None)
-
-    @property
-    def slice_axis(self) -> int:
-        """The array axis along which the slices were stored."""
-        return 2 - int(np.abs(self.scan.native_direction[:, 2]).argmax())
 
     def without_padding(self, volume: Volume) -> Volume:
         """Cuts the scan's padding off a volume that lies on the scan's grid."""
@@ -71,23 +66,23 @@ class PreparedScan:
     @cached_property
     def breasts(self) -> list[BreastRegion]:
         """One for each of the scan's sides."""
-        breast, sides = self.tissues.mask(*BREAST_TISSUES), self.scan.sides
+        sides = self.scan.sides
         if len(sides) == 1:
-            return [BreastRegion(self, sides[0], self._half_of_the_one_breast(breast))]
-        is_left = np.arange(breast.shape[2]) > self.midline
+            return [BreastRegion(self, sides[0], self._columns_of_the_one_breast())]
+        is_left = np.arange(self.front.shape[2]) > self.midline
         return [BreastRegion(self, side, is_left if side == "left" else ~is_left) for side in sides]
 
-    def _half_of_the_one_breast(self, breast: np.ndarray) -> np.ndarray:
+    def _columns_of_the_one_breast(self) -> np.ndarray:
         """All columns; but if the edge of the image shows a part of the other breast, only those of this one."""
-        columns = np.arange(breast.shape[2])
-        area = (breast | self.tissues.mask(Tissue.FLAT_CHEST)).sum(axis=(0, 1))
+        columns = np.arange(self.front.shape[2])
+        area = self.front.sum(axis=(0, 1))
         is_left = columns > self.midline
         at_midline = area[np.abs(columns - self.midline) < 2]
-        if not at_midline.size or at_midline.min() > 0.25 * area.max():
+        if not at_midline.size or at_midline.min() > self.parameters["cleavage_area_share"] * area.max():
             return np.ones(len(columns), bool)
         left, right = area[is_left].sum(), area[~is_left].sum()
         (side,) = self.scan.sides
-        if side and min(left, right) > 0.25 * max(left, right):
+        if side and min(left, right) > self.parameters["stated_side_share"] * max(left, right):
             return is_left if side == "left" else ~is_left
         return is_left if left > right else ~is_left
 

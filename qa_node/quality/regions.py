@@ -129,6 +129,7 @@ class BreastInPhase:
     def __init__(self, breast: BreastRegion, phase: Phase) -> None:
         self._breast, self.phase = weakref.ref(breast), phase
         self._registered: Displacement | None = None
+        self._displacement: np.ndarray | None = None
 
     @property
     def breast(self) -> BreastRegion:
@@ -154,19 +155,16 @@ class BreastInPhase:
             self._registered = self.breast.registration.register(self.image)
         return self._registered
 
-    @cached_property
-    def _field(self) -> np.ndarray:
-        return self.registered.at_voxels(self.image.shape)
-
     @property
-    def displacement(self) -> tuple[np.ndarray, float]:
-        """The field (3, z, y, x) in voxels since the pre-contrast phase, and the correlation once it is undone."""
-        correlation = self.registered.correlation
-        return self._field, correlation
+    def displacement(self) -> np.ndarray:
+        """The field (3, z, y, x) in voxels since the pre-contrast phase."""
+        if self._displacement is None:
+            self._displacement = self.registered.at_voxels(self.image.shape)
+        return self._displacement
 
     def aligned(self, where: np.ndarray, at_most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Returns the values of the pre-contrast phase at the voxels `where`, and those of the same tissue here."""
         flat = np.flatnonzero(where)
         voxels = np.unravel_index(flat[:: flat.size // at_most + 1] if at_most else flat, where.shape)
-        places = np.array(voxels) + [component[voxels] for component in self.displacement[0]]
+        places = np.array(voxels) + [component[voxels] for component in self.displacement]
         return self.pre[voxels], ndimage.map_coordinates(self.image, places, order=1, mode="nearest")

@@ -37,7 +37,7 @@ def test_a_parameter_changes_the_measured_value_and_the_digest(tmp_path):
 
 def test_the_default_profile_has_just_the_parameters_that_the_code_uses():
     source = "".join(path.read_text() for path in (Path(__file__).parents[2] / "qa_node").rglob("*.py"))
-    assert set(re.findall(r'(?:scan|profile)\.parameters\["(\w+)"\]', source)) == set(load_profile().parameters)
+    assert set(re.findall(r'(?:scan|profile|self)\.parameters\["(\w+)"\]', source)) == set(load_profile().parameters)
 
 
 def test_false_removes_a_level(tmp_path):

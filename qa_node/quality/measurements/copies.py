@@ -42,13 +42,13 @@ def copies_in(scan: PreparedScan, phase: Phase) -> list[Copy]:
     if phase not in _found:
         if not scan.front.any():
             raise NotMeasurable("no breast is in view")
-        texture = even_texture(phase.image)
+        texture = normalised_texture(phase.image)
         _found[phase] = [copy for axis in range(3) if (copy := _copy_along(scan, phase, texture, axis))]
     return _found[phase]
 
 
-def even_texture(image: np.ndarray) -> np.ndarray:
-    """Returns the finest detail at an even contrast. So strands count as much as skin, and a copy as its source."""
+def normalised_texture(image: np.ndarray) -> np.ndarray:
+    """Returns the finest detail over its local contrast. So gland counts as much as skin, and a copy as its source."""
     detail = image - box_mean(image, 3)
     power = box_mean(detail * detail, 5)
     return detail / np.sqrt(power + np.float32(0.05 * power.mean() + 1e-30))
@@ -91,7 +91,7 @@ def _copy_along(scan: PreparedScan, phase: Phase, texture: np.ndarray, axis: int
     if -surface[inverted_shift] > needed:  # a ghost adds to tissue with any phase, so it may darken it
         samples += [in_body for _, in_body in _edge_ratios(image, air, inverted_shift)]
     # A median ignores what lies in only a part of the air, such as a marker or skin that the tissue map missed.
-    ratio = max([0.0, *(_sure_median(each) for each in samples if each.size >= _MIN_EDGES)])
+    ratio = max([0.0, *(_median_lower_bound(each) for each in samples if each.size >= _MIN_EDGES)])
     return Copy(axis, min(shift, size - shift), is_clear, ratio, max(full_shares))
 
 
@@ -108,8 +108,11 @@ def _is_exact(scan: PreparedScan, edges: np.ndarray, shifted: np.ndarray, axis: 
     return bool(beside < scan.parameters["beside_copy_share"] * np.vdot(edges, shifted))
 
 
-def _sure_median(values: np.ndarray) -> float:
-    """The size of the median, less twice its standard error. In a subtraction, the edges may be as faint as noise."""
+def _median_lower_bound(values: np.ndarray) -> float:
+    """The size of the median, less twice its standard error. In a subtraction, the edges may be as faint as noise.
+
+    The standard error of a median is 1.25 times that of a mean.
+    """
     return abs(float(np.median(values))) - 2.5 * robust_spread(values) / np.sqrt(values.size)
 
 

@@ -47,7 +47,7 @@ def _vessel_enhancement_percent(seen: BreastInPhase) -> float:
     """
     near = box_mean(seen.breast.mask[seen.breast.box], 5) > 0
     here = np.nonzero(near)
-    there = np.round(here + seen.displacement[0][:, near]).astype(int).clip(0, np.array(near.shape)[:, None] - 1)
+    there = np.round(here + seen.displacement[:, near]).astype(int).clip(0, np.array(near.shape)[:, None] - 1)
     pre, post = seen.pre[here], seen.image[*there]
     # The receiver's gain may differ. It shows in the darker or the brighter half, whichever enhances less.
     halves = np.array_split(np.argsort(pre[::3]) * 3, 2)

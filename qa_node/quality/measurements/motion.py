@@ -18,7 +18,7 @@ _EDGE_LINES = 400
 
 def motion_mm(seen: BreastInPhase) -> float:
     """Returns a high percentile of the length of the displacement, over the breast."""
-    field = seen.displacement[0][:, ::2, ::2, ::2][:, seen.breast.mask[seen.breast.box][::2, ::2, ::2]]
+    field = seen.displacement[:, ::2, ::2, ::2][:, seen.breast.mask[seen.breast.box][::2, ::2, ::2]]
     return float(np.percentile(np.linalg.norm(field, axis=0), percentile_of(seen.breast)) * VOXEL_MM)
 
 
@@ -31,7 +31,7 @@ def phase_correlation(seen: BreastInPhase) -> float:
     """Returns the correlation of the fine detail with that of the pre-contrast phase, once the motion is undone."""
     if not np.ptp(seen.image):
         raise NotMeasurable("the phase is blank")
-    return seen.displacement[1]
+    return seen.registered.correlation
 
 
 def subtraction_motion_mm(breast: BreastRegion) -> float:
@@ -67,7 +67,7 @@ def blur_mm(seen: BreastInPhase) -> float:
     found = []
     for axis, edges in enumerate(seen.breast.outline):
         edges = edges[:: len(edges) // _EDGE_LINES + 1]
-        moved = edges + np.round(seen.displacement[0][:, *edges.T].T).astype(int)
+        moved = edges + np.round(seen.displacement[:, *edges.T].T).astype(int)
         pre, post = _profiles(seen.pre, edges, axis), _profiles(seen.image, moved, axis)
         if len(pre) < _EDGE_LINES // 8:
             continue

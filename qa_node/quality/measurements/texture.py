@@ -15,7 +15,7 @@ def only_noise(breast: BreastRegion, enhancement: np.ndarray) -> np.ndarray:
     scan, mask = breast.scan, breast.mask[breast.box]
     if scan.post:
         seen = breast.in_post
-        shift = np.round(np.median(seen.displacement[0][:, ::4, ::4, ::4], axis=(1, 2, 3))).astype(int)
+        shift = np.round(np.median(seen.displacement[:, ::4, ::4, ::4], axis=(1, 2, 3))).astype(int)
         pre, post = _fine(seen.pre), np.roll(_fine(seen.image), -shift, (0, 1, 2))
         shared, power = (box_mean(each, 3, times=2) for each in (pre * post, (pre**2 + post**2) / 2))
         plain, noise = shared <= scan.parameters["shared_texture_share"] * power, power - shared

@@ -27,13 +27,14 @@ def lost_region(seen: BreastInPhase) -> np.ndarray:
     share = scan.parameters["lost_signal_share"] * min(scan.skin_ratio(seen.phase), 1)
     fat, skin = (np.hypot(air, share * above_noise(level, air)) for level in levels)
     # The mean of a small cube does not follow the noise. It halves the signal of skin, but that stays above the level.
-    dark = mask & (smooth < max(fat, 1.15 * air))
+    dark = mask & (smooth < max(fat, scan.parameters["bare_noise_to_air_ratio"] * air))
     if not dark.any():
         return dark
-    dark &= box_mean(seen.image > max(skin, scan.parameters["visible_fat_to_air_ratio"] * air), 5) < 0.03
+    is_bright = seen.image > max(skin, scan.parameters["visible_fat_to_air_ratio"] * air)
+    dark &= box_mean(is_bright, 5) < scan.parameters["bright_neighbours_share"]
     parts, _ = ndimage.label(dark)
     sizes, on_surface = np.bincount(parts.ravel()), np.bincount(parts[breast.skin], minlength=parts.max() + 1)
-    reaches_surface = on_surface > 0.3 * sizes ** (2 / 3)
+    reaches_surface = on_surface > scan.parameters["dark_surface_share"] * sizes ** (2 / 3)
     reaches_surface[0] = False
     lost = reaches_surface[parts]
     return lost | _faded_region(seen, smooth, dark) if seen.phase is scan.first else lost
@@ -71,7 +72,8 @@ def void_depth_mm(breast: BreastRegion) -> np.ndarray:
     # The fat around the breasts is surely no gland. It shows whether suppressed fat is as dark as a void anyway.
     around = scan.first.image[scan.tissues.mask(Tissue.SURROUNDING_FAT)]
     fat = min(fat, float(np.percentile(around, 70))) if around.size > 200 else fat
-    if fat < max(scan.parameters["visible_fat_to_air_ratio"] * air, 0.05 * scan.tissue_signal):
+    faintest = scan.parameters["visible_fat_share"] * scan.tissue_signal
+    if fat < max(scan.parameters["visible_fat_to_air_ratio"] * air, faintest):
         raise NotMeasurable("the suppressed fat is as dark as a void")
     brighter = np.maximum(scan.first.image[breast.box], scan.post.image[breast.box] - scan.air_level(scan.post) + air)
     is_dark = brighter < air + scan.parameters["void_signal_share"] * (fat - air)

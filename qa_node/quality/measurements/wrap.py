@@ -67,7 +67,7 @@ def aliased_region(scan: PreparedScan) -> np.ndarray:
 
 def _copied(scan: PreparedScan, copy: copies.Copy) -> np.ndarray:
     """Where the texture agrees with its copy, in either direction."""
-    edges = copies.steps_along(copies.even_texture(scan.first.image), copy.axis)
+    edges = copies.steps_along(copies.normalised_texture(scan.first.image), copy.axis)
     agreement = [box_mean(edges * np.roll(edges, steps, copy.axis), 7) for steps in (copy.shift, -copy.shift)]
     return np.maximum(*agreement) > scan.parameters["local_copy_agreement"]
 
@@ -79,14 +79,15 @@ def _planes_folded_in(scan: PreparedScan, axis: int) -> np.ndarray:
     rows = is_free[scan.native_indices(1)]
     if not all(_is_continued(scan, phase, axis, rows) for phase in (scan.first, scan.post) if phase):
         return np.zeros_like(is_free)
-    # The aliasing is proven. So half of the signal, and of the area, that `wrapped_region` needs is enough.
+    # The aliasing is proven. So less is needed than in `wrapped_region`: half of the area at a side edge, and half of
+    # the signal at the front edge.
     signal = scan.parameters["folded_signal_share"] * scan.tissue_signal
     if axis != 1:
         is_tissue = scan.first.image.take(0, axis) > scan.air_level(scan.first) + signal
         return is_free & (is_tissue.mean(axis=1 if axis == 0 else 0) > scan.parameters["folded_area_share"] / 2)
     # What is folded in at the front reaches back to the first plane that has plain air between the breasts.
     bright = np.percentile(scan.first.image * (box_mean(scan.front, 3) == 0), 88, axis=(0, 2))
-    return np.logical_and.accumulate(bright > max(0.4 * bright[0], signal / 2))
+    return np.logical_and.accumulate(bright > max(scan.parameters["folded_fading_share"] * bright[0], signal / 2))
 
 
 def _is_continued(scan: PreparedScan, phase: Phase, axis: int, rows: np.ndarray) -> bool:

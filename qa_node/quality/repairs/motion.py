@@ -87,7 +87,7 @@ class _MotionFinder:
             return None
         start = torch.zeros_like(self._nodes.values)
         for seen in views:
-            measured_mm = self._lattice(VOXEL_MM * seen.displacement[0], [side.start for side in seen.breast.box])
+            measured_mm = self._lattice(VOXEL_MM * seen.displacement, [side.start for side in seen.breast.box])
             on_this_side = self._at_nodes(self._lattice(seen.breast.columns[None, None, None]))
             start += on_this_side * self._at_nodes(measured_mm)
         field = self._registration.register(volume, self._nodes._replace(values=start).smoothed(_NODE_MM / 2))

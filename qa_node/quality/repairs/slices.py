@@ -14,27 +14,22 @@ from qa_node.quality.tissues import Tissue
 _MAX_SHIFT_SLICES = 2
 
 
-def slice_axis(scan: Scan) -> int:
-    """Returns the array axis along which the slices were stored."""
-    return 2 - int(np.abs(scan.native_direction[:, 2]).argmax())
-
-
 def blank_slices(scan: Scan) -> np.ndarray:
     """Returns the indices of the slices that hold one value only, in a phase of the pair or in a lone subtraction."""
     volumes = [scan.pre, scan.post] if scan.pre and scan.post else [scan.subtraction]
-    planes = (np.moveaxis(each.voxels, slice_axis(scan), 0)[:, ::4, ::4] for each in volumes)
+    planes = (np.moveaxis(each.voxels, scan.slice_axis, 0)[:, ::4, ::4] for each in volumes)
     return np.flatnonzero(np.any([np.ptp(each, axis=(1, 2)) == 0 for each in planes], axis=0))
 
 
 def indices_at(scan: Scan, positions_mm: np.ndarray) -> np.ndarray:
     """Returns the indices of the scan's slices that hold these positions (count, 3), which are in LPS mm."""
-    axis, grid = 2 - slice_axis(scan), scan.subtraction.grid
+    axis, grid = 2 - scan.slice_axis, scan.subtraction.grid
     return np.intersect1d(np.round(grid.to_index(positions_mm)[:, axis]), np.arange(grid.size[axis]))
 
 
 def crop_slices(scan: Scan, profile: Profile, unusable: np.ndarray) -> tuple[Scan, Correction]:
     """Keeps the slices around the breasts, up to the nearest of the indices `unusable` on either side."""
-    prepared, axis, grid = PreparedScan(scan, profile), slice_axis(scan), scan.subtraction.grid
+    prepared, axis, grid = PreparedScan(scan, profile), scan.slice_axis, scan.subtraction.grid
     has_breast = np.zeros(prepared.subtraction.shape[axis], bool)
     for breast in prepared.breasts:
         for mask, share in (
@@ -65,7 +60,7 @@ def require_slices_in_step(scan: Scan) -> None:
     """
     assert scan.pre and scan.post
     pre, post = (
-        np.diff(np.moveaxis(each.voxels, slice_axis(scan), 0)[:, ::3, ::3], axis=0) for each in (scan.pre, scan.post)
+        np.diff(np.moveaxis(each.voxels, scan.slice_axis, 0)[:, ::3, ::3], axis=0) for each in (scan.pre, scan.post)
     )
     count, shifts = max(len(pre) // 8, 1), range(-_MAX_SHIFT_SLICES, _MAX_SHIFT_SLICES + 1)
 

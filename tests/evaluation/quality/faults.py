@@ -131,7 +131,7 @@ def motion_error(samples, seed):
         where, breast = _hosts(scan)[0].landmarks, prepared.breasts[0]
         weight = scan.pre.with_voxels(simulate.moving_part(scan.pre, where))
         weight = prepared.phase("weight", weight).image[breast.box]
-        own_mm, mask = breast.in_post.displacement[0] * VOXEL_MM, breast.mask[breast.box]
+        own_mm, mask = breast.in_post.displacement * VOXEL_MM, breast.mask[breast.box]
         for make, direction_of in ((simulate.rigid_motion, np.flip), (simulate.local_motion, np.negative)):
             errors = []
             for size_mm in (2, 4, 7, 10):
