@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/.installed
 	$(BIN)/qa-node demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: .venv/.installed-dev
+	$(BIN)/pytest -n 2 -m slow
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -12,6 +12,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests on the real samples belong to the slow tier."""
+    for item in items:
+        if "samples" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 def skip_unless(present, reason):
     """CI provides everything, so there a missing peer or sample is a failure."""
     if not present:
