@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
-from qa_node.cohort.decision_log import Histories, stored_decisions
-from qa_node.cohort.review import refused_in_review
 from qa_node.errors import ProcessingError, UsageError
 from qa_node.reports.output import RESULTS, SETTINGS
 from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json, repairs_text
 from qa_node.results import Assessment, Verdict
+from qa_node.review.decision_log import Histories, stored_decisions
+from qa_node.review.fates import refused_in_review
 from qa_node.runtime.site_key import using_key
 from qa_node.settings import Settings
 from qa_node.taxonomy import Side

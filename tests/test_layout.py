@@ -14,7 +14,7 @@ FOLDERS = {"qa_node": "qa_node", "flows": "qa_node.flows", "models": "qa_node.mo
 def layers():
     """The names in the first column of the manual's table of packages, from the top layer down."""
     section = (ROOT / "docs/architecture.md").read_text("utf-8").split("## Packages\n")[1].split("\n## ")[0]
-    return re.findall(r"(?m)^\| `(\w+)(?:\.py)?` \|", section)
+    return re.findall(r"(?m)^\| `([\w.]+?)(?:\.py)?` \|", section)
 
 
 def modules():
@@ -36,6 +36,8 @@ def imports(path):
 def layer_of(name):
     """None for another library, and for names such as `qa_node.__version__`."""
     parts = name.split(".")
+    if parts[:3] == ["qa_node", "review", "server"]:
+        return "review.server"
     return parts[1] if parts[0] == "qa_node" and len(parts) > 1 and not parts[1].startswith("__") else None
 
 

@@ -5,8 +5,8 @@ from contextlib import closing
 
 from qa_node.cli.common import show
 from qa_node.errors import UsageError
-from qa_node.review.server import serve
-from qa_node.review.sources import NodeSource, ResultsSource
+from qa_node.review.server.run import serve
+from qa_node.review.server.sources import NodeSource, ResultsSource
 from qa_node.settings import Settings
 
 

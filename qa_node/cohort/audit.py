@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from qa_node.cohort.decision_log import Histories
 from qa_node.cohort.leaks import Leak, find_leaks
 from qa_node.cohort.lookup import Table
 from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT, merged_patients, only_patient_of, patients_in_table
@@ -49,7 +48,7 @@ class Audit:
     duplicates: list[list[str]]  # each list holds the ids of studies that show the same scan
     leaks: list[Leak]
     sites: list[dict[str, Any]]  # as in results.json
-    decisions: Histories = field(default_factory=dict)
+    decisions: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # the reviewers', by study id
     settings: dict[str, Any] = field(default_factory=dict)  # only those that may leave the site
     remarks: list[str] = field(default_factory=list)  # sentences about the run as a whole
     reused: int = 0  # how many studies did not have to be assessed again

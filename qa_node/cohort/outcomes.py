@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from qa_node.cohort.review import ExportDecision, Study
 from qa_node.cohort.splits import Placement
 from qa_node.pipeline.details import StudyDetails
+from qa_node.review.fates import ExportDecision, Study
 
 
 class CaseNumbers(NamedTuple):

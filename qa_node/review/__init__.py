@@ -1,1 +1,1 @@
-"""The local web server of `qa-node review`. The page that it serves is in qa_node/reports/page."""
+"""Reviewing: the decisions, how a study stands after them, and the page on which they are made."""

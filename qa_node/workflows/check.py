@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qa_node.cohort.audit import Audit, compare
-from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.leaks import read_splits
 from qa_node.cohort.lookup import Table
@@ -17,6 +16,7 @@ from qa_node.flows.launch import parallel_map_for
 from qa_node.imaging.discover import studies_in
 from qa_node.pipeline.study import has_failed
 from qa_node.reports.output import shown_settings
+from qa_node.review.decision_log import take_decisions
 from qa_node.runtime.folders import check_inputs
 from qa_node.runtime.locks import locked_folder
 from qa_node.runtime.parallel import map_on_threads

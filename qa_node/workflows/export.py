@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.outcomes import StudyOutcome
 from qa_node.cohort.patients import with_earlier_pseudonyms
-from qa_node.cohort.review import remarks_on
 from qa_node.cohort.splits import DEFAULT_TEST_PERCENT, Placement
 from qa_node.errors import UsageError
 from qa_node.pipeline.details import OLDEST_AGE_YEARS
 from qa_node.reports.data_sheet import SetFacts, write_data_sheet
 from qa_node.reports.hospital_sheets import write_hospital_sheets
+from qa_node.review.decision_log import take_decisions
+from qa_node.review.standing import remarks_on
 from qa_node.runtime.locks import locked_folder
 from qa_node.workflows import nnunet, odelia
 from qa_node.workflows.export_cohort import ExportCohort

@@ -10,7 +10,6 @@ import numpy as np
 
 from qa_node.cohort import splits
 from qa_node.cohort.audit import site_pseudonym
-from qa_node.cohort.decision_log import Histories
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.labels import Labels, read_labels
 from qa_node.cohort.leaks import find_leaks, read_splits
@@ -23,16 +22,17 @@ from qa_node.cohort.patients import (
     patients_in_table,
     patients_of,
 )
-from qa_node.cohort.review import ExportDecision, export_decisions
 from qa_node.cohort.splits import Placement, Unit
 from qa_node.cohort.store import EMBEDDINGS, TEXTURES, AuditStore, StudyRecord
 from qa_node.imaging.volume_files import stem_of
 from qa_node.node.worklist import Worklist
 from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import StudyDetails
-from qa_node.reports.html import read_page_data
 from qa_node.reports.output import PAGE
 from qa_node.results import Assessment
+from qa_node.review.decision_log import Histories
+from qa_node.review.fates import ExportDecision, export_decisions
+from qa_node.review.html import read_page_data
 from qa_node.runtime.user_tables import Row
 from qa_node.workflows.key_table import case_numbers
 from qa_node.workflows.results_folder import report_path, settings_used

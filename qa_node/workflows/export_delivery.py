@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from qa_node.cohort.review import ExportDecision, is_undecided
 from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.results import Verdict
+from qa_node.review.fates import ExportDecision, is_undecided
 from qa_node.runtime.identifiers import leading_id
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding

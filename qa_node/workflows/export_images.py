@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.cohort.review import sound_sides
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.descriptors import Descriptors, compute_descriptors
 from qa_node.pipeline.details import describe, fingerprint
 from qa_node.pipeline.repair import RepairedStudy, repair_study
 from qa_node.pipeline.repairable import Repair
 from qa_node.pipeline.study import AssessedStudy
+from qa_node.review.fates import sound_sides
 from qa_node.runtime.failures import attempt
 from qa_node.runtime.parallel import map_on_processes
 from qa_node.settings import Settings

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from qa_node.cohort.decision_log import by_study, load_decisions
 from qa_node.detectors import adaptation
 from qa_node.detectors.base import DetectorContext, Need
 from qa_node.detectors.ensemble import MANIFEST, Ensemble, device_for, needs_of
@@ -17,6 +16,7 @@ from qa_node.imaging.discover import studies_in
 from qa_node.pipeline.scoring import Model
 from qa_node.reports.tables import write_csv
 from qa_node.results import Assessment
+from qa_node.review.decision_log import by_study, load_decisions
 from qa_node.runtime.locks import locked_folder
 from qa_node.settings import Settings
 from qa_node.workflows.loaded_models import built_in_model

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from qa_node.cohort.audit import Audit, compare
-from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.patients import patients_of
 from qa_node.cohort.store import AuditStore, StudyRecord
@@ -19,6 +18,7 @@ from qa_node.pipeline.study import PROCESSING_FAILED
 from qa_node.quality.score import THRESHOLD
 from qa_node.reports.output import picture_path
 from qa_node.results import Assessment, ModelIdentity
+from qa_node.review.decision_log import take_decisions
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.locks import locked_folder

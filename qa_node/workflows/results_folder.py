@@ -15,16 +15,18 @@ from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.node.worklist import Worklist
-from qa_node.reports.html import write_shared_page
-from qa_node.reports.output import PAGE, RESULTS, SETTINGS, picture_path, write_audit
-from qa_node.reports.tables import read_json
-from qa_node.runtime.files import replacing
+from qa_node.reports.output import PAGE, RESULTS, SETTINGS, picture_path
+from qa_node.reports.tables import read_json, write_csv, write_json
+from qa_node.review.html import write_page, write_shared_page
+from qa_node.review.standing import remarks_on
+from qa_node.runtime.files import replace_file, replacing
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import current_id, leading_id
 from qa_node.settings import Settings
 from qa_node.workflows.known_ids import with_known_ids
 
 SHARE = "share"
+_STORED_SETTINGS = {"model", "device", "false_alarm_rate", "false_discovery_rate", "rules"}
 
 
 def report_path(folder: Path, study_id: str) -> Path:
@@ -40,6 +42,20 @@ def open_store(folder: Path) -> Iterator[AuditStore]:
         raise UsageError(f"{path} is damaged (it is empty). {AuditStore.recovery}")
     with closing(AuditStore(folder)) as store:
         yield store
+
+
+def write_audit(audit: Audit, out: Path, settings: Settings, inputs: dict[str, Any]) -> None:
+    """Writes the tables, the settings and the page into the folder `out`.
+
+    `inputs` says where the images are. It is stored with the settings, so that `export` can find them.
+    """
+    studies = [entry.to_json() for entry in audit.entries]
+    write_json(audit, studies, out / RESULTS)
+    write_csv(studies, out / "results.csv")
+    stored_settings = settings.model_dump(mode="json", include=_STORED_SETTINGS) | inputs
+    replace_file(out / SETTINGS, json.dumps(stored_settings, indent=1), private=True)
+    write_page(audit.for_sharing(), out / PAGE, lambda study_id: picture_path(out, study_id))
+    audit.remarks += remarks_on(audit.decisions, studies)  # the page counts these itself, as they change
 
 
 def write_results(audit: Audit, folder: Path, settings: Settings, inputs: dict[str, Any]) -> None:

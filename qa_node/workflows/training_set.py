@@ -10,9 +10,6 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from qa_node.cohort.decision_log import Histories
-from qa_node.cohort.decisions import ACCEPT
-from qa_node.cohort.review import export_decisions
 from qa_node.detectors import screening
 from qa_node.detectors.base import DetectorInput, Lazy, Need
 from qa_node.detectors.calibration import Split, split_patients
@@ -23,6 +20,9 @@ from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import fingerprint
 from qa_node.pipeline.study import failed_assessment, has_failed
 from qa_node.results import Assessment, Verdict
+from qa_node.review.decision_log import Histories
+from qa_node.review.decisions import ACCEPT
+from qa_node.review.fates import export_decisions
 from qa_node.runtime.array_file import ArrayFile
 from qa_node.runtime.failures import attempt
 from qa_node.runtime.parallel import ParallelMap, map_serially

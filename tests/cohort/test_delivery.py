@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import qa_node as api
-from qa_node.cohort.decision_log import stored_decisions
 from qa_node.imaging.volume_files import read_volume, write_nifti
+from qa_node.review.decision_log import stored_decisions
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.release.conftest import unpack  # noqa: F401 (a fixture)
 from tests.support.phantoms import check, codes, export, out_of, page_data, phases, write_case

@@ -2,9 +2,9 @@
 
 import pytest
 
-from qa_node.cohort.decisions import read_decisions
 from qa_node.cohort.protocol import settings_of
 from qa_node.errors import UsageError
+from qa_node.review.decisions import read_decisions
 from qa_node.runtime.user_tables import read_list
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.phantoms import audit, check, out_of, phases, qa_node

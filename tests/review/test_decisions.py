@@ -1,19 +1,16 @@
 """The rules for decisions, their table, and what `export` and `fit` make of them."""
 
 import os
-from importlib import resources
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from qa_node.cohort.decision_log import by_study, load_decisions
-from qa_node.cohort.decisions import Decision, read_decisions
-from qa_node.cohort.review import export_decisions
-from qa_node.cohort.standing import breast_standing, copy_standing, current_notes
 from qa_node.detectors.base import Need
 from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
+from qa_node.review.decision_log import by_study, load_decisions
+from qa_node.review.decisions import Decision, read_decisions
+from qa_node.review.fates import export_decisions
+from qa_node.review.standing import standing_of
 from qa_node.settings import Settings
 from qa_node.workflows.training_set import prepare_training_set
 from tests.support.phantoms import check, phases, qa_node, write_case
@@ -53,44 +50,14 @@ def steps(*texts):
         (["Anna reject", "Bob accept settles", "Anna reject"], "disputed", "disputed"),
         (["Anna accept old"], "lapsed", "lapsed"),
         (["Anna reject old", "Bob accept left"], "accept", "lapsed"),
+        (["Anna reject", "ANNA accept"], "accept", "accept"),
+        (["Anna repair", "Anna reject left"], "reject", "repair"),
+        (["Anna repair", "Bob accept"], "disputed", "disputed"),
         (["Anna reject duplicate"], "none", "none"),
     ],
 )
 def test_the_standing_of_each_breast(texts, left, right):
-    assert [breast_standing(steps(*texts), "f0", side) for side in ("left", "right")] == [left, right]
-
-
-STEP = st.tuples(
-    st.sampled_from(["accept", "reject", "undo", ""]),
-    st.sampled_from(["", "a note", "another"]),
-    st.sampled_from(["", "now", "old"]),
-    st.sampled_from(["", "Anna", "Bob"]),
-    st.sampled_from(["", "left", "right", "duplicate"]),
-    st.booleans(),
-)
-
-
-@settings(max_examples=25)
-@given(st.lists(st.lists(STEP, max_size=8), min_size=10, max_size=10))
-def test_the_page_and_export_apply_the_same_rules(browser, all_steps):
-    histories = [
-        [Decision(A, *step[:2], f"2025-01-01T00:00:0{n // 2}.000Z", *step[2:]) for n, step in enumerate(each)]
-        for each in all_steps
-    ]
-    script = (resources.files("qa_node.reports") / "page/standing.js").read_text("utf-8")
-    script += """return arguments[0].map((history) => [
-        ...["left", "right", null].map((side) => breastStanding(history, "now", side)),
-        copyStanding(history, "now"),
-        [...currentNotes(history).values()],
-    ])"""
-    assert browser.run(script, [[each._asdict() for each in history] for history in histories]) == [
-        [
-            *(breast_standing(history, "now", side) for side in ("left", "right", None)),
-            copy_standing(history, "now"),
-            current_notes(history),
-        ]
-        for history in histories
-    ]
+    assert standing_of(steps(*texts), "f0", ["left", "right"]).sides == {"left": left, "right": right}
 
 
 def reasons(texts, duplicates=(), leaks=(), fingerprints=("f0", "f1", "f2")):
@@ -152,7 +119,7 @@ def test_a_typed_table_names_breasts_and_adds_nothing_when_it_is_saved_again(tmp
     ("text", "message"),
     [
         ("id,decision,side\nk1,reject,top", "write left, right or nothing"),
-        ("format,id,decision\n3,k1,reject", "format 3"),
+        ("format,id,decision\n4,k1,reject", "format 4"),
     ],
 )
 def test_a_table_that_cannot_be_understood_is_refused(tmp_path, text, message):

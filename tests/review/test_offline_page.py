@@ -79,7 +79,7 @@ def test_the_page_names_no_patient_and_no_path(page, report):
 
 
 def test_pictures_past_the_first_ones_load_from_their_folder(page, scans, tmp_path, monkeypatch):
-    monkeypatch.setattr("qa_node.reports.html.EMBEDDED_PICTURES", 0)
+    monkeypatch.setattr("qa_node.review.html.EMBEDDED_PICTURES", 0)
     check(shutil.copytree(scans / "normal", tmp_path / "in"))
     page.open((tmp_path / "in-out/report.html").as_uri())
     until(lambda: page.one(".card img[src^='pictures/']").get_property("naturalWidth"), 1440)

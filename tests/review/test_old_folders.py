@@ -1,6 +1,6 @@
 """`qa-node review` on folders that release 0.1.0 wrote."""
 
-from qa_node.review.sources import NodeSource
+from qa_node.review.server.sources import NodeSource
 from qa_node.settings import Settings
 from tests.release.conftest import unpack  # noqa: F401 (a fixture)
 from tests.support.browser import until

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from qa_node.review.app import MAX_BODY_BYTES
+from qa_node.review.server.app import MAX_BODY_BYTES
 from tests.support.browser import until
 from tests.support.peers import free_port
 from tests.support.phantoms import qa_node

@@ -2,7 +2,7 @@
 
 import pytest
 
-from qa_node.review.sources import NodeSource
+from qa_node.review.server.sources import NodeSource
 from qa_node.settings import Settings
 from tests.node.conftest import Bench
 from tests.support.browser import until

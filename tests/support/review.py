@@ -13,18 +13,19 @@ from unittest import mock
 import uvicorn
 
 from qa_node.cohort.audit import compare
-from qa_node.cohort.decision_log import take_decisions
 from qa_node.cohort.patients import patients_of
 from qa_node.cohort.store import AuditStore, StudyRecord
 from qa_node.pipeline.details import StudyDetails
 from qa_node.pipeline.scoring import Model
-from qa_node.reports.output import shown_settings, write_audit
+from qa_node.reports.output import shown_settings
 from qa_node.results import Assessment, BreastResult
-from qa_node.review.app import make_app
-from qa_node.review.guard import Guard
-from qa_node.review.sources import ResultsSource
+from qa_node.review.decision_log import take_decisions
+from qa_node.review.server.app import make_app
+from qa_node.review.server.guard import Guard
+from qa_node.review.server.sources import ResultsSource
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, grade
+from qa_node.workflows.results_folder import write_audit
 from tests.support.phantoms import qa_node, rows_of
 
 TOKEN = "token-of-the-tests"

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import qa_node as api
-from qa_node.cohort.review import sound_sides
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
+from qa_node.review.fates import sound_sides
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets, write_files
 from qa_node.simulate.phantom import make_phantom
 from tests.support.layouts import LAYOUTS

@@ -11,8 +11,8 @@ from string import Template
 from typing import Any
 
 from qa_node.cohort.audit import Audit, Entry
-from qa_node.cohort.decisions import Decision
-from qa_node.reports.page_data import page_data, shareable_study
+from qa_node.review.decisions import Decision
+from qa_node.review.page_data import page_data, shareable_study
 from qa_node.runtime.files import replace_file
 
 EMBEDDED_PICTURES = 120  # those of the worst studies; the others stay in their folder, so that the page opens quickly
@@ -54,7 +54,7 @@ def write_shared_page(page: Path, copy: Path) -> None:
 
 def page_html(data: Mapping[str, Any]) -> str:
     """The page that shows `data`. If that has the key "served", the page may talk to the server that it came from."""
-    folder = resources.files("qa_node.reports") / "page"
+    folder = resources.files("qa_node.review") / "page"
     scripts = [folder / f"{name}.js" for name in _SCRIPTS]
     if data.get("served"):
         scripts += [folder / "served" / f"{name}.js" for name in _SERVED_SCRIPTS]

@@ -15,13 +15,13 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from qa_node.cohort.audit import Audit, Entry
-from qa_node.cohort.decisions import Decision, utc_text
 from qa_node.errors import UsageError
 from qa_node.node.worklist import StudyStatus, Worklist
-from qa_node.reports.html import page_html
-from qa_node.reports.page_data import page_data, shareable_study
-from qa_node.review.cache import ImageCache
-from qa_node.review.sources import Source, Unavailable
+from qa_node.review.decisions import Decision, utc_text
+from qa_node.review.html import page_html
+from qa_node.review.page_data import page_data, shareable_study
+from qa_node.review.server.cache import ImageCache
+from qa_node.review.server.sources import Source, Unavailable
 from qa_node.runtime.failures import log_failure
 from qa_node.taxonomy import NotAssessable
 

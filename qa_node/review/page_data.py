@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from qa_node import __version__
-from qa_node.cohort import decisions
 from qa_node.cohort.audit import Audit, Entry
 from qa_node.cohort.deviations import deviations_of
 from qa_node.cohort.protocol import PARAMETERS
@@ -15,6 +14,7 @@ from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.requirements import in_words
 from qa_node.reports.pictures import PANELS
 from qa_node.results import Requirement, Verdict
+from qa_node.review import decisions
 
 
 def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]]) -> dict[str, Any]:

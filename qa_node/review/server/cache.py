@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from qa_node.review.images import StudyImages
+from qa_node.review.server.images import StudyImages
 
 # The open study, its two neighbours and one more for a second reviewer. A full-size study takes about 0.5 GB.
 STUDIES_KEPT = 4

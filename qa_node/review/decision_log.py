@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from qa_node.cohort import decisions as table
-from qa_node.cohort.decisions import Decision, from_format_1, read_decisions
 from qa_node.cohort.store import AuditStore, decisions_of_format_1
 from qa_node.errors import UsageError
-from qa_node.runtime.database import Database
+from qa_node.review import decisions as table
+from qa_node.review.decisions import Decision, from_format_1, read_decisions
+from qa_node.runtime.database import Database, Migration
 
-FORMAT = 1
+FORMAT = 2  # format 1 has the same table, but no decisions REPAIR and REVERT
 FILE = "decisions.sqlite"
 _COLUMNS = ", ".join(Decision._fields)
 _SCHEMA = f"""
@@ -39,11 +39,15 @@ class DecisionLog(Database):
             raise UsageError(f"{path} is damaged (it is empty). {self.recovery}")
         super().__init__(path, _SCHEMA, FORMAT, wal=False)  # the folder may be on a network share
 
+    def _migrate(self, migrations: Mapping[int, Migration], version: int) -> None:
+        """Does nothing, so that a read-only file of format 1 opens. `add` raises the format."""
+
     def add(self, decisions: Iterable[Decision]) -> None:
         """Returns once they are on the disk. Adding a decision a second time changes nothing."""
         with self.transaction(durable=True):
             for decision in decisions:
                 self.run(f"INSERT OR IGNORE INTO decisions ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *decision)
+                self.run(f"PRAGMA user_version = {FORMAT}")
 
     def read(self, skip: int = 0) -> list[Decision]:
         """The decisions, oldest first, without the first `skip` that were added."""

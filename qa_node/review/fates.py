@@ -4,10 +4,10 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from qa_node.cohort.decision_log import Histories
-from qa_node.cohort.decisions import ACCEPT, LEFT, REJECT, RIGHT, Decision
-from qa_node.cohort.standing import DISPUTED, LAPSED, UNDECIDED, breast_standing, copy_standing, current_notes
 from qa_node.results import Verdict
+from qa_node.review.decision_log import Histories
+from qa_node.review.decisions import ACCEPT, REJECT
+from qa_node.review.standing import DISPUTED, LAPSED, UNDECIDED, Standing, standing_of, standings
 from qa_node.taxonomy import Code
 
 Study = Mapping[str, Any]  # as in results.json
@@ -57,11 +57,10 @@ def export_decisions(
     `annotated` has the ids of the studies with masks, and those with labels. Such a copy is preferred.
     Each step below can only leave more out. docs/review.md states the rules for users.
     """
-    found = {
-        study["id"]: _by_itself(study, histories.get(study["id"], ()), reviewed_only, by_breast) for study in studies
-    }
+    stands = standings(studies, histories)
+    found = {study["id"]: _by_itself(study, stands[study["id"]].sides, reviewed_only, by_breast) for study in studies}
     repaired = {study["id"] for study in studies if study.get("repairs")}
-    copies = {study["id"]: copy_standing(histories.get(study["id"], ()), study["fingerprint"]) for study in studies}
+    copies = {name: each.copy for name, each in stands.items()}
     # A reviewer has looked at these studies and wants them, so nothing is presumed about them from other studies.
     wanted = {name for name, each in found.items() if each.accepted or copies[name] == ACCEPT}
 
@@ -73,9 +72,7 @@ def export_decisions(
         return (name not in wanted, *lacks, found[name].sides is not None, name in repaired)
 
     leave_out(_copies_not_chosen(duplicates, copies))
-    leave_out(
-        {name: why for name, why in _rejected_copies(studies, duplicates, histories).items() if name not in wanted}
-    )
+    leave_out({name: why for name, why in _rejected_copies(duplicates, stands).items() if name not in wanted})
     for leak in leaks:
         remaining = [name for name in leak["studies"] if found[name].kept and name in wanted]
         is_resolved = len(remaining) == 1 and len(leak["studies"]) > 1
@@ -84,7 +81,7 @@ def export_decisions(
     for group in duplicates if one_copy else ():
         kept = sorted((name for name in group if found[name].kept), key=best_first)
         leave_out({name: f"duplicate of {kept[0]}" for name in kept[1:] if name not in wanted})
-    return {name: _with_history(each, histories.get(name, ())) for name, each in found.items()}
+    return {name: _with_history(each, stands[name]) for name, each in found.items()}
 
 
 def sound_sides(study: Study) -> list[str | None]:
@@ -96,7 +93,9 @@ def sound_sides(study: Study) -> list[str | None]:
 
 def is_undecided(study: Study, histories: Histories) -> bool:
     """Returns whether no reviewer's decision about the study or one of its breasts is in force or has lapsed."""
-    return set(_standings(study, histories.get(study["id"], ())).values()) == {UNDECIDED}
+    return standing_of(
+        histories.get(study["id"], ()), study["fingerprint"], [each["side"] for each in study["breasts"]]
+    ).is_undecided
 
 
 def refused_in_review(studies: Sequence[Study], duplicates: Sequence[Sequence[str]], histories: Histories) -> set[str]:
@@ -106,35 +105,9 @@ def refused_in_review(studies: Sequence[Study], duplicates: Sequence[Sequence[st
     return {name for name, choice in choices.items() if not choice.kept or choice.sides}
 
 
-def remarks_on(histories: Histories, studies: Sequence[Study]) -> list[str]:
-    """Sentences that count the decisions which cannot be applied."""
-    names = {study["id"] for study in studies}
-    standings = [
-        {*_standings(study, history).values(), copy_standing(history, study["fingerprint"])}
-        for study in studies
-        if (history := histories.get(study["id"]))
-    ]
-    counts = {
-        "Decisions that name no study of this cohort": sum(
-            breast_standing(history, "", None) != UNDECIDED for name, history in histories.items() if name not in names
-        ),
-        "Studies whose images changed after their decision, and which need a new one": sum(
-            LAPSED in each for each in standings
-        ),
-        "Studies on which the reviewers disagree": sum(DISPUTED in each for each in standings),
-    }
-    return [f"{what}: {count}." for what, count in counts.items() if count]
-
-
-def _standings(study: Study, history: Sequence[Decision]) -> dict[Any, str]:
-    """The standing of each breast, by its side. A study that was not assessed has one entry, for None."""
-    sides = [breast["side"] for breast in study["breasts"]] or [None]
-    return {side: breast_standing(history, study["fingerprint"], side) for side in sides}
-
-
-def _by_itself(study: Study, history: Sequence[Decision], reviewed_only: bool, by_breast: bool) -> ExportDecision:
+def _by_itself(study: Study, standings: Mapping[Any, str], reviewed_only: bool, by_breast: bool) -> ExportDecision:
     """A decision overrules the verdict. An undecided breast follows the verdict of its study, or its own findings."""
-    standings, passes = _standings(study, history), study["verdict"] == Verdict.PASS
+    passes = study["verdict"] == Verdict.PASS
     sound = list(standings) if passes else sound_sides(study) if by_breast else []
     sides = tuple(
         side
@@ -160,32 +133,20 @@ def _copies_not_chosen(duplicates: Sequence[Sequence[str]], copies: Mapping[str,
     return reasons | {name: _REASONS[DISPUTED] for name, standing in copies.items() if standing == DISPUTED}
 
 
-def _rejected_copies(
-    studies: Sequence[Study], duplicates: Sequence[Sequence[str]], histories: Histories
-) -> dict[str, str]:
+def _rejected_copies(duplicates: Sequence[Sequence[str]], stands: Mapping[str, Standing]) -> dict[str, str]:
     """The reason to leave out each study that shows the same scan as one that a reviewer has rejected."""
-    present = {study["id"]: study["fingerprint"] for study in studies}
-    rejected = {}  # for each fingerprint, the study that was rejected with these images
-    for name, history in histories.items():
-        # A volume file gets a new id when it moves, so the rejected study may be absent.
-        fingerprints = [present[name]] if name in present else [each.fingerprint for each in history]
-        for fingerprint in filter(None, fingerprints):
-            if {breast_standing(history, fingerprint, side) for side in (LEFT, RIGHT)} & {REJECT, DISPUTED}:
-                rejected[fingerprint] = name
-    originals = {name: rejected[fingerprint] for name, fingerprint in present.items() if fingerprint in rejected}
+    originals = {
+        name: each.rejected_as or name for name, each in stands.items() if each.rejected_as or each.is_rejected
+    }
     for group in duplicates:
         if known := [originals[name] for name in group if name in originals]:
             originals |= {name: known[0] for name in group if name not in originals}
     return {
-        name: f"copy of the rejected study {original}" if original in present else "rejected under another path"
+        name: f"copy of the rejected study {original}" if original in stands else "rejected under another path"
         for name, original in originals.items()
         if name != original
     }
 
 
-def _with_history(decision: ExportDecision, history: Sequence[Decision]) -> ExportDecision:
-    if not history:
-        return decision
-    reviewers = dict.fromkeys(each.reviewer for each in history if each.reviewer)
-    note = "; ".join(current_notes(history))
-    return decision._replace(note=note, reviewer="; ".join(reviewers), decided_at=history[-1].decided_at)
+def _with_history(decision: ExportDecision, standing: Standing) -> ExportDecision:
+    return decision._replace(note=standing.note, reviewer=standing.reviewer, decided_at=standing.decided_at)

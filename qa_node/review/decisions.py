@@ -11,11 +11,16 @@ from qa_node.runtime.formats import refuse_later_format
 from qa_node.runtime.identifiers import current_id
 from qa_node.runtime.user_tables import read_table
 
-FORMAT = 2
+FORMAT = 3
 FILE = "decisions.csv"
 
-# The values of `Decision.decision`. UNDO takes back the same reviewer's decision, and NOTE_ONLY changes none.
-ACCEPT, REJECT, UNDO, NOTE_ONLY = "accept", "reject", "undo", ""
+# The values of `Decision.decision`.
+ACCEPT = "accept"  # use the images as they are
+REPAIR = "repair"  # use the repaired images
+REJECT = "reject"
+UNDO = "undo"  # the reviewer no longer has a decision
+REVERT = "revert"  # cancels the reviewer's rows of one time. `applies_to` has that time.
+NOTE_ONLY = ""
 # The values of `Decision.applies_to`. For DUPLICATE, ACCEPT means "keep this copy" and REJECT "keep another".
 WHOLE_STUDY, LEFT, RIGHT, DUPLICATE = "", "left", "right", "duplicate"
 # The page cites this for a study that could not be processed, so that the decision lapses once the study can be.
@@ -26,7 +31,7 @@ _DECISION_SPELLINGS = {
     **dict.fromkeys(("accept", "accepted", "keep", "include", "yes", "y", "a"), ACCEPT),
     **dict.fromkeys(("reject", "rejected", "drop", "exclude", "no", "n", "r"), REJECT),
     **dict.fromkeys(("", "undecided"), NOTE_ONLY),
-    "undo": UNDO,
+    **{word: word for word in (REPAIR, UNDO, REVERT)},
 }
 _APPLIES_TO_SPELLINGS = {
     **dict.fromkeys(("", "study", "both", "bilateral"), WHOLE_STUDY),
@@ -54,6 +59,11 @@ class Decision(NamedTuple):
     reviewer: str = ""  # empty in format 1, which has no names
     applies_to: str = WHOLE_STUDY
     settles: bool = False  # it ends a disagreement, and so overrules the earlier decisions of other reviewers
+
+    @property
+    def person(self) -> str:
+        """The reviewer's name in the form in which names are compared."""
+        return self.reviewer.casefold()
 
     def holds_for(self, fingerprint: str) -> bool:
         """Whether the decision applies to the images that have this fingerprint."""
@@ -104,7 +114,7 @@ def read_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]
 
 def _subject(decision: Decision) -> tuple[str, str, str]:
     """Who decided about what. Of the decisions with one subject, the newest counts."""
-    return decision.id, decision.applies_to, decision.reviewer
+    return decision.id, decision.applies_to, decision.person
 
 
 def _refuse_contradictions(decisions: Iterable[Decision], path: Path) -> None:
@@ -120,8 +130,8 @@ def _parse_row(row: Mapping[str, str], path: Path) -> Decision:
         refuse_later_format(path, int(row["format"]), FORMAT)
     decision = _DECISION_SPELLINGS.get(row["decision"].casefold())
     if decision is None:
-        raise UsageError(f"{path}: the decision for {row['id']} is {row['decision']!r}; write accept or reject")
-    applies_to = _APPLIES_TO_SPELLINGS.get(row["applies_to"].casefold())
+        raise UsageError(f"{path}: the decision for {row['id']} is {row['decision']!r}; write accept, reject or repair")
+    applies_to = row["applies_to"] if decision == REVERT else _APPLIES_TO_SPELLINGS.get(row["applies_to"].casefold())
     if applies_to is None:
         raise UsageError(f"{path}: the breast of {row['id']} is {row['applies_to']!r}; write left, right or nothing")
     try:

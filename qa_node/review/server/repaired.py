@@ -11,7 +11,7 @@ from qa_node.pipeline.repairable import Repair
 from qa_node.pipeline.study import LoadedStudy
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.repairs.correction import post_phases
-from qa_node.review.images import Image, Series
+from qa_node.review.server.images import Image, Series
 
 # The measurement that shows best what each repair has done.
 _SHOWN = {

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import uvicorn
 
 from qa_node.errors import UsageError
-from qa_node.review.app import make_app
-from qa_node.review.guard import Guard
-from qa_node.review.sources import Source
+from qa_node.review.server.app import make_app
+from qa_node.review.server.guard import Guard
+from qa_node.review.server.sources import Source
 
 HOST = "127.0.0.1"
 # A browser stores the reviewer's name and unsent decisions for each port, so a restart should get the same one.

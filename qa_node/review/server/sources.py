@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from qa_node.cohort.audit import Audit, Entry
-from qa_node.cohort.decision_log import DecisionLog, take_decisions
 from qa_node.cohort.leaks import Leak
 from qa_node.cohort.store import AuditStore
 from qa_node.errors import UsageError
@@ -16,12 +15,13 @@ from qa_node.node.worklist import Worklist
 from qa_node.pipeline.details import StudyDetails, fingerprint
 from qa_node.pipeline.repair import repair_study
 from qa_node.pipeline.study import LoadedStudy, assess, load_study
-from qa_node.reports.html import read_page_data
 from qa_node.reports.output import PAGE, picture_path
 from qa_node.reports.overlays import unpack_overlays
 from qa_node.results import Assessment, ModelIdentity
-from qa_node.review.images import Series, StudyImages
-from qa_node.review.repaired import before_and_after
+from qa_node.review.decision_log import DecisionLog, take_decisions
+from qa_node.review.html import read_page_data
+from qa_node.review.server.images import Series, StudyImages
+from qa_node.review.server.repaired import before_and_after
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import current_id, file_stamp
 from qa_node.settings import Settings
