@@ -1,4 +1,4 @@
-"""Unpacks what release 0.1.0 stored, as if that release had run in the test's own folder."""
+"""Unpacks what a release stored, as if that release had run in the test's own folder."""
 
 import hashlib
 import sqlite3
@@ -8,14 +8,18 @@ from pathlib import Path
 
 import pytest
 
-ARCHIVES = Path(__file__).with_name("0.1.0")
-ORIGINAL_ROOT = "/tmp/qa-node-0.1.0"
-VOLUME_CASES = ("scans/volumes/rejected", "scans/volumes/accepted", "scans/volumes/undecided")
+from qa_node.runtime.identifiers import current_id
+
+VOLUME_CASES = {
+    "0.1.0": ("scans/volumes/rejected", "scans/volumes/accepted", "scans/volumes/undecided"),
+    "0.2.0": ("scans/accepted",),
+}
 
 
-def id_in_release(path):
-    """The id that release 0.1.0 gave to the volume files in this folder."""
-    return "s" + hashlib.sha256(path.encode()).hexdigest()[:15]
+def id_in_release(release, path):
+    """The id that a release gave to the volume files in this folder. Since 0.2.0 it is keyed."""
+    unkeyed = "s" + hashlib.sha256(path.encode()).hexdigest()[:15]
+    return unkeyed if release == "0.1.0" else current_id(unkeyed)
 
 
 def replace_in_database(path, old, new):
@@ -28,30 +32,42 @@ def replace_in_database(path, old, new):
             database.execute(update, (old, new))
 
 
-def relocate(root):
+def relocate(release, root):
     """Rewrites the stored paths, and the ids that are hashes of a path."""
-    changes = {id_in_release(f"{ORIGINAL_ROOT}/{case}"): id_in_release(f"{root}/{case}") for case in VOLUME_CASES}
-    changes[ORIGINAL_ROOT] = str(root)
+    original_root = f"/tmp/qa-node-{release}"
+    changes = {
+        id_in_release(release, f"{original_root}/{case}"): id_in_release(release, f"{root}/{case}")
+        for case in VOLUME_CASES[release]
+    }
+    changes[original_root] = str(root)
     for old, new in changes.items():
         for path in list(root.rglob("*")):
-            if path.name == "audit.sqlite":
+            if path.name in ("audit.sqlite", "decisions.sqlite"):
                 replace_in_database(path, old, new)
             elif path.suffix in (".json", ".csv", ".html"):
                 path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
-            elif path.stem == old:
-                path.rename(path.with_stem(new))
+            elif old in path.name:
+                path.rename(path.with_name(path.name.replace(old, new)))
+
+
+def unpacker(release, root):
+    """A function that takes the names of archives, and returns the folder that holds their files."""
+
+    def unpack_archives(*names):
+        for name in names:
+            with tarfile.open(Path(__file__).with_name(release) / f"{name}.tar.xz") as archive:
+                archive.extractall(root, filter="data")
+        relocate(release, root)
+        return root
+
+    return unpack_archives
 
 
 @pytest.fixture
 def unpack(tmp_path):
-    """A function that takes the names of archives, and returns the folder that holds their files."""
+    return unpacker("0.1.0", tmp_path.resolve())
 
-    def unpack_archives(*names):
-        root = tmp_path.resolve()
-        for name in names:
-            with tarfile.open(ARCHIVES / f"{name}.tar.xz") as archive:
-                archive.extractall(root, filter="data")
-        relocate(root)
-        return root
 
-    return unpack_archives
+@pytest.fixture
+def unpack_0_2_0(tmp_path):
+    return unpacker("0.2.0", tmp_path.resolve())

@@ -1,4 +1,4 @@
-"""What users stored with release 0.1.0 opens whole. `make_fixtures.py` tells what the archives hold.
+"""What users stored with release 0.1.0 opens whole. `make_0_1_0.py` tells what the archives hold.
 
 These tests must keep passing in every later release. They do not ask today's checks for the verdicts of 0.1.0.
 """

@@ -2,7 +2,7 @@
 
 This script needs the code of that release, and does not run on later code. In a checkout of commit 94bf860:
 
-    PYTHONPATH=. .venv/bin/python /path/to/tests/release/make_fixtures.py
+    PYTHONPATH=. .venv/bin/python /path/to/tests/release/make_0_1_0.py
 
 The archives are a record of the release. Do not make them again to make a test pass.
 """
