@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from qa_node.taxonomy import GRADES, Category, Code, Finding, Grades, Note, Side, grade, worst
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Verdict(StrEnum):
@@ -38,8 +38,9 @@ class Requirement:
 
 @dataclass(frozen=True)
 class BreastResult:
-    """One breast's result. `score` runs from 0 to 1, and `detectors` holds the raw scores of learned detectors.
+    """One breast's result. `score` runs from 0 to 1.
 
+    `detectors` holds the raw score of each learned detector, and `detector_z_scores` its standardised score.
     `measurements` has each value under a name that ends in its unit. For each None, `not_measured` gives the reason.
     """
 
@@ -50,6 +51,7 @@ class BreastResult:
     detectors: dict[str, float] = field(default_factory=dict)
     measurements: dict[str, float | None] = field(default_factory=dict)
     not_measured: dict[str, str] = field(default_factory=dict)
+    detector_z_scores: dict[str, float] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"grades": self.grades._asdict(), "category": self.grades.category}

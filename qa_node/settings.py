@@ -158,7 +158,8 @@ class Settings(BaseSettings):
     profile: str = "default"
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     batched_model: bool | None = None
-    false_alarm_rate: float = Field(0.01, gt=0, lt=1)
+    false_alarm_rate: float | None = Field(None, gt=0, lt=1)
+    allow_code: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_one_or_more)] = ()
     false_discovery_rate: float = Field(0.1, gt=0, lt=1)
     rules: tuple[Rule, ...] = ()
     file_names: FileNames = FileNames()

@@ -12,7 +12,7 @@ import numpy as np
 from qa_node.cohort.store import FEATURES, AuditStore, StudyRecord, shuffled
 from qa_node.detectors.features import unpacked
 from qa_node.detectors.screening import PANEL_PATIENTS, CrossFitted, HeldOut, Screening, screen
-from qa_node.pipeline.scoring import JUST_BELOW, DetectorResult
+from qa_node.pipeline.model import JUST_BELOW, DetectorResult
 from qa_node.quality.score import THRESHOLD, to_score
 from qa_node.runtime.identifiers import short_hash
 from qa_node.runtime.parallel import progress
@@ -99,5 +99,6 @@ def _detector_results(study: str, breasts: Sequence[HeldOut], screening: Screeni
         level = to_score(z_score, typical=0, limit=max(screening.z_limit(study), 1))
         level = max(level, THRESHOLD) if is_outlier[number] else min(level, JUST_BELOW)
         p_value = float(f"{p_values[number]:.3g}")
-        results.append(DetectorResult(level, p_value, {DETECTOR: round(z_score, 4)}, breast.heat, breast.affine))
+        raw, z_scores = {DETECTOR: round(z_score, 4)}, {DETECTOR: round(z_score, 2)}
+        results.append(DetectorResult(level, p_value, raw, z_scores, breast.heat, breast.affine))
     return results

@@ -52,12 +52,9 @@ def adapt(ensemble: Ensemble, patients: Sequence[Inputs]) -> Adapted:
 
 
 def _extended(ensemble: Ensemble, patients: Sequence[Inputs]) -> Ensemble:
-    """Gives the patients to each detector that has the method `extended`. Networks are not trained again."""
+    """Gives the patients to each detector. Networks are not trained again."""
     breasts = [breast for patient in patients for breast in patient]
-    detectors = dict(ensemble.detectors)
-    for recipe in ensemble.recipes:
-        if extended := getattr(detectors[recipe.name], "extended", None):
-            detectors[recipe.name] = extended(recipe.parts_of(breasts))
+    detectors = {each.name: ensemble.detectors[each.name].extended(each.parts_of(breasts)) for each in ensemble.recipes}
     return replace(ensemble, detectors=detectors)
 
 

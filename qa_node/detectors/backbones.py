@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -85,12 +86,13 @@ def _load_network(source: str | Path, *, may_download: bool) -> Any:
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    load = partial(AutoModel.from_pretrained, source, use_safetensors=True, trust_remote_code=False)
     try:
-        return AutoModel.from_pretrained(source, use_safetensors=True, local_files_only=True)
+        return load(local_files_only=True)
     except OSError:
         if not may_download:
             raise
-    return AutoModel.from_pretrained(source, use_safetensors=True)
+    return load()
 
 
 def shared_backbone(name: str, context: DetectorContext) -> Backbone | mevis.MevisBackbone:

@@ -1,10 +1,11 @@
 """What every detector takes, returns and shares with the others."""
 
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -72,13 +73,14 @@ class DetectorContext:
     """What the detectors of one model share.
 
     Training keeps its checkpoints in the folder `checkpoints`. If `bundle` is set, pretrained networks are loaded from
-    that folder.
+    that folder, and of other packages only the `allowed_code` may run.
     """
 
     device: str = "cpu"
     seed: int = 0
     checkpoints: Path | None = None
     bundle: Path | None = None
+    allowed_code: Collection[str] = ()
     _networks: dict[object, Any] = field(default_factory=dict)
 
     def shared(self, key: object, build: Callable[[], T]) -> T:
@@ -88,23 +90,46 @@ class DetectorContext:
         return self._networks[key]
 
 
-class Detector(Protocol):
-    """An anomaly detector that learns from normal breasts only.
+@dataclass(frozen=True)
+class _NoOptions:
+    pass
 
-    It gets one part of each `DetectorInput`, the crop or the features, as its recipe's `needs` say.
+
+class Detector(ABC):
+    """The base class of all anomaly detectors, a user's own too. A detector learns from normal breasts only.
+
+    Each breast is a crop: see `Crops`. Only some of qa-node's own detectors take another part of a `DetectorInput`.
+    `Options` is a dataclass with a field for each key of the recipe.
     """
 
+    Options: ClassVar[type] = _NoOptions
+
+    def __init__(self, options: Any, context: DetectorContext) -> None:
+        self.options, self.context = options, context
+
+    @abstractmethod
     def fit(self, train: Sequence[Any], validation: Sequence[Any]) -> None:
         """Learns from `train`. `validation` holds breasts of other patients, and may be empty."""
 
+    @abstractmethod
     def score(self, breast: Any, /) -> Score:
         """Returns how anomalous the breast is. The same breast always gets the same score."""
 
+    @abstractmethod
     def save(self, bundle: Path, name: str) -> None:
-        """Writes what it has learned into the folder `bundle`, under `name`."""
+        """Writes what it has learned into the folder `bundle`, in files whose names start with `name`."""
 
+    @abstractmethod
     def load(self, bundle: Path, name: str) -> None:
         """Reads what `save` wrote."""
+
+    def score_many(self, breasts: Sequence[Any], /) -> list[Score]:
+        """As `score`, for each breast. A detector that is quicker in batches overrides it."""
+        return [self.score(breast) for breast in breasts]
+
+    def extended(self, breasts: Sequence[Any], /) -> Self:
+        """Returns a copy that has also learned from these normal breasts of another site, if it can do that."""
+        return self
 
 
 def unit_range(crop: np.ndarray) -> np.ndarray:

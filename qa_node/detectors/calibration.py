@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from qa_node.runtime.statistics import robust_spread
 
+DEFAULT_FALSE_ALARM_RATE = 0.01
 _ROUNDING = 1e-9  # keeps floating-point error from moving a whole number to its neighbour
 
 

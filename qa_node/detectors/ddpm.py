@@ -9,7 +9,7 @@ from monai.networks.nets import DiffusionModelUNet
 from torch.nn import functional
 
 from qa_node.detectors import diffusion
-from qa_node.detectors.base import Crops, DetectorContext, Score
+from qa_node.detectors.base import Crops, Detector, DetectorContext, Score
 from qa_node.detectors.devices import mixed_precision
 from qa_node.detectors.tensors import load_network, save_network
 from qa_node.detectors.training import Schedule, single_loss_task, train_network
@@ -30,11 +30,13 @@ class Options:
     schedule: Schedule
 
 
-class LatentDiffusion:
-    """A `Detector` that works on the latents of a VQ-GAN."""
+class LatentDiffusion(Detector):
+    """It works on the latents of a VQ-GAN."""
+
+    Options = Options
 
     def __init__(self, options: Options, context: DetectorContext) -> None:
-        self.options, self.context = options, context
+        super().__init__(options, context)
         self.vqgan = shared_vqgan(options.vqgan, context)
         self.start_timesteps = list(range(options.stride, diffusion.TIMESTEPS, options.stride * options.start_every))
         torch.manual_seed(context.seed)

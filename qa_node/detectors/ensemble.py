@@ -3,34 +3,36 @@
 import hashlib
 import json
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import reduce
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qa_node import __version__
 from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Inputs, Need, Score
-from qa_node.detectors.calibration import Scale
+from qa_node.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, Scale
 from qa_node.detectors.recipes import Recipe
 from qa_node.errors import UsageError
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.formats import refuse_later_format
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "bundle.json"
 
 
 class EnsembleScore(NamedTuple):
     """An ensemble's result for one breast.
 
-    `raw` holds each detector's own score, and `fused` is the mean of their standardised scores. `heat` and `affine`
-    are those of the `Score` that is highest once standardised.
+    `raw` holds each detector's own score, `z_scores` their standardised scores, and `fused` the mean of those. `heat`
+    and `affine` are those of the detector with the highest z-score.
     """
 
     raw: dict[str, float]
+    z_scores: dict[str, float]
     fused: float
     heat: np.ndarray
     affine: np.ndarray | None = None
@@ -42,7 +44,7 @@ class Ensemble:
 
     `normals` holds one fused score for each calibration patient: that of her higher-scoring breast. `reference` holds
     the fused score of every validation and calibration breast, to compare another site with. `digest` identifies the
-    saved bundle.
+    saved bundle. `false_alarm_rate` is the rate that it was fitted for.
     """
 
     recipes: Sequence[Recipe]
@@ -52,6 +54,7 @@ class Ensemble:
     normals: list[float] = field(default_factory=list)
     reference: list[float] = field(default_factory=list)
     adapted_patients: int = 0
+    false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     digest: str = ""
 
     @property
@@ -91,12 +94,8 @@ class Ensemble:
             self.reference += fused
 
     def detector_scores(self, inputs: Inputs) -> list[dict[str, Score]]:
-        """Returns, for each breast, each detector's own score. A detector with `score_many` works in batches."""
-        by_detector = []
-        for recipe in self.recipes:
-            detector, parts = self.detectors[recipe.name], recipe.parts_of(inputs)
-            in_batches = getattr(detector, "score_many", None)
-            by_detector.append(in_batches(parts) if in_batches else [detector.score(part) for part in parts])
+        """Returns, for each breast, each detector's own score."""
+        by_detector = [self.detectors[recipe.name].score_many(recipe.parts_of(inputs)) for recipe in self.recipes]
         return [dict(zip(self.detectors, scores, strict=True)) for scores in zip(*by_detector, strict=True)]
 
     def score_many(self, inputs: Inputs) -> list[EnsembleScore]:
@@ -112,14 +111,12 @@ class Ensemble:
         standardised = {name: self.scales[name].standardise(score.value) for name, score in scores.items()}
         highest = scores[max(standardised, key=lambda name: standardised[name])]
         raw = {name: score.value for name, score in scores.items()}
-        return EnsembleScore(raw, float(np.mean(list(standardised.values()))), highest.heat, highest.affine)
+        fused = float(np.mean(list(standardised.values())))
+        return EnsembleScore(raw, standardised, fused, highest.heat, highest.affine)
 
     def save(self, folder: Path) -> None:
         """Writes the bundle, and sets `digest`. The manifest comes last, so a folder that has one is whole."""
         folder.mkdir(parents=True, exist_ok=True)
-        for name, detector in self.detectors.items():
-            detector.save(folder, name)
-        files = [*folder.glob("*.safetensors"), *folder.glob("backbone-*/*")]
         manifest = {
             "format": FORMAT,
             "made_by": f"qa-node {__version__}",
@@ -127,15 +124,28 @@ class Ensemble:
             "normals": self.normals,
             "reference": self.reference,
             "adapted_patients": self.adapted_patients,
-            "files": {file.relative_to(folder).as_posix(): _sha256(file) for file in sorted(files)},
+            "false_alarm_rate": self.false_alarm_rate,
+            "files": {name: _sha256(folder / name) for name in self._save_detectors(folder)},
         }
         replace_file(folder / MANIFEST, json.dumps(manifest, indent=1))
         self.digest = _sha256(folder / MANIFEST)
 
+    def _save_detectors(self, folder: Path) -> list[str]:
+        """Returns the names of their files. They write into an empty folder first, which shows what is theirs."""
+        with TemporaryDirectory(dir=folder) as scratch:
+            for name, detector in self.detectors.items():
+                detector.save(Path(scratch), name)
+            files = sorted(file.relative_to(scratch) for file in Path(scratch).rglob("*") if file.is_file())
+            for file in files:
+                (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, file).replace(folder / file)
+        return [file.as_posix() for file in files]
+
     @classmethod
-    def load(cls, folder: Path, device: str) -> "Ensemble":
-        """Reads a bundle onto `device`. It needs no network."""
-        ensemble, context = cls.without_detectors(folder, device), DetectorContext(device, bundle=folder)
+    def load(cls, folder: Path, device: str, allowed_code: Collection[str] = ()) -> "Ensemble":
+        """Reads a bundle onto `device`, with no download. Of other packages, it runs only `allowed_code`."""
+        ensemble = cls.without_detectors(folder, device)
+        context = DetectorContext(device, bundle=folder, allowed_code=allowed_code)
         for recipe in ensemble.recipes:
             ensemble.detectors[recipe.name] = recipe.build(context)
             ensemble.detectors[recipe.name].load(folder, recipe.name)
@@ -153,6 +163,7 @@ class Ensemble:
             manifest["normals"],
             manifest["reference"],
             manifest["adapted_patients"],
+            manifest.get("false_alarm_rate", DEFAULT_FALSE_ALARM_RATE),  # formats 1 and 2 have none
             _sha256(folder / MANIFEST),
         )
 

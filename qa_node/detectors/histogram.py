@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from qa_node.detectors.base import Crops, DetectorContext, Score, unit_range
+from qa_node.detectors.base import Crops, Detector, DetectorContext, Score, unit_range
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,13 @@ class Options:
     bins: int
 
 
-class Histogram:
-    """A `Detector`. `roots` holds, for each training crop, the square root of the share of voxels in each bin."""
+class Histogram(Detector):
+    """`roots` holds, for each training crop, the square root of the share of voxels in each bin."""
+
+    Options = Options
 
     def __init__(self, options: Options, context: DetectorContext) -> None:
+        super().__init__(options, context)
         self.bins = options.bins
         self.roots = np.empty((0, options.bins))
 

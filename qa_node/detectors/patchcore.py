@@ -17,7 +17,7 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from qa_node.detectors.backbones import shared_backbone
-from qa_node.detectors.base import SAMPLE_STEP, Crops, DetectorContext, Score, unit_range
+from qa_node.detectors.base import SAMPLE_STEP, Crops, Detector, DetectorContext, Score, unit_range
 from qa_node.detectors.memory_bank import coreset, nearest_distances
 from qa_node.runtime.threads import map_ahead
 
@@ -45,11 +45,13 @@ class Options:
     top_share: float  # the score is the mean over this share of the most anomalous patches; 0 takes the maximum
 
 
-class PatchCore:
-    """A `Detector`. Each row of `bank` is a normal patch: its features, then its position times `position_scale`."""
+class PatchCore(Detector):
+    """Each row of `bank` is a normal patch: its features, then its position times `position_scale`."""
+
+    Options = Options
 
     def __init__(self, options: Options, context: DetectorContext) -> None:
-        self.options, self.context = options, context
+        super().__init__(options, context)
         self.backbone = shared_backbone(options.backbone, context)
         self.bank = torch.empty(0)
         self.position_scale = torch.zeros((), device=context.device)

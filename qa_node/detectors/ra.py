@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 from qa_node.detectors.acceleration import Acceleration, frozen
-from qa_node.detectors.base import Crops, DetectorContext, Score
+from qa_node.detectors.base import Crops, Detector, DetectorContext, Score
 from qa_node.detectors.perceptual import Perceptual, PerceptualOptions
 from qa_node.detectors.ra_network import Encoder, build_decoder
 from qa_node.detectors.tensors import as_input, as_inputs, as_slices, load_network, save_network
@@ -95,11 +95,13 @@ def _augmented(images: torch.Tensor) -> torch.Tensor:
         return functional.grid_sample(slices, grid, padding_mode="reflection", align_corners=False).view(images.shape)
 
 
-class ReversedAutoEncoder:
-    """A `Detector`. Its images are in [0, 1], and have the shape (sample, 1, *options.shape)."""
+class ReversedAutoEncoder(Detector):
+    """Its images are in [0, 1], and have the shape (sample, 1, *options.shape)."""
+
+    Options = Options
 
     def __init__(self, options: Options, context: DetectorContext) -> None:
-        self.options, self.context = options, context
+        super().__init__(options, context)
         torch.manual_seed(context.seed)
         self.encoder = Encoder(options.shape, options.widths, options.latent)
         self.decoder = build_decoder(options.shape, options.widths, options.latent)

@@ -3,34 +3,34 @@
 The shipped recipes are in `qa_node.models`.
 """
 
+import pkgutil
 import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module, resources
+from importlib import resources
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Lazy, Need
+from qa_node.detectors.foreign_code import import_code, is_code_name
 from qa_node.errors import UsageError, needs_extra
 
 DEFAULT = "tiles"
 DEFAULT_WITH_BACKBONE = "patchcore-pe-robust"  # the default detector has no backbone to replace
 SIZES = ("quick", "small", "paper")
 
-# For each kind, its module and class. The module also has `Options`. Some take seconds to import, so a module is
-# imported only when a recipe needs it.
+# Some of these take seconds to import, so a class is imported only when a recipe needs it.
 _CLASSES = {
-    "tiles": ("tiles.detector", "TileDetector"),
-    "histogram": ("histogram", "Histogram"),
-    "patchcore": ("patchcore", "PatchCore"),
-    "ra": ("ra", "ReversedAutoEncoder"),
-    "transformer": ("transformer", "TokenTransformer"),
-    "ddpm": ("ddpm", "LatentDiffusion"),
+    "tiles": "qa_node.detectors.tiles.detector:TileDetector",
+    "histogram": "qa_node.detectors.histogram:Histogram",
+    "patchcore": "qa_node.detectors.patchcore:PatchCore",
+    "ra": "qa_node.detectors.ra:ReversedAutoEncoder",
+    "transformer": "qa_node.detectors.transformer:TokenTransformer",
+    "ddpm": "qa_node.detectors.ddpm:LatentDiffusion",
 }
 
 
@@ -55,23 +55,31 @@ class Recipe:
 
         return Lazy([partial(part, index) for index in range(len(inputs))])
 
-    def _module(self) -> ModuleType:
+    def _class(self, context: DetectorContext) -> type[Detector]:
+        if is_code_name(self.kind):
+            found = import_code(self.kind, context)
+            if not (isinstance(found, type) and issubclass(found, Detector)):
+                raise UsageError(f"recipe {self.name}: {self.kind} is not a subclass of qa_node.Detector")
+            if missing := sorted(found.__abstractmethods__):
+                raise UsageError(f"recipe {self.name}: {self.kind} lacks the methods {', '.join(missing)}")
+            return found
         if self.kind not in _CLASSES:
-            raise UsageError(f"recipe {self.name}: the kind {self.kind!r} is not one of {', '.join(_CLASSES)}")
+            kinds = ", ".join(_CLASSES)
+            raise UsageError(f"recipe {self.name}: the kind {self.kind!r} is not one of {kinds}, or module:Class")
         with needs_extra("research", f"the detector {self.name}"):
-            return import_module(f"qa_node.detectors.{_CLASSES[self.kind][0]}")
+            return pkgutil.resolve_name(_CLASSES[self.kind])
 
     def checked_options(self) -> object:
         """Returns the kind's `Options`. Raises UsageError for a key that is missing, unknown or of the wrong type."""
         try:
-            return TypeAdapter(self._module().Options).validate_python(self.options, extra="forbid")
+            return TypeAdapter(self._class(DetectorContext()).Options).validate_python(self.options, extra="forbid")
         except ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
             raise UsageError(f"recipe {self.name}: {problems}") from None
 
     def build(self, context: DetectorContext) -> Detector:
         """Returns the detector, not yet fitted."""
-        detector_class = getattr(self._module(), _CLASSES[self.kind][1])
+        detector_class = self._class(context)
         return detector_class(self.checked_options(), context)
 
 

@@ -9,7 +9,7 @@ import torch
 from monai.networks.nets import DecoderOnlyTransformer
 from torch.nn import functional
 
-from qa_node.detectors.base import Crops, DetectorContext, Score
+from qa_node.detectors.base import Crops, Detector, DetectorContext, Score
 from qa_node.detectors.tensors import load_network, save_network
 from qa_node.detectors.training import Schedule, single_loss_task, train_network
 from qa_node.detectors.vqgan import VqganOptions, shared_vqgan
@@ -27,11 +27,13 @@ class Options:
     schedule: Schedule
 
 
-class TokenTransformer:
-    """A `Detector`. Tokens have the shape (sample, slice, row, column)."""
+class TokenTransformer(Detector):
+    """Tokens have the shape (sample, slice, row, column)."""
+
+    Options = Options
 
     def __init__(self, options: Options, context: DetectorContext) -> None:
-        self.options, self.context = options, context
+        super().__init__(options, context)
         self.vqgan = shared_vqgan(options.vqgan, context)
         self._start_token = options.vqgan.codes
         torch.manual_seed(context.seed)

@@ -117,9 +117,10 @@ def _breast_group(
     items.append(_number(codes.SCORE, breast.score))
     if breast.p_value is not None:
         items.append(_number(codes.P_VALUE, breast.p_value))
-    for detector, score in breast.detectors.items():
-        items.append(_number(codes.DETECTOR_SCORE, score))
-        items[-1].ContentSequence = sr.AlgorithmIdentification(detector, __version__)
+    for name, scores in ((codes.DETECTOR_SCORE, breast.detectors), (codes.DETECTOR_Z_SCORE, breast.detector_z_scores)):
+        for detector, score in scores.items():
+            items.append(_number(name, score))
+            items[-1].ContentSequence = sr.AlgorithmIdentification(detector, __version__)
     for dimension, grade in breast.grades._asdict().items():
         name = codes.GRADES[dimension]
         items.append(_code(name, _UNDETERMINED) if grade is None else _number(name, grade))

@@ -94,9 +94,14 @@ def breast_rows(study: Mapping[str, Any]) -> Iterator[dict[str, object]]:
             "p_value": breast["p_value"],
             "breast_category": breast["category"],
             **breast["grades"],
-            **breast["detectors"],
+            **_detector_cells(breast),
             **breast.get("measurements", {}),  # format 1 has none
         }
+
+
+def _detector_cells(breast: Mapping[str, Any]) -> dict[str, float]:
+    z_scores = breast.get("detector_z_scores", {})  # formats 1 to 3 have none
+    return breast["detectors"] | {f"{name}_z": z_score for name, z_score in z_scores.items()}
 
 
 def _study_row(study: Mapping[str, Any], findings: Sequence[Mapping[str, Any]]) -> dict[str, object]:
@@ -117,8 +122,8 @@ def _study_row(study: Mapping[str, Any], findings: Sequence[Mapping[str, Any]]) 
 
 
 def write_csv(studies: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """Writes results.csv. Each learned detector adds a column with its raw score."""
+    """Writes results.csv. Each learned detector adds two columns: its raw and its standardised score."""
     breasts = [breast for study in studies for breast in study["breasts"]]
-    detectors = sorted({name for breast in breasts for name in breast["detectors"]})
+    detectors = sorted({name for breast in breasts for name in _detector_cells(breast)})
     columns = [*_COLUMNS, *detectors, *_PROFILE_COLUMNS, *MEASUREMENTS, "repairable"]
     write_rows(path, columns, (row for study in studies for row in breast_rows(study)))

@@ -13,7 +13,7 @@ from qa_node.detectors.recipes import DEFAULT, DEFAULT_WITH_BACKBONE, load_recip
 from qa_node.errors import UsageError
 from qa_node.flows.launch import parallel_map_for
 from qa_node.imaging.discover import studies_in
-from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.model import Model
 from qa_node.reports.tables import write_csv
 from qa_node.results import Assessment
 from qa_node.review.decision_log import by_study, load_decisions
@@ -72,7 +72,7 @@ def fit_model(
             f"Fitted {ensemble.name} on {ensemble.device}. Patients: {len(split.train)} to learn from, "
             f"{len(split.validation)} to validate, {len(split.calibration)} to calibrate."
         )
-        return _save(ensemble, training_set, out, settings, summary)
+        return _save(ensemble, training_set, out, summary)
 
 
 def calibrate_model(
@@ -89,12 +89,13 @@ def calibrate_model(
             raise UsageError(
                 f"{count} patients pass the checks; adapting needs {adaptation.MIN_PATIENTS}, and ten are better"
             )
+        ensemble.false_alarm_rate = settings.false_alarm_rate or ensemble.false_alarm_rate
         adapted = adaptation.adapt(ensemble, [training_set.inputs(patient) for patient in training_set.kept])
         summary = (
             f"External AUROC (0.5 is ideal): {adapted.before:.2f} before, {adapted.after:.2f} after. "
             f"Each of the {count} patients was judged by a model that was not adapted to her."
         )
-        return _save(adapted.ensemble, training_set, out, settings, summary)
+        return _save(adapted.ensemble, training_set, out, summary)
 
 
 def _refuse_existing_model(out: Path) -> None:
@@ -123,10 +124,10 @@ def _training_set(
         yield training_set
 
 
-def _save(ensemble: Ensemble, training_set: TrainingSet, out: Path, settings: Settings, summary: str) -> FittedModel:
+def _save(ensemble: Ensemble, training_set: TrainingSet, out: Path, summary: str) -> FittedModel:
     ensemble.save(out)
     shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
-    notes = [note.message for note in Model(ensemble, settings.false_alarm_rate).notes()]
+    notes = [note.message for note in Model(ensemble, ensemble.false_alarm_rate).notes()]
     fitted = FittedModel(out, training_set.left_out, training_set.rejected, training_set.failed, [summary, *notes])
     if fitted.left_out:
         write_csv([assessment.to_json() for assessment in fitted.left_out], fitted.left_out_table)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from qa_node.detectors.ensemble import MANIFEST
 from qa_node.imaging.study_refs import StudyRef
-from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.model import Model
 from qa_node.pipeline.study import AssessedStudy, assess, load_study
 from qa_node.quality.profile import load_profile
 from qa_node.settings import Settings

@@ -12,7 +12,7 @@ import numpy as np
 
 from qa_node.detectors import screening
 from qa_node.detectors.base import DetectorInput, Lazy, Need
-from qa_node.detectors.calibration import Split, split_patients
+from qa_node.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, Split, split_patients
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.features import BreastFeatures
 from qa_node.errors import ProcessingError, UsageError
@@ -165,9 +165,10 @@ def _select(studies: Sequence[_PreparedStudy], breasts: Sequence[_StoredBreast],
     return training_set
 
 
-def fit_ensemble(ensemble: Ensemble, training_set: TrainingSet, false_alarm_rate: float, seed: int = 0) -> Split:
+def fit_ensemble(ensemble: Ensemble, training_set: TrainingSet, false_alarm_rate: float | None, seed: int = 0) -> Split:
     """Trains and calibrates `ensemble` in place. Returns which patients were used for what."""
-    split = split_patients(list(training_set.kept), false_alarm_rate, seed)
+    ensemble.false_alarm_rate = false_alarm_rate or DEFAULT_FALSE_ALARM_RATE
+    split = split_patients(list(training_set.kept), ensemble.false_alarm_rate, seed)
     calibration = [training_set.inputs(patient) for patient in split.calibration]
     ensemble.fit(training_set.inputs(*split.train), training_set.inputs(*split.validation), calibration)
     return split

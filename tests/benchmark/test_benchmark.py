@@ -28,6 +28,7 @@ def benchmark(*flags):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_the_phantom_suite_has_all_groups_and_resumes(tmp_path):
     out = tmp_path / "out"
     benchmark("--out", out, "--detector", "histogram")

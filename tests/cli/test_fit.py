@@ -8,12 +8,12 @@ import numpy as np
 import pydicom
 import pytest
 
-from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.model import Model
 from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets
 from qa_node.simulate.phantom import make_phantom
 from tests.support.peers import Node, send
-from tests.support.phantoms import COARSE, check, codes, phases, qa_node, rows_of, write_case
+from tests.support.phantoms import COARSE, check, codes, out_of, phases, qa_node, rows_of, write_case
 from tests.support.reports import assert_valid, groups
 
 pytestmark = pytest.mark.xdist_group("fit")
@@ -41,18 +41,21 @@ def striped(tmp_path, stripes_unforeseen):
 
 
 def test_with_too_few_patients_the_model_scores_and_says_so_and_flags_nothing(model, striped):
-    (study,) = check(striped, "--model", model)
+    (study,) = check(striped, "--model", model, "--false-alarm-rate", 0.01)
     assert (study["verdict"], codes(study, "notes")) == ("pass", ["uncalibrated_model"])
     assert "needs 99 calibration patients, and the model has 7, which allows 12.5%" in study["notes"][0]["message"]
     assert all(set(b["detectors"]) == {"patchcore-pe", "histogram"} and b["p_value"] is None for b in study["breasts"])
 
 
-def test_a_calibrated_model_flags_without_inventing_a_cause(model, striped):
-    (study,) = check(striped, "--model", model, "--false-alarm-rate", 0.125)
+def test_a_model_flags_at_the_rate_it_was_fitted_for_and_invents_no_cause(model, striped):
+    (study,) = check(striped, "--model", model)
     assert (study["verdict"], set(codes(study)), study["category"]) == ("flag", {"unexplained"}, None)
     breast = max(study["breasts"], key=lambda breast: breast["score"])
     assert breast["p_value"] == 0.125 and breast["score"] >= 0.5
     assert breast["grades"]["extent"] in (1, 2) and breast["grades"]["anatomy"] is None
+    assert breast["detector_z_scores"].keys() == breast["detectors"].keys()
+    assert max(breast["detector_z_scores"].values()) > 2
+    assert float(rows_of(out_of(striped) / "results.csv")[0]["histogram_z"]) != 0
 
 
 def test_a_model_is_never_overwritten(model, capsys):
@@ -60,6 +63,7 @@ def test_a_model_is_never_overwritten(model, capsys):
     assert "already holds a model" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_serve_runs_a_senders_ensemble_and_its_report_names_detectors_and_device(model, tmp_path, program):
     (tmp_path / "s.toml").write_text(f"[senders.MR1]\nmodel = '{model}'")
     with Node(tmp_path, "--config", tmp_path / "s.toml") as node:
@@ -73,9 +77,11 @@ def test_serve_runs_a_senders_ensemble_and_its_report_names_detectors_and_device
     assert_valid(report, program)
     left = groups(pydicom.dcmread(report))["Left breast"]
     assert {"patchcore-pe", "histogram"} < set(left["Algorithm Name"]) and len(left["Raw detector score"]) == 2
+    assert len(left["Standardised detector score"]) == 2
     assert {"model=patchcore-pe+histogram", "device=cpu"} < set(left["Algorithm Parameters"])
 
 
+@pytest.mark.slow
 def test_fit_leaves_out_and_lists_faulty_scans_of_known_and_unknown_kinds(tmp_path, stripes_unforeseen):
     for seed in range(20):
         pre, post = phases(seed, 2)
@@ -88,6 +94,7 @@ def test_fit_leaves_out_and_lists_faulty_scans_of_known_and_unknown_kinds(tmp_pa
     assert listed == {"0": "reversed_subtraction", "1": "unexplained", "2": "unexplained"}
 
 
+@pytest.mark.slow
 def test_the_same_scans_give_the_same_model_wherever_they_lie(tmp_path):
     for place, names in (("here", "abcdefgh"), ("there", "hgfedcba")):
         for seed, name in enumerate(names):
@@ -105,7 +112,7 @@ def test_calibrate_brings_another_site_towards_one_half(model, tmp_path, capsys)
     assert qa_node("calibrate", tmp_path / "site", "--model", model, "--out", tmp_path / "adapted") == 0
     before, after = map(float, re.search(r"(\S+) before, (\S+) after", capsys.readouterr().out).groups())
     assert before > 0.85 and abs(after - 0.5) < 0.15
-    (study,) = check(tmp_path / "site/30", "--model", tmp_path / "adapted", "--false-alarm-rate", 0.125)
+    (study,) = check(tmp_path / "site/30", "--model", tmp_path / "adapted")
     assert (study["verdict"], codes(study, "notes")) == ("pass", ["adapted_model"])
 
 

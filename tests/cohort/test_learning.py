@@ -1,5 +1,6 @@
 import numpy as np
 import pydicom
+import pytest
 
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.phantoms import audit, codes, out_of, phases, qa_node, rows_of, write_case
@@ -9,6 +10,7 @@ def p_values(folder):
     return [row["p_value"] for row in rows_of(out_of(folder) / "results.csv")]
 
 
+@pytest.mark.slow
 def test_learning_finds_what_no_check_knows_and_its_report_follows(tmp_path, capsys, stripes_unforeseen):
     folder = tmp_path / "in"
     for seed in range(22):

@@ -44,11 +44,13 @@ def loss(network, inputs):
 
 
 @pytest.mark.parametrize("name", ["ra-2d", "ra-2d-perceptual", "ra-3d"])
+@pytest.mark.slow
 def test_each_auto_encoder_learns(fitted, untrained, crops, name):
     images = as_inputs(crops[2], untrained[name].options.shape).float()
     assert loss(fitted.detectors[name], images) < 0.5 * loss(untrained[name], images)
 
 
+@pytest.mark.slow
 def test_the_shared_vqgan_learns_and_uses_its_codes(fitted, untrained, crops):
     ours = fitted.detectors["vqgan-ddpm"].vqgan
     assert ours is fitted.detectors["vqgan-transformer"].vqgan
@@ -58,11 +60,13 @@ def test_the_shared_vqgan_learns_and_uses_its_codes(fitted, untrained, crops):
 
 
 @pytest.mark.parametrize("name", ["vqgan-transformer", "vqgan-ddpm"])
+@pytest.mark.slow
 def test_each_latent_model_learns(fitted, untrained, crops, name):
     tokens = fitted.detectors[name].vqgan.tokens(crops[2]).repeat(8, 1, 1, 1)
     assert loss(fitted.detectors[name], tokens) < 0.85 * loss(untrained[name], tokens)
 
 
+@pytest.mark.slow
 def test_positional_encoding_improves_on_flips(fitted, crops):
     normal = crops[1] + crops[2]
     flipped = [np.ascontiguousarray(crop[:, ::-1]) for crop in normal]
@@ -73,6 +77,7 @@ def test_positional_encoding_improves_on_flips(fitted, crops):
     assert auroc["patchcore-pe"] >= max(auroc["patchcore"], 0.9) and ratio["patchcore-pe"] > ratio["patchcore"]
 
 
+@pytest.mark.slow
 def test_a_blank_crop_looks_likely_to_the_transformer_unless_it_is_two_sided(fitted, crops):
     blank, normal = fitted.score(DetectorInput(np.zeros_like(crops[2][0]))), fitted.score_many(inputs(crops[2]))
     assert np.isfinite(list(blank.raw.values())).all()
@@ -80,6 +85,7 @@ def test_a_blank_crop_looks_likely_to_the_transformer_unless_it_is_two_sided(fit
     assert blank.raw["vqgan-transformer-two-sided"] > max(each.raw["vqgan-transformer-two-sided"] for each in normal)
 
 
+@pytest.mark.slow
 def test_save_and_load_without_a_network_give_the_same_scores(fitted, crops, tmp_path, monkeypatch):
     fitted.save(tmp_path)
     assert {path.suffix for path in tmp_path.rglob("*.*")} == {".json", ".safetensors"}
@@ -98,6 +104,7 @@ def test_save_and_load_without_a_network_give_the_same_scores(fitted, crops, tmp
         Ensemble.load(tmp_path, "cpu")
 
 
+@pytest.mark.slow
 def test_a_cached_backbone_loads_without_the_network(fitted):
     """In a new process, so that no connection is open already. Any look-up or connection ends that process."""
     script = (
@@ -110,6 +117,7 @@ def test_a_cached_backbone_loads_without_the_network(fitted):
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@pytest.mark.slow
 def test_an_interrupted_save_leaves_no_part_in_the_next_bundle(crops, tmp_path):
     ensemble = Ensemble.build(load_recipes(["patchcore"], "quick"), DetectorContext())
     ensemble.fit(inputs(crops[0][:1]), [], [])
@@ -121,6 +129,7 @@ def test_an_interrupted_save_leaves_no_part_in_the_next_bundle(crops, tmp_path):
     assert Ensemble.load(tmp_path, "cpu").score(breast).raw == ensemble.score(breast).raw
 
 
+@pytest.mark.slow
 def test_a_convolutional_backbone_drops_in(crops):
     (recipe,) = load_recipes(["patchcore"], "quick", backbone="microsoft/resnet-50")
     detector = replace(recipe, options=recipe.options | {"layers": [1, 2], "coreset_ratio": 1}).build(DetectorContext())
@@ -128,6 +137,7 @@ def test_a_convolutional_backbone_drops_in(crops):
     assert detector.score(crops[0][0]).value < 0.05 * detector.score(crops[2][0]).value
 
 
+@pytest.mark.slow
 def test_patchcore_needs_no_second_openmp_library(crops, monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)  # importing it now fails
     detector = load_recipes(["patchcore-pe"], "quick")[0].build(DetectorContext())
@@ -135,6 +145,7 @@ def test_patchcore_needs_no_second_openmp_library(crops, monkeypatch):
     assert detector.score(crops[0][0]).value < detector.score(-crops[0][0]).value
 
 
+@pytest.mark.slow
 def test_the_papers_encoder_needs_the_users_own_licence(crops, monkeypatch):
     (recipe,) = load_recipes(["patchcore-pe-mevis"], "quick")
     with pytest.raises(UsageError, match="MMM_LICENSE_ACCEPTED"):

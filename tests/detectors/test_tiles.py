@@ -80,7 +80,7 @@ def test_a_saved_model_scores_the_same_and_loads_without_pytorch(model, patients
     model.save(tmp_path)
     assert Ensemble.load(tmp_path, "cpu").score(patients[7][0]).raw == model.score(patients[7][0]).raw
     script = (
-        "import sys, pathlib; from qa_node.pipeline.scoring import Model; from qa_node.settings import Settings\n"
+        "import sys, pathlib; from qa_node.pipeline.model import Model; from qa_node.settings import Settings\n"
         "Model.load(pathlib.Path(sys.argv[1]), Settings()); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 0

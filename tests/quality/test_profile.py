@@ -5,8 +5,7 @@ import pytest
 
 from qa_node.dce.scan import scan_of_pair
 from qa_node.errors import UsageError
-from qa_node.pipeline import scoring
-from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.model import Model, _built_in_digest
 from qa_node.quality.assess import assess_quality
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.profile import load_profile
@@ -73,7 +72,7 @@ def test_the_digest_covers_limits_and_code_but_not_reasons(tmp_path, monkeypatch
     monkeypatch.setattr(
         Path, "read_text", lambda path, **how: read_text(path, **how) + "#" * (path.name == "motion.py")
     )
-    monkeypatch.setattr(scoring, "_built_in_digest", scoring._built_in_digest.__wrapped__)
+    monkeypatch.setattr("qa_node.pipeline.model._built_in_digest", _built_in_digest.__wrapped__)
     assert Model().identity.digest != default
 
 

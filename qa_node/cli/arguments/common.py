@@ -24,10 +24,13 @@ DASK_SCHEDULER = SettingFlag("dask_scheduler", "ADDRESS", "spread the studies ov
 MODEL = SettingFlag("model", "DIR", "a model from `qa-node fit`, used beside the built-in checks")
 DEVICE = SettingFlag("device", "NAME", "auto (default), cpu, cuda or cuda:N")
 FALSE_ALARM_RATE = SettingFlag(
-    "false_alarm_rate", "RATE", "share of normal patients that a fitted model may flag (default 0.01)"
+    "false_alarm_rate", "RATE", "share of normal patients that a model may flag (default: as fitted, or 0.01)"
+)
+ALLOW_CODE = SettingFlag(
+    "allow_code", "MODULE:CLASS", "let a model run this class of another package; may be repeated", repeatable=True
 )
 PROFILE = SettingFlag("profile", "NAME|FILE", "limits and protocol requirements: default, acr, or a TOML file")
-MODEL_FLAGS = (MODEL, DEVICE, FALSE_ALARM_RATE)
+MODEL_FLAGS = (MODEL, DEVICE, FALSE_ALARM_RATE, ALLOW_CODE)
 
 
 def add_command(
@@ -70,4 +73,4 @@ def add_recipe_flags(parser: ArgumentParser) -> None:
         "--detector", action="append", metavar="NAME", help="a recipe's name or TOML file; may be repeated"
     )
     parser.add_argument("--size", choices=("quick", "small", "paper"), help="of the recipes (default: small)")
-    parser.add_argument("--backbone", metavar="ID", help="PatchCore's feature extractor: a Hugging Face id or a folder")
+    parser.add_argument("--backbone", metavar="ID", help="for PatchCore: a Hugging Face id, a folder or MODULE:CLASS")

@@ -12,7 +12,7 @@ from pydantic import Field
 from safetensors.numpy import load_file, save_file
 from scipy import special
 
-from qa_node.detectors.base import DetectorContext, Score
+from qa_node.detectors.base import Detector, DetectorContext, Score
 from qa_node.detectors.calibration import Scale
 from qa_node.detectors.features import BreastFeatures, CopyFeatures
 from qa_node.detectors.tiles import network
@@ -56,11 +56,13 @@ class _Normal:
     parts: Scales
 
 
-class TileDetector:
-    """A `Detector` that takes `BreastFeatures`."""
+class TileDetector(Detector):
+    """It takes `BreastFeatures`."""
+
+    Options = Options
 
     def __init__(self, options: Options, context: DetectorContext) -> None:
-        self.options, self.context = options, context
+        super().__init__(options, context)
         self.weights: network.Weights = {}
         self.normal: dict[str, _Normal] = {}
 
