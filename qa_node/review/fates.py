@@ -4,12 +4,14 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from qa_node.dataset.fates import Opinion, Standing, _copies_of_rejected
 from qa_node.results import Verdict
 from qa_node.review.decision_log import Histories
 from qa_node.review.decisions import ACCEPT, REJECT
-from qa_node.review.standing import DISPUTED, LAPSED, UNDECIDED, Standing, standing_of, standings
+from qa_node.review.standing import review_of, standing_of
 from qa_node.taxonomy import Code
 
+DISPUTED, LAPSED, UNDECIDED = Opinion.DISPUTED, Opinion.LAPSED, Opinion.UNDECIDED
 Study = Mapping[str, Any]  # as in results.json
 
 _OTHER_STUDY = re.compile(r"(?: of)? [ks][0-9a-f]{15}\w*$")
@@ -57,8 +59,8 @@ def export_decisions(
     `annotated` has the ids of the studies with masks, and those with labels. Such a copy is preferred.
     Each step below can only leave more out. docs/review.md states the rules for users.
     """
-    stands = standings(studies, histories)
-    found = {study["id"]: _by_itself(study, stands[study["id"]].sides, reviewed_only, by_breast) for study in studies}
+    stands = {study["id"]: standing_of(study, histories.get(study["id"], ())) for study in studies}
+    found = {study["id"]: _by_itself(study, stands[study["id"]].breasts, reviewed_only, by_breast) for study in studies}
     repaired = {study["id"] for study in studies if study.get("repairs")}
     copies = {name: each.copy for name, each in stands.items()}
     # A reviewer has looked at these studies and wants them, so nothing is presumed about them from other studies.
@@ -72,7 +74,9 @@ def export_decisions(
         return (name not in wanted, *lacks, found[name].sides is not None, name in repaired)
 
     leave_out(_copies_not_chosen(duplicates, copies))
-    leave_out({name: why for name, why in _rejected_copies(duplicates, stands).items() if name not in wanted})
+    leave_out(
+        {name: why for name, why in _rejected_copies(studies, duplicates, histories).items() if name not in wanted}
+    )
     for leak in leaks:
         remaining = [name for name in leak["studies"] if found[name].kept and name in wanted]
         is_resolved = len(remaining) == 1 and len(leak["studies"]) > 1
@@ -93,9 +97,7 @@ def sound_sides(study: Study) -> list[str | None]:
 
 def is_undecided(study: Study, histories: Histories) -> bool:
     """Returns whether no reviewer's decision about the study or one of its breasts is in force or has lapsed."""
-    return standing_of(
-        histories.get(study["id"], ()), study["fingerprint"], [each["side"] for each in study["breasts"]]
-    ).is_undecided
+    return standing_of(study, histories.get(study["id"], ())).is_undecided
 
 
 def refused_in_review(studies: Sequence[Study], duplicates: Sequence[Sequence[str]], histories: Histories) -> set[str]:
@@ -133,19 +135,11 @@ def _copies_not_chosen(duplicates: Sequence[Sequence[str]], copies: Mapping[str,
     return reasons | {name: _REASONS[DISPUTED] for name, standing in copies.items() if standing == DISPUTED}
 
 
-def _rejected_copies(duplicates: Sequence[Sequence[str]], stands: Mapping[str, Standing]) -> dict[str, str]:
+def _rejected_copies(
+    studies: Sequence[Study], duplicates: Sequence[Sequence[str]], histories: Histories
+) -> dict[str, str]:
     """The reason to leave out each study that shows the same scan as one that a reviewer has rejected."""
-    originals = {
-        name: each.rejected_as or name for name, each in stands.items() if each.rejected_as or each.is_rejected
-    }
-    for group in duplicates:
-        if known := [originals[name] for name in group if name in originals]:
-            originals |= {name: known[0] for name in group if name not in originals}
-    return {
-        name: f"copy of the rejected study {original}" if original in stands else "rejected under another path"
-        for name, original in originals.items()
-        if name != original
-    }
+    return {name: fate.reason for name, fate in _copies_of_rejected(studies, duplicates, review_of(studies, histories))}
 
 
 def _with_history(decision: ExportDecision, standing: Standing) -> ExportDecision:

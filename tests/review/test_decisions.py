@@ -17,6 +17,7 @@ from tests.support.phantoms import check, phases, qa_node, write_case
 from tests.support.review import exported, ids_by_folder, made_up, study_id, write_results
 
 A, B, C = IDS = [study_id(number) for number in range(3)]
+STUDY = {"id": A, "fingerprint": "f0", "breasts": [{"side": "left"}, {"side": "right"}]}
 
 
 def steps(*texts):
@@ -51,13 +52,13 @@ def steps(*texts):
         (["Anna accept old"], "lapsed", "lapsed"),
         (["Anna reject old", "Bob accept left"], "accept", "lapsed"),
         (["Anna reject", "ANNA accept"], "accept", "accept"),
-        (["Anna repair", "Anna reject left"], "reject", "repair"),
+        (["Anna repair", "Anna reject left"], "reject", "accept"),
         (["Anna repair", "Bob accept"], "disputed", "disputed"),
         (["Anna reject duplicate"], "none", "none"),
     ],
 )
 def test_the_standing_of_each_breast(texts, left, right):
-    assert standing_of(steps(*texts), "f0", ["left", "right"]).sides == {"left": left, "right": right}
+    assert standing_of(STUDY, steps(*texts)).breasts == {"left": left, "right": right}
 
 
 def reasons(texts, duplicates=(), leaks=(), fingerprints=("f0", "f1", "f2")):
