@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,10 +20,11 @@ from qa_node.benchmark.samples import Sample, SampleSource
 from qa_node.benchmark.subjects import ADAPTATION_PATIENTS
 from qa_node.detectors.adaptation import adapt
 from qa_node.detectors.base import DetectorContext, DetectorInput, Lazy, Need
-from qa_node.detectors.ensemble import MANIFEST, Ensemble
+from qa_node.detectors.ensemble import MANIFEST, Ensemble, fused_score
 from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
-from qa_node.pipeline.scoring import Model, score_scans
+from qa_node.pipeline.model import Model
+from qa_node.pipeline.scoring import score_scans
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.formats import refuse_later_format
@@ -41,6 +42,10 @@ class Fold(NamedTuple):
     train: list[Sample]
     validation: list[Sample]
     test: list[Sample]
+
+    def to_score(self) -> list[tuple[str, Sample]]:
+        """Returns the samples that get a score, each with the name of its part."""
+        return [("validation", sample) for sample in self.validation] + [("test", sample) for sample in self.test]
 
 
 def folds(all_samples: Sequence[Sample]) -> list[Fold]:
@@ -76,6 +81,7 @@ class Experiment:
     """One run of the benchmark: `prepare`, then `fit_and_score` for each seed and fold, then `evaluate`.
 
     With `with_checks`, the built-in checks are rated too, alone and together with the default detector.
+    `ensembles` names the members of each ensemble to rate as a whole. `fitted` holds models that are only rated.
     """
 
     suite: SampleSource
@@ -86,6 +92,8 @@ class Experiment:
     out: Path
     parallel_map: ParallelMap
     with_checks: bool = False
+    ensembles: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    fitted: Mapping[str, Ensemble] = field(default_factory=dict)
     folds: list[Fold] = field(default_factory=list)
     _for_adapting: list[Sample] = field(default_factory=list)
     _features: dict[tuple[str, Need], DetectorInput] = field(default_factory=dict)
@@ -155,7 +163,7 @@ class Experiment:
     def _input(self, sample: Sample, needs: Need) -> DetectorInput:
         """Crops are large, and are read each time. Features are small and slow to compute, so all seeds share them."""
         read = partial(self.suite.detector_input, sample, self._work / "crops", needs)
-        if needs is Need.CROP:
+        if Need.CROP in needs:
             return read()
         if (sample.name, needs) not in self._features:
             self._features[sample.name, needs] = read()
@@ -163,14 +171,13 @@ class Experiment:
 
     def _score(self, models: Sequence[Ensemble], seed: int, fold: int) -> Iterator[_Row]:
         """Yields a row for each model and sample, with the raw `score` and the standardised one, `standard`."""
-        _, validation, test = self.folds[fold]
-        to_score = [("validation", sample) for sample in validation] + [("test", sample) for sample in test]
+        to_score = self.folds[fold].to_score()
         for part, sample in tqdm(to_score, f"Scoring, seed {seed}", unit="sample", disable=None, leave=False):
             inputs = {needs: self._input(sample, needs) for needs in {model.needs for model in models}}
             for model in models:
                 score = model.score(inputs[model.needs])
                 scores = {"score": score.raw[model.name], "standard": score.fused}
-                yield _labels(model, seed, fold, part, sample) | scores
+                yield _labels(model.name, seed, fold, part, sample) | scores
 
     def _score_adapted(self, model: Ensemble, seed: int, fold: int) -> Iterator[_Row]:
         """Adapts the model as `calibrate` does, with other patients for each seed, and scores the external normals."""
@@ -186,7 +193,7 @@ class Experiment:
                 standard = adapted.score(self._input(sample, model.needs)).fused
                 # The raw score is put on the first model's scale, so that it compares with those of the normals.
                 scores = {"score": scale.centre + standard * scale.spread, "standard": standard}
-                yield _labels(model, seed, fold, "test", sample) | {"group": CALIBRATED} | scores
+                yield _labels(model.name, seed, fold, "test", sample) | {"group": CALIBRATED} | scores
 
     def _save_model(self, model: Ensemble, scores: pd.DataFrame) -> None:
         """No figure comes from the saved model, so the normal patients of the test split may calibrate it."""
@@ -211,7 +218,10 @@ class Experiment:
             for seed in self.seeds
             for fold in range(len(self.folds))
         ]
-        scores = pd.concat(pd.read_csv(file, dtype={"patient": str}) for file in files)
+        tables = [pd.read_csv(file, dtype={"patient": str}) for file in files]
+        tables += [_scores_of_ensemble(name, members, pd.concat(tables)) for name, members in self.ensembles.items()]
+        tables += [pd.DataFrame(self._score_fitted(name, model)) for name, model in self.fitted.items()]
+        scores = pd.concat(tables)
         if self.with_checks:
             scores = pd.concat([scores, self._scores_with_checks(scores[scores.detector == DEFAULT])])
         evaluation = metrics.evaluate(scores, self.suite.grouping)
@@ -219,6 +229,16 @@ class Experiment:
             labelled = table.assign(data=self.suite.data)
             replace_file(self.out / f"{name}.csv", labelled.to_csv(index=False, float_format="%.6g"), private=True)
         replace_file(self.out / "report.html", page.render(self.suite, self.size, scores, evaluation))
+
+    def _score_fitted(self, name: str, model: Ensemble) -> Iterator[_Row]:
+        """Yields rows for a fitted model and, if it has several, for each of its detectors. It needs only one seed."""
+        for number, fold in enumerate(self.folds):
+            for part, sample in fold.to_score():
+                score = model.score(self._input(sample, model.needs))
+                labels = _labels(name, self.seeds[0], number, part, sample)
+                yield labels | {"score": score.fused, "standard": score.fused}
+                for member, raw in score.raw.items() if len(score.raw) > 1 else ():
+                    yield labels | {"detector": f"{name}/{member}", "score": raw, "standard": score.z_scores[member]}
 
     def _scores_with_checks(self, default_scores: pd.DataFrame) -> pd.DataFrame:
         """Returns rows for the built-in checks, and for the checks and the default detector as `check` joins them."""
@@ -236,8 +256,15 @@ class Experiment:
         return pd.concat([alone, together])
 
 
-def _labels(model: Ensemble, seed: int, fold: int, part: str, sample: Sample) -> _Row:
-    run: _Row = {"detector": model.name, "seed": seed, "fold": fold, "part": part}
+def _scores_of_ensemble(name: str, members: Sequence[str], scores: pd.DataFrame) -> pd.DataFrame:
+    """Fuses the members' standardised scores of each sample, as a fitted ensemble does."""
+    labels = ["seed", "fold", "part", "sample", "patient", "group"]
+    fused = scores[scores.detector.isin(members)].groupby(labels, sort=False).standard.agg(fused_score).reset_index()
+    return fused.assign(detector=name, score=fused.standard)
+
+
+def _labels(detector: str, seed: int, fold: int, part: str, sample: Sample) -> _Row:
+    run: _Row = {"detector": detector, "seed": seed, "fold": fold, "part": part}
     return run | {"sample": sample.name, "patient": sample.patient, "group": sample.group}
 
 

@@ -14,6 +14,7 @@ CONTROL = "do_nothing"  # normal scans that have passed through the fault simula
 # The names that the tables give to the built-in checks, alone and together with the default detector.
 BUILT_IN = "built-in"
 ENSEMBLE = "ensemble"
+FITTED = "model:"  # the name of a fitted model starts with this
 
 # The paper's 17 groups.
 GROUPS = {

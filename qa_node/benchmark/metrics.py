@@ -12,32 +12,36 @@ from qa_node.benchmark.groups import CALIBRATED, CONTROL, EXTERNAL, NORMAL, PAPE
 
 RESAMPLES = 500
 PERCENTILES = (90, 95, 99)
+# The columns of the sensitivities, and the false-alarm rate of each.
+SENSITIVITIES = {"sensitivity_at_1_percent": 0.01, "sensitivity_at_5_percent": 0.05}
 CONTROL_TOLERANCE = 0.1  # of its AUROC, around 0.5
 
 
 class Evaluation(NamedTuple):
     """The benchmark's tables. Each is written as the CSV file of its name (docs/benchmark.md)."""
 
-    metrics: pd.DataFrame  # detector, seed, group, auroc, low, high, samples; an absent group has no auroc
+    metrics: pd.DataFrame  # detector, seed, group, auroc, low, high, samples, SENSITIVITIES; NaN for an absent group
     summary: pd.DataFrame  # the same columns, for means, categories, grades, external normals and the control
     thresholds: pd.DataFrame
 
 
 class _Auroc(NamedTuple):
-    """An AUROC, its value in each bootstrap resample, and the number of anomalous crops behind it."""
+    """An AUROC, its value in each bootstrap resample, the number of anomalous crops, and the SENSITIVITIES."""
 
     value: float
     resampled: np.ndarray
     samples: int
+    sensitivities: np.ndarray
 
     def row(self) -> dict[str, float]:
         """Returns the table's columns. `low` and `high` bound the 95 % interval."""
         known = self.resampled[~np.isnan(self.resampled)]
         low, high = np.percentile(known, [2.5, 97.5]) if known.size else (np.nan, np.nan)
-        return {"auroc": self.value, "low": low, "high": high, "samples": self.samples}
+        sensitivities = dict(zip(SENSITIVITIES, self.sensitivities, strict=True))
+        return {"auroc": self.value, "low": low, "high": high, "samples": self.samples} | sensitivities
 
 
-_ABSENT = _Auroc(np.nan, np.array([]), 0)
+_ABSENT = _Auroc(np.nan, np.array([]), 0, np.full(len(SENSITIVITIES), np.nan))
 
 
 class _Bootstrap:
@@ -61,7 +65,10 @@ class _Bootstrap:
         pairs = normal_weights.sum(axis=1) * anomalous_weights.sum(axis=1)
         with np.errstate(invalid="ignore"):  # a resample may lack one of the two kinds
             resampled = ((normal_weights @ wins) * anomalous_weights).sum(axis=1) / pairs
-        return _Auroc(float(wins.mean()), resampled, int(anomalous.sum()))
+        # To flag an anomalous crop, a threshold must also flag each normal crop that scores at least as high.
+        false_alarms = (wins < 1).mean(axis=0)
+        sensitivities = np.array([(false_alarms <= rate).mean() for rate in SENSITIVITIES.values()])
+        return _Auroc(float(wins.mean()), resampled, int(anomalous.sum()), sensitivities)
 
     def mean_auroc(self, *groups: str) -> _Auroc:
         """Averages the groups' own AUROCs. Each group that has data counts the same."""
@@ -73,7 +80,8 @@ class _Bootstrap:
             return _ABSENT
         values = pd.DataFrame([[auroc.value, *auroc.resampled] for auroc in present])
         value, *resampled = getattr(values, statistic)()
-        return _Auroc(value, np.array(resampled), sum(auroc.samples for auroc in present))
+        sensitivities = getattr(np, statistic)([auroc.sensitivities for auroc in present], axis=0)
+        return _Auroc(value, np.array(resampled), sum(auroc.samples for auroc in present), sensitivities)
 
     def summary(self, grouping: Grouping) -> Iterator[tuple[str, _Auroc]]:
         """Yields the name and the AUROC of each row of summary.csv."""

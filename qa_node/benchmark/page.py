@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from qa_node.benchmark.groups import BUILT_IN, CALIBRATED, CONTROL, ENSEMBLE, EXTERNAL, NORMAL, PAPER, Grouping
-from qa_node.benchmark.metrics import Evaluation, failed_controls
+from qa_node.benchmark.groups import BUILT_IN, CALIBRATED, CONTROL, ENSEMBLE, EXTERNAL, FITTED, NORMAL, PAPER, Grouping
+from qa_node.benchmark.metrics import SENSITIVITIES, Evaluation, failed_controls
 from qa_node.benchmark.samples import SampleSource
 
 _STYLE = """
@@ -36,6 +36,8 @@ def caveat(suite: SampleSource, size: str, summary: pd.DataFrame) -> str:
         )
     if BUILT_IN in set(summary.detector):
         text += f"{BUILT_IN} and {ENSEMBLE} are not unsupervised: they were written and trained for these faults. "
+    if summary.detector.str.startswith(FITTED).any():
+        text += "A fitted model's figures are too good if it has learned from any of the test patients. "
     if suite.name == "paper":
         return text + (
             "This is an approximate replication: the paper's split, seven of its groups and several settings are "
@@ -55,7 +57,8 @@ def render(suite: SampleSource, size: str, scores: pd.DataFrame, evaluation: Eva
 <meta charset="utf-8"><title>qa-node benchmark</title><style>{_STYLE}</style>
 <h1>Benchmark: {suite.name} suite</h1><p class="label">{escape(caveat(suite, size, evaluation.summary))}</p>
 <p>AUROC against the test split's normal samples: mean ± standard deviation over {scores.seed.nunique()} seeds, and the
-95 % bootstrap interval by patient. For external normals and the do-nothing control, 0.5 is ideal.</p>
+95 % bootstrap interval by patient. Below them: the share of the group that is flagged when 1 % and 5 % of the normal
+samples are. For external normals and the do-nothing control, an AUROC of 0.5 is ideal.</p>
 <h2>Summary</h2>{_table(evaluation.summary, with_paper=with_paper)}
 <h2>Groups</h2>{_table(evaluation.metrics, with_paper=with_paper)}
 <h2>At thresholds chosen on the validation split</h2>{rates.to_html(float_format="%.3f", na_rep="absent", border=0)}
@@ -85,8 +88,9 @@ def _cell(seeds: pd.DataFrame, paper_auroc: float | None) -> str:
     mean = seeds.auroc.mean()
     spread = f" ± {seeds.auroc.std():.3f}" if len(seeds) > 1 else ""
     interval = f"<small>{seeds.low.mean():.2f} to {seeds.high.mean():.2f}</small>"
+    flagged = f"<small>{' / '.join(f'{seeds[column].mean():.0%}' for column in SENSITIVITIES)}</small>"
     redness = 0 if seeds.group.iloc[0] in (EXTERNAL, CALIBRATED, CONTROL) else min(1 - mean, 0.5)
-    return f'<td style="background: rgba(214, 69, 65, {redness:.2f})">{mean:.3f}{spread}{interval}{paper}</td>'
+    return f'<td style="background: rgba(214, 69, 65, {redness:.2f})">{mean:.3f}{spread}{interval}{flagged}{paper}</td>'
 
 
 def _figure(detector: str, test: pd.DataFrame, grouping: Grouping) -> str:

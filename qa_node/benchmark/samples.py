@@ -82,7 +82,7 @@ class SampleSource(Protocol):
         """Writes the samples into `folder`, and returns them with the studies that could not be used."""
 
     def detector_input(self, sample: Sample, folder: Path, needs: Need) -> DetectorInput:
-        """Reads a sample from `folder`. `needs` asks either for the crop or for the features."""
+        """Reads a sample from `folder`. It has the parts that `needs` names."""
 
 
 class BreastCrops:
@@ -106,9 +106,10 @@ class BreastCrops:
 
     def detector_input(self, sample: Sample, folder: Path, needs: Need) -> DetectorInput:
         """Reads a crop, or measures it as `check` measures a lone subtraction."""
-        if needs is Need.CROP:
-            return DetectorInput(sample.crop(folder))
-        return inputs_of_scan(assess_quality(sample.scan(folder), load_profile()), needs)[0]
+        breast = DetectorInput()
+        if measured := needs & ~Need.CROP:
+            breast = inputs_of_scan(assess_quality(sample.scan(folder), load_profile()), measured)[0]
+        return breast._replace(crop=sample.crop(folder)) if Need.CROP in needs else breast
 
 
 class _Job(NamedTuple):

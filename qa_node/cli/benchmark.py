@@ -11,21 +11,18 @@ from qa_node.settings import Settings
 with needs_extra("research", "the benchmark"):
     from qa_node.workflows.benchmark import BenchmarkRequest, run_benchmark
 
-# Those that the suite has are printed.
-_COLUMNS = ["group_weighted", "sample_weighted", "held_out", "worst_group", "external_normal", "external_calibrated"]
-
 
 def run(arguments: Namespace, settings: Settings) -> int:
-    """Runs the benchmark, and prints each detector's main AUROCs."""
+    """Runs the benchmark, and prints each detector's main AUROCs and sensitivities."""
     request = BenchmarkRequest(**{field.name: getattr(arguments, field.name) for field in fields(BenchmarkRequest)})
-    summary = run_benchmark(request, settings)
-    columns = [column for column in _COLUMNS if column in summary.aurocs]
-    rows = [["AUROC", *columns]]
-    for detector, aurocs in summary.aurocs[columns].iterrows():
-        rows.append([detector, *("absent" if math.isnan(auroc) else f"{auroc:.3f}" for auroc in aurocs)])
+    results = run_benchmark(request, settings)
+    overview = results.overview()
+    rows = [["AUROC", *overview.columns]]
+    for detector, values in overview.iterrows():
+        rows.append([detector, *("absent" if math.isnan(value) else f"{value:.3f}" for value in values)])
     show_table(rows)
-    if summary.absent_groups:
-        show(f"Absent for lack of data: {', '.join(summary.absent_groups)}.")
-    show(summary.caveat)
+    if results.absent_groups:
+        show(f"Absent for lack of data: {', '.join(results.absent_groups)}.")
+    show(results.caveat)
     show(f"See {request.out / 'report.html'}; the tables lie beside it.")
     return 0

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qa_node import __version__
 from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Inputs, Need, Score
@@ -111,7 +112,7 @@ class Ensemble:
         standardised = {name: self.scales[name].standardise(score.value) for name, score in scores.items()}
         highest = scores[max(standardised, key=lambda name: standardised[name])]
         raw = {name: score.value for name, score in scores.items()}
-        fused = float(np.mean(list(standardised.values())))
+        fused = fused_score(list(standardised.values()))
         return EnsembleScore(raw, standardised, fused, highest.heat, highest.affine)
 
     def save(self, folder: Path) -> None:
@@ -166,6 +167,11 @@ class Ensemble:
             manifest.get("false_alarm_rate", DEFAULT_FALSE_ALARM_RATE),  # formats 1 and 2 have none
             _sha256(folder / MANIFEST),
         )
+
+
+def fused_score(z_scores: ArrayLike) -> float:
+    """Returns an ensemble's score from the standardised scores of its detectors."""
+    return float(np.mean(np.asarray(z_scores)))
 
 
 def needs_of_bundle(folder: Path) -> Need:

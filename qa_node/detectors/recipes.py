@@ -108,13 +108,18 @@ def load_recipes(names: Sequence[str], size: str = "small", backbone: str | None
         kind = options.pop("kind", "")
         if backbone and kind == "patchcore":
             options["backbone"] = backbone
-        short_name = re.sub(r"[^a-z0-9-]+", "-", Path(name).stem.lower())[:40]
+        short_name = name_in_results(name)
         if short_name in recipes and recipes[short_name].options != options:
             raise UsageError(f"two different recipes are called {short_name}; rename one")
         recipes.setdefault(short_name, Recipe(short_name, kind, options))
     if not recipes:
         raise UsageError("the recipes name no detector")
     return list(recipes.values())
+
+
+def name_in_results(name_or_path: str) -> str:
+    """Returns the name under which results list a recipe."""
+    return re.sub(r"[^a-z0-9-]+", "-", Path(name_or_path).stem.lower())[:40]
 
 
 def _options(name: str, size: str, extended_by: tuple[str, ...] = ()) -> dict[str, Any]:

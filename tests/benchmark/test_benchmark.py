@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,8 +17,9 @@ from qa_node.benchmark.samples import BreastCrops, Sample, prepare
 from qa_node.benchmark.subjects import Subject, SubjectImages, Suite
 from qa_node.benchmark.suites import folder_suite
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors.base import DetectorContext
-from qa_node.detectors.recipes import DEFAULT, load_recipes
+from qa_node.detectors.base import DetectorContext, DetectorInput
+from qa_node.detectors.ensemble import Ensemble
+from qa_node.detectors.recipes import DEFAULT, Recipe, load_recipes
 from qa_node.runtime.parallel import map_serially
 from qa_node.simulate.injection import FAULTS
 from tests.support.phantoms import check, phases, write_case
@@ -127,16 +129,41 @@ def test_leaving_one_patient_out():
     assert {sample.group for fold in folds(every) for sample in fold.train} == {"normal"}
 
 
-def test_the_default_detector_is_rated_with_the_checks_on_stored_crops(tmp_path, monkeypatch):
-    monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
+def few_phantoms():
     subjects = [
         Subject(f"p{seed}", f"p{seed}", "", lambda seed=seed: SubjectImages(scan_of_pair(*phases(seed, 2))), part=part)
         for seed, part in enumerate(["train", "train", "validation", "test"])
     ]
-    suite, recipes = BreastCrops(Suite("test", "phantom", subjects, 2)), load_recipes([DEFAULT], "quick")
-    experiment = Experiment(suite, recipes, "quick", [0], "cpu", tmp_path, map_serially, with_checks=True)
+    return BreastCrops(Suite("test", "phantom", subjects, 2))
+
+
+def run(experiment):
     experiment.prepare()
     experiment.fit_and_score(0, 0)
     experiment.evaluate()
+    return pd.read_csv(experiment.out / "scores.csv").pivot_table("standard", "sample", "detector")
+
+
+def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
+    recipes = [Recipe(name, "histogram", {"bins": bins}) for name, bins in (("fine", 64), ("coarse", 8))]
+    experiment = Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially)
+    experiment.prepare()
+    train, validation, _ = (
+        [DetectorInput(each.crop(next(tmp_path.glob("work/*/crops")))) for each in part if each.group == "normal"]
+        for part in experiment.folds[0]
+    )
+    fitted = Ensemble.build(recipes, DetectorContext())
+    fitted.fit(train, validation, [])
+    scores = run(replace(experiment, ensembles={"both": ["fine", "coarse"]}, fitted={"model:mine": fitted}))
+    assert set(scores) == {"fine", "coarse", "both", "model:mine", "model:mine/fine", "model:mine/coarse"}
+    np.testing.assert_allclose(scores[["both", "fine"]], scores[["model:mine", "model:mine/fine"]], atol=1e-3)
+    assert not np.allclose(scores.both, scores.fine, atol=0.1)
+
+
+def test_the_default_detector_is_rated_with_the_checks_on_stored_crops(tmp_path, monkeypatch):
+    monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
+    recipes = load_recipes([DEFAULT], "quick")
+    run(Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially, with_checks=True))
     aurocs = pd.read_csv(tmp_path / "metrics.csv").query("group == 'reversed_subtraction'").set_index("detector").auroc
     assert list(aurocs.index) == [DEFAULT, "built-in", "ensemble"] and aurocs.min() > 0.7

@@ -28,6 +28,13 @@ def test_means_categories_and_thresholds_by_hand():
     assert rates.loc["roc"].tolist() == [0.75, 0.5] and rates.loc["percentile_95"].tolist() == [1, 0.25]
 
 
+def test_sensitivity_at_fixed_false_alarm_rates_by_hand():
+    test = {"normal": range(100), "rotation": [99.5, 98.5, 98, 94.5, 94], "liver_mr": [200]}
+    by_group, summary = (each.set_index("group").filter(like="sensitivity") for each in evaluate(table(test=test))[:2])
+    assert by_group.loc["rotation"].tolist() == summary.loc["worst_group"].tolist() == [0.4, 0.8]
+    assert summary.loc["group_weighted"].tolist() == pytest.approx([0.7, 0.9])
+
+
 def test_copies_of_a_patients_crops_do_not_narrow_the_interval():
     rng = np.random.default_rng(0)
     scores = table(test={"normal": rng.normal(0, 1, 20), "rotation": rng.normal(1, 1, 20)})

@@ -31,7 +31,8 @@ def real(samples):
 def some_real(real, tmp_path):
     """A file with the middle slice of 61 patients of the first sites, and of 21 of I-SPY1."""
     external = np.char.startswith(real.patients, "ISPY1")
-    chosen = [*np.flatnonzero(~external)[::7][:61], *np.flatnonzero(external)[::3]]
+    unseen = [index for index in np.flatnonzero(external) if not arrays.is_known_to_the_network(real.patients[index])]
+    chosen = [*np.flatnonzero(~external)[::7][:61], *unseen[:21]]
     np.savez(tmp_path / "some.npz", images=real.images[chosen, :, 1:2], patients=np.take(real.patients, chosen))
     return tmp_path / "some.npz"
 
@@ -91,8 +92,9 @@ def test_a_fault_changes_the_images_and_is_stored_as_a_normal_is(real, name):
     for index in (0, 200, 400):
         study = real.images[index, :, 1:2]
         faulty = simulation.simulate(FAULTS[name], study, real.images[1, :, 1:2], np.random.default_rng(index))
-        assert (faulty.dtype, faulty.shape, faulty.max()) == (np.uint8, study[:2].shape, study[:2].max())
-        assert np.abs(faulty.astype(int) - study[:2]).mean(axis=(1, 2, 3)).max() > 0.05 * study[:2].mean()
+        normal = simulation.without_margin(study[:2])
+        assert (faulty.dtype, faulty.shape, faulty.max()) == (np.uint8, normal.shape, normal.max())
+        assert np.abs(faulty.astype(int) - normal).mean(axis=(1, 2, 3)).max() > 0.05 * normal.mean()
         assert (faulty == faulty.max()).sum() < 10  # nothing is clipped
         for phase in faulty:  # the histogram has no gaps
             low, high = np.percentile(phase, [20, 80]).astype(int)
@@ -101,7 +103,25 @@ def test_a_fault_changes_the_images_and_is_stored_as_a_normal_is(real, name):
 
 def test_storing_by_itself_changes_no_pixel(real):
     stored = simulation.simulate(lambda host, rng: host.pair, real.images[0], real.images[1], np.random.default_rng(0))
-    assert np.abs(stored.astype(int) - real.images[0, :2]).mean() < 0.05
+    assert np.abs(stored.astype(int) - simulation.without_margin(real.images[0, :2])).mean() < 0.05
+
+
+@pytest.mark.parametrize("fault", [simulation.do_nothing, FAULTS["misregistration"]])
+def test_a_moved_slice_shows_no_mirror_image_at_its_edge(fault):
+    ramps = (2 * np.indices((112, 112)) + 20).astype(np.uint8)[:, None]  # one phase rises along each axis
+    for seed in range(20):
+        down, across = simulation.simulate(fault, ramps, ramps, np.random.default_rng(seed))[:, 0].astype(int)
+        assert (down[2:] > down[:-2]).all() and (across[:, 2:] > across[:, :-2]).all()
+
+
+def test_patients_that_the_image_network_has_seen_are_left_out():
+    patients = [*NAMES, "ISPY1_1001", "ispy1-1003", "ISPY1_1004"]
+    split = split_slices(patients, ["ISPY1"])
+    assert split.external == [14] and sum(map(len, split)) == 13
+
+
+def test_the_list_of_those_patients_is_whole(samples):
+    assert all(map(arrays.is_known_to_the_network, np.load(samples / "breast-slices.npz")["patients"]))
 
 
 def controls_that_fail(path, out):
@@ -113,11 +133,12 @@ def controls_that_fail(path, out):
     return failed_controls(pd.read_csv(out / "summary.csv"))
 
 
-def test_the_control_fails_only_if_the_simulator_leaves_a_trace(some_real, tmp_path, monkeypatch):
-    assert controls_that_fail(some_real, tmp_path / "clean") == []
+def test_the_control_fails_only_if_the_simulator_leaves_a_trace(real, tmp_path, monkeypatch):
+    np.savez(tmp_path / "half.npz", images=real.images[::2, :, 1:2], patients=real.patients[::2])
+    assert controls_that_fail(tmp_path / "half.npz", tmp_path / "clean") == []
     warped = simulation.warped
     monkeypatch.setattr(simulation, "warped", lambda images, by: warped(images, by).clip(max=np.median(images)))
-    assert controls_that_fail(some_real, tmp_path / "clipped") == ["histogram"]
+    assert controls_that_fail(tmp_path / "half.npz", tmp_path / "clipped") == ["histogram"]
 
 
 def test_a_detector_that_needs_volumes_is_refused(some_real):

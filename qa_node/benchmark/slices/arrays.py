@@ -1,8 +1,11 @@
 """Read an .npz file of real multi-phase slices, and split it by patient (docs/benchmark.md)."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
+from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,19 +76,32 @@ def _read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray]:
         ) from None
 
 
+def is_known_to_the_network(patient: str) -> bool:
+    """Whether the shipped image network was trained on this patient of I-SPY1."""
+    return re.sub(r"[\W_]", "", patient.upper()) in _network_patients()
+
+
+@cache
+def _network_patients() -> set[str]:
+    names = (resources.files("qa_node.models") / "image-patients.txt").read_text(encoding="utf-8")
+    return set(names.replace("_", "").split())
+
+
 def split_slices(patients: Sequence[str], external_prefixes: Sequence[str] = ()) -> SliceSplit:
     """Splits the studies by patient, in the same way for every seed.
 
     A patient whose name starts with one of `external_prefixes`, in any letter case, belongs to the external site.
-    A third of those, and at least ten, are kept for adapting, if that leaves at least ten to test on.
+    A third of those, and at least ten, are kept for adapting, if that leaves at least ten to test on. A patient whom
+    the shipped image network has learned from is in no part.
     """
+    unseen = {name for name in patients if not is_known_to_the_network(name)}
     external: set[str] = set()
     for prefix in external_prefixes:
         matching = {name for name in patients if name.lower().startswith(prefix.lower())}
         if not matching:
             raise UsageError(f"--external {prefix}: no patient's name starts with that")
-        external |= matching
-    own = set(patients) - external
+        external |= matching & unseen
+    own = unseen - external
     if len(own) < MIN_PATIENTS_FOR_FIXED_SPLIT:
         raise UsageError(
             f"the slices suite needs at least {MIN_PATIENTS_FOR_FIXED_SPLIT} patients who are not external; "
@@ -96,5 +112,5 @@ def split_slices(patients: Sequence[str], external_prefixes: Sequence[str] = ())
     for_adapting = max(len(external) // 3, ADAPTATION_PATIENTS) if len(external) >= 2 * ADAPTATION_PATIENTS else 0
     part_of |= dict.fromkeys(shuffled[:for_adapting], "adaptation") | dict.fromkeys(shuffled[for_adapting:], "external")
     return SliceSplit(
-        *([index for index, name in enumerate(patients) if part_of[name] == part] for part in SliceSplit._fields)
+        *([index for index, name in enumerate(patients) if part_of.get(name) == part] for part in SliceSplit._fields)
     )

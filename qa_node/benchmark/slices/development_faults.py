@@ -38,9 +38,10 @@ def ghosting(host: Host, rng: np.random.Generator) -> np.ndarray:
 
 
 def misregistration(host: Host, rng: np.random.Generator) -> np.ndarray:
-    """The patient moves by 3 to 7 mm between the phases."""
-    displacement = simulation.rigid_displacement(host, rng)
-    return simulation.in_one_phase(host, lambda phase: simulation.warped(phase, displacement), rng)
+    """The patient moves by 3 to 7 mm between the phases. Each phase moves half of the way, to stay in the margin."""
+    pre, post = host.pair
+    half = simulation.rigid_displacement(host, rng) / 2
+    return np.stack([simulation.warped(pre, -half), simulation.warped(post, half)])
 
 
 def reversed_subtraction(host: Host, rng: np.random.Generator) -> np.ndarray:

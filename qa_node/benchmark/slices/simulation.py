@@ -14,6 +14,8 @@ from skimage.filters import threshold_otsu
 
 PIXEL_MM = 0.7  # as in a breast crop
 IN_PLANE = (-2, -1)
+# Every sample loses this margin. A moved slice is filled from it, so no sample shows pixels from beyond the edge.
+MARGIN_PIXELS = 7
 _SPLINE_ORDER = 5  # a lower order would smooth the noise
 
 
@@ -61,12 +63,18 @@ Fault = Callable[[Host, np.random.Generator], np.ndarray]
 
 
 def simulate(fault: Fault, study: np.ndarray, donor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Returns the study's first two phases with the fault, in 8 bits. `donor` is a study of another patient.
+    """Returns the study's first two phases with the fault, in 8 bits and without the margin.
 
-    The brightest pixel keeps its stored value. So nothing is clipped, and the range does not show the fault.
+    `donor` is a study of another patient. The brightest pixel keeps its stored value. So nothing is clipped, and the
+    range does not show the fault.
     """
-    pair = np.abs(fault(Host(_dithered(study, rng), _dithered(donor, rng)), rng))
-    return np.round(pair * (study[:2].max() / pair.max())).astype(np.uint8)
+    pair = without_margin(np.abs(fault(Host(_dithered(study, rng), _dithered(donor, rng)), rng)))
+    return np.round(pair * (without_margin(study[:2]).max() / pair.max())).astype(np.uint8)
+
+
+def without_margin(images: np.ndarray) -> np.ndarray:
+    """Returns the part of each slice that a sample shows."""
+    return images[..., MARGIN_PIXELS:-MARGIN_PIXELS, MARGIN_PIXELS:-MARGIN_PIXELS]
 
 
 def _dithered(stored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -76,7 +84,7 @@ def _dithered(stored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def do_nothing(host: Host, rng: np.random.Generator) -> np.ndarray:
     """The control: the same patient, lying a little differently. It is resampled, scaled and stored as a fault is."""
-    return warped(host.pair, rigid_displacement(host, rng))
+    return warped(host.pair, rigid_displacement(host, rng) / 2)
 
 
 def smoothed(images: np.ndarray, sigma_mm: float) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from qa_node.benchmark.groups import CONTROL, EXTERNAL, NORMAL, Grouping
 from qa_node.benchmark.samples import Sample, Skipped
 from qa_node.benchmark.slices import simulation
-from qa_node.benchmark.slices.arrays import read_slices, split_slices
+from qa_node.benchmark.slices.arrays import is_known_to_the_network, read_slices, split_slices
 from qa_node.benchmark.slices.development_faults import DEVELOPMENT_FAULTS
 from qa_node.benchmark.slices.held_out_faults import HELD_OUT_FAULTS
 from qa_node.detectors.base import DetectorInput, Need
@@ -29,6 +29,7 @@ DETECTORS = (DEFAULT, "patchcore", "patchcore-pe", "ra-2d", "ra-2d-perceptual", 
 FAULTS = DEVELOPMENT_FAULTS | HELD_OUT_FAULTS
 
 _HALVES = {"development": tuple(DEVELOPMENT_FAULTS), "held_out": tuple(HELD_OUT_FAULTS)}
+_FAULT_SEED = 3  # change it after work on a detector, so that its figures come from faults that it has not met
 _STUDIES_PER_FAULT = 40
 _QUICK_STUDIES_PER_FAULT = 4
 
@@ -45,7 +46,8 @@ class SliceSuite:
         self.images, self.patients = read_slices(path)
         self.split = split_slices(self.patients, external_prefixes)
         self.studies_per_fault = _QUICK_STUDIES_PER_FAULT if quick else _STUDIES_PER_FAULT
-        self.content: object = (hashlib.sha256(self.images.tobytes()).hexdigest(), self.split, self.studies_per_fault)
+        digest = hashlib.sha256(self.images.tobytes()).hexdigest()
+        self.content: object = (digest, self.split, self.studies_per_fault, _FAULT_SEED)
 
     def adjusted(self, recipe: Recipe) -> Recipe:
         """Returns the recipe with no more slabs than there are slices. Raises UsageError if it needs a volume."""
@@ -66,11 +68,12 @@ class SliceSuite:
             path = folder / f"{sample.name}.npy"
             with suppress(Unavailable):
                 if not path.exists():
-                    pair = self._pair(study, group, seed=zlib.crc32(sample.name.encode()))
+                    pair = self._pair(study, group, seed=zlib.crc32(sample.name.encode(), _FAULT_SEED))
                     with replacing(path) as partial, partial.open("wb") as file:
                         np.save(file, pair)
                 samples.append(sample)
-        return samples, []
+        reason = "The shipped image network has learned from this patient."
+        return samples, [{"source": name, "reason": reason} for name in numbers if is_known_to_the_network(name)]
 
     def _plan(self) -> Iterator[tuple[str, int, str]]:
         """Yields the part, the study and the group of each sample."""
@@ -90,7 +93,7 @@ class SliceSuite:
 
     def _pair(self, study: int, group: str, seed: int) -> np.ndarray:
         if group in (NORMAL, EXTERNAL):
-            return self.images[study, :2]
+            return simulation.without_margin(self.images[study, :2])
         rng = np.random.default_rng(seed)
         same_part = self.split.test if study in self.split.test else self.split.validation
         donor = rng.choice([other for other in same_part if self.patients[other] != self.patients[study]])
@@ -100,7 +103,8 @@ class SliceSuite:
     def detector_input(self, sample: Sample, folder: Path, needs: Need) -> DetectorInput:
         """Reads a stored pair. Its subtraction takes the place of a crop."""
         pre, post = np.load(folder / f"{sample.name}.npy").astype(np.float32)
-        if needs is Need.CROP:
-            return DetectorInput(crop=post - pre)
-        copies = Need.COPIES in needs
-        return DetectorInput(features=features_of_slices(pre, post, simulation.PIXEL_MM, copies=copies))
+        breast = DetectorInput(post - pre if Need.CROP in needs else None)
+        if Need.FEATURES in needs:
+            features = features_of_slices(pre, post, simulation.PIXEL_MM, copies=Need.COPIES in needs)
+            breast = breast._replace(features=features)
+        return breast

@@ -3,12 +3,21 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from qa_node.cli.arguments.common import DASK_SCHEDULER, DEVICE, Commands, add_command, add_out, add_recipe_flags
+from qa_node.cli.arguments.common import (
+    ALLOW_CODE,
+    DASK_SCHEDULER,
+    DEVICE,
+    Commands,
+    add_command,
+    add_out,
+    add_recipe_flags,
+)
 
 
 def add_commands(commands: Commands) -> None:
     """Adds `benchmark` and `datasets`."""
-    benchmark = add_command(commands, "benchmark", "train detectors and evaluate them", [DEVICE, DASK_SCHEDULER])
+    summary = "train detectors and evaluate them"
+    benchmark = add_command(commands, "benchmark", summary, [DEVICE, ALLOW_CODE, DASK_SCHEDULER])
     add_out(benchmark, "where to write tables and models")
     benchmark.add_argument("--suite", choices=("phantom", "folder", "slices", "open", "paper"), help="default: phantom")
     benchmark.add_argument("--quick", action="store_true", help="tiny networks, few faults and one seed")
@@ -33,6 +42,9 @@ def add_commands(commands: Commands) -> None:
         help="slices suite: patients whose names start with this are of an external site",
     )
     benchmark.add_argument("--cases", type=Path, metavar="CSV", help="paper suite: ODELIA's implants and mastectomies")
+    benchmark.add_argument(
+        "--model", action="append", default=[], type=Path, metavar="DIR", help="rate this fitted model; may be repeated"
+    )
     add_recipe_flags(benchmark)
     _add_datasets_folder(benchmark)
 
