@@ -20,6 +20,7 @@ from qa_node.detectors.recipes import Recipe
 from qa_node.errors import UsageError
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.formats import refuse_later_format
+from qa_node.runtime.onnx import onnx_device
 
 FORMAT = 3
 MANIFEST = "bundle.json"
@@ -180,9 +181,9 @@ def needs_of_bundle(folder: Path) -> Need:
 
 
 def device_for(needs: Need, setting: str) -> str:
-    """Returns the device for a model with these needs. One that takes no crop works on the CPU, without PyTorch."""
+    """Returns the device on which a model with these needs scores. One that takes no crop needs no PyTorch."""
     if Need.CROP not in needs:
-        return "cpu"
+        return onnx_device(setting)
     from qa_node.detectors.devices import choose_device
 
     return choose_device(setting)

@@ -6,9 +6,9 @@ A crop's patch embeddings have the shape (slab, row, column, feature). A slab is
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,10 @@ from tqdm import tqdm
 
 from qa_node.detectors.backbones import shared_backbone
 from qa_node.detectors.base import SAMPLE_STEP, Crops, Detector, DetectorContext, Score, unit_range
+from qa_node.detectors.foreign_code import is_code_name
 from qa_node.detectors.memory_bank import coreset, nearest_distances
+from qa_node.detectors.own_backbone import OwnBackbone
+from qa_node.errors import UsageError
 from qa_node.runtime.threads import map_ahead
 
 # The coreset is chosen within batches of this many patches, so that fitting takes linear time and constant memory.
@@ -33,7 +36,7 @@ class Options:
     """The keys of a recipe of the kind "patchcore"."""
 
     backbone: str
-    layers: tuple[int, ...]  # the backbone's layers whose features are joined
+    layers: tuple[int | str, ...]  # the backbone's layers whose features are joined: numbers, or names of submodules
     slabs: int  # the 32 slices are averaged into this many images
     pixels: int  # the side of each image
     robust_scale: bool  # scale intensities with `_robustly_scaled`, and not between two percentiles
@@ -43,6 +46,8 @@ class Options:
     max_bank: int  # the most patches that it keeps
     position_weight: float  # moving across the whole crop costs this many typical distances between normal patches
     top_share: float  # the score is the mean over this share of the most anomalous patches; 0 takes the maximum
+    backbone_arguments: dict[str, Any] = field(default_factory=dict)  # for a backbone that is named as module:Class
+    backbone_weights: str | None = None  # the file of its weights
 
 
 class PatchCore(Detector):
@@ -52,7 +57,7 @@ class PatchCore(Detector):
 
     def __init__(self, options: Options, context: DetectorContext) -> None:
         super().__init__(options, context)
-        self.backbone = shared_backbone(options.backbone, context)
+        self.backbone = _backbone(options, context)
         self.bank = torch.empty(0)
         self.position_scale = torch.zeros((), device=context.device)
 
@@ -154,6 +159,15 @@ class PatchCore(Detector):
         """Reads the memory bank."""
         state = load_file(bundle / f"{name}.safetensors", device=self.context.device)
         self.bank, self.position_scale = state["bank"], state["position_scale"]
+
+
+def _backbone(options: Options, context: DetectorContext) -> Any:
+    if is_code_name(options.backbone):
+        own = options.backbone, options.backbone_arguments, options.backbone_weights, options.slabs
+        return context.shared(repr(own), lambda: OwnBackbone(*own, context))
+    if options.backbone_arguments or options.backbone_weights or any(isinstance(each, str) for each in options.layers):
+        raise UsageError("backbone_arguments, backbone_weights and named layers need a backbone such as module:Class")
+    return shared_backbone(options.backbone, context)
 
 
 def _robustly_scaled(slabs: torch.Tensor) -> torch.Tensor:

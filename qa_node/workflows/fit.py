@@ -8,7 +8,8 @@ from pathlib import Path
 
 from qa_node.detectors import adaptation
 from qa_node.detectors.base import DetectorContext, Need
-from qa_node.detectors.ensemble import MANIFEST, Ensemble, device_for, needs_of
+from qa_node.detectors.devices import choose_device
+from qa_node.detectors.ensemble import MANIFEST, Ensemble
 from qa_node.detectors.recipes import DEFAULT, DEFAULT_WITH_BACKBONE, load_recipes
 from qa_node.errors import UsageError
 from qa_node.flows.launch import parallel_map_for
@@ -61,7 +62,7 @@ def fit_model(
     """Trains and calibrates the recipes `detectors` on the studies under `paths`, and saves the model in `out`."""
     _refuse_existing_model(out)
     recipes = load_recipes(detectors or [DEFAULT_WITH_BACKBONE if backbone else DEFAULT], size or "small", backbone)
-    context = DetectorContext(device_for(needs_of(recipes), settings.device), seed, out / _CHECKPOINTS)
+    context = DetectorContext(choose_device(settings.device), seed, out / _CHECKPOINTS)
     ensemble = Ensemble.build(recipes, context)
     needs = ensemble.needs_to_fit if keep_odd else ensemble.needs | Need.FEATURES | Need.COPIES
     with _training_set(paths, out, settings, needs, decisions_file) as training_set:

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.features import features_of_slices, packed, unpacked
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.detectors.screening import HeldOut, screen
+from qa_node.detectors.tiles import network, training
 from qa_node.detectors.tiles.statistics import OF_A_PAIR, OF_A_SUBTRACTION
 from qa_node.detectors.tiles.suspects import suspects
 from qa_node.imaging.volume import Volume
@@ -84,6 +86,14 @@ def test_a_saved_model_scores_the_same_and_loads_without_pytorch(model, patients
         "Model.load(pathlib.Path(sys.argv[1]), Settings()); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 0
+
+
+def test_the_shipped_graph_is_the_network_that_is_trained(model, patients):
+    weights, tiles = model.detectors[DEFAULT].weights, patients[7][0].features.tiles
+    layers = {name: torch.from_numpy(each) for name, each in weights.items()}
+    kinds, cells = training.forward(layers, *map(torch.from_numpy, network.standardised(tiles, weights, np.float32)))
+    for scored, trained in zip(network.predict(weights, tiles), (kinds[:, 1:] - kinds[:, :1], cells), strict=True):
+        np.testing.assert_allclose(scored, trained, atol=1e-4)
 
 
 def test_adapting_moves_the_centres_towards_the_new_site(model):

@@ -68,10 +68,12 @@ class TileDetector(Detector):
 
     def fit(self, train: Sequence[BreastFeatures], validation: Sequence[BreastFeatures]) -> None:
         """Trains the network, and measures what is normal. `train` must have its copies."""
+        from qa_node.detectors.tiles import training  # it needs PyTorch, and scoring does not
+
         breasts, held_out = self._at_most_max_breasts(train), self._at_most_max_breasts(validation)
         examples = _examples(breasts)
         steps = min(_MIN_STEPS + len(examples.kinds) // _EXAMPLES_PER_STEP, self.options.max_steps)
-        self.weights = network.train(examples, steps, self.context.seed)
+        self.weights = training.train(examples, steps, self.context.seed, self.context.device)
         self.normal = {SUBTRACTION: self._normal(SUBTRACTION, breasts, held_out)}
         pairs = [each for each in breasts if each.tiles.is_pair]
         if len(pairs) == len(breasts):
