@@ -24,6 +24,7 @@ class Pairing(Generic[AnyPhase]):
         phases: The pre-contrast phase, then the post-contrast phases. With a `problem`, these are only candidates.
         reason: How the order was found, in words for the user.
         run: All DICOM stacks of the run, with those of repeated pre-contrast scans and of partial phases.
+        failed: The stacks of the earlier attempts that this run repeats.
         injection_known: Whether names or tags say where the contrast agent arrives. If not, the earliest phase was
             taken as the pre-contrast one.
         ultrafast: Whether the run has a frame every few seconds.
@@ -39,6 +40,7 @@ class Pairing(Generic[AnyPhase]):
     phases: list[AnyPhase]
     reason: str
     run: tuple[Stack, ...] = ()
+    failed: tuple[Stack, ...] = ()
     injection_known: bool = False
     ultrafast: bool = False
     skips_phases: bool = False

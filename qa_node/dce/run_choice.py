@@ -78,7 +78,7 @@ def choose_runs(candidates: Sequence[Stack]) -> list[Pairing[Phase]]:
 def _pair_last_attempt(run: Sequence[Stack], others: Sequence[Stack]) -> Pairing[Phase] | None:
     failed, last_attempt = split_at_restart(run)
     if failed and (pairing := pair_run(last_attempt, others)):
-        return replace(pairing, notes=(*pairing.notes, note_on_repeat(failed[0])))
+        return replace(pairing, failed=tuple(failed), notes=(*pairing.notes, note_on_repeat(failed[0])))
     return pair_run(run, others)
 
 
@@ -109,7 +109,8 @@ def _best(pairings: Sequence[Pairing[Phase]]) -> Pairing[Phase]:
 def _repeated_run(earlier: Pairing[Phase], later: Pairing[Phase]) -> Pairing[Phase] | None:
     """Returns `later` with a note if it repeats `earlier` under another name, and otherwise None."""
     if same_contrast(earlier.pre.stack, later.pre.stack) and follows_after_pause(earlier.phases[-1], later.pre):
-        return replace(later, notes=(*later.notes, note_on_repeat(earlier.pre.stack)))
+        failed = (*later.failed, *earlier.failed, *earlier.run)
+        return replace(later, failed=failed, notes=(*later.notes, note_on_repeat(earlier.pre.stack)))
     return None
 
 
