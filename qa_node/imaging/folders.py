@@ -6,6 +6,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+# Each is qa-node's own if this file lies beside it.
+_OWN_FOLDERS = {
+    "sr": "audit.sqlite",
+    "set_aside": "conversion.json",
+    "reports": "ledger.sqlite",
+    "pictures": "ledger.sqlite",
+    "prefect": "ledger.sqlite",
+}
+
 
 class Listing(NamedTuple):
     """A folder and the sorted names of its files. If we may not list it, there are none, and `error` says why."""
@@ -54,8 +63,8 @@ def common_folder(paths: Iterable[str | Path]) -> Path:
 
 
 def _is_own_output(subfolder: str, files_beside_it: list[str]) -> bool:
-    """Returns whether a folder is half written by qa-node, or holds the reports of an earlier `check`."""
-    return subfolder.endswith(".partial") or (subfolder == "sr" and "audit.sqlite" in files_beside_it)
+    """Returns whether a folder is half written by qa-node, or holds what it wrote and is no input."""
+    return subfolder.endswith(".partial") or _OWN_FOLDERS.get(subfolder) in files_beside_it
 
 
 def _scan(folder: Path) -> tuple[list[str], list[str]]:
