@@ -1,10 +1,7 @@
 """Ask an archive for past studies: C-FIND, then a C-MOVE to the running node."""
 
 import re
-import unicodedata
-from collections.abc import Iterator
 from datetime import date, timedelta
-from fnmatch import fnmatchcase
 
 from pydicom.dataset import Dataset
 from pynetdicom.association import Association
@@ -35,28 +32,20 @@ def _find(association: Association, **keys: str) -> list[Dataset]:
     return found
 
 
-def find_by_dates(association: Association, first: date, last: date, description: str) -> Iterator[str]:
-    """Yields the UIDs of the MR studies from day `first` to day `last` whose description matches the pattern.
+def find_by_dates(association: Association, first: date, last: date) -> dict[str, str]:
+    """Returns the description of each MR study from day `first` to day `last`, by its UID; "" if it has none.
 
     It asks for one day at a time, because archives cut long answers short without saying so. Archives differ in which
-    keys they match, and in how they treat letter case and character sets. So they get no pattern, and each answer is
-    tested here. Raises PeerError if the archive's answers do not allow that.
+    keys they match, so each answer is tested here.
     """
+    descriptions = {}
     for day in (first + timedelta(n) for n in range((last - first).days + 1)):
         study_date = f"{day:%Y%m%d}"
         for match in _find(association, StudyDate=study_date, ModalitiesInStudy="", StudyDescription=""):
-            if description and "StudyDescription" not in match:
-                raise PeerError("it does not return study descriptions, so --description cannot be used with it")
             is_on_day = re.sub(r"\D", "", str(match.get("StudyDate") or study_date)) == study_date
-            is_described = not description or _matches(str(match.StudyDescription or ""), description)
-            if is_on_day and is_described and _has_mr(association, match):
-                yield match.StudyInstanceUID
-
-
-def _matches(text: str, pattern: str) -> bool:
-    """Tests DICOM's wildcards, * and ?, and ignores letter case."""
-    text, pattern = (unicodedata.normalize("NFC", each.strip()).casefold() for each in (text, pattern))
-    return fnmatchcase(text, pattern.replace("[", "[[]"))
+            if is_on_day and _has_mr(association, match):
+                descriptions[match.StudyInstanceUID] = str(match.get("StudyDescription") or "").strip()
+    return descriptions
 
 
 def _has_mr(association: Association, study: Dataset) -> bool:

@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,7 +89,7 @@ def pull_studies(request: PullRequest, settings: Settings, say: Callable[[str], 
     with closing(open_ledger(settings.data_folder())) as ledger:
         finished = {study["study_uid"] for study in ledger.overview() if study["state"] == "done"}
         try:
-            found, problems = _find(request, archive, settings)
+            found, problems = _find(request, archive, settings, say)
             requested = [uid for uid in found if request.again or uid not in finished]
             say(f"{len(found)} found, {len(requested)} to fetch.")
             if not request.dry_run:
@@ -98,14 +100,18 @@ def pull_studies(request: PullRequest, settings: Settings, say: Callable[[str], 
     return PullResult(found, requested, problems)
 
 
-def _find(request: PullRequest, archive: Peer, settings: Settings) -> tuple[list[str], list[str]]:
+def _find(
+    request: PullRequest, archive: Peer, settings: Settings, say: Callable[[str], None]
+) -> tuple[list[str], list[str]]:
     """Returns the UIDs of the matching studies, and a problem for each accession number that names none."""
     found: list[str] = []
     problems = []
     with calling(archive, settings, [FIND], _ANSWER_SECONDS) as association:
         if request.since:
             first, last = parse_date(str(request.since)), parse_date(str(request.until or date.today()))
-            found += query_retrieve.find_by_dates(association, first, last, request.description)
+            if first > last:
+                raise UsageError(f"--since {first} lies after --until {last}")
+            found += _described_as(request.description, query_retrieve.find_by_dates(association, first, last), say)
         elif request.accessions:
             for number in _read_accessions(request.accessions):
                 matches = query_retrieve.find_by_accession(association, number)
@@ -115,6 +121,29 @@ def _find(request: PullRequest, archive: Peer, settings: Settings) -> tuple[list
                     why = "several match with leading zeros" if matches else "not found"
                     problems.append(f"accession {number}: {why}")
     return list(dict.fromkeys(found)), problems
+
+
+def _described_as(pattern: str, descriptions: Mapping[str, str], say: Callable[[str], None]) -> list[str]:
+    """Returns the UIDs of the studies whose description matches. The pattern has DICOM's wildcards, * and ?.
+
+    Archives differ in how they treat letter case and character sets, so they are not asked to match it.
+    """
+    if not pattern.strip("*"):
+        return list(descriptions)
+    undescribed = sum(not text for text in descriptions.values())
+    if undescribed and undescribed == len(descriptions):
+        raise UsageError(
+            f"the archive gives no description for any of its {undescribed} MR studies of these days, "
+            "so --description cannot be used; leave it out, or use --accessions"
+        )
+    if undescribed:
+        say(f"MR studies that have no description, and are left out: {undescribed}.")
+    pattern = _folded(pattern).replace("[", "[[]")
+    return [uid for uid, text in descriptions.items() if fnmatchcase(_folded(text), pattern)]
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip()).casefold()
 
 
 def _fetch(study_uid: str, archive: Peer, settings: Settings, ledger: Ledger, *, send_reports: bool) -> list[str]:

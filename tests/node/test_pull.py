@@ -87,6 +87,17 @@ def test_only_mr_studies_with_the_description_are_pulled(bench, tmp_path, progra
             assert result.found == [first[name].StudyInstanceUID for name in names]
 
 
+@pytest.mark.parametrize("kind", ["dcmqrscp", "Orthanc"])
+def test_a_description_is_refused_if_no_mr_study_has_one(bench, tmp_path, program, kind, capsys):
+    studies = [small_study("mr", 1)[0], small_study("ct", 1, StudyDescription="CT BREAST", Modality="CT")[0]]
+    flags = ["--data", bench().folder.root, "--since", "2026-01-01", "--until", "2026-01-01", "--dry-run"]
+    with archive_of(kind, studies, tmp_path, program) as archive:
+        assert qa_node("pull", archive, *flags, "--description", "*BREAST*") == 2
+        assert "--description cannot be used" in capsys.readouterr().err
+        assert qa_node("pull", archive, *flags) == 0
+        assert capsys.readouterr().out == "1 found, 1 to fetch.\n"
+
+
 @pytest.mark.parametrize("order", ["scanner, pull, archive", "pull, scanner, archive", "pull, archive, scanner"])
 def test_a_study_that_also_comes_by_itself_is_reported_although_it_is_pulled(bench, images, pacs, order):
     node = bench(forward=str(pacs))
