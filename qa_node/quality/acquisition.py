@@ -54,6 +54,7 @@ class Acquisition:
         phase_interval_seconds: From the start of the first post-contrast phase to the start of the second.
         last_phase_seconds: From the start of the first post-contrast phase to the start of the last.
         same_technique: Whether all phases have the same TR, TE, flip angle and voxel size.
+        both_breasts: Whether this one run shows both breasts.
     """
 
     has_t2: bool | None = None
@@ -82,10 +83,9 @@ class Acquisition:
 
 def read_acquisitions(plan: PhasePlan | None, scans: Sequence[Scan]) -> list[Acquisition]:
     """Returns one acquisition for each of the plan's scans. Arrays that come from no file have no plan."""
-    both_breasts = {"left", "right"} <= {side for scan in scans for side in scan.sides}
     acquisitions = []
     for index, scan in enumerate(scans):
-        acquisition = _from_scan(scan, both_breasts)
+        acquisition = _from_scan(scan)
         if plan:
             acquisition = _with_series(acquisition, plan, index)
         if plan and isinstance(plan.study, DicomStudy):
@@ -107,12 +107,13 @@ def field_tesla(header: Attributes) -> float | None:
     return field / _GAUSS_PER_TESLA if field > 100 else field
 
 
-def _from_scan(scan: Scan, both_breasts: bool) -> Acquisition:
+def _from_scan(scan: Scan) -> Acquisition:
     """Stored voxels may have been interpolated, so they show only that the resolution is no finer than they are."""
     stated = Acquisition(fat_suppressed=scan.fat_suppressed)
     if scan.geometry_doubt:
         return stated
     _, pixel_mm, slice_mm = np.sort(scan.subtraction.grid.spacing_mm).tolist()
+    both_breasts = len(scan.sides) == 2
     return replace(stated, pixel_mm=Range(pixel_mm), slice_thickness_mm=Range(slice_mm), both_breasts=both_breasts)
 
 
@@ -165,7 +166,7 @@ def _nominal(tesla: float | None) -> float | None:
 
 def _acquired_pixel_mm(stack: Stack, header: Attributes) -> Range:
     stored_mm = float(stack.grid.spacing_mm[:2].max())
-    matrix = header.numbers("AcquisitionMatrix", 4)
+    matrix = header.numbers("AcquisitionMatrix", 4) or _enhanced_matrix(header)
     if matrix is None or is_processed_copy(stack):  # a cropped copy keeps the matrix of the whole field of view
         return Range(stored_mm)
     # The four values are the frequency steps along a row and down a column, and then the phase steps. Two are zero.
@@ -179,6 +180,14 @@ def _acquired_pixel_mm(stack: Stack, header: Attributes) -> Range:
     narrow_phase_fov_mm = min(phase_fov_mm, frequency_fov_mm * percent / 100) if percent < 100 else phase_fov_mm
     at_least_mm = max(stored_mm, frequency_fov_mm / frequency_steps)
     return Range(max(at_least_mm, narrow_phase_fov_mm / phase_steps), max(at_least_mm, phase_fov_mm / phase_steps))
+
+
+def _enhanced_matrix(header: Attributes) -> tuple[float, ...] | None:
+    """Returns the encoding steps of an Enhanced MR object in the form of Acquisition Matrix, or None."""
+    frequency = header.number("MRAcquisitionFrequencyEncodingSteps") or 0
+    phase = header.number("MRAcquisitionPhaseEncodingStepsInPlane") or 0
+    by_phase_direction = {"COLUMN": (frequency, 0, 0, phase), "ROW": (0, frequency, phase, 0)}
+    return by_phase_direction.get(header.text("InPlanePhaseEncodingDirection"))
 
 
 def _same_technique(phases: Sequence[Phase]) -> bool | None:

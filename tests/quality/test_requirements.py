@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydicom.dataset import Dataset
 
 from qa_node.errors import UsageError
 from qa_node.imaging.volume import Volume
@@ -17,6 +18,7 @@ from qa_node.quality.acquisition import Acquisition, Range, with_timing
 from qa_node.quality.profile import load_profile
 from qa_node.quality.requirements import KINDS, NEED_WHOLE_STUDY, compare, in_words
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets, write_files
+from tests.support import layouts
 from tests.support.phantoms import check, codes, out_of, phases, read_studies, rows_of, write_case
 from tests.support.reports import assert_valid
 
@@ -127,6 +129,26 @@ def test_other_series_count(judge):
     subtraction = series_datasets(phases()[:1], 20, **common, SeriesDescription="t1 dyn SUB")
     found = judge([*t2, *subtraction], SeriesDescription="t1 dyn non fs")
     assert [found[name][1] for name in ("t2_series", "subtraction_series", "fat_suppression_or_subtraction")] == [1] * 3
+
+
+def test_enhanced_mr_with_pixel_measures_for_each_frame(tmp_path):
+    (whole,) = layouts.enhanced_one_file(phases(), study_attributes("A"))
+    (shared,) = whole.SharedFunctionalGroupsSequence
+    shared.PixelMeasuresSequence[0].SliceThickness = 5
+    for frame in whole.PerFrameFunctionalGroupsSequence:
+        frame.PixelMeasuresSequence = shared.PixelMeasuresSequence
+    del shared.PixelMeasuresSequence, whole.SliceThickness
+    shared.MRFOVGeometrySequence = [steps := Dataset()]
+    steps.InPlanePhaseEncodingDirection = "ROW"
+    steps.MRAcquisitionFrequencyEncodingSteps, steps.MRAcquisitionPhaseEncodingStepsInPlane = 84, 64
+    found = results(write_files([whole], tmp_path / "in"), load_profile("acr"))
+    names = ("max_slice_thickness_mm", "max_slice_gap_mm", "max_pixel_mm")
+    assert [found[name] for name in names] == [(5, False), (2, False), (5.5, False)]
+
+
+def test_a_run_for_each_breast_does_not_show_both_at_once(tmp_path):
+    folder = write_files(layouts.breast_by_breast(phases(), study_attributes("A")), tmp_path / "in")
+    assert results(folder, load_profile("acr"))["both_breasts"] == (False, False)
 
 
 def test_volume_files_meet_nothing_that_only_headers_can_tell(tmp_path):
