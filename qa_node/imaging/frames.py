@@ -137,3 +137,5 @@ class Instance:
     has_pixels: bool = False
     frames: tuple[Frame, ...] = ()
     damage: str | None = None
+    patient_name: str = ""
+    birth_date: str = ""

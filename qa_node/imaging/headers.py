@@ -59,10 +59,12 @@ def read_instance(source: Source) -> Instance | None:
 
 
 def attributes_of(source: Source) -> Attributes:
-    """Reads a header again, and returns the attributes that hold for all of its frames."""
+    """Reads a header again, and returns its attributes. Of an Enhanced MR object, they are those of the first frame."""
     if (header := part10.read_header(source)) is None:
         raise DamagedFileError("it is no DICOM object")
-    return Attributes(_shared_layers(header.elements))
+    first_frame = header.elements.items(_PER_FRAME_GROUPS)[:1]
+    own_layers = [group for item in first_frame for group in _functional_groups(item)]
+    return Attributes([*own_layers, *_shared_layers(header.elements)])
 
 
 def _identify(source: Source, top_level: Attributes) -> Instance:
@@ -83,6 +85,8 @@ def _identify(source: Source, top_level: Attributes) -> Instance:
         source,
         study_uid=interned(top_level.uid("StudyInstanceUID")),
         patient_id=interned(text("PatientID")),
+        patient_name=interned(text("PatientName")),
+        birth_date=interned(text("PatientBirthDate")),
         sop_class=interned(sop_class),
         sop_uid=top_level.uid("SOPInstanceUID"),
         series=interned(series),

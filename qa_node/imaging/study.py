@@ -10,6 +10,7 @@ import numpy as np
 
 from qa_node.imaging.decoding import read_frames
 from qa_node.imaging.frames import Instance
+from qa_node.imaging.patients import two_patients
 from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.series import Series, build_series
 from qa_node.imaging.volume_files import VolumeFile
@@ -52,18 +53,7 @@ class DicomStudy:
 
     def problem(self) -> Finding | None:
         """Returns what rules out any assessment, whichever series it is in; or None."""
-        return self._two_patients() or self._two_versions() or self._damaged_files()
-
-    def _two_patients(self) -> Finding | None:
-        file_of_patient = {each.patient_id: each.source.name for each in self._readable if each.patient_id}
-        if len(file_of_patient) < 2:
-            return None
-        first, second, *_ = sorted(file_of_patient.values())
-        return Finding(
-            Code.CONFLICTING_IDENTITY,
-            f"Files {first} and {second} share a study UID but have different patient IDs. "
-            "Correct the study at its source.",
-        )
+        return two_patients(self._readable) or self._two_versions() or self._damaged_files()
 
     def _two_versions(self) -> Finding | None:
         first_with_uid: dict[str, Instance] = {}

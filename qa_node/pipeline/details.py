@@ -184,11 +184,12 @@ def _header(loaded: LoadedStudy, study: DicomStudy) -> Attributes | None:
 
 
 def _identity(study: DicomStudy, header: Attributes | None) -> list[str]:
-    """A study with several patient IDs has the other patients' names in some of its series, so those count too."""
+    """A study of several patients has the others' names in some of its series, so those count too."""
     identity = privacy.identity_of(header) if header else []
-    by_patient_id = {instance.patient_id: instance for instance in study.instances if not instance.damage}
-    if len(by_patient_id) > 1:
-        for instance in list(by_patient_id.values())[:_MAX_IDENTITIES]:
+    readable = (each for each in study.instances if not each.damage)
+    by_patient = {(each.patient_id, each.patient_name, each.birth_date): each for each in readable}
+    if len(by_patient) > 1:
+        for instance in list(by_patient.values())[:_MAX_IDENTITIES]:
             identity += privacy.identity_of(attributes_of(instance.source))
     return identity
 
