@@ -29,11 +29,8 @@ def run_as_flow(experiment: Experiment) -> None:
 
     @flow(name="benchmark", flow_run_name=experiment.suite.name)
     def benchmark() -> None:
-        run_step("prepare", experiment.prepare)
-        for seed in experiment.seeds:
-            for fold in range(len(experiment.folds)):
-                run_step("fit and score", experiment.fit_and_score, seed, fold)
-        run_step("evaluate", experiment.evaluate)
+        for name, step, arguments in experiment.steps():
+            run_step(name, step, *arguments)
 
     try:
         benchmark()

@@ -4,7 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from qa_node.api import Results, calibrate, check, check_arrays, convert, export, filter_dataset, fit, report
+    from qa_node.api import (
+        Results,
+        calibrate,
+        check,
+        check_arrays,
+        convert,
+        export,
+        filter_dataset,
+        fit,
+        report,
+        run_benchmark,
+    )
+    from qa_node.detectors.base import Detector, Score
     from qa_node.errors import ProcessingError, UsageError
     from qa_node.results import Assessment
     from qa_node.workflows.pull import pull
@@ -12,8 +24,10 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Assessment",
+    "Detector",
     "ProcessingError",
     "Results",
+    "Score",
     "UsageError",
     "calibrate",
     "check",
@@ -24,11 +38,24 @@ __all__ = [
     "fit",
     "pull",
     "report",
+    "run_benchmark",
 ]
 
 
+# The other names are in qa_node.api.
+_MODULES = {
+    "Detector": "qa_node.detectors.base",
+    "Score": "qa_node.detectors.base",
+    "pull": "qa_node.workflows.pull",
+}
+
+
 def __getattr__(name: str) -> object:
-    """Imports the API on first use, so that commands start quickly. Only `pull` needs the DICOM network library."""
+    """Imports the API on first use, so that commands start quickly."""
     if name not in __all__:
         raise AttributeError(name)
-    return getattr(import_module("qa_node.workflows.pull" if name == "pull" else "qa_node.api"), name)
+    return getattr(import_module(_MODULES.get(name, "qa_node.api")), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

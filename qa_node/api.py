@@ -6,6 +6,7 @@ A function that works through many studies raises ProcessingError at its end if 
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
-from qa_node.errors import ProcessingError, UsageError
+from qa_node.errors import ProcessingError, UsageError, needs_extra
 from qa_node.reports.output import RESULTS, SETTINGS
 from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json, repairs_text
 from qa_node.results import Assessment, Verdict
@@ -35,6 +36,7 @@ from qa_node.workflows.study_images import ImageOptions
 if TYPE_CHECKING:
     import pandas as pd
 
+    from qa_node.workflows.benchmark import BenchmarkResults
     from qa_node.workflows.fit import FittedModel
 
 PathLike = str | os.PathLike[str]
@@ -50,11 +52,11 @@ class Results:
     `decisions` are those that `folder` held when it was read.
     """
 
-    studies: list[Assessment] = field(repr=False)
-    json: dict[str, Any] = field(repr=False)
-    settings: dict[str, Any] = field(default_factory=dict, repr=False)
-    folder: Path | None = field(default=None, repr=False, compare=False)
-    decisions: Histories = field(default_factory=dict, repr=False, compare=False)
+    studies: list[Assessment]
+    json: dict[str, Any]
+    settings: dict[str, Any] = field(default_factory=dict)
+    folder: Path | None = field(default=None, compare=False)
+    decisions: Histories = field(default_factory=dict, compare=False)
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
@@ -64,6 +66,14 @@ class Results:
         settings = settings_used(folder) if (folder / SETTINGS).exists() else {}
         studies = [Assessment.from_json(study) for study in results["studies"]]
         return cls(studies, results, settings, folder, stored_decisions(folder))
+
+    def __repr__(self) -> str:
+        verdicts = Counter(study.verdict for study in self.studies)
+        codes = Counter(code for study in self.studies for code in study.codes)
+        text = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict)
+        if codes:
+            text += "; " + ", ".join(f"{count} with {code}" for code, count in codes.most_common())
+        return f"<Results: {text}>"
 
     def to_dataframe(self, *, by_breast: bool = False) -> "pd.DataFrame":
         """Returns one row for each study or, with `by_breast`, the rows of results.csv.
@@ -256,6 +266,51 @@ def calibrate(
     with _settings(config, model=model, profile=profile, **settings) as resolved:
         fitted = calibrate_model(_paths(paths), Path(out), resolved, decisions_file=_path(decisions))
     return _unless_failed(fitted, fitted.failed)
+
+
+def run_benchmark(
+    out: PathLike,
+    *,
+    suite: str | None = None,
+    detector: Paths | None = None,
+    model: Paths | None = None,
+    size: str | None = None,
+    backbone: str | None = None,
+    seeds: int | None = None,
+    quick: bool = False,
+    ensemble: bool = False,
+    normal: Paths | None = None,
+    group: Mapping[str, PathLike] | None = None,
+    slices: PathLike | None = None,
+    external: Sequence[str] = (),
+    cases: PathLike | None = None,
+    datasets: PathLike = "datasets",
+    config: PathLike | None = None,
+    **settings: Any,
+) -> "BenchmarkResults":
+    """Runs `qa-node benchmark` without Prefect, and returns its tables. `group` maps names to scans."""
+    with needs_extra("research", "the benchmark"):
+        from qa_node.workflows import benchmark
+
+    request = benchmark.BenchmarkRequest(
+        out=Path(out),
+        suite=suite,
+        detector=[str(recipe) for recipe in _paths(detector or [])],
+        model=_paths(model or []),
+        size=size,
+        backbone=backbone,
+        seeds=seeds,
+        quick=quick,
+        ensemble=ensemble,
+        normal=_paths(normal or []),
+        group=[f"{name}={os.fspath(path)}" for name, path in (group or {}).items()],
+        slices=_path(slices),
+        external=[external] if isinstance(external, str) else external,
+        cases=_path(cases),
+        datasets=Path(datasets),
+    )
+    with _settings(config, **settings) as resolved:
+        return benchmark.run_benchmark(request, resolved, as_flow=False)
 
 
 def filter_dataset(

@@ -80,6 +80,10 @@ class Assessment:
     requirements: tuple[Requirement, ...] = ()
     repairable: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        findings = ", ".join(f"{each.code} ({each.side})" if each.side else each.code for each in self.findings)
+        return f"<Assessment of {self.id}: {self.verdict}, score {self.score}{', ' if findings else ''}{findings}>"
+
     @property
     def verdict(self) -> Verdict:
         if self.score is None:

@@ -32,6 +32,8 @@ def test_the_manuals_examples_run_as_a_script_without_a_main_guard(scans):
 
 def test_paths_to_a_data_frame_and_a_filtered_dataset(scans):
     results = qa_node.check(str(scans))
+    assert repr(results) == "<Results: 3 pass, 1 flag, 0 not_assessed; 1 with reversed_subtraction>"
+    assert re.fullmatch(r"<Assessment of \S+: flag, score [\d.]+, reversed_subtraction.*>", repr(results.studies[1]))
     assert list(results.to_dataframe().verdict) == ["pass", "flag", "pass", "pass"]
     assert list(results.to_dataframe(by_breast=True).side) == ["left", "right"] * 4
     items = [{"image": [scans / f"{n}/Pre.nii", f"{scans}/{n}/Post_1.nii"], "label": n} for n in range(3)]
@@ -41,6 +43,22 @@ def test_paths_to_a_data_frame_and_a_filtered_dataset(scans):
     (scans / "0/later.nii").touch()
     with pytest.raises(qa_node.UsageError, match="not among the studies"):
         qa_node.filter_dataset([scans / "0/later.nii"], results)
+
+
+def test_dir_lists_the_api():
+    assert {"check", "Detector", "run_benchmark"} < set(dir(qa_node))
+    assert all(hasattr(qa_node, name) for name in dir(qa_node))
+
+
+def test_the_benchmark_runs_twice_in_one_session(tmp_path):
+    images = np.random.default_rng(0).integers(1, 200, (12, 2, 1, 64, 64), np.uint8)
+    np.savez(tmp_path / "a.npz", images=images, patients=list("abcdefghijkl"))
+    first, second = (
+        qa_node.run_benchmark(tmp_path / out, slices=tmp_path / "a.npz", detector="histogram", quick=True)
+        for out in "ab"
+    )
+    assert first.metrics.equals(second.metrics) and list(first.overview().index) == ["histogram"]
+    assert "sensitivity_at_1_percent" in repr(first)
 
 
 def test_arrays_give_what_their_files_give(scans):

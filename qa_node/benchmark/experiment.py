@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -78,7 +78,7 @@ def read_samples(out: Path) -> list[Sample]:
 
 @dataclass
 class Experiment:
-    """One run of the benchmark: `prepare`, then `fit_and_score` for each seed and fold, then `evaluate`.
+    """One run of the benchmark.
 
     With `with_checks`, the built-in checks are rated too, alone and together with the default detector.
     `ensembles` names the members of each ensemble to rate as a whole. `fitted` holds models that are only rated.
@@ -105,6 +105,19 @@ class Experiment:
 
     def _scores_file(self, recipe: Recipe, seed: int, fold: int) -> Path:
         return self._work / f"scores-{recipe.name}-{_digest(recipe)}-{seed}-{fold}.csv"
+
+    def steps(self) -> Iterator[tuple[str, Callable[..., None], tuple[int, ...]]]:
+        """Yields the name, the method and the arguments of each step. Run each before you take the next."""
+        yield "prepare", self.prepare, ()
+        for seed in self.seeds:
+            for fold in range(len(self.folds)):
+                yield "fit and score", self.fit_and_score, (seed, fold)
+        yield "evaluate", self.evaluate, ()
+
+    def run(self) -> None:
+        """Runs all steps, without Prefect."""
+        for _, step, arguments in self.steps():
+            step(*arguments)
 
     def prepare(self) -> None:
         """Stores the crops, splits them into folds, and writes manifest.json."""

@@ -15,7 +15,7 @@ with needs_extra("research", "the benchmark"):
 def run(arguments: Namespace, settings: Settings) -> int:
     """Runs the benchmark, and prints each detector's main AUROCs and sensitivities."""
     request = BenchmarkRequest(**{field.name: getattr(arguments, field.name) for field in fields(BenchmarkRequest)})
-    results = run_benchmark(request, settings)
+    results = run_benchmark(request, settings, as_flow=True)
     overview = results.overview()
     rows = [["AUROC", *overview.columns]]
     for detector, values in overview.iterrows():

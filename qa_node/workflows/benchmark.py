@@ -75,8 +75,8 @@ class BenchmarkResults:
         return f"{self.overview().round(3).to_string()}\n{self.caveat}"
 
 
-def run_benchmark(request: BenchmarkRequest, settings: Settings) -> BenchmarkResults:
-    """Writes the tables, the page and the models into `request.out`."""
+def run_benchmark(request: BenchmarkRequest, settings: Settings, *, as_flow: bool) -> BenchmarkResults:
+    """Writes the tables, the page and the models into `request.out`. With `as_flow`, Prefect runs the steps."""
     suite = _suite(request)
     size = request.size or _default_size(request, suite)
     detectors = list(request.detector or ())
@@ -95,12 +95,16 @@ def run_benchmark(request: BenchmarkRequest, settings: Settings) -> BenchmarkRes
     fitted = _fitted_models(request.model, suite, device, settings)
     out = request.out.absolute()
     make_folder(out / "work", private=True)  # it holds patients' images
-    with locked_folder(out), parallel_map_for(settings, out / "work/prefect") as parallel_map:
-        from qa_node.flows.benchmark import run_as_flow  # Prefect reads its settings when it is imported
-
-        run_as_flow(
-            Experiment(suite, recipes, size, seeds, device, out, parallel_map, request.ensemble, ensembles, fitted)
+    with locked_folder(out), parallel_map_for(settings, out / "work/prefect" if as_flow else None) as parallel_map:
+        experiment = Experiment(
+            suite, recipes, size, seeds, device, out, parallel_map, request.ensemble, ensembles, fitted
         )
+        if as_flow:
+            from qa_node.flows.benchmark import run_as_flow  # Prefect reads its settings when it is imported
+
+            run_as_flow(experiment)
+        else:
+            experiment.run()
     summary, metrics = pd.read_csv(out / "summary.csv"), pd.read_csv(out / "metrics.csv")
     return BenchmarkResults(request.out, summary, metrics, caveat(suite, size, summary))
 

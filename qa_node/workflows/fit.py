@@ -40,6 +40,9 @@ class FittedModel:
     failed: int
     remarks: list[str]
 
+    def __repr__(self) -> str:
+        return f"<FittedModel in {self.folder}. {' '.join(self.remarks)} Studies left out: {len(self.left_out)}.>"
+
     @property
     def left_out_table(self) -> Path:
         """The table of `left_out`. It lies beside the model, because a model is shared and paths may hold names."""

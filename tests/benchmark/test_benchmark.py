@@ -138,9 +138,7 @@ def few_phantoms():
 
 
 def run(experiment):
-    experiment.prepare()
-    experiment.fit_and_score(0, 0)
-    experiment.evaluate()
+    experiment.run()
     return pd.read_csv(experiment.out / "scores.csv").pivot_table("standard", "sample", "detector")
 
 

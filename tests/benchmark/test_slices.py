@@ -127,9 +127,7 @@ def test_the_list_of_those_patients_is_whole(samples):
 def controls_that_fail(path, out):
     suite = SliceSuite(path, [], quick=True)
     experiment = Experiment(suite, load_recipes(["histogram"]), "small", [0], "cpu", out, map_serially)
-    experiment.prepare()
-    experiment.fit_and_score(0, 0)
-    experiment.evaluate()
+    experiment.run()
     return failed_controls(pd.read_csv(out / "summary.csv"))
 
 

@@ -50,10 +50,7 @@ def main():
     suite = BreastCrops(label_map_suite(Path(os.environ["QA_NODE_SAMPLES"])))
     recipes, seeds, device = load_recipes(arguments.recipes), range(arguments.seeds), choose_device(arguments.device)
     experiment = Experiment(suite, recipes, "small", seeds, device, arguments.out, map_serially)
-    experiment.prepare()
-    for seed in seeds:
-        experiment.fit_and_score(seed, fold=0)
-    experiment.evaluate()
+    experiment.run()
     aurocs = pd.concat(pd.read_csv(arguments.out / f"{name}.csv") for name in ("summary", "metrics"))
     print(aurocs.pivot_table("auroc", "group", "detector", sort=False).round(2).to_string())
 
