@@ -179,6 +179,7 @@ class Settings(BaseSettings):
     scanners: dict[str, Site] = {}
 
     route: Annotated[tuple[Route, ...], NoDecode, BeforeValidator(_one_or_more), AfterValidator(_distinct_routes)] = ()
+    shadow: bool = False
     hold_days: float = Field(30, ge=0)
     notify: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_one_or_more)] = Field((), repr=False)
     notify_accession: bool = False

@@ -9,8 +9,6 @@ from qa_node.errors import UsageError
 from qa_node.node.worklist import Worklist
 from qa_node.settings import Settings
 
-_OUTCOMES = {"release": "released", "retry": "queued", "complete": "queued", "discard": "discarding"}
-
 
 def run(arguments: Namespace, settings: Settings) -> int:
     """Applies the command to each study. One that is refused does not stop the others."""
@@ -21,15 +19,15 @@ def run(arguments: Namespace, settings: Settings) -> int:
         ]
         act = getattr(worklist, arguments.command)
         if arguments.command == "release":
-            act = partial(act, by=arguments.by or getpass.getuser(), reason=arguments.reason)
-        if arguments.command == "retry":
+            act = partial(act, by=arguments.by or getpass.getuser(), reason=arguments.reason, seen=arguments.seen)
+        if not studies:
             worklist.retry_deliveries()
+            show("No study has failed. What waits to be sent is due now.")
         for study in studies:
             try:
-                act(study)
+                show(f"{study}: {act(study)}")
             except UsageError as error:
                 refusals.append(str(error))
-    show(f"{len(studies) - len(refusals)} {_OUTCOMES[arguments.command]}.")
     if refusals:
         raise UsageError("\n".join(refusals))
     return 0

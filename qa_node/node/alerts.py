@@ -5,12 +5,14 @@ from datetime import datetime, timedelta
 
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.headers import attributes_of
+from qa_node.node.faults import Fault
 from qa_node.node.identity import scanner_name
 from qa_node.node.ledger import Ledger
-from qa_node.node.ledger.alerts import Alert
+from qa_node.node.ledger.alerts import WITHDRAWN, Alert
 from qa_node.node.ledger.intake import Origin
 from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.notifier import target_of
+from qa_node.node.runs import faults_of
 from qa_node.node.spooled_study import dicom_study
 from qa_node.pipeline.study import AssessedStudy, PlannedStudy
 from qa_node.settings import Settings
@@ -35,11 +37,11 @@ def is_breast_mr(assessed: AssessedStudy) -> bool:
 def queue_alerts(
     row: StudyRow, assessed: AssessedStudy, findings: Sequence[Finding], settings: Settings, ledger: Ledger
 ) -> None:
-    """Queues one alert for each code among `findings`, unless it has been queued for this study before.
+    """Queues alerts for the faults that no standing alert has named, one for each code. Call it in a transaction.
 
-    If there are no findings after an earlier alert, it queues a message that withdraws that alert.
+    If there are no findings, it queues a message that withdraws the standing alerts.
     """
-    if not (settings.notify and row.origin == Origin.LIVE and is_breast_mr(assessed)):
+    if settings.shadow or not (settings.notify and row.origin == Origin.LIVE and is_breast_mr(assessed)):
         return
     header = leading_header(assessed) or Attributes([])
     scanner = scanner_name(header)
@@ -47,14 +49,16 @@ def queue_alerts(
     place = " / ".join(filter(None, [label, scanner])) or row.sender
     facts = f"Scanner: {place}\nTime: {_time(header)}"
     footer = f"Study: {row.id}\nThis is technical QA, and not diagnostic."
+    standing = ledger.alerts.standing(row.id)
+    new = [fault for fault in faults_of(findings, assessed) if not any(fault in told for told in standing)]
     alerts = []
-    for code in dict.fromkeys(finding.code for finding in findings if finding.code not in settings.notify_ignore):
-        side = _sides([finding for finding in findings if finding.code is code])
-        body = f"{facts}\nSide: {side}\nFinding: {code}\nWhat to do: {RADIOGRAPHER_ADVICE[code]}\n{footer}"
-        alerts.append(Alert(row.id, code, f"Breast MRI on {place}: {code.replace('_', ' ')}", body))
-    if not findings and ledger.alerts.any_about(row.id):
+    for code in dict.fromkeys(Code(fault.code) for fault in new if fault.code not in settings.notify_ignore):
+        faults = [fault for fault in new if fault.code == code]
+        body = f"{facts}\n{_where(faults)}\nFinding: {code}\nWhat to do: {RADIOGRAPHER_ADVICE[code]}\n{footer}"
+        alerts.append(Alert(row.id, code, f"Breast MRI on {place}: {code.replace('_', ' ')}", body, faults))
+    if standing and not findings:
         body = f"{facts}\nThe complete study has passed. Nothing needs to be done.\n{footer}"
-        alerts.append(Alert(row.id, "withdrawn", f"Breast MRI on {place}: the alert is withdrawn", body))
+        alerts.append(Alert(row.id, WITHDRAWN, f"Breast MRI on {place}: the alert is withdrawn", body))
     ledger.alerts.add(alerts, [target_of(url) for url in settings.notify])
 
 
@@ -66,6 +70,7 @@ def _time(header: Attributes) -> str:
     return f"scanned at {datetime.min + timedelta(seconds=seconds):%H:%M}, {assessed}"
 
 
-def _sides(findings: Sequence[Finding]) -> str:
-    sides = {finding.side for finding in findings}
-    return "whole study" if None in sides else " and ".join(sorted(map(str, sides)))
+def _where(faults: Sequence[Fault]) -> str:
+    sides, phases = {fault.side for fault in faults}, sorted({fault.phase for fault in faults if fault.phase})
+    side = "whole study" if None in sides else " and ".join(sorted(map(str, sides)))
+    return f"Side: {side}" + (f"\nPhase: {', '.join(phases)}" if phases else "")

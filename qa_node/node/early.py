@@ -50,8 +50,6 @@ class EarlyAssessor:
         self._next_look = 0.0
         self._progress: dict[str, _Progress] = {}
         self._just_completed: dict[str, _Progress] = {}
-        if ended_last_worker := ledger.recall("early_study"):
-            self._progress[ended_last_worker] = _Progress(has_failed=True)
 
     def assess_due(self) -> None:
         """Reads the new headers. If alerts are wanted, it assesses each pair that has become whole."""
@@ -67,10 +65,12 @@ class EarlyAssessor:
             if progress.has_failed or not (has_paused or self._settings.notify):
                 continue
             try:
-                self._update(row, progress)
+                if row.revision != progress.revision:
+                    with self._ledger.early_work(row.id):
+                        self._update(row, progress)
                 has_settled = self._ledger.clock() >= progress.pair_since + SETTLE_SECONDS
                 if progress.pair and progress.pair != progress.assessed_pair and has_settled:
-                    with self._ledger.early_assessment(row.id):
+                    with self._ledger.early_work(row.id):
                         self._assess(row, progress)
             except Exception as error:  # the complete study gets its own attempts
                 log_failure(f"study {row.id}: early assessment", error)
@@ -115,7 +115,8 @@ class EarlyAssessor:
         findings = [each for each in assessed.assessment.findings if each.measurement not in NEED_WHOLE_STUDY]
         log.info("study %s: its first two phases show %s", row.id, " ".join(f.code for f in findings) or "no fault")
         if findings and not assessed.problem:
-            queue_alerts(row, assessed, findings, self._settings, self._ledger)
+            with self._ledger.transaction():
+                queue_alerts(row, assessed, findings, self._settings, self._ledger)
 
 
 def _whole_pair(planned: PlannedStudy) -> frozenset[str]:

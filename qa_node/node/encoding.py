@@ -11,7 +11,7 @@ from qa_node.imaging.sources import Source
 from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 
 # The element numbers of a command set, whose group is 0000 (PS3.7, annex E).
-SOP_CLASS, COMMAND_FIELD, MESSAGE_ID, RESPONDS_TO, PRIORITY = 0x0002, 0x0100, 0x0110, 0x0120, 0x0700
+SOP_CLASS, COMMAND_FIELD, MESSAGE_ID, RESPONDS_TO = 0x0002, 0x0100, 0x0110, 0x0120
 DATA_SET_TYPE, STATUS, SOP_INSTANCE, MOVE_ORIGINATOR = 0x0800, 0x0900, 0x1000, 0x1030
 
 _PREAMBLE = bytes(128) + b"DICM"

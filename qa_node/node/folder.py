@@ -105,7 +105,7 @@ class DataFolder:
         if not self.ledger.exists():
             return False
         try:
-            with self._lock().acquire(timeout=0):
+            with self._lock().acquire(timeout=0.05, poll_interval=0.01):  # another command may be asking too
                 return False
         except TimeoutError:
             return True

@@ -1,29 +1,42 @@
 """Decide which objects of a study a route gets, or why the study is held. router.py does the sending."""
 
-import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from qa_node.imaging.frames import Instance
+from qa_node.node import runs
 from qa_node.node.contexts import MR_CLASSES
+from qa_node.node.faults import Fault
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import Origin
-from qa_node.node.ledger.routings import RouteDecision
+from qa_node.node.ledger.routings import MEANT_FOR_ROUTE, Outcome, RouteDecision
 from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.spooled_study import dicom_study
+from qa_node.pipeline.model import Model
 from qa_node.pipeline.protocol import requirements_of
-from qa_node.pipeline.scoring import Model
 from qa_node.pipeline.study import AssessedStudy, LoadedStudy, PlannedStudy, assess
 from qa_node.quality.profile import Profile
-from qa_node.results import Verdict
+from qa_node.quality.requirements import violations
 from qa_node.settings import Route
-from qa_node.taxonomy import Code
+from qa_node.taxonomy import Code, Finding
 
 CONFLICT = "it has conflicting identities"
+# These hold a study in shadow mode too: they say nothing about its quality, but that nobody has asked to route it.
+_NOT_ASKED_FOR = {
+    "pulled": "it was pulled from an archive",
+    "ledger_lost": "the ledger was lost",
+    "returned": "the destination sent it, and it has the images of a study that was routed there",
+    "late_secondary": "late images of its run are marked SECONDARY, so they may be the destination's own",
+}
+# What holds a study apart from its findings.
+CIRCUMSTANCES = _NOT_ASKED_FOR | {
+    "transfer_aborted": "its sender aborted, so it may be incomplete",
+    "no_verdict": "it has no verdict",
+}
 
 
 def has_conflict(planned: PlannedStudy) -> bool:
-    """Returns whether a study has two identities. Such a study is never reported to the PACS, and never routed."""
+    """Returns whether a study has two identities. Such a study is not reported to the PACS, and cannot be released."""
     return planned.problem is not None and planned.problem.code is Code.CONFLICTING_IDENTITY
 
 
@@ -34,74 +47,96 @@ class Gate:
     row: StudyRow
     senders: Mapping[str, str]
     ledger: Ledger
+    shadow: bool
 
-    def for_release(self, route: Route, planned: PlannedStudy) -> RouteDecision:
-        """Returns the decision about a study that a person has released. It needs no assessment."""
-        return RouteDecision(route.label, self._objects(route, planned), CONFLICT if has_conflict(planned) else None)
+    def faults(
+        self, route: Route, planned: PlannedStudy, findings: Sequence[Finding], fingerprint: str | None
+    ) -> list[Fault]:
+        """Returns all that speaks against sending the study. `fingerprint` is None if it has not been assessed."""
+        row, run = self.row, runs.run_name(planned)
+        is_returned = row.sender == route.ae_title and (
+            fingerprint is None or self.ledger.routings.has_same_images(route.label, fingerprint, row.id)
+        )
+        late_in_run = self._late_objects(route, planned) & runs.in_run(planned)
+        circumstances = {  # each that applies, with the name of what it applies to
+            "no_verdict": fingerprint is None and run,
+            "pulled": row.origin in (Origin.PULLED, Origin.PULLED_WITH_REPORTS) and run,
+            "ledger_lost": row.origin == Origin.RECOVERED and run,
+            "returned": is_returned and run,
+            "transfer_aborted": row.aborted_at and f"revision {row.aborted_at}",
+            "late_secondary": late_in_run and runs.name_of(late_in_run),
+        }
+        present = [Fault(code, None, None, str(name)) for code, name in circumstances.items() if name]
+        return [*runs.faults_of(findings, planned), *present]
 
-    def decide(self, route: Route, assessed: AssessedStudy, codes: Collection[Code], fingerprint: str) -> RouteDecision:
-        """Returns the decision about an assessed study. `codes` are its findings under the route's profile too."""
-        if has_conflict(assessed) or self._is_released(assessed):
-            return self.for_release(route, assessed)
-        reason = self._hold_reason(route, assessed, codes, fingerprint)
-        return RouteDecision(route.label, self._objects(route, assessed), reason)
-
-    def _is_released(self, assessed: AssessedStudy) -> bool:
-        """A release also covers later objects, unless they bring a finding that the person has not seen."""
-        if self.row.released_codes is None:
-            return False
-        seen = set(json.loads(self.row.released_codes))
-        return self.row.released_revision == self.row.revision or set(assessed.assessment.codes) <= seen
-
-    def _hold_reason(
-        self, route: Route, assessed: AssessedStudy, codes: Collection[Code], fingerprint: str
-    ) -> str | None:
-        row = self.row
-        if assessed.assessment.verdict is Verdict.NOT_ASSESSED:
-            return "it could not be assessed"
-        if faults := [code for code in codes if code not in route.tolerate]:
-            return f"it has {', '.join(faults)}"
-        if row.origin != Origin.LIVE:
-            return "the ledger was lost" if row.origin == Origin.RECOVERED else "it was pulled from an archive"
-        if row.interrupted:
-            return "its sender aborted, so it may be incomplete"
-        if row.sender == route.ae_title and self.ledger.routings.has_same_images(route.label, fingerprint, row.id):
-            return "the destination sent it, and it has the images of a study that was routed there"
-        return None
-
-    def _objects(self, route: Route, planned: PlannedStudy) -> list[str]:
-        """Returns the UIDs of the objects that the route should have, if the study may go."""
-        instances = dicom_study(planned).instances
-        if route.series == "dynamic" and (run := set(planned.plan.run_sources)):
-            instances = [each for each in instances if each.source in run]
+    def decide(self, route: Route, planned: PlannedStudy, faults: Sequence[Fault]) -> RouteDecision:
+        """Holds the study if the route does not tolerate one of the faults, and no release has named it."""
+        released = self.ledger.routings.released_faults(self.row.id)
+        tolerated = () if planned.problem else route.tolerate  # after a problem, no other fault was looked for
+        holding = [fault for fault in faults if fault not in released and fault.code not in tolerated]
+        reason = CONFLICT if has_conflict(planned) else _reason(holding, planned)
         outcomes = self.ledger.routings.outcomes(self.row.id, route.label)
-        if "sent" in outcomes.values():
-            instances = [each for each in instances if each.source.name in outcomes or self._may_follow(route, each)]
-        return [each.source.name for each in instances]
+        failed = runs.in_failed_runs(planned, {uid for uid, outcome in outcomes.items() if outcome == Outcome.FAULTY})
+        would_hold = None
+        if self.shadow:
+            would_hold = reason or (f"{len(failed)} objects belong to a failed run" if failed else "")
+            holding, failed = [fault for fault in holding if fault.code in _NOT_ASKED_FOR], set()
+            reason = _reason(holding, planned)
+        objects = self._objects(route, planned) | dict.fromkeys(failed, Outcome.FAULTY)
+        objects = {uid: outcome for uid, outcome in objects.items() if outcomes.get(uid) != Outcome.SENT}
+        if not any(outcome in MEANT_FOR_ROUTE for outcome in objects.values()):
+            reason = None if Outcome.SENT in outcomes.values() else reason or "all its images belong to a failed run"
+        if reason:
+            has_findings = any(fault.code not in CIRCUMSTANCES for fault in holding)
+            objects = dict.fromkeys(failed | runs.in_run(planned) if has_findings else failed, Outcome.FAULTY)
+        return RouteDecision(route.label, objects, reason, would_hold)
 
-    def _may_follow(self, route: Route, late: Instance) -> bool:
-        """Returns whether a late object is an image from the scanner.
+    def _objects(self, route: Route, planned: PlannedStudy) -> dict[str, Outcome]:
+        """Returns what becomes of each object that the route asks for, if the study may go."""
+        instances, run = dicom_study(planned).instances, runs.in_run(planned)
+        everything = {each.source.name for each in instances}
+        needed = run or {each.source.name for each in instances if each.sop_class in MR_CLASSES} or everything
+        return (
+            dict.fromkeys(run if run and route.series == "dynamic" else everything, Outcome.OPTIONAL)
+            | dict.fromkeys(needed, Outcome.OWED)
+            | dict.fromkeys(self._late_objects(route, planned) - run, Outcome.LATE)
+        )
 
-        Anything else may be the destination's own result. Sending that could start it again, and so on without end.
+    def _late_objects(self, route: Route, planned: PlannedStudy) -> set[str]:
+        """Returns the UIDs of the objects that came after the study was routed, and may be the destination's results.
+
+        Sending those could start it again, and so on without end.
         """
-        sender = self.senders[late.source.name]
+        outcomes = self.ledger.routings.outcomes(self.row.id, route.label)
+        if Outcome.SENT not in outcomes.values():
+            return set()
+        new = [each for each in dicom_study(planned).instances if outcomes.get(each.source.name) not in MEANT_FOR_ROUTE]
+        return {each.source.name for each in new if not self._is_from_scanner(route, each)}
+
+    def _is_from_scanner(self, route: Route, instance: Instance) -> bool:
+        sender = self.senders[instance.source.name]
         is_from_destination = sender == route.ae_title and sender != self.row.sender
-        is_secondary = any("SECONDARY" in frame.protocol.image_type for frame in late.frames)
-        return late.sop_class in MR_CLASSES and not is_secondary and not is_from_destination
+        is_secondary = any("SECONDARY" in frame.protocol.image_type for frame in instance.frames)
+        return instance.sop_class in MR_CLASSES and not is_secondary and not is_from_destination
 
 
-def codes_under(profile: Profile, loaded: LoadedStudy, assessed: AssessedStudy, model: Model) -> list[Code]:
-    """Returns the findings of a study, and those that it has only under a route's `profile`.
+def _reason(holding: Collection[Fault], planned: PlannedStudy) -> str | None:
+    """Returns why these faults hold a study, or None if there are none."""
+    codes = list(dict.fromkeys(fault.code for fault in holding))
+    reasons = [CIRCUMSTANCES[code] for code in codes if code in CIRCUMSTANCES]
+    if findings := [code for code in codes if code not in CIRCUMSTANCES]:
+        reasons.insert(0, "it could not be assessed" if planned.plan.problem else f"it has {', '.join(findings)}")
+    return "; ".join(reasons) or None
+
+
+def findings_under(profile: Profile, loaded: LoadedStudy, assessed: AssessedStudy, model: Model) -> list[Finding]:
+    """Returns the findings of a study, and those that it has under a route's `profile`.
 
     `assessed` is what `model` has made of `loaded`.
     """
-    codes = assessed.assessment.codes
+    findings = list(assessed.assessment.findings)
     if assessed.problem or profile.digest == model.profile.digest:
-        return codes
+        return findings
     if profile.limits != model.profile.limits or profile.parameters != model.profile.parameters:
-        more = assess(loaded, replace(model, profile=profile)).assessment.codes
-    elif any(requirement.met is False for requirement in requirements_of(assessed, profile)):
-        more = [Code.PROTOCOL_VIOLATION]
-    else:
-        more = []
-    return list(dict.fromkeys([*codes, *more]))
+        return [*findings, *assess(loaded, replace(model, profile=profile)).assessment.findings]
+    return [*findings, *violations(requirements_of(assessed, profile), profile.name)]

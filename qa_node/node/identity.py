@@ -36,6 +36,13 @@ def priority_of(attributes: Attributes, sop_class: str) -> Priority:
     return Priority.MAYBE_BREAST_MR if body_part in _MAY_BE_BREAST else Priority.OTHER_MR
 
 
+def sequence_of(attributes: Attributes, sop_class: str) -> str | None:
+    """Returns a text that is the same for all phases of a run, and differs for other sequences. None if it is no MR."""
+    if sop_class not in MR_CLASSES:
+        return None
+    return " ".join(attributes.text(keyword)[:_MAX_TEXT] for keyword in ("ScanningSequence", "RepetitionTime"))
+
+
 def arrival_of(attributes: Attributes, sop_class: str, sender: str, *, is_moved: bool = False) -> Arrival:
     """Returns what the ledger keeps of an arriving object's header."""
     study_uid, priority = attributes.text("StudyInstanceUID"), priority_of(attributes, sop_class)

@@ -13,13 +13,13 @@ from qa_node.imaging.headers import attributes_of
 from qa_node.node import identity, report_files, reporting
 from qa_node.node.alerts import is_breast_mr, leading_header, queue_alerts
 from qa_node.node.folder import DataFolder
-from qa_node.node.gate import CONFLICT, Gate, codes_under, has_conflict
+from qa_node.node.gate import CONFLICT, Gate, findings_under, has_conflict
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import Origin, Priority, StoredObject
 from qa_node.node.ledger.reports import Report
 from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.models import Models
-from qa_node.node.spool import Record
+from qa_node.node.runs import faults_of
 from qa_node.node.spooled_study import dicom_study, instance_of, intact_records, newest_copies, study_of
 from qa_node.pipeline.details import fingerprint
 from qa_node.pipeline.study import PlannedStudy, assess, load_scans, plan_phases
@@ -30,6 +30,7 @@ from qa_node.results import FORMAT, Assessment
 from qa_node.runtime.database import DamagedDatabaseError
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.identifiers import short_hash
+from qa_node.runtime.spool import Record
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding
 
@@ -82,17 +83,25 @@ class Job:
         if any(stored.offset is None for stored in self._newest) and not self._replaces_purged_study():
             return False
         senders = {record.label.sop_uid: record.label.sender for record in intact.values()}
-        self._gate = Gate(self.claim, senders, self._ledger)
-        if self.claim.released_revision == self.claim.revision:  # now, so that a failed assessment cannot stop it
-            with self._ledger.transaction(durable=True):
-                for route in self._settings.route:
-                    self._ledger.routings.decide(self.claim, self._gate.for_release(route, self._planned))
+        self._gate = Gate(self.claim, senders, self._ledger, self._settings.shadow)
+        is_released = self.claim.released_revision == self.claim.revision
         if self.claim.assessed_objects == self._hash_of_objects():
+            if is_released:
+                self._decide_unassessed(is_released)
             self._ledger.routings.keep_decisions(self.claim)
             return self._set_aside(*self._end_state())
         if reason_to_wait := self._reason_to_wait():
             return self._set_aside("waiting", reason_to_wait)
+        if is_released or self._settings.shadow:  # this stands only if the assessment fails
+            self._decide_unassessed(is_released)
         return True
+
+    def _decide_unassessed(self, is_released: bool) -> None:
+        """Decides without a new assessment. A release has named all faults that are known."""
+        with self._ledger.transaction(durable=True):
+            for route in self._settings.route:
+                faults = [] if is_released else self._gate.faults(route, self._planned, (), None)
+                self._ledger.routings.decide(self.claim, self._gate.decide(route, self._planned, faults))
 
     def _set_aside(self, state: str, reason: str | None) -> bool:
         """Ends the job with this state. Returns False, which is the answer of `is_due`."""
@@ -155,7 +164,7 @@ class Job:
             return "it has no DCE pair yet"
         if plan.is_incomplete:
             return "its dynamic run is not complete yet"
-        if claim.interrupted and claim.priority >= Priority.MAYBE_BREAST_MR:
+        if claim.aborted_at and claim.priority >= Priority.MAYBE_BREAST_MR:
             return "its sender aborted the transfer"
         return None
 
@@ -167,7 +176,7 @@ class Job:
     def _choose_model(self) -> None:
         self._scanner = identity.scanner_name(self._header)
         self._model = self._models.for_study(self.claim.sender, self._scanner)
-        if self.claim.interrupted:
+        if self.claim.aborted_at:
             self._planned = replace(self._planned, notes=(*self._planned.notes, reporting.ABORTED))
 
     def _subtract(self) -> None:
@@ -242,13 +251,15 @@ class Job:
     def _hand_over(self, pixels: str) -> bool:
         """Enters the report, the routing and the alerts in one transaction. Returns False if they are out of date."""
         claim, ledger, assessed = self.claim, self._ledger, self._assessed
-        decisions = []
+        all_faults, decisions = faults_of(assessed.assessment.findings, assessed), []
         for route in self._settings.route:
             profile = self._models.route_profiles[route.profile] if route.profile else self._model.profile
-            codes = codes_under(profile, self._loaded, assessed, self._model)
-            decisions.append(self._gate.decide(route, assessed, codes, pixels))
+            findings = findings_under(profile, self._loaded, assessed, self._model)
+            faults = self._gate.faults(route, assessed, findings, pixels)
+            decisions.append(self._gate.decide(route, assessed, faults))
+            all_faults += faults
         with ledger.transaction(durable=True):
-            if not ledger.studies.conclude(claim):
+            if not ledger.studies.conclude(claim, all_faults):
                 return False
             if self._new_report:
                 ledger.reports.add(self._new_report)

@@ -1,6 +1,6 @@
 """The models and profiles that the worker keeps loaded."""
 
-from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.model import Model
 from qa_node.quality.profile import load_profile
 from qa_node.settings import Settings
 

@@ -13,7 +13,7 @@ from qa_node.node import report_files
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.reports import Report
-from qa_node.node.peers import PeerError, calling, is_stored
+from qa_node.node.peers import PeerError, calling, refusal_in
 from qa_node.runtime.addresses import Peer
 from qa_node.runtime.failures import log_failure
 from qa_node.settings import Settings
@@ -78,4 +78,4 @@ def _store(association: Association, document: Dataset) -> str | None:
     status = association.send_c_store(document).get("Status")
     if status is None:
         raise PeerError("no answer")
-    return None if is_stored(status) else f"status {status:04X}"
+    return refusal_in(status)

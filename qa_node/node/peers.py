@@ -2,13 +2,14 @@
 
 import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from pydicom import config
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, _config, evt
+from pynetdicom import AE, _config, build_context, evt
 from pynetdicom.association import Association
-from pynetdicom.status import code_to_category
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from qa_node import __version__
 from qa_node.errors import UsageError
@@ -25,9 +26,16 @@ class PeerError(Exception):
     """Why a call failed, in words for an administrator."""
 
 
-def is_stored(status: int) -> bool:
-    """Returns whether the status of a C-STORE means that the peer has the object. A warning does."""
-    return code_to_category(status) in ("Success", "Warning")
+class NothingAcceptedError(PeerError):
+    """The peer accepts none of the presentation contexts."""
+
+
+def refusal_in(status: int) -> str | None:
+    """Returns the status of a C-STORE in words, or None if it means that the peer has the object. A warning does."""
+    if code_to_category(status) in ("Success", "Warning"):
+        return None
+    _, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", "unknown failure"))
+    return f"status {status:04X}, {meaning.lower().removeprefix('refused: ')}"
 
 
 def new_ae(title: str) -> AE:
@@ -62,7 +70,6 @@ def tls_context(settings: Settings, *, server: bool) -> ssl.SSLContext | None:
     return context
 
 
-@contextmanager
 def calling(
     peer: Peer,
     settings: Settings,
@@ -70,20 +77,28 @@ def calling(
     answer_seconds: float = TIMEOUT_SECONDS,
     *,
     with_tls: bool = True,
+) -> AbstractContextManager[Association]:
+    """Is `associated`, with these SOP classes in the two uncompressed transfer syntaxes."""
+    contexts = [build_context(each, [ExplicitVRLittleEndian, ImplicitVRLittleEndian]) for each in sop_classes]
+    return associated(peer, settings, contexts, answer_seconds, with_tls=with_tls)
+
+
+@contextmanager
+def associated(
+    peer: Peer, settings: Settings, contexts: list[PresentationContext], answer_seconds: float, *, with_tls: bool
 ) -> Iterator[Association]:
     """Gives an association with `peer`, and releases it afterwards.
 
-    Raises PeerError if there is no connection, or if the peer accepts none of `sop_classes`.
+    Raises PeerError if there is no connection, or if the peer accepts none of the contexts.
     """
     ae, tls = new_ae(settings.ae_title), tls_context(settings, server=False) if with_tls else None
     ae.connection_timeout = ae.acse_timeout = TIMEOUT_SECONDS
-    ae.dimse_timeout = ae.network_timeout = answer_seconds
-    for sop_class in sop_classes:
-        ae.add_requested_context(sop_class, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+    ae.dimse_timeout, ae.network_timeout = answer_seconds, None  # the latter would count the time spent on sending
     try:
         association = ae.associate(
             peer.host,
             peer.port,
+            contexts,
             ae_title=peer.ae_title,
             tls_args=(tls, peer.host) if tls else None,
             evt_handlers=[(evt.EVT_CONN_OPEN, prepare_call)],
@@ -94,7 +109,8 @@ def calling(
         if association.is_rejected:
             raise PeerError(f"the association was rejected; it must know this node as {settings.ae_title}")
         if association.rejected_contexts and not association.accepted_contexts:
-            raise PeerError(f"it does not accept {' or '.join(UID(each).name for each in sop_classes)}")
+            names = dict.fromkeys(UID(str(each.abstract_syntax)).name for each in contexts)
+            raise NothingAcceptedError(f"it does not accept {' or '.join(names)}")
         if not association.is_established:
             raise PeerError("no connection" + (", or its TLS certificate or ours was refused" if tls else ""))
         yield association

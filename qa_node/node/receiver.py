@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -14,11 +14,12 @@ from pynetdicom.dimse_primitives import C_STORE
 
 from qa_node.errors import UsageError
 from qa_node.imaging.attributes import Attributes
-from qa_node.node import admission, contexts, encoding, identity, spool, transport
+from qa_node.node import admission, contexts, encoding, identity, transport
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
-from qa_node.node.ledger.intake import Priority
+from qa_node.node.ledger.intake import Priority, Transfer
 from qa_node.node.peers import new_ae, tls_context
+from qa_node.runtime import spool
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -30,10 +31,11 @@ _STUDY_LOCKS = 64
 
 
 @dataclass
-class _Transfer:
+class _Sending:
     """What one association has sent. `current` is the id of the study that it is still sending, if any."""
 
     ids: dict[tuple[str, Priority], str] = field(default_factory=dict)  # by what has been announced to the ledger
+    transfers: defaultdict[str, Transfer] = field(default_factory=lambda: defaultdict(Transfer))  # by study id
     current: str | None = None
     last_store: float = 0
 
@@ -46,7 +48,7 @@ class Receiver:
         self._folder = DataFolder(settings.data_folder())
         self._study_locks = [threading.Lock() for _ in range(_STUDY_LOCKS)]
         self._lock = threading.Lock()
-        self._transfers: dict[Association, _Transfer] = {}
+        self._sendings: dict[Association, _Sending] = {}
         self._refused_at: dict[str, float] = {}  # by study UID
         self.counts: Counter[tuple[str, str]] = Counter()
         self._ae = new_ae(settings.ae_title)
@@ -88,8 +90,8 @@ class Receiver:
     def open_associations(self) -> int:
         """Returns how many associations are open."""
         with self._lock:
-            self._transfers = {each: transfer for each, transfer in self._transfers.items() if each.is_alive()}
-            return sum(not each.is_released for each in self._transfers)
+            self._sendings = {each: sending for each, sending in self._sendings.items() if each.is_alive()}
+            return sum(not each.is_released for each in self._sendings)
 
     def still_coming(self) -> list[str]:
         """Returns the ids of the studies that are being sent, or of which a full disk has lately refused a part."""
@@ -97,7 +99,7 @@ class Receiver:
         with self._lock:
             self._refused_at = {uid: time for uid, time in self._refused_at.items() if time > since}
             refused = list(self._refused_at)
-            being_sent = [transfer.current for each, transfer in self._transfers.items() if each.is_alive()]
+            being_sent = [sending.current for each, sending in self._sendings.items() if each.is_alive()]
         return list(filter(None, [*being_sent, *map(self._ledger.intake.id_of, refused)]))
 
     def lock_of(self, study_id: str) -> threading.Lock:
@@ -108,10 +110,10 @@ class Receiver:
         association = event.assoc
         self.open_associations()
         with self._lock:
-            others_open = sum(not each.is_released for each in self._transfers)
+            others_open = sum(not each.is_released for each in self._sendings)
             rejection = admission.rejection_of(association, self._settings, others_open)
             if not rejection:
-                self._transfers[association] = _Transfer()
+                self._sendings[association] = _Sending()
         if not rejection:
             admission.offer_storage(association)
             return
@@ -125,22 +127,24 @@ class Receiver:
 
     def _echo(self, event: evt.Event) -> int:
         """A sender that only keeps its association alive has finished its study."""
-        self._transfers[event.assoc].current = None
+        self._sendings[event.assoc].current = None
         return SUCCESS
 
     def _released(self, event: evt.Event) -> None:
-        transfer = self._transfers[event.assoc]
-        for study_id in set(transfer.ids.values()):
-            self._ledger.intake.note_transfer_completed(study_id)
-        transfer.current = None
+        self._end(self._sendings[event.assoc], aborted_in=None)
 
     def _aborted(self, event: evt.Event) -> None:
         """The node itself aborts an association that has been silent for long. That says nothing about the study."""
-        transfer = self._transfers.get(event.assoc, _Transfer())
-        was_silent = time.monotonic() - transfer.last_store >= self._settings.network_timeout_seconds
-        if transfer.current and not was_silent:
-            log.warning("study %s: its sender aborted the association", transfer.current)
-            self._ledger.intake.note_transfer_aborted(transfer.current)
+        sending = self._sendings.get(event.assoc, _Sending())
+        was_silent = time.monotonic() - sending.last_store >= self._settings.network_timeout_seconds
+        if sending.current and not was_silent:
+            log.warning("study %s: its sender aborted the association", sending.current)
+        self._end(sending, aborted_in=None if was_silent else sending.current)
+
+    def _end(self, sending: _Sending, aborted_in: str | None) -> None:
+        for study_id, transfer in sending.transfers.items():
+            self._ledger.intake.end_transfer(study_id, transfer, aborted=study_id == aborted_in)
+        sending.current = None
 
     def _store(self, event: evt.Event) -> int:
         content = cast(transport.Incoming, cast(C_STORE, event.request).DataSet)
@@ -177,16 +181,19 @@ class Receiver:
         sop_class, sop_uid = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
         if self._ledger.reports.is_own(sop_uid):
             return "known"
-        transfer, announced = self._transfers[event.assoc], (study_uid, identity.priority_of(attributes, sop_class))
+        sending, announced = self._sendings[event.assoc], (study_uid, identity.priority_of(attributes, sop_class))
         routes = [route.label for route in self._settings.route if route.ae_title == sender]
-        if announced not in transfer.ids:
+        if announced not in sending.ids:
             arrival = identity.arrival_of(attributes, sop_class, sender, is_moved=content.is_moved)
-            transfer.ids[announced] = self._ledger.intake.announce(arrival, is_from_route=bool(routes))
-        study_id = transfer.ids[announced]
+            sending.ids[announced] = self._ledger.intake.announce(arrival, is_from_route=bool(routes))
+        study_id = sending.ids[announced]
         # A destination may change an image before it sends it back. That must not count as a correction.
         if any(self._ledger.routings.is_returned(study_id, route, sop_uid, sender) for route in routes):
             return "known"
-        transfer.current, transfer.last_store = study_id, time.monotonic()
+        sending.current, sending.last_store = study_id, time.monotonic()
+        transfer = sending.transfers[study_id]
+        transfer.sop_uids.add(sop_uid)
+        transfer.last_sequence = identity.sequence_of(attributes, sop_class)
         label = spool.Label(study_uid, sop_uid, sender, f"{content.crc:08x}-{content.length}")
         with self.lock_of(study_id):
             if self._is_in_spool(study_id, label):
@@ -196,6 +203,7 @@ class Receiver:
                 raise OSError(f"too little space is free (min_free_gb is {self._settings.min_free_gb:g})")
             header = encoding.file_header(sop_class, sop_uid, event.context.transfer_syntax)
             self._ledger.intake.add(study_id, spool.append(self._folder.spool(study_id), label, header, content))
+        transfer.new_sequences.add(transfer.last_sequence)
         return "stored"
 
     def _is_in_spool(self, study_id: str, label: spool.Label) -> bool:

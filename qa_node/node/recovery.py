@@ -9,13 +9,14 @@ import pydicom
 
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.sources import ByteRange, File
-from qa_node.node import report_files, spool
+from qa_node.node import report_files
 from qa_node.node.encoding import read_file_header
 from qa_node.node.folder import DataFolder
 from qa_node.node.identity import arrival_of, leading_attributes, patient_hash
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import Origin
 from qa_node.node.transport import IN_MEMORY_BYTES
+from qa_node.runtime import spool
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,9 @@ def recover(folder: DataFolder, ledger: Ledger, settings: Settings) -> None:
     if (problem := ledger.run("PRAGMA quick_check(1)")[0][0]) != "ok":
         raise ledger.damaged(problem.splitlines()[-1])
     ledger.start_clock()
-    folder.rename_files_to_current_ids()
     indexed = ledger.intake.indexed_bytes()
+    if not indexed:  # the ledger that was lost may have been one of release 0.1.0
+        folder.rename_files_to_current_ids()
     recovered = 0
     for path in folder.spools.glob("*.spool"):
         if path.stem in indexed:
@@ -46,14 +48,22 @@ def recover(folder: DataFolder, ledger: Ledger, settings: Settings) -> None:
     ledger.note_worker_ended("the node ended during the assessment")
     ledger.studies.restart_idle_times()
     ledger.hurry_deliveries()
-    _remember_routes(ledger, settings)
+    _apply_rules(ledger, settings)
 
 
-def _remember_routes(ledger: Ledger, settings: Settings) -> None:
-    """Stores the routes' names for `qa-node release`, which may be run without the node's settings."""
-    names = [route.label for route in settings.route]
-    ledger.remember("routes", json.dumps(names))
-    for name in ledger.routings.pending_routes().keys() - set(names):
+def _apply_rules(ledger: Ledger, settings: Settings) -> None:
+    """Has each pending study judged again if its route's rules have changed, and stores the rules for commands."""
+    of_node = settings.model_dump(mode="json", include={"shadow", "profile", "model", "rules"})
+    rules = {route.label: of_node | {"route": route.model_dump(exclude={"to", "tls"})} for route in settings.route}
+    with ledger.transaction(durable=True):
+        for name, route_rules in rules.items():
+            if ledger.recall(f"rules of {name}") != json.dumps(route_rules):
+                for study_id in ledger.routings.hold_unreleased(name, "the route's rules have changed"):
+                    ledger.studies.queue_for_new_rules(study_id)
+                ledger.remember(f"rules of {name}", json.dumps(route_rules))
+        ledger.remember("routes", json.dumps(list(rules)))
+        ledger.remember("shadow", settings.shadow)
+    for name in ledger.routings.pending_routes().keys() - rules.keys():
         log.warning("studies wait for the route %s, which is not in the settings; their images are kept", name)
 
 

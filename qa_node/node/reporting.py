@@ -30,7 +30,7 @@ def needs_new_report(latest: Report | None, result: dict[str, Any], identity: st
 
 def _conclusions(result: dict[str, Any]) -> object:
     """Returns the parts of a result whose change calls for a new report."""
-    findings = {(finding["code"], finding["side"]) for finding in result["findings"]}
+    findings = {(finding["code"], finding["side"], finding.get("phase")) for finding in result["findings"]}
     grades = [(breast["side"], breast["grades"]) for breast in result["breasts"]]
     was_aborted = any(note["code"] == ABORTED.code for note in result["notes"])
     return result["verdict"], result["phases"], findings, grades, was_aborted

@@ -1,28 +1,31 @@
 """Send the images that a route is owed. gate.py decides which those are."""
 
+import copy
 import io
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pydicom
+from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import build_context
+from pynetdicom.association import Association
 
 from qa_node.imaging.sources import ByteRange
-from qa_node.node import spool
-from qa_node.node.contexts import MR_CLASSES
+from qa_node.node import transport
 from qa_node.node.encoding import FileHeader, read_file_header
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import StoredObject
-from qa_node.node.ledger.routings import Routing
-from qa_node.node.peers import PeerError, is_stored, tls_context
-from qa_node.node.store_scu import MAX_CONTEXTS, Context, StoreAssociation, storing
+from qa_node.node.ledger.routings import Outcome, Routing
+from qa_node.node.peers import NothingAcceptedError, PeerError, associated, refusal_in
+from qa_node.runtime import spool
 from qa_node.runtime.addresses import Peer
 from qa_node.runtime.failures import log_failure
 from qa_node.settings import Route, Settings
@@ -30,7 +33,7 @@ from qa_node.settings import Route, Settings
 log = logging.getLogger(__name__)
 
 _UNCOMPRESSED = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
-_CHUNK_BYTES = 2**22
+_MAX_CONTEXTS = 128  # of one association (PS3.8, section 9.3.2.2)
 _OUT_OF_RESOURCES = range(0xA700, 0xA800)
 _BYTES_PER_VALUE = {"OW": 2, "OF": 4, "OL": 4, "OD": 8, "OV": 8}
 
@@ -71,40 +74,49 @@ class Router:
         log.warning("study %s: not routed to %s (%s); next try in %d s", routing.study_id, routing.route, why, pause)
 
     def _send_study(self, routing: Routing) -> None:
-        objects, contexts = _first_batch(self._folder.spool(routing.study_id), self._ledger.routings.owed(routing))
+        routings, route = self._ledger.routings, self._route
+        objects, syntaxes = _first_batch(self._folder.spool(routing.study_id), routings.owed(routing))
+        outcomes = routings.outcomes(routing.study_id, routing.route)
+        optional = {uid for uid, outcome in outcomes.items() if outcome == Outcome.OPTIONAL}
         if objects:
-            # Many AI products take nothing but MR images. That must not keep the images from them.
-            has_begun = "sent" in self._ledger.routings.outcomes(routing.study_id, routing.route).values()
-            may_omit = has_begun or any(each.header.sop_class in MR_CLASSES for each in objects)
-            peer, settings = Peer.parse(self._route.to), self._settings
-            tls = tls_context(settings, server=False) if self._route.tls else None
-            with storing(peer, settings.ae_title, contexts, tls, settings.network_timeout_seconds) as association:
-                self._send_objects(association, routing, objects, may_omit=may_omit)
-        if self._ledger.routings.finish(routing):
-            log.info("study %s: %d objects routed to %s", routing.study_id, len(objects), routing.route)
+            contexts = [build_context(*each) for each in syntaxes]  # one syntax each, so the peer cannot prefer another
+            peer, seconds = Peer.parse(route.to), self._settings.network_timeout_seconds
+            try:
+                with associated(peer, self._settings, contexts, seconds, with_tls=route.tls) as association:
+                    self._send_objects(association, routing, objects, optional)
+            except NothingAcceptedError as error:
+                for outgoing in objects:
+                    self._record(routing, outgoing, str(error), optional)
+        with self._ledger.transaction(durable=True):
+            if routings.finish(routing.study_id, routing.route):
+                log.info("study %s: routed to %s", routing.study_id, routing.route)
 
     def _send_objects(
-        self, association: StoreAssociation, routing: Routing, objects: list[_Outgoing], *, may_omit: bool
+        self, association: Association, routing: Routing, objects: list[_Outgoing], optional: Collection[str]
     ) -> None:
-        """Records each answer before it sends the next object. With `may_omit`, a refused non-MR object is left out."""
-        next_is_intact = _is_intact(objects[0])
-        for outgoing, following in zip(objects, [*objects[1:], None], strict=True):
-            if not next_is_intact:
-                raise _DamagedSpoolError
-            if self._stopping.is_set():
-                raise PeerError("the node was stopped")
-            refusal = _request(association, outgoing)
-            next_is_intact = following is None or _is_intact(following)  # while the peer is busy with the request
-            refusal = refusal or _refusal_in(association.status())
-            if refusal and (outgoing.header.sop_class in MR_CLASSES or not may_omit):
-                raise PeerError(refusal)
-            self._ledger.routings.set_outcome(routing, outgoing.file.name, "refused" if refusal else "sent")
+        """Records each answer before it sends the next object. An abort tells the peer that the study is not whole."""
+        try:
+            for outgoing in objects:
+                if not _is_intact(outgoing):
+                    raise _DamagedSpoolError
+                if self._stopping.is_set():
+                    raise PeerError("the node was stopped")
+                self._record(routing, outgoing, _send(association, outgoing), optional)
+        except BaseException:
+            association.abort()
+            raise
+
+    def _record(self, routing: Routing, outgoing: _Outgoing, refusal: str | None, optional: Collection[str]) -> None:
+        """Many AI products take only some kinds of image. That must not keep the dynamic run from them."""
+        if refusal and outgoing.file.name not in optional:
+            raise PeerError(refusal)
+        self._ledger.routings.set_outcome(routing, outgoing.file.name, Outcome.REFUSED if refusal else Outcome.SENT)
 
 
-def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing], list[Context]]:
-    """Returns as many of the objects as one association can carry, and the presentation contexts that they need."""
+def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing], list[tuple[UID, UID]]]:
+    """Returns as many of the objects as one association can carry, and the SOP classes and syntaxes that they need."""
     objects: list[_Outgoing] = []
-    contexts: set[Context] = set()
+    contexts: set[tuple[UID, UID]] = set()
     for stored in owed:
         if stored.offset is None:
             raise _DamagedSpoolError
@@ -117,7 +129,7 @@ def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing],
         if not needed <= contexts:
             if not _is_intact(_Outgoing(stored, file, header)):  # no damaged UID may be proposed
                 raise _DamagedSpoolError
-            if len(contexts | needed) > MAX_CONTEXTS:
+            if len(contexts | needed) > _MAX_CONTEXTS:
                 break
             contexts |= needed
         objects.append(_Outgoing(stored, file, header))
@@ -129,46 +141,38 @@ def _is_intact(outgoing: _Outgoing) -> bool:
     return spool.verified_record(file.place, file.offset, stored.sop_uid, stored.checksum) is not None
 
 
-def _request(association: StoreAssociation, outgoing: _Outgoing) -> str | None:
+def _send(association: Association, outgoing: _Outgoing) -> str | None:
     """Sends an object in its own transfer syntax or, if the peer does not take that, uncompressed.
 
-    Returns None if it has been sent, and else why the peer cannot take it.
+    Returns None if the peer has stored it, and else why it does not take it. A passing failure raises PeerError.
     """
     _, file, header = outgoing
-    syntaxes = [each for each in (header.syntax, *_UNCOMPRESSED) if (header.sop_class, each) in association.accepted]
-    if not syntaxes:
+    of_class = [each for each in association.accepted_contexts if each.abstract_syntax == header.sop_class]
+    contexts = {each.transfer_syntax[0]: each for each in of_class}
+    syntax = next((each for each in (header.syntax, *_UNCOMPRESSED) if each in contexts), None)
+    if syntax is None:
         return f"it does not accept {header.sop_class.name}"
-    if syntaxes[0] == header.syntax:
-        parts, length = _data_set(file, header.length), file.length - header.length
-    elif converted := _converted(file, syntaxes[0]):
-        parts, length = iter([converted]), len(converted)
-    else:
+    if syntax == header.syntax:
+        data_set = file.read(header.length, file.length - header.length)
+        data_set += bytes(len(data_set) % 2)  # a deflated one may lack its padding (PS3.5, section A.5)
+    elif not (data_set := _converted(file, syntax)):
         return f"it does not accept {header.syntax.name}, and the node cannot convert the object"
-    association.request((header.sop_class, syntaxes[0]), file.name, parts, length)
-    return None
-
-
-def _refusal_in(status: int) -> str | None:
-    """Returns None if the peer has stored the object, and else the status. A passing failure raises PeerError."""
+    try:
+        status = transport.store(association, contexts[syntax], file.name, data_set)
+    except OSError as error:
+        raise PeerError("no answer" if isinstance(error, TimeoutError) else "it closed the connection") from None
     if status in _OUT_OF_RESOURCES:
-        raise PeerError(f"status {status:04X}")
-    return None if is_stored(status) else f"status {status:04X}"
+        raise PeerError(refusal_in(status))
+    return refusal_in(status)
 
 
-def _data_set(file: ByteRange, start: int) -> Iterator[bytes]:
-    for offset in range(start, file.length, _CHUNK_BYTES):
-        yield file.read(offset, min(_CHUNK_BYTES, file.length - offset))
-
-
-def _converted(file: ByteRange, syntax: UID) -> bytes | None:
-    """Returns the data set in an uncompressed, little-endian syntax, with the same pixels and UIDs, or else None."""
+def _converted(file: ByteRange, syntax: UID) -> bytes:
+    """Returns the data set uncompressed and little-endian, with the same pixels and UIDs; or nothing if it cannot."""
     dataset = pydicom.dcmread(io.BytesIO(file.read()))
     stored_syntax = dataset.file_meta.TransferSyntaxUID
-    if stored_syntax.is_compressed and "PixelData" in dataset:
-        try:
-            dataset.decompress(generate_instance_uid=False)
-        except (NotImplementedError, RuntimeError, ValueError):  # no decoder, or no valid pixel data
-            return None
+    if stored_syntax.is_compressed:
+        if not _decompress(dataset, dataset.file_meta):
+            return b""
     elif not stored_syntax.is_little_endian:
         for element in dataset.iterall():  # pydicom converts numbers, but leaves these values as they are
             if element.value and (size := _BYTES_PER_VALUE.get(element.VR)):
@@ -177,3 +181,20 @@ def _converted(file: ByteRange, syntax: UID) -> bytes | None:
     output.is_implicit_VR, output.is_little_endian = syntax.is_implicit_VR, True
     write_dataset(output, dataset)
     return output.getvalue()
+
+
+def _decompress(item: Dataset, file_meta: FileMetaDataset) -> bool:
+    """Decompresses the pixels of a data set and of its icons. Returns False if its own pixels cannot be decoded.
+
+    An icon that cannot be decoded is left out.
+    """
+    for sequence in [element for element in item if element.VR == "SQ"]:
+        if not all(_decompress(inner, file_meta) for inner in sequence.value):
+            del item[sequence.tag]
+    if "PixelData" in item and item["PixelData"].is_undefined_length:
+        item.file_meta = copy.deepcopy(file_meta)
+        try:
+            item.decompress(generate_instance_uid=False)
+        except (AttributeError, NotImplementedError, RuntimeError, ValueError):  # no decoder, or no valid pixel data
+            return False
+    return True

@@ -77,13 +77,15 @@ def _run_on_ledger(
         receiver.start()
         cleanup.callback(receiver.stop, _DRAIN_SECONDS)
         log.info("listening as %s on %s:%d", settings.ae_title, settings.host, settings.port)
+        if settings.shadow:
+            log.warning("shadow mode: every study is routed whatever its verdict, and no alert is sent")
         duties.start("disk", partial(purge_due, settings, ledger, receiver.lock_of))
         duties.start("disk", partial(folder.keep_reserve, settings.min_free_bytes))
         duties.start("outbox", partial(deliver_due, settings, ledger), _QUICK_TICK_SECONDS)
         duties.start("disk", supervisor.queue_quiet_studies, _QUICK_TICK_SECONDS)
         for route in settings.route:
             duties.start("routes", Router(route, settings, ledger, duties.ending).send_due)
-        for notifier in notifiers:
+        for notifier in () if settings.shadow else notifiers:
             duties.start("alerts", partial(notifier.send_due, ledger, with_accession=settings.notify_accession))
         while not stopping.wait(_TICK_SECONDS):
             if ledger.has_lost_its_file():

@@ -8,11 +8,11 @@ from qa_node.imaging.frames import Instance
 from qa_node.imaging.headers import read_instance
 from qa_node.imaging.sources import ByteRange
 from qa_node.imaging.study import DicomStudy
-from qa_node.node import spool
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.studies import StudyRow
 from qa_node.pipeline.study import PlannedStudy
+from qa_node.runtime import spool
 from qa_node.runtime.identifiers import short_hash
 
 

@@ -1,4 +1,4 @@
-"""All code that replaces private parts of pynetdicom, to make receiving fast and to bound its time and memory.
+"""All code that replaces private parts of pynetdicom, to make transfers fast and to bound their time and memory.
 
 By itself, pynetdicom reads 4 kB at a time, accepts any PDU length, waits for ever for a stalled peer, holds a whole
 object in memory, and passes each message between two threads that each sleep for 1 ms.
@@ -21,6 +21,7 @@ from pynetdicom import evt
 from pynetdicom.dimse_messages import C_STORE_RQ, DIMSEMessage
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.presentation import PresentationContext
 
 from qa_node.imaging.elements import Elements
 from qa_node.node import encoding
@@ -30,10 +31,11 @@ log = logging.getLogger(__name__)
 MAX_PDU_BYTES = 2**20
 IN_MEMORY_BYTES = 2**24
 _MAX_COMMAND_BYTES = 2**16
+_SENT_PDU_BYTES = 2**17  # at most, so that progress shows on a slow link
 _IDLE_SECONDS = 0.005
 # A state and an event of the DICOM upper layer's state machine (PS3.8, section 9.2).
 _ESTABLISHED, _INVALID_PDU = "Sta6", "Evt19"
-_C_STORE_RSP, _NO_DATA_SET = 0x8001, 0x0101
+_C_STORE_RSP, _NO_DATA_SET, _MEDIUM_PRIORITY = 0x8001, 0x0101, 0
 _LAST_OF_COMMAND = b"\3"  # the message control header of a command's last fragment
 
 
@@ -80,6 +82,12 @@ def _send_at_once(event: evt.Event) -> None:
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
+def _acknowledge_at_once(connection: socket.socket) -> None:
+    """Turns off delayed TCP acknowledgement. With it, a peer that uses Nagle's algorithm waits 40 ms per object."""
+    if hasattr(socket, "TCP_QUICKACK"):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
 def prepare_call(event: evt.Event) -> None:
     """Prepares an outgoing association. Bind it to EVT_CONN_OPEN.
 
@@ -89,6 +97,45 @@ def prepare_call(event: evt.Event) -> None:
     dimse: Any = event.assoc.dimse
     get = dimse.get_msg
     dimse.get_msg = lambda block=False: get(block) if block else (None, None)
+    link: Any = event.assoc.dul.socket
+    link.socket.settimeout(event.assoc.dimse_timeout)
+    receive = link.recv
+
+    def acknowledge_and_receive(count: int) -> bytearray:
+        _acknowledge_at_once(link.socket)
+        return cast(bytearray, receive(count))
+
+    link.recv = acknowledge_and_receive
+
+
+def store(association: Any, context: PresentationContext, sop_uid: str, data_set: bytes) -> int:
+    """Sends an encoded data set as it is, and returns the status of the C-STORE.
+
+    Raises ConnectionError if the association ends, and TimeoutError after a DIMSE timeout with no progress.
+    `Association.send_c_store` would encode the data set again, and let that timeout count the whole transfer.
+    """
+    request, message = C_STORE(), C_STORE_RQ()
+    request.MessageID, request.Priority = 1, _MEDIUM_PRIORITY
+    request.AffectedSOPClassUID, request.AffectedSOPInstanceUID = context.abstract_syntax, UID(sop_uid)
+    request.DataSet = io.BytesIO(data_set)
+    message.primitive_to_message(request)
+    if not association.is_established:
+        raise ConnectionError
+    limit = min(association.dimse.maximum_pdu_size or _SENT_PDU_BYTES, _SENT_PDU_BYTES)  # 0 means no limit
+    for fragment in message.encode_msg(cast(int, context.context_id), limit // 2 * 2):
+        association.dul.send_pdu(fragment)
+    unsent = association.dul.to_provider_queue
+    while True:
+        unsent_before = unsent.qsize()
+        try:
+            _, response = association.dimse.msg_queue.get(timeout=association.dimse_timeout)
+        except queue.Empty:
+            if unsent.qsize() == unsent_before:
+                raise TimeoutError from None
+            continue
+        if not isinstance(response, C_STORE) or response.Status is None:
+            raise ConnectionError
+        return response.Status
 
 
 def adopt(event: evt.Event, tls: ssl.SSLContext | None, timeout_seconds: float, folder: Path, limit: int) -> None:
@@ -137,21 +184,14 @@ class _Connection:
                 "dropped %s: it announced a PDU of %d bytes; the limit is %d", self._address, count, MAX_PDU_BYTES
             )
             raise OSError
-        if self._dimse.message is None:
-            self._acknowledge_at_once()
+        # A pynetdicom sender is left to wait, because on a busy machine it loses quick responses (see `prepare_call`).
+        is_pynetdicom = (self._requestor.implementation_version_name or "").startswith("PYNETDICOM")
+        if self._dimse.message is None and not is_pynetdicom:
+            _acknowledge_at_once(self._link.socket)
         buffer, filled = bytearray(count), 0
         while filled < count and (more := self._link.socket.recv_into(memoryview(buffer)[filled:])):
             filled += more
         return buffer if filled == count else buffer[:filled]
-
-    def _acknowledge_at_once(self) -> None:
-        """Turns off delayed TCP acknowledgement. With it, a sender that uses Nagle's algorithm waits 40 ms per object.
-
-        A pynetdicom sender is left to wait, because on a busy machine it loses quick responses (see `prepare_call`).
-        """
-        name = self._requestor.implementation_version_name or ""
-        if hasattr(socket, "TCP_QUICKACK") and not name.startswith("PYNETDICOM"):
-            self._link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def _wait_for_event(self) -> bool:
         """Waits on the socket, where pynetdicom would sleep. Returns whether the state machine has an event."""

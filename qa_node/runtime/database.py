@@ -91,6 +91,11 @@ class Database:
         with self._access():
             return self._db.execute(sql, values).fetchall()
 
+    def change(self, sql: str, *values: object) -> bool:
+        """Runs one statement as `run` does, and returns whether it has changed a row."""
+        with self._access():
+            return self._db.execute(sql, values).rowcount > 0
+
     @contextmanager
     def transaction(self, *, durable: bool = False) -> Iterator[None]:
         """Makes the block one transaction. A `durable` one survives a power cut, and is slower."""

@@ -14,7 +14,7 @@ from qa_node.node.contexts import VERIFICATION
 from qa_node.node.folder import DataFolder
 from qa_node.node.notifier import Notifier
 from qa_node.node.peers import PeerError, calling, tls_context
-from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.model import Model
 from qa_node.quality.profile import load_profile
 from qa_node.runtime.addresses import Peer
 from qa_node.settings import Route, Settings
@@ -89,12 +89,9 @@ def _port(settings: Settings, host: str, port: int) -> str:
 
 
 def _device(settings: Settings) -> str:
-    import torch
+    from qa_node.detectors.devices import describe_device
 
-    from qa_node.detectors.devices import choose_device
-
-    device = choose_device(settings.device)
-    return "no GPU is used" if device == "cpu" else f"{device}: {torch.cuda.get_device_name(device)}"
+    return describe_device(settings.device)
 
 
 def _model(settings: Settings, path: Path | None) -> str:

@@ -64,7 +64,7 @@ class Bench:
         return set(statuses)
 
     def wait_for_senders(self):
-        eventually(lambda: not any(each.is_alive() for each in list(self.receiver._transfers)))
+        eventually(lambda: not any(each.is_alive() for each in list(self.receiver._sendings)))
 
     def wait(self, seconds):
         """Moves the clock, and lets the main process purge and queue."""

@@ -22,9 +22,9 @@ from pathlib import Path
 import psutil
 
 from qa_node.errors import UsageError
-from qa_node.node import spool
 from qa_node.node.demo_peers import webhook
 from qa_node.node.worklist import Worklist
+from qa_node.runtime import spool
 from qa_node.simulate.dicom import study_attributes
 from tests.support.peers import Node, Pacs, associate, eventually, http
 from tests.support.studies import SLICES, damage, faulty_study, small_study

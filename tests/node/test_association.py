@@ -15,7 +15,8 @@ from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode
 
 from qa_node.imaging.sources import ByteRange
-from qa_node.node import spool, transport
+from qa_node.node import transport
+from qa_node.runtime import spool
 from tests.support.peers import Pacs, associate, eventually
 from tests.support.phantoms import qa_node
 

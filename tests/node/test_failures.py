@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qa_node.errors import UsageError
-from qa_node.node import job, spool, transport
+from qa_node.node import job, transport
+from qa_node.runtime import spool
 from tests.support.phantoms import qa_node
 from tests.support.studies import SLICES, damage, small_study
 

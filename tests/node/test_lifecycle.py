@@ -154,7 +154,7 @@ def test_a_report_waits_with_back_off_and_one_that_is_out_of_date_is_neither_sen
     node = bench(forward=str(pacs))
     pacs.status = 0xA700
     node.send(images[:30])
-    assert (node.work(1800).delivery, node.study.delivery_error) == ("pending", "status A700")
+    assert (node.work(1800).delivery, node.study.delivery_error) == ("pending", "status A700, out of resources")
     assert node.failing() == {"outbox"}
     node.send(images[30:])
     node.drain()

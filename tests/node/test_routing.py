@@ -102,7 +102,6 @@ def test_a_study_that_was_not_assessed_goes_only_if_released(bench, images, ai):
 def test_conflicting_identities_are_never_routed(bench, images, ai):
     node = bench(route=[{"to": str(ai), "tolerate": ["conflicting_identity"]}])
     node.send(images + changed(t2_series(), PatientID="OTHER"))
-    node.worklist.release(node.study.id, by="me")  # before the node can know
     assert (node.work().state, node.study.routes[0].state, ai.stored) == ("held", "held", [])
     assert qa_node("release", node.study.id, "--data", node.folder.root) == 2
 
@@ -111,7 +110,7 @@ def test_routing_resumes_after_an_outage_and_retention_waits_for_it(bench, image
     settings = {"route": [str(ai)], "retention_days": 0, "hold_days": 0}
     node, ai.capacity = bench(**settings), 10
     node.send(images)
-    assert (node.work().routes[0].reason, node.failing()) == ("status A700", {"routes"})
+    assert (node.work().routes[0].reason, node.failing()) == ("status A700, out of resources", {"routes"})
     node.wait(99 * DAY)
     assert bench(retention_days=0).work().has_images  # not even without the route
     node, ai.capacity = bench(**settings), 99
@@ -182,7 +181,7 @@ def test_an_image_keeps_its_syntax_or_else_its_pixels(bench, images, ai, program
     with Pacs(syntaxes=[uid.ImplicitVRLittleEndian]) as old:
         node = bench(route=[str(ai), str(old)])
         node.send([image])
-        node.worklist.release(node.study.id, by="me")
+        node.worklist.release(node.work(1800).id, by="me")
         node.drain()
     assert ai.stored[0][1] == image.file_meta.TransferSyntaxUID != old.stored[0][1]
     for destination in (ai, old):
@@ -193,6 +192,6 @@ def test_a_large_object_arrives_whole(bench, images, ai):
     node, image = bench(route=[str(ai)]), images[0]
     image.PixelData = np.random.default_rng(0).bytes(9_000_000)
     node.send([image])
-    node.worklist.release(node.study.id, by="me")
+    node.worklist.release(node.work(1800).id, by="me")
     node.drain()
     assert ai.stored[0][2] == encode(image, False, True)

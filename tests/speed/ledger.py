@@ -4,7 +4,7 @@ from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import Arrival, Priority
 from qa_node.node.ledger.reports import Report
 from qa_node.node.ledger.routings import RouteDecision
-from qa_node.node.spool import Label, Record
+from qa_node.runtime.spool import Label, Record
 
 
 def life_of(path, studies):
@@ -20,11 +20,11 @@ def life_of(path, studies):
         ledger.studies.queue_quiet(0, 0, [])
         claim = ledger.studies.claim()
         ledger.reports.add(Report(study_id, 1, uid, None, uid, 0, "", {"verdict": "pass", "findings": []}, "pending"))
-        ledger.routings.decide(claim, RouteDecision("AI", sop_uids, None))
+        ledger.routings.decide(claim, RouteDecision("AI", dict.fromkeys(sop_uids, "owed"), None))
         ledger.studies.settle(claim, "done")
         ledger.reports.set_delivery(ledger.reports.next_due(), "sent")
         routing = ledger.routings.next_due("AI")
         for stored in ledger.routings.owed(routing):
             ledger.routings.set_outcome(routing, stored.sop_uid, "sent")
-        assert ledger.routings.finish(routing)
+        assert ledger.routings.finish(*routing[:2])
     assert len(ledger.overview()) == studies

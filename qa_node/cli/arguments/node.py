@@ -36,7 +36,10 @@ def add_commands(commands: Commands) -> None:
     )
     demo.add_argument("--out", type=Path, default=Path("qa-node-demo"), metavar="DIR", help="default: qa-node-demo")
 
-    add_command(commands, "serve", "run the DICOM node", NODE_FLAGS)
+    serve = add_command(commands, "serve", "run the DICOM node", NODE_FLAGS)
+    shadow = "route every study whatever its verdict, send no alerts, and record what would have been held"
+    serve.add_argument("--shadow", action="store_true", default=None, help=shadow)
+    serve.get_default("setting_flags").append("shadow")
     add_command(commands, "doctor", "check settings, ports, disk, GPU, model and destinations", NODE_FLAGS)
     status = add_command(commands, "status", "list the studies that a node has received", [DATA])
     status.add_argument("--json", action="store_true", help="print JSON")
@@ -53,6 +56,7 @@ def add_commands(commands: Commands) -> None:
     release.add_argument("studies", nargs="+", metavar="STUDY", help="its id or study UID")
     release.add_argument("--by", metavar="NAME", help="who releases them (default: your login name)")
     release.add_argument("--reason", default="", metavar="TEXT", help="why")
+    release.add_argument("--seen", metavar="TEXT", help="`seen` of `status --json`: refuse if its faults have changed")
 
     _add_pull(commands)
 

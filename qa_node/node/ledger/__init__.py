@@ -10,19 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from qa_node.errors import UsageError
+from qa_node.node.faults import from_json
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger.alerts import Alerts
 from qa_node.node.ledger.intake import Intake
 from qa_node.node.ledger.reports import Reports
 from qa_node.node.ledger.routings import Routings
-from qa_node.node.ledger.schema import FORMAT, SCHEMA, migrate_from_version_1
+from qa_node.node.ledger.schema import FORMAT, SCHEMA, migrate_from_version_1, migrate_from_version_2
 from qa_node.node.ledger.studies import Studies
 from qa_node.runtime.database import DamagedDatabaseError, Database
 
 _OVERVIEW = """
 SELECT id, study_uid, sender, scanner, accession, received_at, state, reason, version, delivery, delivery_error,
-    instances, spooled_bytes > 0 AS has_images, json_extract(result, '$.site') AS label,
-    iif(state IN ('done', 'held'), verdict, NULL) AS verdict,
+    instances, faults, studies.attempts, spooled_bytes > 0 AS has_images, json_extract(result, '$.site') AS label,
+    CASE WHEN state IN ('done', 'held') THEN verdict END AS verdict,
     (SELECT json_group_array(json_extract(value, '$.code')) FROM json_each(result, '$.findings')
      WHERE state IN ('done', 'held')) AS findings
 FROM (SELECT * FROM studies WHERE state != 'expected' AND id = coalesce(?, id)) AS studies
@@ -44,14 +45,22 @@ class Ledger(Database):
     damage: DamagedDatabaseError | None = None  # the first sign of damage that any thread has met
 
     def __init__(self, path: Path, monotonic: Callable[[], float] = time.monotonic) -> None:
-        def migrate(connection: sqlite3.Connection) -> None:
-            folder = DataFolder(path.parent)
+        folder = DataFolder(path.parent)
+
+        def refuse_running_node() -> None:
             if folder.is_in_use():
                 raise UsageError(f"a node of an earlier release is running on {folder.root}; restart it first")
+
+        def from_version_1(connection: sqlite3.Connection) -> None:
+            refuse_running_node()
             folder.rename_files_to_current_ids()  # first, since this can be repeated after a crash
             migrate_from_version_1(connection)
 
-        super().__init__(path, SCHEMA, FORMAT, migrations={1: migrate})
+        def from_version_2(connection: sqlite3.Connection) -> None:
+            refuse_running_node()
+            migrate_from_version_2(connection)
+
+        super().__init__(path, SCHEMA, FORMAT, migrations={1: from_version_1, 2: from_version_2})
         self.run("PRAGMA secure_delete = ON")  # so that retention leaves no accession number in a free page
         self._inode = path.stat().st_ino
         self._monotonic = monotonic
@@ -102,7 +111,7 @@ class Ledger(Database):
         return rows[0][0] if rows else None
 
     @contextmanager
-    def early_assessment(self, study_id: str) -> Iterator[None]:
+    def early_work(self, study_id: str) -> Iterator[None]:
         """Records that the worker is at this study. If it ends inside the block, the next worker avoids the study."""
         self.remember("early_study", study_id)
         self.remember("early_since", self.clock())
@@ -122,7 +131,8 @@ class Ledger(Database):
     def note_worker_ended(self, reason: str) -> None:
         """Queues the worker's study again, and forgets what only a running worker can vouch for."""
         self.studies.requeue_unfinished(reason)
-        self.run("DELETE FROM node WHERE name IN ('early_since', 'prefect_answers')")
+        self.run("UPDATE studies SET ended_a_worker = 1 WHERE id = ?", self.recall("early_study"))
+        self.run("DELETE FROM node WHERE name IN ('early_study', 'early_since', 'prefect_answers')")
 
     def hurry_deliveries(self) -> None:
         """Makes every report, routing and alert that waits for its next attempt due now."""
@@ -137,14 +147,14 @@ class Ledger(Database):
         """
         lists: defaultdict[tuple[str, str], list[tuple]] = defaultdict(list)
         for name, query in (
-            ("routes", "SELECT study_id, route, state, reason FROM routings"),
-            ("releases", "SELECT study_id, released_by, reason, released_at FROM releases"),
+            ("routes", "SELECT study_id, route, state, reason, would_hold FROM routings"),
+            ("releases", "SELECT study_id, released_by, reason, released_at, faults FROM releases"),
         ):
             for study_id, *values in self.run(f"{query} WHERE study_id = coalesce(?, study_id)", only):
                 lists[name, study_id].append(tuple(values))
         return [
             dict(row)
-            | {"findings": json.loads(row["findings"])}
+            | {"findings": json.loads(row["findings"]), "faults": from_json(row["faults"])}
             | {name: lists[name, row["id"]] for name in ("routes", "releases")}
             for row in self.run(_OVERVIEW, only)
         ]

@@ -1,25 +1,29 @@
-"""The ledger's alerts. Each is kept, so that it is sent once although the study is assessed several times."""
+"""The ledger's alerts. Each is kept, so that a fault is told once although its study is assessed several times."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from qa_node.node.faults import Fault, from_json, to_json
 from qa_node.node.ledger.table import Table, retry_seconds
+
+WITHDRAWN = "withdrawn"
 
 
 class Alert(NamedTuple):
-    """A message about one study. `subject` is a finding's code, or "withdrawn"."""
+    """A message about one study. `subject` is the code of its `faults`, or WITHDRAWN."""
 
     study_id: str
     subject: str
     title: str
     body: str
+    faults: Sequence[Fault] = ()
 
 
 class DueAlert(NamedTuple):
     """An alert that is to be sent to one target now. `accession` is that of its study."""
 
     alert: Alert
-    target: str
+    rowid: int
     attempts: int
     accession: str | None
 
@@ -28,36 +32,39 @@ class Alerts(Table):
     """Each alert, once for each target."""
 
     def add(self, alerts: Iterable[Alert], targets: Collection[str]) -> None:
-        """Queues alerts for each target. One whose study and subject have been queued before is dropped."""
+        """Queues alerts for each target. Call it in a transaction."""
         for alert in alerts:
             for target in targets:
                 self._run(
-                    "INSERT OR IGNORE INTO alerts (study_id, subject, title, body, target) VALUES (?, ?, ?, ?, ?)",
-                    *(*alert, target),
+                    "INSERT INTO alerts (study_id, subject, title, body, faults, target) VALUES (?, ?, ?, ?, ?, ?)",
+                    *(*alert[:4], to_json(alert.faults), target),
                 )
 
-    def any_about(self, study_id: str) -> bool:
-        """Returns whether an alert about this study has been queued."""
-        return bool(self._run("SELECT 1 FROM alerts WHERE study_id = ? LIMIT 1", study_id))
+    def standing(self, study_id: str) -> list[list[Fault]]:
+        """Returns the faults of each alert about this study that has not been withdrawn."""
+        rows = self._run(
+            "SELECT faults FROM alerts WHERE study_id = ?1 AND rowid > "
+            "(SELECT coalesce(max(rowid), 0) FROM alerts WHERE study_id = ?1 AND subject = ?2)",
+            *(study_id, WITHDRAWN),
+        )
+        return [from_json(faults) for (faults,) in rows]
 
     def next_due(self, target: str) -> DueAlert | None:
         """Returns the next alert for a target. Those about one study go in their order."""
         rows = self._run(
-            "SELECT study_id, subject, title, body, alerts.attempts, accession "
+            "SELECT study_id, subject, title, body, alerts.rowid, alerts.attempts, accession "
             "FROM alerts JOIN studies ON id = study_id "
             "WHERE alerts.rowid IN (SELECT min(rowid) FROM alerts WHERE state = 'pending' AND target = ? "
             "GROUP BY study_id) AND next_attempt <= ? ORDER BY next_attempt LIMIT 1",
             *(target, self._clock()),
         )
-        return DueAlert(Alert(*rows[0][:4]), target, *rows[0][4:]) if rows else None
+        return DueAlert(Alert(*rows[0][:4]), *rows[0][4:]) if rows else None
 
     def record_attempt(self, due: DueAlert, *, sent: bool) -> None:
         """Records that an alert has been sent, or else when to try again."""
         self._run(
-            "UPDATE alerts SET state = ?, attempts = attempts + 1, next_attempt = ? "
-            "WHERE study_id = ? AND subject = ? AND target = ?",
-            *("sent" if sent else "pending", self._clock() + retry_seconds(due.attempts + 1)),
-            *(due.alert.study_id, due.alert.subject, due.target),
+            "UPDATE alerts SET state = ?, attempts = attempts + 1, next_attempt = ? WHERE rowid = ?",
+            *("sent" if sent else "pending", self._clock() + retry_seconds(due.attempts + 1), due.rowid),
         )
 
     def failing_targets(self) -> set[str]:

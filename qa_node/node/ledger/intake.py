@@ -1,12 +1,14 @@
 """The ledger's record of what has arrived: each study's origin, and the index of its spool."""
 
+import json
 import time
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 from qa_node.node.ledger.table import Table
-from qa_node.node.spool import Record
 from qa_node.runtime.identifiers import opaque_id
+from qa_node.runtime.spool import Record
 
 
 class Origin(StrEnum):
@@ -45,6 +47,18 @@ class StoredObject(NamedTuple):
     checksum: str
     offset: int | None
     length: int
+
+
+@dataclass
+class Transfer:
+    """What one association has sent of one study. A sequence is named as `identity.sequence_of` does.
+
+    `sop_uids` includes the objects that the node already had. `new_sequences` are those of the other objects.
+    """
+
+    sop_uids: set[str] = field(default_factory=set)
+    new_sequences: set[str | None] = field(default_factory=set)
+    last_sequence: str | None = None
 
 
 def _channel(sender: str, *, is_moved: bool) -> str:
@@ -105,7 +119,7 @@ class Intake(Table):
             if not is_from_route:
                 self._run(
                     "UPDATE studies SET origin = 'live', assessed_objects = NULL, last_received = ?, "
-                    "state = iif(state IN ('done', 'assessing'), 'receiving', state) "
+                    "state = CASE WHEN state IN ('done', 'assessing') THEN 'receiving' ELSE state END "
                     "WHERE id = ? AND origin IN ('pulled', 'pulled_with_reports') AND pull_channel != ?",
                     *(self._clock(), study_id, channel),
                 )
@@ -126,16 +140,16 @@ class Intake(Table):
     def add(self, study_id: str, record: Record) -> None:
         """Indexes an object that has been appended to the study's spool. The study is then `receiving`."""
         with self._transaction():
-            ((revision,),) = self._run(
+            self._run(
                 "UPDATE studies SET state = 'receiving', reason = NULL, attempts = 0, forced = 0, "
                 "has_patient_data = 1, revision = revision + 1, last_received = ?, spooled_bytes = ?, instances = "
                 "instances + NOT EXISTS (SELECT 1 FROM instances WHERE study_id = id AND sop_uid = ?) "
-                "WHERE id = ? RETURNING revision",
+                "WHERE id = ?",
                 *(self._clock(), record.end, record.label.sop_uid, study_id),
             )
             self._run(
-                "INSERT OR REPLACE INTO instances VALUES (?, ?, ?, ?, ?, ?)",
-                *(study_id, record.label.sop_uid, record.label.checksum, record.offset, record.length, revision),
+                "INSERT OR REPLACE INTO instances SELECT id, ?, ?, ?, ?, revision FROM studies WHERE id = ?",
+                *(record.label.sop_uid, record.label.checksum, record.offset, record.length, study_id),
             )
 
     def note_resend(self, study_id: str) -> None:
@@ -146,17 +160,27 @@ class Intake(Table):
             *(self._clock(), study_id),
         )
 
-    def note_transfer_aborted(self, study_id: str) -> None:
-        """Records that a sender has aborted in the middle of this study."""
-        self._run("UPDATE studies SET interrupted = 1 WHERE id = ? AND state = 'receiving'", study_id)
+    def end_transfer(self, study_id: str, transfer: Transfer, *, aborted: bool) -> None:
+        """Records that an association has ended. If it has resumed an aborted transfer, the study is judged anew.
 
-    def note_transfer_completed(self, study_id: str) -> None:
-        """Records that an association with this study has ended in order. If it was interrupted, it is judged anew."""
-        self._run(
-            "UPDATE studies SET interrupted = 0, assessed_objects = NULL, "
-            "state = iif(state IN ('done', 'assessing', 'waiting'), 'receiving', state) WHERE id = ? AND interrupted",
-            study_id,
-        )
+        It has if it brought all of that transfer again, or new images of the sequence in which that one broke off.
+        """
+        with self._transaction():
+            for rowid, sop_uids, sequence in self._run(
+                "SELECT rowid, sop_uids, sequence FROM aborts WHERE study_id = ?", study_id
+            ):
+                if transfer.sop_uids.issuperset(json.loads(sop_uids)) or sequence in transfer.new_sequences - {None}:
+                    self._run("DELETE FROM aborts WHERE rowid = ?", rowid)
+                    self._run(
+                        "UPDATE studies SET assessed_objects = NULL, state = CASE WHEN "
+                        "state IN ('done', 'assessing', 'waiting') THEN 'receiving' ELSE state END WHERE id = ?",
+                        study_id,
+                    )
+            if aborted:
+                self._run(
+                    "INSERT INTO aborts SELECT id, revision, ?, ? FROM studies WHERE id = ? AND state = 'receiving'",
+                    *(json.dumps(list(transfer.sop_uids)), transfer.last_sequence, study_id),
+                )
 
     def lacks_purged_objects(self, study_id: str) -> bool:
         """Returns whether retention has deleted an object of this study that has not come again."""

@@ -26,7 +26,7 @@ class Report(NamedTuple):
 # A report that no PACS has seen waits while newer objects of its study are arriving or being assessed. So the list of
 # reports that may be at the PACS cannot change while the worker writes one that cites them.
 _MAY_BE_OFFERED = """delivery = 'pending' AND (sop_class IS NOT NULL OR
-    (SELECT iif(state = 'assessing', concluded, state NOT IN ('receiving', 'waiting', 'queued'))
+    (SELECT CASE state WHEN 'assessing' THEN concluded ELSE state NOT IN ('receiving', 'waiting', 'queued') END
      FROM studies WHERE id = study_id))"""
 
 
@@ -75,11 +75,17 @@ class Reports(Table):
         `sop_class` is the class that it is sent as, or None if the PACS has said that it did not store it.
         """
         with self._transaction(durable=True):
-            rows = self._run(
-                f"UPDATE reports SET sop_class = ? WHERE sop_uid = ? AND {_MAY_BE_OFFERED} RETURNING 1",
-                *(sop_class, report.sop_uid),
+            return self._change(
+                f"UPDATE reports SET sop_class = ? WHERE sop_uid = ? AND {_MAY_BE_OFFERED}", sop_class, report.sop_uid
             )
-        return bool(rows)
+
+    def withdraw(self, study_id: str) -> bool:
+        """Ends the attempts to send a study's reports. Returns whether one was waiting."""
+        return self._change(
+            "UPDATE reports SET delivery = 'superseded', delivery_error = NULL "
+            "WHERE study_id = ? AND +delivery = 'pending'",
+            study_id,
+        )
 
     def set_delivery(self, report: Report, delivery: str, remark: str | None = None) -> None:
         """Ends the attempts to send a report."""

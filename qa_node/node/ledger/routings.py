@@ -2,20 +2,46 @@
 
 import json
 import time
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
+from qa_node.node.faults import Fault, from_json, to_json
 from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.ledger.table import Table, retry_seconds
 
 
+class Outcome(StrEnum):
+    """What becomes of one object on one route."""
+
+    OWED = "owed"  # the study is pending until the destination takes it
+    OPTIONAL = "optional"  # the same, but it is left out if the destination refuses it
+    SENT = "sent"
+    REFUSED = "refused"
+    FAULTY = "faulty"  # its run has a fault, or was repeated
+    LATE = "late"  # it may be the destination's own result
+
+
+MEANT_FOR_ROUTE = (Outcome.OWED, Outcome.OPTIONAL, Outcome.SENT, Outcome.REFUSED)
+_LEFT_OUT = {
+    Outcome.REFUSED: "it refused {} objects that are not of the dynamic run",
+    Outcome.FAULTY: "{} objects of a failed run stay behind",
+    Outcome.LATE: "{} late objects stay behind, since they may be its own results",
+}
+
+
 class RouteDecision(NamedTuple):
-    """The UIDs of the objects that a route should have of a study. With a `hold_reason`, none is sent for now."""
+    """What becomes of a study's unsent objects on a route, by their UIDs. With a `hold_reason`, none is sent.
+
+    `would_hold` is a reason or empty in shadow mode. Otherwise it is None, which keeps what shadow mode has recorded.
+    """
 
     route: str
-    sop_uids: Sequence[str]
+    objects: Mapping[str, Outcome]
     hold_reason: str | None
+    would_hold: str | None = None
 
 
 class Routing(NamedTuple):
@@ -32,20 +58,18 @@ class Routings(Table):
     def decide(self, study: StudyRow, decision: RouteDecision) -> None:
         """Stores a decision about this revision of the study. Call it in a transaction."""
         key = study.id, decision.route
-        self._run("DELETE FROM routed_objects WHERE study_id = ? AND route = ? AND outcome = 'owed'", *key)
-        unsent = set(decision.sop_uids) - self.outcomes(*key).keys()
-        if decision.sop_uids and not unsent:
-            state, reason = "sent", None
-        elif decision.hold_reason:
-            state, reason = "held", decision.hold_reason
-        else:
-            state, reason = "pending", None
-            self._run(
-                "INSERT INTO routed_objects SELECT ?, ?, value, 'owed' FROM json_each(?)",
-                *key,
-                json.dumps(list(unsent)),
-            )
-        self._run("INSERT OR REPLACE INTO routings VALUES (?, ?, ?, ?, ?, 0, 0)", *key, state, reason, study.revision)
+        self._run("DELETE FROM routed_objects WHERE study_id = ? AND route = ? AND outcome != 'sent'", *key)
+        self._run(
+            "INSERT OR IGNORE INTO routed_objects SELECT ?, ?, key, value FROM json_each(?)",
+            *(*key, json.dumps(decision.objects)),
+        )
+        self._run(
+            "INSERT OR REPLACE INTO routings VALUES (?1, ?2, ?3, ?4, "
+            "nullif(coalesce(?5, (SELECT would_hold FROM routings WHERE study_id = ?1 AND route = ?2)), ''), ?6, 0, 0)",
+            *key,
+            *("held" if decision.hold_reason else "pending", decision.hold_reason, decision.would_hold, study.revision),
+        )
+        self.finish(*key)
 
     def keep_decisions(self, study: StudyRow) -> None:
         """Makes the earlier decisions hold for this revision too, since it brought nothing new."""
@@ -57,8 +81,22 @@ class Routings(Table):
             "UPDATE routings SET state = 'held', reason = ? WHERE study_id = ? AND +state = 'pending'", reason, study_id
         )
 
+    def hold_unreleased(self, route: str, reason: str) -> list[str]:
+        """Holds each study that is pending on a route, unless a release has just let it go. Returns their ids."""
+        rows = self._run(
+            "SELECT id FROM routings JOIN studies ON id = study_id "
+            "WHERE routings.state = 'pending' AND route = ? AND released_revision IS NOT studies.revision",
+            route,
+        )
+        for (study_id,) in rows:
+            self._run(
+                "UPDATE routings SET state = 'held', reason = ? WHERE study_id = ? AND route = ?",
+                *(reason, study_id, route),
+            )
+        return [study_id for (study_id,) in rows]
+
     def outcomes(self, study_id: str, route: str) -> dict[str, str]:
-        """Returns, for the UID of each object that was meant for a route: owed, sent or refused."""
+        """Returns the `Outcome` for the UID of each object that has one on this route."""
         rows = self._run(
             "SELECT sop_uid, outcome FROM routed_objects WHERE study_id = ? AND route = ?", study_id, route
         )
@@ -67,11 +105,11 @@ class Routings(Table):
     def is_returned(self, study_id: str, route: str, sop_uid: str, sender: str) -> bool:
         """Returns whether this object was meant for the route, and `sender` is not the one that the study came from."""
         rows = self._run(
-            "SELECT 1 FROM routed_objects JOIN studies ON id = study_id "
+            "SELECT outcome FROM routed_objects JOIN studies ON id = study_id "
             "WHERE study_id = ? AND route = ? AND sop_uid = ? AND sender != ?",
             *(study_id, route, sop_uid, sender),
         )
-        return bool(rows)
+        return any(outcome in MEANT_FOR_ROUTE for (outcome,) in rows)
 
     def has_same_images(self, route: str, fingerprint: str, study_id: str) -> bool:
         """Returns whether another study with this fingerprint of its pixels has been routed there."""
@@ -83,27 +121,29 @@ class Routings(Table):
         return bool(rows)
 
     def next_due(self, route: str) -> Routing | None:
-        """Returns the next study to send on a route. One with objects that are not yet assessed waits."""
+        """Returns the next study to send on a route. One that is still to be assessed waits."""
         rows = self._run(
             "SELECT study_id, route, routings.attempts FROM routings JOIN studies ON id = study_id "
             "WHERE routings.state = 'pending' AND route = ? AND next_attempt <= ? "
-            "AND routings.revision = studies.revision AND studies.state != 'discarding' ORDER BY next_attempt LIMIT 1",
+            "AND routings.revision = studies.revision "
+            "AND (studies.state IN ('done', 'held', 'failed') OR studies.state = 'assessing' AND concluded) "
+            "ORDER BY next_attempt LIMIT 1",
             *(route, self._clock()),
         )
         return Routing(*rows[0]) if rows else None
 
     def owed(self, routing: Routing) -> list[StoredObject]:
-        """Returns the newest assessed copy of each object that is still to be sent, in the order of arrival."""
+        """Returns the newest assessed copy of each object that is still to be sent. The optional ones come last."""
         rows = self._run(
             "SELECT sop_uid, checksum, offset, length, max(instances.revision) AS newest "
             "FROM routings JOIN routed_objects USING (study_id, route) JOIN instances USING (study_id, sop_uid) "
-            "WHERE study_id = ? AND route = ? AND state = 'pending' AND outcome = 'owed' "
-            "AND instances.revision <= routings.revision GROUP BY sop_uid ORDER BY newest",
+            "WHERE study_id = ? AND route = ? AND state = 'pending' AND outcome IN ('owed', 'optional') "
+            "AND instances.revision <= routings.revision GROUP BY sop_uid ORDER BY outcome != 'owed', newest",
             *routing[:2],
         )
         return [StoredObject(*row[:4]) for row in rows]
 
-    def set_outcome(self, routing: Routing, sop_uid: str, outcome: str) -> None:
+    def set_outcome(self, routing: Routing, sop_uid: str, outcome: Outcome) -> None:
         """Records that the destination has acknowledged an object (`sent`), or will never take it (`refused`)."""
         self._run(
             "INSERT OR REPLACE INTO routed_objects VALUES (?, ?, ?, ?)",
@@ -113,19 +153,16 @@ class Routings(Table):
             outcome,
         )
 
-    def finish(self, routing: Routing) -> bool:
-        """Marks the study as sent on this route if nothing more is owed. Returns whether that is so."""
-        outcomes = list(self.outcomes(*routing[:2]).values())
-        refused = outcomes.count("refused")
-        with self._transaction(durable=True):
-            rows = self._run(
-                "UPDATE routings SET state = 'sent', reason = ?3 WHERE study_id = ?1 AND route = ?2 "
-                "AND +state = 'pending' AND NOT EXISTS "
-                "(SELECT 1 FROM routed_objects WHERE study_id = ?1 AND route = ?2 AND outcome = 'owed') RETURNING 1",
-                *routing[:2],
-                f"it refused {refused} objects that are no MR images" if refused else None,
-            )
-        return bool(rows)
+    def finish(self, study_id: str, route: str) -> bool:
+        """Marks a pending study as sent if nothing more is to go. Returns whether it did. Call it in a transaction."""
+        counts = Counter(self.outcomes(study_id, route).values())
+        if counts[Outcome.OWED] or counts[Outcome.OPTIONAL]:
+            return False
+        left_out = "; ".join(text.format(counts[outcome]) for outcome, text in _LEFT_OUT.items() if counts[outcome])
+        return self._change(
+            "UPDATE routings SET state = 'sent', reason = ? WHERE study_id = ? AND route = ? AND +state = 'pending'",
+            *(left_out or None, study_id, route),
+        )
 
     def attempt_failed(self, routing: Routing, error: str) -> int:
         """Records a failed attempt. Returns the seconds until the next."""
@@ -142,10 +179,12 @@ class Routings(Table):
         rows = self._run("SELECT route, max(attempts) > 0 FROM routings WHERE state = 'pending' GROUP BY route")
         return {route: bool(has_failed) for route, has_failed in rows}
 
-    def release(self, study_id: str, by: str, reason: str, codes: Collection[str]) -> None:
-        """Records a release of the study as it is now. `codes` are its findings. Call it in a transaction."""
-        self._run("INSERT INTO releases VALUES (?, ?, ?, ?)", study_id, by, reason, time.time())
-        self._run(
-            "UPDATE studies SET released_revision = revision, released_codes = ? WHERE id = ?",
-            *(json.dumps(list(codes)), study_id),
-        )
+    def release(self, study_id: str, by: str, reason: str, faults: Iterable[Fault]) -> None:
+        """Records that a person has seen these faults, and lets the study go. Call it in a transaction."""
+        self._run("INSERT INTO releases VALUES (?, ?, ?, ?, ?, 0)", study_id, by, reason, time.time(), to_json(faults))
+        self._run("UPDATE studies SET released_revision = revision WHERE id = ?", study_id)
+
+    def released_faults(self, study_id: str) -> set[Fault]:
+        """Returns the faults that the releases of a study have named."""
+        rows = self._run("SELECT faults FROM releases WHERE study_id = ? AND NOT is_void", study_id)
+        return {fault for (faults,) in rows for fault in from_json(faults)}

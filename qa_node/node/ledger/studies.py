@@ -1,10 +1,10 @@
 """The ledger's states of a study, from complete to purged. docs/node.md explains each state."""
 
 import json
-import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from qa_node.node.faults import Fault, to_json
 from qa_node.node.ledger.intake import Origin, Priority
 from qa_node.node.ledger.table import Table
 
@@ -14,7 +14,10 @@ STATES = ("receiving", "waiting", "queued", "assessing", "done", "held", "failed
 
 
 class StudyRow(NamedTuple):
-    """A study as the ledger held it at one moment. schema.py explains the fields."""
+    """A study as the ledger held it at one moment. schema.py explains the fields.
+
+    `aborted_at` is the revision at which a sender last aborted, or None if every such transfer has been resumed.
+    """
 
     id: str
     study_uid: str
@@ -24,18 +27,13 @@ class StudyRow(NamedTuple):
     priority: int
     last_received: float
     revision: int
-    interrupted: bool
     forced: bool
     assessed_objects: str | None
     released_revision: int | None
-    released_codes: str | None
+    aborted_at: int | None
 
 
-_ROW = ", ".join(StudyRow._fields)
-
-
-def _first(rows: list[sqlite3.Row]) -> StudyRow | None:
-    return StudyRow(*rows[0]) if rows else None
+_ROW = ", ".join([*StudyRow._fields[:-1], "(SELECT max(aborts.revision) FROM aborts WHERE study_id = id)"])
 
 
 class Studies(Table):
@@ -43,12 +41,14 @@ class Studies(Table):
 
     def get(self, study_id: str) -> StudyRow | None:
         """Returns the study with this id, or None."""
-        return _first(self._run(f"SELECT {_ROW} FROM studies WHERE id = ?", study_id))
+        rows = self._run(f"SELECT {_ROW} FROM studies WHERE id = ?", study_id)
+        return StudyRow(*rows[0]) if rows else None
 
     def arriving(self) -> list[StudyRow]:
-        """Returns the live studies that are still arriving and may be breast MR."""
+        """Returns the live studies that are still arriving, may be breast MR, and have not ended a worker."""
         rows = self._run(
-            f"SELECT {_ROW} FROM studies WHERE state IN ('receiving', 'waiting') AND origin = ? AND priority >= ?",
+            f"SELECT {_ROW} FROM studies WHERE state IN ('receiving', 'waiting') AND origin = ? AND priority >= ? "
+            "AND NOT ended_a_worker",
             *(Origin.LIVE, Priority.MAYBE_BREAST_MR),
         )
         return [StudyRow(*row) for row in rows]
@@ -70,7 +70,7 @@ class Studies(Table):
         """Queues a study so that it waits for no more objects. With `assess_anew`, its result is not reused."""
         self._run(
             "UPDATE studies SET state = 'queued', reason = NULL, attempts = 0, forced = 1, "
-            "assessed_objects = iif(?, NULL, assessed_objects) WHERE id = ?",
+            "assessed_objects = CASE WHEN NOT ? THEN assessed_objects END WHERE id = ?",
             *(assess_anew, study_id),
         )
 
@@ -78,37 +78,50 @@ class Studies(Table):
         """Has a finished study assessed again, because a file of it is damaged. Its routes pause until then."""
         self._run(
             "UPDATE studies SET assessed_objects = NULL, revision = revision + 1, "
-            "state = iif(state IN ('done', 'assessing'), 'queued', state) WHERE id = ?",
+            "state = CASE WHEN state IN ('done', 'assessing') THEN 'queued' ELSE state END WHERE id = ?",
+            study_id,
+        )
+
+    def queue_for_new_rules(self, study_id: str) -> None:
+        """Has a study assessed again, because the rules under which it was let through have changed."""
+        self._run(
+            "UPDATE studies SET assessed_objects = NULL, attempts = 0, "
+            "state = CASE WHEN state IN ('done', 'held', 'failed') THEN 'queued' ELSE state END WHERE id = ?",
             study_id,
         )
 
     def claim(self) -> StudyRow | None:
         """Takes the next queued study for assessment. Live breast studies come first, and other modalities last."""
-        rows = self._run(
-            "UPDATE studies SET state = 'assessing', attempts = attempts + 1, concluded = 0, changed = ? WHERE id = "
-            "(SELECT id FROM studies WHERE state = 'queued' "
-            f"ORDER BY priority < ?, origin != ?, priority DESC, attempts, last_received LIMIT 1) RETURNING {_ROW}",
-            *(self._clock(), Priority.MAYBE_BREAST_MR, Origin.LIVE),
-        )
-        return _first(rows)
+        with self._transaction():
+            rows = self._run(
+                "SELECT id FROM studies WHERE state = 'queued' "
+                "ORDER BY priority < ?, origin != ?, priority DESC, attempts, last_received LIMIT 1",
+                *(Priority.MAYBE_BREAST_MR, Origin.LIVE),
+            )
+            if not rows:
+                return None
+            self._run(
+                "UPDATE studies SET state = 'assessing', attempts = attempts + 1, concluded = 0, changed = ? "
+                "WHERE id = ?",
+                *(self._clock(), rows[0]["id"]),
+            )
+            return self.get(rows[0]["id"])
 
-    def conclude(self, claim: StudyRow) -> bool:
-        """Lets the study's report go, before the assessment ends. Returns False if the study has changed meanwhile."""
-        rows = self._run(
-            "UPDATE studies SET concluded = 1, assessed_objects = NULL "
-            "WHERE id = ? AND state = 'assessing' AND revision = ? RETURNING id",
-            *(claim.id, claim.revision),
+    def conclude(self, claim: StudyRow, faults: Iterable[Fault]) -> bool:
+        """Stores the study's faults, and lets its report go. Returns False if the study has changed meanwhile."""
+        return self._change(
+            "UPDATE studies SET concluded = 1, faults = ?, assessed_objects = NULL, released_revision = NULL "
+            "WHERE id = ? AND state = 'assessing' AND revision = ?",
+            *(to_json(faults), claim.id, claim.revision),
         )
-        return bool(rows)
 
     def settle(self, claim: StudyRow, state: str, reason: str | None = None) -> bool:
         """Ends an assessment with `state`. Returns False, and changes nothing, if the study has changed meanwhile."""
-        rows = self._run(
+        return self._change(
             "UPDATE studies SET state = ?, reason = ?, attempts = 0, forced = 0, changed = ? "
-            "WHERE id = ? AND state = 'assessing' AND revision = ? RETURNING id",
+            "WHERE id = ? AND state = 'assessing' AND revision = ?",
             *(state, reason, self._clock(), claim.id, claim.revision),
         )
-        return bool(rows)
 
     def keep_assessed(
         self, study_id: str, objects: str, fingerprint: str, scanner: str | None, accession: str | None
@@ -121,12 +134,12 @@ class Studies(Table):
 
     def fail(self, study_id: str, reason: str) -> None:
         """Marks a study as failed, whatever its state."""
-        self._run("UPDATE studies SET state = 'failed', reason = ? WHERE id = ?", reason, study_id)
+        self._run("UPDATE studies SET state = 'failed', attempts = 0, reason = ? WHERE id = ?", reason, study_id)
 
     def requeue_unfinished(self, reason: str, *, counts: bool = True) -> None:
         """Queues the study that was being assessed again. After MAX_ATTEMPTS attempts that count, it has failed."""
         self._run(
-            "UPDATE studies SET state = iif(attempts - ?1 < ?2, 'queued', 'failed'), "
+            "UPDATE studies SET state = CASE WHEN attempts - ?1 < ?2 THEN 'queued' ELSE 'failed' END, "
             "reason = ?3 || ' (attempt ' || attempts || ' of ' || ?2 || ')', attempts = attempts - ?1 "
             "WHERE state = 'assessing'",
             *(0 if counts else 1, MAX_ATTEMPTS, reason),
@@ -169,18 +182,20 @@ class Studies(Table):
     def purge(self, study_id: str) -> None:
         """Records that a study's images and patient data have been deleted.
 
-        A discarded study also forgets its objects and what was routed, so that a resend starts afresh.
+        A discarded study also forgets its objects, and what was routed, released and alerted. A resend starts afresh.
         """
         with self._transaction(durable=True):
-            was_discarded = self._run(
-                "UPDATE studies SET state = 'discarded', origin = 'live', interrupted = 0, instances = 0, "
-                "assessed_objects = NULL, released_revision = NULL, released_codes = NULL "
-                "WHERE id = ? AND state = 'discarding' RETURNING id",
+            was_discarded = self._change(
+                "UPDATE studies SET state = 'discarded', origin = 'live', instances = 0, ended_a_worker = 0, "
+                "assessed_objects = NULL, faults = '[]', released_revision = NULL "
+                "WHERE id = ? AND state = 'discarding'",
                 study_id,
             )
             if was_discarded:
-                for table in ("instances", "routings", "routed_objects"):
+                for table in ("instances", "aborts", "routings", "routed_objects"):
                     self._run(f"DELETE FROM {table} WHERE study_id = ?", study_id)
+                self._run("UPDATE releases SET is_void = 1 WHERE study_id = ?", study_id)
+                self._run("UPDATE alerts SET faults = '[]' WHERE study_id = ?", study_id)
             self._run("UPDATE instances SET offset = NULL WHERE study_id = ?", study_id)
             self._run(
                 "UPDATE studies SET spooled_bytes = 0, accession = NULL, has_patient_data = "

@@ -17,3 +17,4 @@ class Table:
 
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
         self._run, self._transaction, self._clock = database.run, database.transaction, clock
+        self._change = database.change
