@@ -117,7 +117,11 @@ class Job:
         newest = [instances[stored] for stored in self._newest if stored in instances]
         planned = plan_phases(study_of(self._folder, self.claim, newest), rules)
         if len(instances) > len(newest):
-            all_copies = plan_phases(study_of(self._folder, self.claim, instances.values()), rules)
+            current = set(self._newest)  # a name or a birth date may have been corrected
+            older = [
+                replace(each, patient_name="", birth_date="") for key, each in instances.items() if key not in current
+            ]
+            all_copies = plan_phases(study_of(self._folder, self.claim, [*older, *newest]), rules)
             if has_conflict(all_copies):
                 return all_copies
         if keyword := self._half_corrected_attribute(planned):
