@@ -47,6 +47,12 @@ def read_voxels(path: Path) -> np.ndarray:
     return voxels.reshape(-1, *voxels.shape[-3:])
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    """Returns the keys and values of a file's header, such as the names that 3D Slicer gives to segments."""
+    with _reader(path) as reader:
+        return {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+
+
 def _geometry_doubt(reader: sitk.ImageFileReader) -> str | None:
     if reader.GetImageIO() != _IMAGE_IO[".nrrd"] or reader.GetDimension() > 3:  # no anatomical space has four axes
         return None
