@@ -9,13 +9,13 @@ from typing import NamedTuple
 from qa_node.imaging import file_names
 from qa_node.imaging.file_names import first_words, simplified, split_side
 from qa_node.imaging.folders import common_folder
-from qa_node.imaging.grouping import MAX_PHASES, Group, Names, group_across_folders, group_files
-from qa_node.imaging.study import Companion, CompanionRole, FileStudy
+from qa_node.imaging.grouping import MAX_PHASES, Group, Names, grid_key, group_across_folders, group_files
+from qa_node.imaging.patient_folders import patient_keys
+from qa_node.imaging.study import ADVICE_ON_NAMES, Companion, CompanionRole, FileStudy
+from qa_node.imaging.unnamed_phases import with_unnamed_phases
 from qa_node.imaging.volume_files import VolumeFile, stem_of
-from qa_node.runtime.identifiers import opaque_id, short_hash
+from qa_node.runtime.identifiers import opaque_id
 from qa_node.settings import FileNames
-
-_PAIRING_ADVICE = "Name the phases <case>_pre, <case>_post_1 and so on, or give your names in the setting file_names."
 
 
 class _Case(NamedTuple):
@@ -24,6 +24,11 @@ class _Case(NamedTuple):
     folder: Path
     group: Group
     grouping_doubt: str | None = None
+
+    @property
+    def identity(self) -> Path:
+        """Its folder and its name, as one path."""
+        return (self.folder / self.group.name).resolve()
 
     @property
     def names(self) -> list[str]:
@@ -51,13 +56,20 @@ def find_cases(files_by_folder: Mapping[Path, Sequence[Path]], patterns: FileNam
     taken = {path for case in cases for path in case.group.paths}
     masks_without_case: list[Path] = []
     for folder, paths in files_by_folder.items():
-        groups, rest = group_files(_names(path for path in paths if path not in taken), patterns)
+        names = _names(path for path in paths if path not in taken)
+        groups, rest = group_files(names, patterns)
+        if not _holds_masks(folder):
+            groups, rest = with_unnamed_phases(groups, rest, names)
         grouped = [_Case(folder, group) for group in groups]
         alone, masks = _place_the_rest(folder, grouped, rest)
         cases += grouped + alone
         masks_without_case += masks
     cases += _attach_masks(masks_without_case, cases)
-    return [_study(case, len(files_by_folder.get(case.folder, ()))) for case in cases]
+    patients = patient_keys([case.identity for case in cases])
+    return [
+        _study(case, patient, len(files_by_folder.get(case.folder, ())))
+        for case, patient in zip(cases, patients, strict=True)
+    ]
 
 
 def _names(paths: Iterable[Path]) -> Names:
@@ -82,12 +94,16 @@ def _alone(file: VolumeFile, grouping_doubt: str | None = None) -> _Case:
     return _Case(file.path.parent, group, grouping_doubt)
 
 
+def _holds_masks(folder: Path) -> bool:
+    return file_names.is_mask_folder(folder.name) or file_names.is_mask_folder(folder.parent.name)
+
+
 def _place_the_rest(folder: Path, grouped: list[_Case], rest: Names) -> tuple[list[_Case], list[Path]]:
     """Attaches the files that are in no group to a case of their folder, if they are its companions.
 
     Returns the files that stand alone, and the masks whose case must be in another folder.
     """
-    if file_names.is_mask_folder(folder.name) or file_names.is_mask_folder(folder.parent.name):
+    if _holds_masks(folder):
         return [], [file.path for file in rest]
     with_channels = {simplified(case.group.name) for case in grouped if case.group.has_channels}
     roles = {file: _companion_role(file, name, with_channels) for file, name in rest.items()}
@@ -129,15 +145,14 @@ def _owner_without_name(name: str, cases: Sequence[_Case], grouped: Sequence[_Ca
 
 def _grouping_doubts(files: Sequence[VolumeFile]) -> dict[VolumeFile, str | None]:
     """Files that stand alone but lie on one grid may be the phases of a study, under names that cannot be read."""
-    headers = {file: file.readable_header for file in files} if len(files) > 1 else {}
-    grids = {file: (each.grid.size, each.grid.affine.round(1).tobytes()) for file, each in headers.items() if each}
+    grids = {file: grid for file in files if len(files) > 1 and (grid := grid_key(file))}
     files_on_grid = Counter(grids.values())
     doubts: dict[VolumeFile, str | None] = dict.fromkeys(files)
     for file, grid in grids.items():
         if 1 < files_on_grid[grid] <= MAX_PHASES:
             doubts[file] = (
                 f"{files_on_grid[grid]} files in its folder lie on one grid and may be the phases of one study. Their "
-                f"names do not say so, and each was taken as a subtraction. {_PAIRING_ADVICE}"
+                f"names do not say so, and each was taken as a subtraction. {ADVICE_ON_NAMES}"
             )
     return doubts
 
@@ -170,21 +185,22 @@ def _attach_masks(masks: Iterable[Path], cases: Sequence[_Case]) -> list[_Case]:
     return without_case
 
 
-def _study(case: _Case, files_in_folder: int) -> FileStudy:
-    """Returns the case as a study. Its id, patient and side come from its folder and its name."""
+def _study(case: _Case, patient: str, files_in_folder: int) -> FileStudy:
+    """Returns the case as a study. Its id and side come from its folder and its name."""
     group = case.group
     phases, subtractions = _claimants(group, subtractions=False), _claimants(group, subtractions=True)
     first_path = phases[0][0] if 0 in phases else group.paths[0]
     own_files = [path for path in group.paths if path.parent == case.folder]
     fills_folder = bool(own_files) and len(own_files) == files_in_folder and group.name != first_path.name
-    identity = (case.folder / group.name).resolve()
+    identity = case.identity
     _, side = split_side(stem_of(identity))
     return FileStudy(
         id=opaque_id(f"{identity} converted" if group.converted else str(identity)) + (f"_{side}" if side else ""),
         source=str(case.folder if fills_folder or not group.name else first_path),
-        patient=_patient(identity),
+        patient=patient,
         side=side or split_side(case.folder.name)[1],
         phases={number: paths[0] for number, paths in phases.items()},
+        order="counted" if group.single else group.order,
         subtractions={number: paths[0] for number, paths in subtractions.items()},
         single=group.single.path if group.single else None,
         converted=tuple(file.path for file in group.converted),
@@ -203,13 +219,3 @@ def _claimants(group: Group, *, subtractions: bool) -> dict[int, list[Path]]:
     for file, claim in claims.items():
         claimants[claim.number + 1 if counts_from_0 and claim.role != "pre" else claim.number].append(file.path)
     return dict(sorted(claimants.items()))
-
-
-def _patient(identity: Path) -> str:
-    """Returns a key that is equal for `P1`, `P1_left` and `P1_right`, as the names of cases or of their folders."""
-    folder = identity.parent
-    # ODELIA keeps a patient in both of these folders.
-    if folder.name in ("data", "data_unilateral"):
-        folder = folder.parent
-    (folder_name, _), (name, _) = split_side(folder.name), split_side(stem_of(identity))
-    return short_hash(str(folder.parent / folder_name / name))

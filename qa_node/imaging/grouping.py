@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from qa_node.imaging import dcm2niix, file_names
 from qa_node.imaging.file_names import PhaseName
-from qa_node.imaging.study import Companion
+from qa_node.imaging.study import Companion, PhaseOrder
 from qa_node.imaging.volume_files import VolumeFile
 from qa_node.settings import FileNames
 
@@ -18,7 +18,7 @@ MAX_PHASES = 12  # in a folder with more numbered files than this, the numbers c
 _CHANNEL = re.compile(r"(?P<case>.+)_(?P<number>\d{4})")
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     """The files of one case.
 
@@ -33,6 +33,7 @@ class Group:
     name: str
     claims: dict[VolumeFile, PhaseName] = field(default_factory=dict)
     has_channels: bool = False
+    order: PhaseOrder = "named"
     single: VolumeFile | None = None
     converted: list[VolumeFile] = field(default_factory=list)
     companions: list[Companion] = field(default_factory=list)
@@ -67,6 +68,8 @@ def _add(group: Group, by_name: dict[str, Group]) -> None:
     for single in filter(None, (known.single, group.single)):
         known.claims[single] = PhaseName(known.name, "pre", 0)
     known.single = None
+    if any(claim.role == "post" for claim in group.claims.values()):
+        known.order = group.order
     known.claims |= group.claims
     known.companions += group.companions
 
@@ -120,6 +123,7 @@ def _by_channel_number(names: Names) -> Iterator[Group]:
         if max(numbers.values()) >= MAX_PHASES or not (0 in numbers.values() or lacks_only_pre):
             continue  # these numbers count cases
         group = Group(case, has_channels=True, metadata=[description] if channel_names else [])
+        group.order = "named" if any(map(file_names.phase_names, channel_names.values())) else "counted"
         if len(numbers) == 1:
             (group.single,) = numbers
         else:
@@ -177,9 +181,10 @@ def _by_words_and_counters(names: Names) -> list[Group]:
         is_one_run = pres_of_case[found[-1].case] == 1 and found[-1].case in with_first_post
         with_pre.add(found[-1].case if is_one_run else found[0].case)
     claims = {file: found[0] if found[0].case in with_pre else found[-1] for file, found in readings.items()}
-    claims |= _counted({file: name for file, name in names.items() if file not in claims}, with_pre)
-    groups = _by_case(claims)
+    counted = _counted({file: name for file, name in names.items() if file not in claims}, with_pre)
+    groups = _by_case(claims | counted)
     for group in groups:
+        group.order = "counted" if any(file in counted for file in group.claims) else "named"
         _leave_out_other_patients(group)
     return groups
 
@@ -221,6 +226,12 @@ def _leave_out_other_patients(group: Group) -> None:
 
 def _volumes(file: VolumeFile) -> int:
     return file.readable_header.volumes if file.readable_header else 1
+
+
+def grid_key(file: VolumeFile) -> Hashable | None:
+    """Returns a key that is equal for files on one grid, or None if the header cannot be read."""
+    header = file.readable_header
+    return (header.grid.size, tuple(header.grid.affine.round(1).flat)) if header else None
 
 
 def _share_a_grid(files: list[VolumeFile], *, if_unreadable: bool = False) -> bool:

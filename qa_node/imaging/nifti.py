@@ -39,13 +39,17 @@ def read_header(path: Path) -> VolumeHeader:
     return VolumeHeader(grid, volumes, doubt, header["descrip"].item().decode("latin-1"))
 
 
-def read_voxels(path: Path) -> np.ndarray:
-    """Returns all of a file's values, scaled as its header says, with the shape (volume, slice, row, column)."""
+def read_voxels(path: Path, only_slice: int | None = None) -> np.ndarray:
+    """Returns all of a file's values, scaled as its header says, with the shape (volume, slice, row, column).
+
+    With `only_slice`, it reads only that slice of the first volume.
+    """
     with _open(path) as file:
         header = _parse_header(file, path)
         columns, rows, slices, *further = header.get_data_shape()
-        voxels = np.empty((math.prod(further), slices, rows, columns), header.get_data_dtype())
-        file.seek(_data_offset(header))
+        counts = (math.prod(further), slices) if only_slice is None else (1, 1)
+        voxels = np.empty((*counts, rows, columns), header.get_data_dtype())
+        file.seek(_data_offset(header) + (only_slice or 0) * voxels.nbytes)
         if file.readinto(voxels.view(np.uint8).ravel()) < voxels.nbytes:  # type: ignore[attr-defined]
             raise DamagedFileError("it is cut short")
         file.read(1)  # at its end, a compressed file tests its checksum

@@ -120,6 +120,11 @@ class FilePhase:
         return {"series_number": self.series_number, "index": self.index}
 
 
+# named: words such as "pre" and "post". counted: a known scheme of numbers, which does not say when the agent arrived.
+# guessed: other names suggest an order. unknown: they do not.
+PhaseOrder = Literal["named", "counted", "guessed", "unknown"]
+ADVICE_ON_NAMES = "Name the phases <case>_pre, <case>_post_1 and so on, or give your names in the setting file_names."
+
 CompanionRole = Literal["mask", "t2", "t1", "diffusion", "projection", "map"]
 
 
@@ -140,6 +145,7 @@ class FileStudy:
         patient: A key that is equal for the cases of one patient.
         side: The side that its name gives.
         phases: The file of each phase: 0 is the pre-contrast phase, and n the nth post-contrast phase.
+        order: What gives the order of `phases`.
         subtractions: The stored subtraction of each post-contrast phase that has one.
         single: A file that stands alone. If it is 3D it is taken as a subtraction, and if it is 4D as a whole run.
         converted: The files that dcm2niix made from one DICOM study. The attributes of their series give their roles.
@@ -154,6 +160,7 @@ class FileStudy:
     patient: str
     side: Side | None = None
     phases: dict[int, Path] = field(default_factory=dict)
+    order: PhaseOrder = "named"
     subtractions: dict[int, Path] = field(default_factory=dict)
     single: Path | None = None
     converted: tuple[Path, ...] = ()

@@ -41,12 +41,26 @@ class VolumeFile:
         except (NotAssessable, OSError):
             return None
 
-    def read(self, index: int = 0) -> Volume:
-        """Returns one of its volumes, as float32."""
+    def read(self, index: int = 0, *, finite: bool = True) -> Volume:
+        """Returns one of its volumes, as float32. With `finite`, it must hold no NaN and no infinite value."""
         header = self.header
         with self._reporting_damage():
-            stored = self._all_volumes if header.volumes > 1 else self._read_voxels()
-            return Volume(_as_finite_float32(stored[index]), header.grid.affine)
+            stored = (self._all_volumes if header.volumes > 1 else self._read_voxels())[index]
+            return Volume(
+                _as_finite_float32(stored) if finite else stored.astype(np.float32, copy=False), header.grid.affine
+            )
+
+    def finite(self, volume: Volume) -> Volume:
+        """Returns a volume that came from this file. Raises NotAssessable if it holds NaN or an infinite value."""
+        with self._reporting_damage():
+            return volume.with_voxels(_as_finite_float32(volume.voxels))
+
+    def middle_slice(self) -> np.ndarray:
+        """Returns the middle slice of its first volume, as float32. A NIfTI file is read only up to there."""
+        middle = self.header.grid.size[2] // 2
+        with self._reporting_damage():
+            stored = nifti.read_voxels(self.path, middle)[0, 0] if self._is_nifti else self._read_voxels()[0, middle]
+            return stored.astype(np.float32)
 
     @cached_property
     def _all_volumes(self) -> np.ndarray:
