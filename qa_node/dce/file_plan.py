@@ -11,6 +11,13 @@ from qa_node.imaging.study import FilePhase, FileStudy
 from qa_node.imaging.volume_files import VolumeFile
 from qa_node.taxonomy import Code, NotAssessable, Note
 
+_REASONS = {
+    "named": "its file name says so",
+    "counted": "its file name says so",
+    "guessed": "it looks like a phase, and the names suggest this order; `check` tests that on the pixels",
+    "unknown": "it looks like a phase; the names give no order, so `check` takes that from the pixels",
+}
+
 
 def plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
     """Returns the plan of a case whose names give the roles, or of one file that stands alone.
@@ -33,7 +40,7 @@ def _plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
     phases, subtractions = _by_number(case.phases), _by_number(case.subtractions)
     has_pair = 0 in phases and len(phases) > 1
     if has_pair and (1 in phases or 1 not in subtractions):
-        return _plan_pair(case, phases, "its file name says so", subtractions)
+        return _plan_pair(case, phases, _REASONS[case.order], subtractions)
     if not subtractions:
         raise NotAssessable(Code.NO_DCE, _why_no_pair(case))
     first = subtractions.pop(min(subtractions))
@@ -84,7 +91,8 @@ def _plan_pair(
             "volume as Pre, and the one about 90 s after the injection as Post_1.",
         )
     _, *post_numbers = phases
-    pairing = Pairing(list(phases.values()), reason, injection_known=True, post_numbers=tuple(post_numbers))
+    is_named = case.order == "named"
+    pairing = Pairing(list(phases.values()), reason, injection_known=is_named, post_numbers=tuple(post_numbers))
     pre, post = pairing.pre, pairing.post
     pre_grid, post_grid = pre.file.header.grid, post.file.header.grid
     if problem := coverage_problem(pre_grid, post_grid, pre.label, post.label):

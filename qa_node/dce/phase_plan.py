@@ -66,24 +66,10 @@ class Pairing(Generic[AnyPhase]):
         """The number of each phase: 0 for `pre`, and n for the nth post-contrast phase of the run."""
         return (0, *self.post_numbers) if self.post_numbers else tuple(range(len(self.phases)))
 
-    @property
-    def may_repeat_pre(self) -> bool:
-        """Whether `post` may really be a second pre-contrast scan, which only the pixels can show.
-
-        That is so if nothing marks the injection, `pre` is a series of its own, and another phase follows `post`.
-        """
-        if self.injection_known or len(self.phases) <= 2:
-            return False
-        pre, post = self.pre, self.post
-        if isinstance(pre, Phase) and isinstance(post, Phase):
-            return pre.stack is not post.stack
-        return isinstance(pre, FilePhase) and isinstance(post, FilePhase) and pre.file != post.file
-
-    def from_next_phase(self) -> Self:
-        """Returns the run without its first phase, so that the present `post` becomes `pre`."""
-        _, new_pre_number, *later_numbers = self.numbers
-        post_numbers = tuple(number - new_pre_number for number in later_numbers)
-        return replace(self, phases=self.phases[1:], post_numbers=post_numbers)
+    def with_pair(self, pre: int, post: int) -> Self:
+        """Returns the run from a later pair on. `pre` and `post` are places in `phases`."""
+        post_numbers = tuple(number - self.numbers[post - 1] for number in self.numbers[post:])
+        return replace(self, phases=[self.phases[pre], *self.phases[post:]], post_numbers=post_numbers)
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Scan:
         zero_level: The stored value that stood for no enhancement. It has been taken off `subtraction`.
         wrapped_fraction: The fraction of a stored subtraction's voxels that had wrapped around in unsigned integers.
             In `subtraction` they are negative again.
+        filler_fraction: The fraction of the voxels that a tool had filled with NaN or a constant. They are air now.
         post_number: The number of `post` in its run. It is above 1 if the first post-contrast phase is absent.
         later_posts: The post-contrast phases after `post`.
         stored_subtractions: The subtraction files that are delivered beside the pair, with their values as stored.
@@ -57,6 +58,7 @@ class Scan:
     post: Volume | None = None
     zero_level: float = 0.0
     wrapped_fraction: float = 0.0
+    filler_fraction: float = 0.0
     post_number: int = 1
     later_posts: tuple[DeferredPhase, ...] = ()
     stored_subtractions: tuple[DeferredPhase, ...] = ()

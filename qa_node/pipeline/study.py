@@ -19,9 +19,9 @@ from qa_node.dce.plan import plan_study
 from qa_node.dce.scan import Scan
 from qa_node.imaging.study import Study
 from qa_node.imaging.study_refs import StudyRef
+from qa_node.pipeline.pair_choice import subtract_pair
 from qa_node.pipeline.protocol import with_requirements
 from qa_node.pipeline.repairable import likely_repairs
-from qa_node.pipeline.repeated_pre import subtract_first_enhanced_pair
 from qa_node.pipeline.scoring import Model, ScoringResult, score_scans
 from qa_node.results import Assessment
 from qa_node.settings import Rule
@@ -72,16 +72,20 @@ def load_scans(planned: PlannedStudy) -> LoadedStudy:
     if planned.problem:
         return without_images
     try:
-        return _with_scans(without_images)
+        loaded = _with_scans(without_images)
     except NotAssessable as error:
         return replace(without_images, problem=error.finding)
+    if filler := max(scan.filler_fraction for scan in loaded.scans):
+        message = f"{filler:.0%} of the voxels are filler, that is NaN or a constant. They were taken as air."
+        return replace(loaded, notes=(*loaded.notes, Note("filler", message)))
+    return loaded
 
 
 def _with_scans(loaded: LoadedStudy) -> LoadedStudy:
     plan = loaded.plan
     if plan.subtraction:
         return replace(loaded, scans=load.load_scans(plan))
-    pairs = [subtract_first_enhanced_pair(plan, pairing) for pairing in plan.pairings]
+    pairs = [subtract_pair(plan, pairing) for pairing in plan.pairings]
     plan = replace(plan, pairings=tuple(pair.pairing for pair in pairs))
     notes = loaded.notes + tuple(note for pair in pairs for note in pair.notes)
     return replace(loaded, plan=plan, notes=notes, scans=tuple(pair.scan for pair in pairs))
