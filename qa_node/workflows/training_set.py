@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from qa_node.dataset.fates import fates
 from qa_node.detectors import screening
 from qa_node.detectors.base import DetectorInput, Lazy, Need
 from qa_node.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, Split, split_patients
@@ -22,7 +23,7 @@ from qa_node.pipeline.study import failed_assessment, has_failed
 from qa_node.results import Assessment, Verdict
 from qa_node.review.decision_log import Histories
 from qa_node.review.decisions import ACCEPT
-from qa_node.review.fates import export_decisions
+from qa_node.review.standing import review_of
 from qa_node.runtime.array_file import ArrayFile
 from qa_node.runtime.failures import attempt
 from qa_node.runtime.parallel import ParallelMap, map_serially
@@ -148,7 +149,7 @@ def _store(scratch: ArrayFile, breast: DetectorInput) -> Callable[[], DetectorIn
 def _select(studies: Sequence[_PreparedStudy], breasts: Sequence[_StoredBreast], decisions: Histories) -> TrainingSet:
     """Keeps the breasts that `export` would keep."""
     results = [study.assessment.to_json() | {"fingerprint": study.fingerprint} for study in studies]
-    choices = export_decisions(results, [], [], decisions)
+    choices = fates(results, [], [], review_of(results, decisions), by_breast=False, repaired={})
     training_set = TrainingSet()
     # The images alone decide the order, so that one seed gives one model wherever the files lie.
     for breast in sorted(breasts, key=lambda breast: breast.study.fingerprint):
