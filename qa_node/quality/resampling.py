@@ -19,16 +19,22 @@ def working_grid(grid: Grid) -> Grid:
     return grid.window(start, tuple(size.tolist()), step)
 
 
-@lru_cache(maxsize=64)
-def _weights(count: int, new_count: int, step: float) -> sparse.csr_array:
-    """Along one axis: the share of each new voxel (row) that each old voxel (column) fills.
+def overlaps(count: int, centres: np.ndarray, step: float) -> np.ndarray:
+    """Along one axis of `count` voxels: the share of each new voxel (row) that each old voxel (column) fills.
 
-    Old voxels that are larger than the new ones are interpolated linearly.
+    The new voxels lie at these `centres`, and are `step` old ones long. Old voxels that are larger than the new ones
+    are interpolated linearly.
     """
-    centres = (count - 1) / 2 + (np.arange(new_count) - (new_count - 1) / 2) * step
     distance = np.abs(np.arange(count) - np.clip(centres, 0, count - 1)[:, None])
     overlap = np.clip((max(step, 1) + 1) / 2 - distance, 0, 1)
-    return sparse.csr_array((overlap / overlap.sum(axis=1, keepdims=True)).astype(np.float32))
+    return (overlap / overlap.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+@lru_cache(maxsize=64)
+def _weights(count: int, new_count: int, step: float) -> sparse.csr_array:
+    """The `overlaps` of new voxels that have the same centre as the old ones."""
+    centres = (count - 1) / 2 + (np.arange(new_count) - (new_count - 1) / 2) * step
+    return sparse.csr_array(overlaps(count, centres, step))
 
 
 class Averager:
