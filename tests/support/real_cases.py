@@ -146,12 +146,18 @@ FIRST_SET |= {f"{name}_simulated": (FAULTS[f"{name}_simulated"], name) for name 
 def faulty(samples, patient, faults=FIRST_SET, forms=FORMS):
     scan = patient_scan(samples, patient)
     t2 = read_volume(samples / "single-phase/hff-13-t2.nii").reoriented() if patient == "hff-13" else None
-    other = patient_scan(samples, "duke-001" if patient == "hff-13" else "hff-13").pre
+    other = (
+        None if patient == "duke-001" else patient_scan(samples, "duke-001" if patient == "hff-13" else "hff-13").pre
+    )
+    return faults_in(patient, scan, faults, forms, t2=t2, other_pre=other)
+
+
+def faults_in(patient, scan, faults=FIRST_SET, forms=FORMS, *, seed="", t2=None, other_pre=None):
     for index, (group, (make, code)) in enumerate(faults.items()):
         for side in scan.sides if "simulated" in group else [scan.sides[index % len(scan.sides)]]:
-            host = Host(scan, side, scan.subtraction.grid, t2, None if patient == "duke-001" else other)
+            host = Host(scan, side, scan.subtraction.grid, t2, other_pre)
             try:
-                for form, each in _forms(host, make, zlib.crc32(f"{patient}{group}{side}".encode()), forms):
+                for form, each in _forms(host, make, zlib.crc32(f"{patient}{group}{side}{seed}".encode()), forms):
                     yield Case(patient, group, form, code, each)
             except Unavailable:
                 continue

@@ -1,0 +1,1 @@
+"""How often the verdict is right (docs/accuracy.md). No fault here shares code with the training."""
