@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from qa_node.node.demo_peers import webhook
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
 from qa_node.node.models import Models
@@ -132,6 +133,13 @@ def images():
 def pacs():
     with Pacs() as server:
         yield server
+
+
+@pytest.fixture
+def hook():
+    """The URL of a webhook, and what has been posted to it."""
+    with webhook() as (url, posted):
+        yield f"{url}?token=a%2Fb", posted
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 """Faults of the machine: lost and damaged files, a full disk, a wrong clock, errors and hangs."""
 
 import errno
+import re
 import sqlite3
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pydicom
 import pytest
@@ -10,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qa_node.errors import UsageError
-from qa_node.node import job, transport
+from qa_node.node import early, job, transport
 from qa_node.runtime import spool
 from tests.support.phantoms import qa_node
 from tests.support.studies import SLICES, damage, small_study
@@ -233,3 +236,29 @@ def test_a_worker_that_needs_too_much_memory_is_restarted(bench, images):
     node.worker_process.memory = 2.1e9
     node.wait(0)
     assert (node.worker_process.killed, node.study.state) == (1, "queued") and "worker_memory_gb" in node.study.reason
+
+
+def test_a_study_whose_headers_end_the_worker_is_left_alone_while_it_arrives(bench, images, monkeypatch):
+    """What a killed worker leaves in the ledger is what it had written when it began to read."""
+    node, reads = bench(), []
+
+    def read_and_die(path, record):
+        reads.append(path)
+        node.ledger.note_worker_ended("the worker ended with status -9")
+        raise SystemExit
+
+    monkeypatch.setattr(early, "instance_of", read_and_die)
+    node.send(images[:1])
+    node.send(small_study("B", 1)[:1])
+    for _ in range(4):
+        node.wait(1)
+        with suppress(SystemExit):
+            early.EarlyAssessor(node.settings, node.ledger, None).assess_due()
+    assert len(reads) == len(set(reads)) == 2
+
+
+def test_the_ledger_needs_no_sqlite_newer_than_3_26():
+    """RHEL 8 has that one. These came later."""
+    newer = re.compile(r"\bRETURNING\b|\biif\(|DROP COLUMN|->>|\bunixepoch\(|\bFILTER \(|NULLS (FIRST|LAST)|\) STRICT")
+    sources = Path(job.__file__).parents[1].rglob("*.py")
+    assert [path.name for path in sources if newer.search(path.read_text())] == []

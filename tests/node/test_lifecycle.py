@@ -10,7 +10,7 @@ from qa_node.node.worker import run_steps
 from tests.support.peers import Pacs, associate
 from tests.support.phantoms import qa_node
 from tests.support.reports import assert_valid
-from tests.support.studies import SLICES, changed, small_study
+from tests.support.studies import SLICES, changed, faulty_study, small_study
 
 
 def cited(report):
@@ -163,6 +163,25 @@ def test_a_report_waits_with_back_off_and_one_that_is_out_of_date_is_neither_sen
     assert [node.work(seconds).delivery for seconds in (3, 1)] == ["pending", "sent"]
     (report,) = pacs.received.values()
     assert "pass" in report.SeriesDescription and cited(report) == [] and not node.failing()
+
+
+def test_retry_sends_a_report_that_waits_after_a_long_outage(bench, images, pacs):
+    node, pacs.status = bench(forward=str(pacs)), 0xA700
+    node.send(images)
+    for _ in range(9):
+        node.drain(300)
+    pacs.status = 0
+    node.worklist.retry(node.study.id)
+    assert (node.work(1).delivery, len(pacs.received)) == ("sent", 1)
+
+
+def test_a_discarded_studys_report_is_not_sent(bench, pacs, ai):
+    node, pacs.status = bench(forward=str(pacs), route=[str(ai)]), 0xA700
+    node.send(faulty_study())
+    said = node.worklist.discard(node.work().id)
+    pacs.status = 0
+    assert (node.work().state, pacs.received, node.failing()) == ("discarded", {}, set())
+    assert "with its unsent report" in said
 
 
 def test_a_pacs_without_comprehensive_sr_gets_what_it_accepts(bench, images, program, tmp_path):

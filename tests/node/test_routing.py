@@ -1,38 +1,28 @@
 """What reaches the AI, and what is held."""
 
+import copy
 import json
+import socket
 import subprocess
+import threading
+import time
+import zlib
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.dataset import Dataset
+from pynetdicom import evt
 from pynetdicom.dsutils import encode
 
-from qa_node.simulate.dicom import series_datasets, study_attributes
+from tests.node.runs import capture, routed, series, t2_series, uids
 from tests.support.peers import Pacs, free_port
 from tests.support.phantoms import phases, qa_node
 from tests.support.studies import SLICES, changed, damage, faulty_study, small_study
 
 DAY = 86400
-
-
-def uids(datasets):
-    return [dataset.SOPInstanceUID for dataset in datasets]
-
-
-def routed(ai):
-    """The UID of each C-STORE, so that an object that came twice is there twice."""
-    return [each[0] for each in ai.stored]
-
-
-def t2_series(name="A", **attributes):
-    t2 = {"SeriesDescription": "t2 tse", "ScanningSequence": "SE", "RepetitionTime": "4000", "EchoTime": "80"}
-    return series_datasets(phases()[:1], 20, **study_attributes(name) | t2 | attributes)
-
-
-def capture(name="A"):
-    return t2_series(name, SOPClassUID=uid.SecondaryCaptureImageStorage, Modality="OT")[:1]
 
 
 def test_a_good_study_goes_on_byte_for_byte_and_a_faulty_one_waits_for_its_release(bench, images, ai, capsys):
@@ -195,3 +185,91 @@ def test_a_large_object_arrives_whole(bench, images, ai):
     node.worklist.release(node.work(1800).id, by="me")
     node.drain()
     assert ai.stored[0][2] == encode(image, False, True)
+
+
+def test_a_refused_projection_is_left_out_but_a_refused_phase_is_not(bench, images, ai):
+    mip = series(phases()[0], 30, "MIP", 15, ImageType=["DERIVED", "SECONDARY", "MIP"])[:1]
+    refused = set(uids(mip + images[-1:]))
+    store, _ = ai.server.get_handlers(evt.EVT_C_STORE)
+    ai.server.bind(evt.EVT_C_STORE, lambda event: 0xC000 if event.dataset.SOPInstanceUID in refused else store(event))
+    node = bench(route=[str(ai)])
+    node.send(mip + images)
+    (route,) = node.work().routes
+    assert (route.state, routed(ai)) == ("pending", uids(images[:-1]))
+    assert route.reason == "status C000, cannot understand"
+    refused.remove(images[-1].SOPInstanceUID)
+    (route,) = node.work().routes
+    assert (route.state, routed(ai)) == ("sent", uids(images)) and "refused 1" in route.reason
+
+
+def test_a_compressed_icon_is_converted_with_its_image(bench, images):
+    image, icon, pixels = images[0], Dataset(), images[0].pixel_array
+    small = copy.deepcopy(image)
+    small.set_pixel_data(np.arange(64, dtype=np.uint8).reshape(8, 8), "MONOCHROME2", 8)
+    for each in (image, small):
+        each.compress(uid.RLELossless, generate_instance_uid=False)
+    icon.update({element.tag: element for element in small if element.tag.group in (0x0028, 0x7FE0)})
+    icon["PixelData"].is_undefined_length = True
+    image.IconImageSequence = [icon]
+    with Pacs(syntaxes=[uid.ExplicitVRLittleEndian]) as ai:
+        node = bench(route=[str(ai)])
+        node.send([image])
+        node.worklist.release(node.work(1800).id, by="me")
+        node.drain()
+    (arrived,) = ai.received.values()
+    assert np.array_equal(arrived.pixel_array, pixels)
+    assert arrived.IconImageSequence[0].PixelData == bytes(range(64))
+
+
+def test_a_deflated_object_of_odd_length_is_padded(bench, images, ai, monkeypatch):
+    image = images[0]
+    for image.ImageComments in map(str, range(99)):
+        if len(deflated := zlib.compress(encode(image, False, True), wbits=-zlib.MAX_WBITS)) % 2:
+            break
+    image.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    monkeypatch.setattr("pynetdicom.association.encode", lambda *_: deflated)
+    node = bench(route=[str(ai)])
+    node.send([image])
+    node.worklist.release(node.work(1800).id, by="me")
+    node.drain()
+    assert len(deflated) % 2 and ai.stored[0][2] == deflated + b"\0"
+
+
+@contextmanager
+def slow_link(port, bytes_per_second):
+    """Gives a port that passes one connection on to `port`."""
+
+    def pump(source, target, seconds_per_byte):
+        with suppress(OSError):
+            while content := source.recv(2**16):
+                target.sendall(content)
+                time.sleep(len(content) * seconds_per_byte)
+            target.shutdown(socket.SHUT_WR)
+
+    def serve():
+        with server.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
+            threading.Thread(target=pump, args=(far, near, 0), daemon=True).start()
+            pump(near, far, 1 / bytes_per_second)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)
+        threading.Thread(target=serve, daemon=True).start()
+        yield server.getsockname()[1]
+
+
+@pytest.mark.slow
+def test_a_converted_object_may_take_longer_than_the_timeout_on_a_slow_link(bench, images):
+    images[0].PixelData = bytes(40_000_000)
+    with Pacs(syntaxes=[uid.ImplicitVRLittleEndian]) as ai, slow_link(ai.port, 4e6) as port:
+        node = bench(route=[f"AI@127.0.0.1:{port}"], network_timeout_seconds=5)
+        node.send(images[:1])
+        node.worklist.release(node.work(1800).id, by="me")
+        assert (node.work().routes[0].state, routed(ai)) == ("sent", uids(images[:1]))
+
+
+def test_a_destination_that_does_not_answer_is_given_up(bench, images, ai):
+    node, over = bench(route=[str(ai)], network_timeout_seconds=2), threading.Event()
+    ai.server.bind(evt.EVT_C_STORE, lambda event: over.wait(60) and 0)
+    node.send(images)
+    assert node.work().routes[0].reason == "no answer"
+    over.set()
