@@ -130,8 +130,8 @@ class _PaddedFile(VolumeFile):
     def header(self) -> VolumeHeader:
         return VolumeFile(self.path).header._replace(grid=self.grid)
 
-    def read(self, index: int = 0) -> Volume:
-        volume = VolumeFile(self.path).read(index).reoriented(self.grid.direction)
+    def read(self, index: int = 0, *, finite: bool = True) -> Volume:
+        volume = VolumeFile(self.path).read(index, finite=finite).reoriented(self.grid.direction)
         before = np.round(self.grid.to_index(volume.affine[:3, 3])).astype(int)
         after = np.array(self.grid.size) - volume.grid.size - before
         return Volume(np.pad(volume.voxels, np.stack([before, after], axis=1)[::-1], "edge"), self.grid.affine)
