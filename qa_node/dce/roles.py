@@ -153,6 +153,8 @@ def names_breast(series: Series) -> bool:
 def classify_series(series: Series) -> SeriesClassification | None:
     """Returns the role of a series that holds no MR image with a position in the patient, and None for any other."""
     modality = series.header.modality
+    if series.header.is_fractional:
+        return SeriesClassification(Role.NOT_A_SCAN, "a fractional segmentation, which is not exported as a mask")
     if modality in _NON_IMAGE_MODALITIES or not any(instance.has_pixels for instance in series.instances):
         return SeriesClassification(Role.NOT_A_SCAN, f"a {modality or 'DICOM'} object that is not an acquired image")
     if modality != "MR":

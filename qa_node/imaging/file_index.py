@@ -1,4 +1,4 @@
-"""Find out which DICOM study each file of a folder or a zip archive belongs to."""
+"""Find out which DICOM study each file of a folder, a zip archive or a node's spool belongs to."""
 
 import zlib
 from collections import Counter, defaultdict
@@ -12,12 +12,12 @@ from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.headers import read_instance
 from qa_node.imaging.part10 import read_header
 from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
-from qa_node.imaging.sources import File, Source, ZipMember, open_archive
+from qa_node.imaging.sources import SPOOL_SUFFIX, File, Source, ZipMember, member_of, open_archive, spool_members
 from qa_node.imaging.study_refs import StudyFiles, pack, unpack
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.identifiers import short_hash
 
-_INDEX_FORMAT = 2  # raise it when `StudyFiles.entries` changes, so that cached entries are not used
+_INDEX_FORMAT = 3  # raise it when `StudyFiles.entries` changes, so that cached entries are not used
 _MIN_SCATTERED_SLICES = 16
 _ZIP_SIGNATURE = b"PK\3\4"
 _ZIP_ENCRYPTED_FLAG = 1
@@ -51,12 +51,14 @@ class _Entry(NamedTuple):
 
 
 def index_batch(batch: FileBatch) -> list[StudyFiles]:
-    """Reads the study UID of each DICOM file in the batch, also within zip archives. Other files are left out."""
+    """Reads the study UID of each DICOM file in the batch, also within archives. Other files are left out."""
     folder, entries, in_archives = Path(batch.folder), [], []
     for name, stamp in unpack(batch.files):
         file = File(folder, name)
         try:
-            if entry := _read_entry(file, name, stamp):
+            if name.endswith(SPOOL_SUFFIX):
+                in_archives += _by_study(str(file.path), _index_spool(file.path, stamp), is_archive=True)
+            elif entry := _read_entry(file, name, stamp):
                 entries.append(entry)
             elif file.read(0, len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE:
                 in_archives += _by_study(str(file.path), _index_archive(file.path, stamp), is_archive=True)
@@ -112,6 +114,10 @@ def _by_study(place: str, entries: Iterable[_Entry], *, is_archive: bool) -> lis
         stamps = [(entry.study_uid, entry.name, entry.refusal, entry.stamp) for entry in study_entries]
         studies.append(StudyFiles(place, is_archive, uid, packed, short_hash(f"{place} {stamps}")))
     return studies
+
+
+def _index_spool(path: Path, stamp: str) -> list[_Entry]:
+    return [entry for name in spool_members(path) if (entry := _read_entry(member_of(path, name), name, stamp))]
 
 
 def _index_archive(path: Path, stamp: str) -> list[_Entry]:

@@ -18,6 +18,7 @@ class SeriesHeader(NamedTuple):
     context: str = ""
     scanner: str = ""  # manufacturer, model and station name
     file_name: str = ""  # if the series has been converted to a volume file
+    is_fractional: bool = False  # if it is a Segmentation
 
     @property
     def label(self) -> str:

@@ -80,6 +80,7 @@ def _identify(source: Source, top_level: Attributes) -> Instance:
         laterality=(text("Laterality") or text("ImageLaterality")).upper(),
         context=" ".join(map(text, ("StudyDescription", "ProtocolName", "ReceiveCoilName")))[:256],
         scanner=" ".join(filter(None, map(text, ("Manufacturer", "ManufacturerModelName", "StationName")))),
+        is_fractional=text("SegmentationType") == "FRACTIONAL",
     )
     return Instance(
         source,

@@ -7,7 +7,10 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from qa_node.runtime import spool
 from qa_node.runtime.identifiers import file_stamp
+
+SPOOL_SUFFIX = ".spool"
 
 
 class Source(Protocol):
@@ -85,6 +88,20 @@ class ByteRange:
 
     def read(self, offset: int = 0, count: int | None = None) -> bytes:
         return _read(self.place, self.offset + offset, self.length - offset if count is None else count)
+
+
+def member_of(archive: Path, name: str) -> Source:
+    """Returns a member of a zip archive, or an object in a node's spool. That is named as `spool_members` names it."""
+    if archive.suffix != SPOOL_SUFFIX:
+        return ZipMember(archive, name)
+    offset, length, sop_uid = name.split(" ", 2)
+    return ByteRange(archive, int(offset), int(length), sop_uid)
+
+
+def spool_members(path: Path) -> list[str]:
+    """Returns a name for each intact object in a spool. Of an object that came again, the node uses the last."""
+    newest = {record.label.sop_uid: record for record in spool.scan(path) if record}
+    return [f"{record.offset} {record.length} {sop_uid}" for sop_uid, record in newest.items()]
 
 
 def _read(path: Path | str, offset: int, count: int | None) -> bytes:

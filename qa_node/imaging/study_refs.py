@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from qa_node.imaging.frames import Instance
 from qa_node.imaging.headers import read_instance
-from qa_node.imaging.sources import File, Source, ZipMember
+from qa_node.imaging.sources import File, member_of
 from qa_node.imaging.study import DicomStudy, Study
 from qa_node.runtime.identifiers import file_stamp, short_hash
 
@@ -51,7 +51,7 @@ class StudyFiles(NamedTuple):
     """The files of one DICOM study that lie in one folder or archive.
 
     Attributes:
-        place: The folder or archive.
+        place: The folder or archive. A node's spool counts as an archive.
         uid: The Study Instance UID; "" for files that are too damaged to name their study.
         entries: A packed list with each file's name, the reason why it is refused or None, and its image key.
         stamp: A value that changes when any of the files does.
@@ -71,7 +71,7 @@ class StudyFiles(NamedTuple):
         """Reads the header of each file."""
         place = Path(self.place)
         for name, refusal, _ in unpack(self.entries):
-            source: Source = ZipMember(place, name) if self.is_archive else File(place, name)
+            source = member_of(place, name) if self.is_archive else File(place, name)
             if refusal:
                 yield Instance(source, damage=refusal)
             else:
