@@ -46,6 +46,12 @@ def program():
 
 
 @pytest.fixture
+def one_process(monkeypatch):
+    """Keeps a small cohort in this process. Starting others takes longer than assessing it."""
+    monkeypatch.setattr("loky.cpu_count", lambda: 1)
+
+
+@pytest.fixture
 def stripes_unforeseen(tmp_path, monkeypatch):
     """Removes the limits that stripes reach, so that only a learned detector can find them."""
     limits = (

@@ -23,6 +23,7 @@ def scans(tmp_path):
     return tmp_path / "scans"
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run_as_a_script_without_a_main_guard(scans):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs/python.md").read_text())
     (scans.parent / "script.py").write_text("".join(blocks).replace("case-1", "0").replace("case-2", "1"))
@@ -74,6 +75,7 @@ def test_arrays_give_what_their_files_give(scans):
         qa_node.check_arrays(pre=pre, affine=image.affine)
 
 
+@pytest.mark.slow
 def test_convert_fit_and_calibrate(scans, tmp_path):
     (entry,) = qa_node.convert(scans / "0", tmp_path / "set")
     assert entry["verdict"] == "pass" and (tmp_path / "set" / entry["folders"][0] / "Sub_1.nii.gz").exists()

@@ -5,7 +5,7 @@ import pytest
 from tests.support import cohort
 from tests.support.phantoms import audit, codes, out_of, page_data
 
-pytestmark = pytest.mark.xdist_group("audit")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("audit")]
 TRUTH = cohort.plan(500)
 
 

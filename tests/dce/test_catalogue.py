@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from qa_node.benchmark.catalogue import plans
 from tests.evaluation.planner_on_catalogue import breast_studies
 
@@ -13,6 +15,7 @@ def phase_by_name(description):
     return int(match[1] or match[2]) if match else 0
 
 
+@pytest.mark.slow
 def test_every_duke_study_gets_the_pair_that_its_names_dictate():
     table = breast_studies()
     checked = late = 0

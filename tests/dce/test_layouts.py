@@ -62,9 +62,15 @@ def assert_same_subtraction(phases, layout, encoding, direction, tilt=(0, 0, 0),
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+def test_phantom_in_every_layout(phantom_phases, layout):
+    assert_same_subtraction(phantom_phases, layout, "explicit", np.eye(3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", LAYOUTS)
 @settings(max_examples=3)
 @given(encoding=st.sampled_from(list(encodings.SYNTAXES)), direction=directions, tilt=tilts, seed=st.integers(0, 99))
-def test_phantom_in_every_layout(phantom_phases, layout, encoding, direction, tilt, seed):
+def test_phantom_in_every_layout_stored_at_random(phantom_phases, layout, encoding, direction, tilt, seed):
     assert_same_subtraction(phantom_phases, layout, encoding, direction, tilt, seed)
 
 
@@ -74,6 +80,7 @@ def test_phantom_in_every_encoding(phantom_phases, layout, encoding):
     assert_same_subtraction(phantom_phases, layout, encoding, np.eye(3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_phantom_in_every_orientation(phantom_phases, order):
     for signs in np.ndindex(2, 2, 2):

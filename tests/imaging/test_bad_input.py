@@ -56,28 +56,41 @@ def deflate_bomb(path):
     dataset.save_as(path)
 
 
-@pytest.mark.parametrize(
-    ("damage", "code", "words"),
-    [
-        (cut(-2), "unreadable", "00025.dcm cannot be used: its pixel data is cut short"),
-        (cut(505), "unreadable", "00025.dcm cannot be used: it is cut short"),
-        (cut(0), "missing_slices", "lacks 1 of 18 slices, first next to file 00024.dcm"),
-        (os.remove, "missing_slices", "lacks 1 of 18 slices, first next to file 00024.dcm"),
-        (lambda path: path.with_name("00035.dcm").unlink(), "missing_slices", "has 17 slices"),
-        (lambda path: edit(path, PatientID="OTHER"), "conflicting_identity", "00025.dcm"),
-        (altered_copy, "conflicting_identity", "00025.dcm"),
-        (undecodable, "unreadable", "00025.dcm cannot be decoded (JPEG 2000"),
-        (with_nan, "unreadable", "00025.dcm holds NaN"),
-        (lambda path: edit(path, Rows=65535, Columns=65535), "unreadable", "00025.dcm"),
-        (lambda path: edit(path, NumberOfFrames=2**30), "unreadable", "the limit is 50,000 frames"),
-        (lambda path: edit(path, ImagePositionPatient=[9, 9, -10.5]), "geometry_mismatch", "00025.dcm"),
-        (deflate_bomb, "unreadable", "00025.dcm cannot be used: it inflates"),
-    ],
-)
-def test_damaged_dicom(tmp_path, damage, code, words):
-    write_files(study_datasets(phases()[:2], "good"), tmp_path / "in/good")
-    damage(write_files(study_datasets(phases()[:2], "bad"), tmp_path / "in/bad") / "00025.dcm")
-    bad, good = check(tmp_path / "in")
+DAMAGE = [
+    (cut(-2), "unreadable", "00025.dcm cannot be used: its pixel data is cut short"),
+    (cut(505), "unreadable", "00025.dcm cannot be used: it is cut short"),
+    (cut(0), "missing_slices", "lacks 1 of 18 slices, first next to file 00024.dcm"),
+    (os.remove, "missing_slices", "lacks 1 of 18 slices, first next to file 00024.dcm"),
+    (lambda path: path.with_name("00035.dcm").unlink(), "missing_slices", "has 17 slices"),
+    (lambda path: edit(path, PatientID="OTHER"), "conflicting_identity", "00025.dcm"),
+    (altered_copy, "conflicting_identity", "00025.dcm"),
+    (undecodable, "unreadable", "00025.dcm cannot be decoded (JPEG 2000"),
+    (with_nan, "unreadable", "00025.dcm holds NaN"),
+    (lambda path: edit(path, Rows=65535, Columns=65535), "unreadable", "00025.dcm"),
+    (lambda path: edit(path, NumberOfFrames=2**30), "unreadable", "the limit is 50,000 frames"),
+    (lambda path: edit(path, ImagePositionPatient=[9, 9, -10.5]), "geometry_mismatch", "00025.dcm"),
+    (deflate_bomb, "unreadable", "00025.dcm cannot be used: it inflates"),
+]
+
+
+@pytest.fixture(scope="module")
+def damaged_studies(tmp_path_factory):
+    """The result of a study with each kind of damage, and last that of a good one, from one `check`."""
+    folder = tmp_path_factory.mktemp("damaged") / "in"
+    for number, (damage, _, _) in enumerate(DAMAGE):
+        damage(write_files(study_datasets(phases()[:2], f"bad{number}"), folder / f"{number:02d}") / "00025.dcm")
+    write_files(study_datasets(phases()[:2], "good"), folder / "good")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("loky.cpu_count", lambda: 1)
+        studies = check(folder)
+    assert len(studies) == len(DAMAGE) + 1
+    return studies
+
+
+@pytest.mark.xdist_group("damaged")
+@pytest.mark.parametrize("number", range(len(DAMAGE)))
+def test_damaged_dicom(damaged_studies, number):
+    (_, code, words), bad, good = DAMAGE[number], damaged_studies[number], damaged_studies[-1]
     assert good["verdict"] == "pass"
     assert (bad["verdict"], bad["score"], bad["category"], codes(bad)) == ("not_assessed", None, None, [code])
     assert words in bad["findings"][0]["message"]

@@ -124,6 +124,7 @@ def with_value(content, keyword, value):
     return buffer.getvalue().replace(b"LO\x0e\0" + marker, new)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=200)
 @given(layouts, st.sampled_from(KEYWORDS), values, st.sampled_from([1, 2, 99]))
@@ -139,6 +140,7 @@ def test_a_truncated_file_never_passes(layout, which, length):
     assert all(study["verdict"] == "not_assessed" for study in outcome(files))
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     layouts,

@@ -3,12 +3,15 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.node.conftest import bench  # noqa: F401 (a fixture)
 from tests.release.conftest import unpack_0_2_0  # noqa: F401 (a fixture)
 from tests.support.phantoms import check, codes, out_of, qa_node, read_studies, rows_of
 from tests.support.studies import changed, faulty_study, small_study
 
 
+@pytest.mark.usefixtures("one_process")
 def test_its_studies_are_checked_and_exported(bench, tmp_path):  # noqa: F811
     """The good study has come twice, the second time with a corrected name. Retention has deleted a third."""
     node = bench()

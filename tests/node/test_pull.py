@@ -68,6 +68,7 @@ def archive_of(kind, datasets, folder, program):
             server.terminate()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dcmqrscp", "Orthanc"])
 def test_only_mr_studies_with_the_description_are_pulled(bench, tmp_path, program, kind):
     studies = {
@@ -87,7 +88,7 @@ def test_only_mr_studies_with_the_description_are_pulled(bench, tmp_path, progra
             assert result.found == [first[name].StudyInstanceUID for name in names]
 
 
-@pytest.mark.parametrize("kind", ["dcmqrscp", "Orthanc"])
+@pytest.mark.parametrize("kind", ["dcmqrscp", pytest.param("Orthanc", marks=pytest.mark.slow)])
 def test_a_description_is_refused_if_no_mr_study_has_one(bench, tmp_path, program, kind, capsys):
     studies = [small_study("mr", 1)[0], small_study("ct", 1, StudyDescription="CT BREAST", Modality="CT")[0]]
     flags = ["--data", bench().folder.root, "--since", "2026-01-01", "--until", "2026-01-01", "--dry-run"]

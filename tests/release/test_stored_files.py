@@ -70,6 +70,7 @@ def test_results_export_with_their_decisions(unpack):
     assert len(list(root.glob("set/data/*/Sub_1.nii.gz"))) == len(kept) == 3
 
 
+@pytest.mark.usefixtures("one_process")
 def test_stored_decisions_outlast_a_new_check(unpack):
     root = unpack("dicom", "volumes", "results")
     assert qa_node("check", root / "scans", "--out", root / "results") == 0
@@ -77,12 +78,14 @@ def test_stored_decisions_outlast_a_new_check(unpack):
     assert_decisions_apply(*export(root / "results", root / "set"))
 
 
+@pytest.mark.slow
 def test_a_decisions_file_applies_to_new_results(unpack):
     root = unpack("dicom", "volumes", "results")
     assert qa_node("check", root / "scans", "--out", root / "new", "--decisions", root / "decisions.csv") == 0
     assert_decisions_apply(*export(root / "new", root / "set"))
 
 
+@pytest.mark.usefixtures("one_process")
 def test_a_rejection_follows_volume_files_that_have_moved(unpack):
     root = unpack("volumes", "results")
     moved = shutil.move(root / "scans", root / "moved")
@@ -106,6 +109,7 @@ def test_a_converted_folder_takes_more_studies(unpack):
     assert [breast.side for breast in study.breasts] == ["left"]
 
 
+@pytest.mark.slow
 def test_a_bundle_with_every_kind_of_detector_scores_as_it_did(unpack):
     root = unpack("volumes", "model")
     before = read_json(root / "model-results.json")
@@ -151,6 +155,7 @@ def test_a_nodes_folder_gives_its_status_report_and_export(unpack, capsys):
     assert not kept and [row["reason"] for row in left_out.values()] == ["rejected"]
 
 
+@pytest.mark.slow
 def test_a_node_finishes_what_the_release_left_undone(unpack, capsys):
     """It sends the report that was waiting as it was written, and assesses the study that was still arriving."""
     root = unpack("node")

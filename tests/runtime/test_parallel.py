@@ -56,6 +56,7 @@ def cluster(tmp_path):
             process.wait()
 
 
+@pytest.mark.slow
 def test_check_on_dask_equals_one_machine_even_when_a_worker_is_killed(cluster, tmp_path):
     address, workers = cluster
     for number in range(16):

@@ -53,6 +53,7 @@ def values_of_report(path):
     return [element.value for element in pydicom.dcmread(path).iterall() if element.keyword in shown]
 
 
+@pytest.mark.slow
 def test_it_gives_the_results_reports_and_pictures_of_a_model_in_each_process(cohort, bundle, tmp_path, monkeypatch):
     batched = check(cohort, tmp_path / "batched", bundle)
     monkeypatch.setenv("QA_NODE_BATCHED_MODEL", "false")
@@ -82,6 +83,7 @@ def measure_unless_unknown(study_ref, **options):
     return check_batched._measure(study_ref, **options)
 
 
+@pytest.mark.slow
 def test_a_study_that_kills_a_reader_or_the_model_costs_no_other(cohort, bundle, monkeypatch):
     monkeypatch.setattr(check_batched, "_load", without_pytorch)
     monkeypatch.setattr(check_batched, "_score", score_unless_reversed)
@@ -91,6 +93,7 @@ def test_a_study_that_kills_a_reader_or_the_model_costs_no_other(cohort, bundle,
     assert studies[0]["verdict"] == "pass" and studies[0]["breasts"][0]["p_value"] == 1
 
 
+@pytest.mark.slow
 def test_a_model_that_dies_while_it_loads_ends_the_run(cohort, bundle, monkeypatch, capsys):
     monkeypatch.setattr(check_batched, "_load", lambda _: os._exit(1))
     assert qa_node("check", cohort, "--out", out_of(cohort), "--model", bundle) == 2

@@ -7,6 +7,8 @@ import stat
 import subprocess
 import sys
 
+import pytest
+
 import qa_node as api
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.runtime.identifiers import current_id, opaque_id, short_hash
@@ -42,6 +44,7 @@ def test_the_key_is_made_once_and_is_private(tmp_path, monkeypatch):
     assert opaque_id("1.2.3") == ids[0]
 
 
+@pytest.mark.slow
 def test_results_keep_their_ids_and_decisions_under_another_key(folder, monkeypatch):
     before = [study["id"] for study in check(folder, "--decisions", decide(folder, a="reject", b="accept"))]
     monkeypatch.setenv(VARIABLE, "the key of a colleague")
@@ -62,6 +65,7 @@ def test_only_the_owner_can_read_what_names_a_patient(tmp_path):
     assert [word for word in (b"Quixote", b"Dulcinea", b"4815162", b"19610203", b"ACC9988") if word in stored] == []
 
 
+@pytest.mark.usefixtures("one_process")
 def test_patients_folders_of_volume_files_get_pseudonyms_on_the_page(tmp_path):
     for seed, place in enumerate(("Quixote_Dulcinea/2023", "Quixote_Dulcinea/2024", "Panza_Teresa/2024")):
         write_case(tmp_path / "in" / place, *phases(seed, 2))
@@ -84,6 +88,7 @@ def test_a_study_that_left_the_input_leaves_the_results(folder):
     assert gone["study_uid"].encode() not in stored and gone["id"].encode() not in stored
 
 
+@pytest.mark.slow
 def test_a_killed_fit_leaves_no_crops_behind(folder, tmp_path):
     script = (
         "import os, sys, qa_node.workflows.training_set as t; from qa_node.imaging.discover import studies_in;"
@@ -101,6 +106,7 @@ def test_a_key_that_could_be_guessed_is_refused(folder, monkeypatch):
     assert qa_node("check", folder, "--out", out_of(folder)) == 2
 
 
+@pytest.mark.usefixtures("one_process")
 def test_no_layout_of_volume_files_puts_a_file_name_on_the_page(tmp_path):
     pre, post, later = phases(0, 3)
     layouts = {

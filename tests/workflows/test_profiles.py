@@ -17,7 +17,7 @@ def profile(tmp_path):
     return tmp_path / "own.toml"
 
 
-@pytest.mark.parametrize("with_model", [False, True])
+@pytest.mark.parametrize("with_model", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_edited_profile_changes_the_verdict_of_a_rerun(folder, profile, with_model):
     model = (
         api.fit(folder, folder.with_name("model"), detector="histogram", keep_odd=True).folder if with_model else None
