@@ -15,23 +15,25 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
+from qa_node.dataset.export import Export
+from qa_node.dataset.fates import refused_in_review
+from qa_node.dataset.images import ImageOptions
 from qa_node.errors import ProcessingError, UsageError, needs_extra
 from qa_node.reports.output import RESULTS, SETTINGS
 from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json, repairs_text
 from qa_node.results import Assessment, Verdict
 from qa_node.review.decision_log import Histories, stored_decisions
-from qa_node.review.fates import refused_in_review
+from qa_node.review.standing import review_of
 from qa_node.runtime.site_key import using_key
 from qa_node.settings import Settings
 from qa_node.taxonomy import Side
 from qa_node.workflows.arrays import assess_arrays
 from qa_node.workflows.check import Request, check_cohort
 from qa_node.workflows.convert import convert_paths, count_failed
-from qa_node.workflows.export import Export, ExportRequest, Layout, export_results
+from qa_node.workflows.export import ExportRequest, Layout, export_results
 from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
 from qa_node.workflows.results_folder import settings_used, with_current_ids
-from qa_node.workflows.study_images import ImageOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,13 +169,14 @@ def convert(
     repair: bool = False,
     shift: bool = False,
     tissue_map: bool = False,
+    dry_run: bool = False,
     config: PathLike | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """Runs `qa-node convert`, and returns the entry of conversion.json for each study."""
     with _settings(config, profile=profile, **settings) as resolved:
         options = ImageOptions(shift=shift, repair=repair, tissue_map=tissue_map)
-        entries = convert_paths(_paths(paths), Path(out), resolved, options)
+        entries = convert_paths(_paths(paths), Path(out), resolved, options, dry_run=dry_run)
     return _unless_failed(entries, count_failed(entries))
 
 
@@ -193,6 +196,7 @@ def export(
     tissue_map: bool = False,
     channels: Sequence[str] = (),
     target: str | None = None,
+    dry_run: bool = False,
     config: PathLike | None = None,
     **settings: Any,
 ) -> Export:
@@ -212,9 +216,10 @@ def export(
         tissue_map=tissue_map,
         channels=[channels] if isinstance(channels, str) else channels,
         target=target,
+        dry_run=dry_run,
     )
-    with _settings(config, **settings):
-        exported = export_results(request)
+    with _settings(config, **settings) as resolved:
+        exported = export_results(request, resolved)
     return _unless_failed(exported, exported.failed)
 
 
@@ -346,7 +351,7 @@ def _refused(results: Results) -> set[str]:
     """The review may have gone on since the results were loaded, so their folder is read again if it still exists."""
     folder, current = results.folder, with_current_ids(results.json)
     decisions = stored_decisions(folder) if folder and (folder / RESULTS).exists() else results.decisions
-    return refused_in_review(current["studies"], current["duplicates"], decisions)
+    return refused_in_review(current["studies"], current["duplicates"], review_of(current["studies"], decisions))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from qa_node.cohort.leaks import Leak, find_leaks
 from qa_node.cohort.lookup import Table
-from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT, merged_patients, only_patient_of, patients_in_table
+from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT, merged_patients, only_patient_of, with_table
 from qa_node.cohort.shift import FeatureSpace
 from qa_node.cohort.site_summary import summarise_site
 from qa_node.cohort.store import SITE_FEATURES, AuditStore, StudyRecord, shuffled
@@ -90,9 +90,9 @@ def compare(
 
     `sites` and `patients` give the site and the pseudonym of each study id. `split` is the user's table of splits.
     """
-    split_rows = split.match(records) if split else {}
+    split_rows = split.match(records, sites, merged_patients(patients, duplicates)) if split else {}
     placeholders = sum(patients[record.id] == only_patient_of(record.id) for record in records)
-    patients = merged_patients(patients, [*duplicates, *patients_in_table(split_rows, sites)])
+    patients = merged_patients(with_table(patients, records, split_rows, sites), duplicates)
     leaks = find_leaks(split_rows, duplicates, patients)
     space = _feature_space(records, store, patients, duplicates)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from qa_node.cohort.lookup import site_of
 from qa_node.cohort.store import StudyRecord
 from qa_node.pipeline.privacy import is_running_number
 from qa_node.runtime.identifiers import opaque_id
@@ -69,11 +70,28 @@ def _distinguishing_marks(by_site: Mapping[str, Sequence[StudyRecord]]) -> dict[
     return marks
 
 
-def patients_in_table(rows: Mapping[str, Sequence[Row]], sites: Mapping[str, str]) -> list[list[str]]:
-    """Returns the sets of studies to which a user's table gives one `patient_id`. `rows` is by study id."""
+def with_table(
+    patients: Mapping[str, str],
+    records: Sequence[StudyRecord],
+    rows: Mapping[str, Sequence[Row]],
+    sites: Mapping[str, str],
+) -> dict[str, str]:
+    """Returns `patients` as a user's table corrects them. `rows` is by study id.
+
+    One ID at two of the table's sites may be two patients. Studies to which it gives one `patient_id` are one.
+    """
+    stated = {study: site for study, own in rows.items() if (site := site_of(own[0]))}
+    by_id, patients = {record.id: record for record in records}, dict(patients)
+    for group in groups_of(patients):
+        has_one_id = len({by_id[study].details.patient for study in group}) == 1
+        if has_one_id and all(study in stated for study in group) and len({stated[study] for study in group}) > 1:
+            patients |= patients_of([by_id[study] for study in group], stated)
     listed = {study: folded(own[0]["patient_id"]) for study, own in rows.items() if own[0]["patient_id"]}
-    keys = {study: (name, sites[study] if is_running_number(name) else "") for study, name in listed.items()}
-    return [group for group in groups_of(keys) if len(group) <= MAX_STUDIES_OF_A_PATIENT]
+    keys = {
+        study: (name, stated.get(study, sites[study]) if is_running_number(name) else "")
+        for study, name in listed.items()
+    }
+    return merged_patients(patients, (group for group in groups_of(keys) if len(group) <= MAX_STUDIES_OF_A_PATIENT))
 
 
 def merged_patients(patients: Mapping[str, str], same_patient: Iterable[Sequence[str]]) -> dict[str, str]:

@@ -99,7 +99,7 @@ class Fate(NamedTuple):
 DUPLICATE, COPY_OF_REJECTED = "duplicate", "copy of a rejected study"
 _NAMING_THE_OTHER = {DUPLICATE: "duplicate of", COPY_OF_REJECTED: "copy of the rejected study"}
 _IN_WORDS = {DUPLICATE: "another copy is exported", Verdict.FLAG: "flagged", Verdict.NOT_ASSESSED: "not assessed"}
-_REFUSALS = {
+REFUSALS = {
     Opinion.DISPUTED: "reviewers disagree",
     Opinion.LAPSED: "changed since its review",
     Opinion.REJECT: "rejected",
@@ -137,7 +137,7 @@ def fates(
         name, standing, after = study["id"], review.of(study["id"]), None
         if is_to_be_repaired(study, standing, repair=repair and not reviewed_only):
             after = _expected_repair(study, standing) if repaired is None else repaired.get(name)
-        found[name] = _by_itself(study, standing, after, reviewed_only, by_breast)
+        found[name] = own_fate(study, standing, after, reviewed_only=reviewed_only, by_breast=by_breast)
 
     def leave_out(reasons: Mapping[str, Fate]) -> None:
         found.update({name: fate for name, fate in reasons.items() if found[name].kept})
@@ -169,6 +169,13 @@ def fates(
     return found
 
 
+def refused_in_review(studies: Sequence[Study], duplicates: Sequence[Sequence[str]], review: Review) -> set[str]:
+    """Returns the ids of the studies whose files, as they are, are left out wholly or in part because of decisions."""
+    passing = [{**study, "verdict": Verdict.PASS} for study in studies]
+    found = fates(passing, duplicates, [], review, one_copy=False)
+    return {name for name, fate in found.items() if not fate.kept or fate.sides or fate.repair}
+
+
 def is_to_be_repaired(study: Study, standing: Standing, *, repair: bool) -> bool:
     """Returns whether the study's fate depends on its repair. To accept a study says that it needs none."""
     return standing.use_repair or (repair and study["verdict"] != Verdict.PASS and standing.is_undecided)
@@ -189,10 +196,12 @@ def _expected_repair(study: Study, standing: Standing) -> Study | None:
     return {**study, "findings": left, "verdict": Verdict.FLAG if left else Verdict.PASS}
 
 
-def _by_itself(study: Study, standing: Standing, after: Study | None, reviewed_only: bool, by_breast: bool) -> Fate:
-    """A decision overrules the verdict. An undecided breast follows the verdict of its study, or its own findings.
+def own_fate(
+    study: Study, standing: Standing, after: Study | None = None, *, reviewed_only: bool = False, by_breast: bool = True
+) -> Fate:
+    """Returns the fate of a study that has no copy and is in no leak. `after` is the study after a repair that counts.
 
-    `after` is the study after its repair, if it has one that counts.
+    A decision overrules the verdict. An undecided breast follows the verdict of its study, or its own findings.
     """
     judged = after or study
     all_sides = [breast["side"] for breast in judged["breasts"]] or [None]
@@ -202,14 +211,14 @@ def _by_itself(study: Study, standing: Standing, after: Study | None, reviewed_o
 
     def is_kept(side: Side | None) -> bool:
         if standing.use_repair:  # the reviewer has accepted the repaired images, and not the fault
-            return side in sound and opinions[side] not in _REFUSALS
+            return side in sound and opinions[side] not in REFUSALS
         return opinions[side] == Opinion.ACCEPT or (
             opinions[side] == Opinion.UNDECIDED and side in sound and not reviewed_only
         )
 
     sides = [side for side in all_sides if is_kept(side)]
     if not sides:
-        refusals = [cause for opinion, cause in _REFUSALS.items() if opinion in opinions.values()]
+        refusals = [cause for opinion, cause in REFUSALS.items() if opinion in opinions.values()]
         return Fate(False, refusals[0] if refusals else "not reviewed" if passes else study["verdict"])
     accepted = standing.use_repair or all(opinions[side] == Opinion.ACCEPT for side in sides)
     if len(sides) < len(all_sides):

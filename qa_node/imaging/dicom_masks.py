@@ -80,12 +80,12 @@ def read_segments(instance: Instance) -> Iterator[tuple[str, Volume]]:
     with blaming_the_file("it is no segmentation on a regular grid"):
         segmentation = hd.seg.segread(io.BytesIO(instance.source.read()))
         if segmentation.segmentation_type is hd.seg.SegmentationTypeValues.FRACTIONAL:
-            raise DamagedFileError("it holds fractions")
+            raise DamagedFileError("it is a fractional Segmentation, whose values may be probabilities or coded bits")
         geometry = segmentation.get_volume_geometry()
         if geometry is None or limits.grid_problem(geometry.spatial_shape[::-1], geometry.spacing[::-1]):
             raise DamagedFileError("its slices lie on no usable grid")
         for number in segmentation.segment_numbers:
-            volume = segmentation.get_volume(segment_numbers=[number], combine_segments=True)
+            volume = segmentation.get_volume(segment_numbers=[number])  # with one channel
             # The axes of highdicom's affine are (slice, row, column).
-            mask = Volume((volume.array > 0).astype(np.float32), volume.affine[:, [2, 1, 0, 3]])
+            mask = Volume((volume.array[..., 0] > 0).astype(np.float32), volume.affine[:, [2, 1, 0, 3]])
             yield segmentation.get_segment_description(number).segment_label, mask

@@ -2,18 +2,27 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 from pathlib import Path
 
-from qa_node.imaging.file_names import is_called_mask, simplified
+from qa_node.imaging.file_names import first_words, is_called_mask, simplified
 from qa_node.imaging.volume_files import stem_of
+from qa_node.runtime.identifiers import opaque_id
 
 MASK = "Mask"
 
 _ANATOMY = ("breast", "gland", "fgt", "tissue", "fat", "skin", "nipple", "muscle", "chest", "heart", "implant")
 _ENHANCING = ("tumour", "lesion", "mass", "nme", "dcis", "roi", "node", "vessel", "necrosis", "oedema", "cyst")
 _QUALIFIERS = ("left", "right", "benign", "malignant", "expert", "manual", "automatic", "consensus", "box")
-_SPELLINGS = {"tumor": "tumour", "edema": "oedema", "auto": "automatic", "fibroglandular": "fgt", "bbox": "box"}
+_SPELLINGS = {
+    "tumor": "tumour",
+    "edema": "oedema",
+    "auto": "automatic",
+    "fibroglandular": "fgt",
+    "dense": "fgt",
+    "bbox": "box",
+}
+_DEFAULT_LABEL = re.compile(r"(?:segment|segmentation|label|mask)?_?\d*")  # as drawing programs name a new segment
+_HASH_LENGTH = 7  # characters
 _NUMBERED = re.compile(r"(?<![a-z])(?:reader|rater|observer|annotator)_?(\d)(?!\d)")
 
 
@@ -40,15 +49,42 @@ def words_of_file(path: Path, case_names: Sequence[str]) -> list[str]:
 
     The name of the case does not count, so `Breast_MRI_001_mask` is no mask of the breast.
     """
-    words = simplified(stem_of(path)).split("_")
-    starts = (_shared_start(words, simplified(name).split("_")) for name in case_names)
-    case_length = max((len(start) for start in starts if re.search(r"\d", "".join(start))), default=0)
     folder = path.parent.name if names_no_case(path.parent.name) and path.parent.name not in case_names else ""
-    return known_words("_".join([*words[case_length:], folder]))
+    return known_words(f"{_without_case(stem_of(path), case_names)}_{folder}")
 
 
-def _shared_start(words: Sequence[str], others: Sequence[str]) -> list[str]:
-    return [word for word, _ in takewhile(lambda pair: pair[0] == pair[1], zip(words, others, strict=False))]
+def words_of_segments(labels: Sequence[str], file_words: Sequence[str], case_names: Sequence[str]) -> list[list[str]]:
+    """Returns the words that name each segment of one file. Equal labels get equal words in every case.
+
+    A label that the known words do not tell from the others gets a keyed hash, since it may hold a patient's name.
+    """
+    texts = [_without_case(label, case_names) for label in labels]
+    known = [known_words(text) for text in texts]
+    qualifiers = [word for word in file_words if word not in (*_ANATOMY, *_ENHANCING)]
+    named = []
+    for text, words in zip(texts, known, strict=True):
+        if len(labels) == 1 and not words and (file_words or _DEFAULT_LABEL.fullmatch(text)):
+            named.append(list(file_words))
+        else:
+            is_clear = known.count(words) == 1 and (words or _DEFAULT_LABEL.fullmatch(text))
+            named.append(
+                list(dict.fromkeys([*words, *qualifiers, *([] if is_clear else [opaque_id(text)[:_HASH_LENGTH]])]))
+            )
+    return named
+
+
+def says_nothing(label: str) -> bool:
+    """Returns whether a segment has the label that a drawing program gives it, such as `Segment_2`."""
+    return bool(_DEFAULT_LABEL.fullmatch(simplified(label)))
+
+
+def _without_case(text: str, case_names: Sequence[str]) -> str:
+    """Takes a case's name out of a text, wherever it stands. That is the start of a name, up to a word with a digit."""
+    starts = {start for name in case_names for start in first_words(name) if re.search(r"\d[^_]*$", start)}
+    text = f"_{simplified(text)}_"
+    for start in sorted(starts, key=len, reverse=True):
+        text = text.replace(f"_{start}_", "_")
+    return text.strip("_")
 
 
 def unique_name(words: Sequence[str], taken: Iterable[str]) -> str:

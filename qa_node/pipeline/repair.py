@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from qa_node.dce.absent_slices import plan_with_stand_ins
 from qa_node.dce.scan import Scan
 from qa_node.imaging.study import FileStudy
@@ -49,9 +51,9 @@ class RepairedStudy(AssessedStudy):
     corrections: tuple[tuple[Correction, ...], ...] = ()
 
     def carry(self, volume: Volume, scan_index: int = 0, *, drawn_on: int = 0) -> Volume:
-        """Moves a T2 volume or a mask of the source as the images of a scan were moved. Its voxels keep their size.
+        """Moves a mask of the source as the images of a scan were moved. Its voxels keep their size.
 
-        For a mask, `drawn_on` is the number of the post-contrast phase that it was drawn on, or 0 for the pre-contrast
+        `drawn_on` is the number of the post-contrast phase that it was drawn on, or 0 for the pre-contrast
         phase. The result is placed in the patient as the repaired scan is, and may need resampling onto its grid.
         """
         for correction in self.corrections[scan_index] if self.corrections else ():
@@ -59,6 +61,16 @@ class RepairedStudy(AssessedStudy):
             if deformation := correction.deformations.get(drawn_on):
                 volume = deformation.applied_to_mask(volume)
         return volume
+
+    def place(self, volume: Volume, scan_index: int = 0) -> Volume | None:
+        """Returns another image of the source, such as T2, as it lies in the repaired scan; None if that is unclear.
+
+        A fault of the orientation need not concern it. So it is turned only if it then fits the phases better.
+        """
+        turned = self.carry(volume, scan_index)
+        if np.allclose(turned.affine, volume.affine):
+            return volume
+        return orientation.best_fitting([volume, turned], self.scans[scan_index])
 
 
 def repair_study(assessed: AssessedStudy, model: Model, settings: Settings) -> RepairedStudy:
@@ -73,6 +85,11 @@ def repair_study(assessed: AssessedStudy, model: Model, settings: Settings) -> R
             study = _after_repair(study, kind, model, settings)
         except CannotRepair as error:
             refusals.append(str(error))
+    # Phases can be compared only once they have one scale and lie still.
+    for scan, corrections in zip(study.scans, study.corrections, strict=False):
+        if any("exchanged" in each.parameters for each in corrections) and not subtraction.starts_earliest(scan):
+            refusal = "After the exchange, its first post-contrast phase would look later than another one."
+            return RepairedStudy(**vars(assessed), not_repaired=refusal)
     before, after = assessed.assessment, study.assessment
     if not after.findings or _clean_sides(after) > _clean_sides(before):
         return study

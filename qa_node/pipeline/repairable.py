@@ -37,11 +37,7 @@ REPAIR_OF = {
 
 
 def likely_repairs(findings: Sequence[Finding], loaded: "LoadedStudy") -> tuple[str, ...]:
-    """Returns the repairs that will probably make the study pass. There are none unless each finding has one.
-
-    A learned detector's finding is passed over, since it may be about the same fault.
-    """
-    findings = [finding for finding in findings if finding.code is not Code.UNEXPLAINED]
+    """Returns the repairs that will probably make the study pass. There are none unless each finding has one."""
     if not all(finding.code in REPAIR_OF and _is_likely(finding, loaded) for finding in findings):
         return ()
     return tuple(kind.value for kind in Repair if kind in {REPAIR_OF[finding.code] for finding in findings})

@@ -53,6 +53,7 @@ def write_audit(audit: Audit, out: Path, settings: Settings, inputs: dict[str, A
     write_json(audit, studies, out / RESULTS)
     write_csv(studies, out / "results.csv")
     stored_settings = settings.model_dump(mode="json", include=_STORED_SETTINGS) | inputs
+    stored_settings |= {"profile_name": audit.settings.get("profile"), "personal_sites": sorted(audit.personal_sites)}
     replace_file(out / SETTINGS, json.dumps(stored_settings, indent=1), private=True)
     write_page(audit.for_sharing(), out / PAGE, lambda study_id: picture_path(out, study_id))
     audit.remarks += remarks_on(audit.decisions, studies)  # the page counts these itself, as they change

@@ -72,7 +72,7 @@ def exported(folder, *flags):
     """Runs `export`. Returns the reasons of the kept studies and those of the others, each by id."""
     out = folder.with_name(folder.name + "-set")
     # Made-up studies have no files.
-    with mock.patch("qa_node.workflows.export_delivery.Delivery.verify_sources", return_value={}):
+    with mock.patch("qa_node.dataset.cohort.Cohort.has_source_files", False):
         assert qa_node("export", folder, "--out", out, *flags) == 0
     return [{row["id"]: row["reason"] for row in rows_of(out / name)} for name in ("manifest.csv", "excluded.csv")]
 

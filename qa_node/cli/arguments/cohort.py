@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from qa_node.cli.arguments.common import (
+    ALLOW_CODE,
     DASK_SCHEDULER,
     DATA,
     MODEL_FLAGS,
@@ -51,7 +52,7 @@ def _add_report(commands: Commands) -> None:
 
 
 def _add_export(commands: Commands) -> None:
-    export = add_command(commands, "export", "write the studies that are accepted, or that pass")
+    export = add_command(commands, "export", "write the studies that are accepted, or that pass", [ALLOW_CODE])
     export.add_argument("results", type=Path, metavar="RESULTS", help="the folder that `check` or `report` wrote")
     add_out(export, "the data set's folder")
     export.add_argument(
@@ -65,7 +66,7 @@ def _add_export(commands: Commands) -> None:
     add_decisions(export)
     export.add_argument("--labels", type=Path, metavar="CSV", help="a table with labels for each study or breast")
     export.add_argument(
-        "--label-columns", nargs="+", default=(), metavar="NAME", help="default: all that cannot identify a patient"
+        "--label-columns", nargs="+", default=(), metavar="NAME", help="the labels to export, beside ODELIA's own"
     )
     export.add_argument("--split", type=Path, metavar="CSV", help="your split (default: that of `check`, or a new one)")
     export.add_argument("--test-percent", type=int, metavar="N", help="the test set of a new split (default 20)")
@@ -94,6 +95,7 @@ def _add_convert(commands: Commands) -> None:
 
 def _add_image_flags(parser: ArgumentParser) -> None:
     """Adds the flags that say how images are written."""
+    parser.add_argument("--dry-run", action="store_true", help="print what would be written and deleted, and stop")
     parser.add_argument("--repair", action="store_true", help="correct what can be corrected, and assess it again")
     parser.add_argument("--tissue-map", action="store_true", help="also write the labels of the tissue network")
     parser.add_argument(

@@ -4,10 +4,12 @@ Breasts that point to the back can be a flip, or a half turn that also exchanges
 head and feet. So each of the three directions needs evidence of its own: the breasts, the liver and the heart.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import entr
 
 from qa_node.dce.coverage import is_bilateral
 from qa_node.dce.scan import Scan
@@ -31,6 +33,9 @@ _LETTERS = ("RL", "AP", "FH")
 _BESIDE_STERNUM_MM, _BEHIND_WALL_MM = 90, (30, 90)  # where liver or lung lies
 # Each of these is one unit of evidence that the head is up. Patients have 3 units or more.
 _LIVER_RATIO, _WALL_SLOPE_DEGREES = 1.2, 4.0
+
+_COMPARED_VOXEL_MM, _GREY_LEVELS = 6.0, 16
+_CLEARLY_BETTER = 1.15  # the ratio of the mutual information of the best placement to that of the next
 
 
 def turn_upright(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
@@ -62,6 +67,22 @@ def turn_upright(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
     }
     parameters = {"stated_and_true": true_directions, "mirrored": bool(np.linalg.det(turn) < 0)}
     return _turned(scan, turn), Correction(parameters, _placement(scan.subtraction.grid, turn))
+
+
+def best_fitting(placements: Sequence[Volume], scan: Scan) -> Volume | None:
+    """Returns the placement of an image that has the most mutual information with the scan; None if two are alike."""
+    reference = (scan.pre or scan.subtraction).coarsened(_COMPARED_VOXEL_MM)
+    fits = {each: _mutual_information(each.coarsened(_COMPARED_VOXEL_MM), reference) for each in placements}
+    best, second, *_ = sorted(placements, key=fits.__getitem__, reverse=True)
+    return best if fits[best] > _CLEARLY_BETTER * fits[second] else None
+
+
+def _mutual_information(image: Volume, reference: Volume) -> float:
+    """Where the image does not reach, it counts as air. So a placement beside the scan tells nothing about it."""
+    values = image.resampled(reference.grid, image.voxels.min()).voxels.ravel(), reference.voxels.ravel()
+    joint, _, _ = np.histogram2d(*(each.clip(max=np.percentile(each, 99)) for each in values), bins=_GREY_LEVELS)
+    joint /= joint.sum()
+    return float(entr(joint.sum(axis=0)).sum() + entr(joint.sum(axis=1)).sum() - entr(joint).sum())
 
 
 def _breasts_forwards(scan: Scan, profile: Profile) -> tuple[np.ndarray, PreparedScan]:

@@ -1,12 +1,16 @@
 """Repairs of the order of two phases, and of a stored subtraction."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from qa_node.dce.scan import Scan, sample
 from qa_node.quality.repairs.correction import CannotRepair, Correction, post_phases, with_phases
+from qa_node.taxonomy import NotAssessable
 
+_COMPARED_VOXEL_MM = 6.0  # large enough to average out noise and slight motion
+_BLOOD_PERCENTILE = 99.9  # of the gains. The heart and the large vessels fill more of a scan than the rest.
 _MAX_CLIPPED_SHARE = 1e-4  # of the voxels. Without clipping, only a few hold the lowest value.
 
 
@@ -22,6 +26,20 @@ def swap_phases(scan: Scan) -> tuple[Scan, Correction]:
     first, *later = post_phases(scan)
     swapped = with_phases(scan, post, [first._replace(load=lambda: pre), *later])
     return swapped, Correction({"exchanged": ["Pre", first.name]})
+
+
+def starts_earliest(scan: Scan) -> bool:
+    """Returns whether the first post-contrast phase looks earlier than each later one that can be read.
+
+    With time, the agent passes from the blood into all tissue. So the mean gain grows in relation to the highest ones.
+    """
+    assert scan.pre
+    pre, spreads = scan.pre.coarsened(_COMPARED_VOXEL_MM), []
+    for phase in post_phases(scan):
+        with suppress(NotAssessable):
+            gains = phase.load().coarsened(_COMPARED_VOXEL_MM).voxels - pre.voxels
+            spreads.append(np.nanmean(gains) / np.nanpercentile(gains, _BLOOD_PERCENTILE))
+    return bool(spreads[0] <= min(spreads))
 
 
 def remake_subtractions(scan: Scan) -> tuple[Scan, Correction]:

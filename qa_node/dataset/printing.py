@@ -30,8 +30,17 @@ def render(template: str, **values: Any) -> bytes:
 def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    loader = PackageLoader("qa_node.reports", "sheets")
-    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    loader = PackageLoader("qa_node.dataset", "sheets")
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["css_text"] = _css_text
+    return environment
+
+
+def _css_text(text: str) -> str:
+    """Escapes every character, so that the text cannot end a string in a style sheet."""
+    return "".join(f"\\{ord(character):06x}" for character in text)
 
 
 def share(count: int, total: int) -> str:

@@ -1,22 +1,27 @@
 """The images that one study contributes to a data set, whatever its layout: phases, subtraction, T2 and masks."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal, NamedTuple
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from qa_node.dataset.staging import Stage, StagedFile
 from qa_node.dce import companions
 from qa_node.dce.scan import Scan
 from qa_node.imaging.mask_names import outlines_anatomy
 from qa_node.imaging.volume import Grid, Volume
+from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.repair import RepairedStudy
 from qa_node.taxonomy import NotAssessable, Side
 
 ImageLayout = Literal["odelia", "nnunet"]
 
 PRE, T2, TISSUE_MAP = "Pre", "T2", "Tissue_map"
+ENDING = ".nii.gz"
+_SIDE_IN_A_PATH = re.compile(r"/[ks][0-9a-f]{15}_(left|right)")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Written:
         folders: Its folders, relative to the data set's folder.
         images: The names of its images, such as `Post_1` and `T2`.
         omitted: The names of the images that could not be read or placed, and are not written.
+        why_omitted: The cause for each of those, by its name.
         masks: The source of each mask, by its name.
         highest_labels: For nnU-Net, each mask's highest label by its name; None if its values are no labels.
     """
@@ -46,6 +52,7 @@ class Written:
     folders: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
+    why_omitted: dict[str, str] = field(default_factory=dict)
     masks: dict[str, str] = field(default_factory=dict)
     highest_labels: dict[str, int | None] = field(default_factory=dict)
 
@@ -67,6 +74,22 @@ class Image(NamedTuple):
 def breast_name(study_id: str, side: Side | None) -> str:
     """Returns the name of one breast of a study, such as `k0123456789abcdef_left`."""
     return f"{study_id.removesuffix('_left').removesuffix('_right')}_{side or 'unknown'}"
+
+
+def sides_shown(path: str) -> tuple[Side, ...]:
+    """Returns the breasts that a file or folder of a data set may show, as its path tells."""
+    found = _SIDE_IN_A_PATH.search(path)
+    return ("left", "right") if not found else ("left",) if found[1] == "left" else ("right",)
+
+
+def omissions(entry: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Returns the name of each image of a study that was not written, with the cause. Format 3 has no causes."""
+    return [(name, entry.get("why_omitted", {}).get(name, "it cannot be used")) for name in entry.get("omitted", ())]
+
+
+def staged_volume(volume: Volume, stage: Stage) -> StagedFile:
+    """Writes a volume as NIfTI."""
+    return stage.add(partial(write_nifti, volume), ENDING)
 
 
 class ScanImages:
@@ -102,7 +125,7 @@ class ScanImages:
                 volume = None
             lowest = np.nan if volume is None else volume.voxels.min()  # NaN if the phase lacks voxels
             if volume is None or np.isnan(lowest):
-                self._omit(name)
+                self._omit(name, "it does not cover the first phase" if volume else "it cannot be read")
             else:
                 yield Image(name, volume, padding=lowest)
 
@@ -114,15 +137,20 @@ class ScanImages:
     @cached_property
     def _t2_volumes(self) -> Sequence[Volume]:
         found = companions.t2_volumes(self._study.plan)
-        volumes = [self._study.carry(volume, self._index) for volume in found if volume]
-        if found and not any(companions.best_t2(volumes, scan.subtraction.grid) for scan in self._study.scans):
-            self._omit(T2)
+        readable = [volume for volume in found if volume]
+        volumes = [placed for volume in readable if (placed := self._study.place(volume, self._index))]
+        if found and not readable:
+            self._omit(T2, "it cannot be read, or does not state where its voxels lie")
+        elif readable and not volumes:
+            self._omit(T2, "nothing shows whether it has to be turned with the phases")
+        elif found and not any(companions.best_t2(volumes, scan.subtraction.grid) for scan in self._study.scans):
+            self._omit(T2, "it lies outside the images")
         return volumes
 
     def masks(self) -> Iterator[Image]:
-        """Yields the user's masks, each on its own grid. One that lies outside the images is omitted."""
+        """Yields the user's masks, each on its own grid."""
         grids = [scan.subtraction.grid for scan in self._study.scans]
-        for name, source, volume in companions.masks_of(self._study.study):
+        for name, source, volume, problem in companions.masks_of(self._study.study):
             self._written.masks[name] = source
             if volume:
                 # Lesions show only after contrast, so their masks are drawn on the first post-contrast phase.
@@ -131,7 +159,7 @@ class ScanImages:
             if volume and companions.lies_within(volume, grids):
                 yield Image(name, volume, padding=0, is_mask=True)
             else:
-                self._omit(name)
+                self._omit(name, problem or "it lies outside the images")
 
     def tissue_map(self) -> Iterator[Image]:
         """Yields the tissue network's labels on their own grid, if the scan has been assessed."""
@@ -139,6 +167,6 @@ class ScanImages:
             as_float32 = volume.with_voxels(volume.voxels)
             yield Image(TISSUE_MAP, as_float32, padding=0, is_mask=True)
 
-    def _omit(self, name: str) -> None:
-        if name not in self._written.omitted:
-            self._written.omitted.append(name)
+    def _omit(self, name: str, cause: str) -> None:
+        self._written.why_omitted[name] = cause
+        self._written.omitted = list(self._written.why_omitted)

@@ -17,7 +17,7 @@ IMAGES = ("--layout", "odelia")
 @pytest.fixture(autouse=True)
 def small_crops(monkeypatch):
     """Compressing crops of the true size would take most of these tests' time."""
-    monkeypatch.setattr("qa_node.workflows.odelia.crop_grids", lambda scan: dict.fromkeys(scan.sides, scan.pre.grid))
+    monkeypatch.setattr("qa_node.dataset.odelia.crop_grids", lambda scan: dict.fromkeys(scan.sides, scan.pre.grid))
 
 
 def images(out):
@@ -39,7 +39,7 @@ def fail_from(monkeypatch, number, error):
             raise error
         write_nifti(volume, path)
 
-    monkeypatch.setattr("qa_node.workflows.odelia.write_nifti", failing)
+    monkeypatch.setattr("qa_node.dataset.images.write_nifti", failing)
 
 
 def test_export_writes_the_checked_images_and_no_changed_ones(folder):
@@ -57,25 +57,25 @@ def test_files_that_were_only_copied_again_are_still_exported(folder):
     assert export(folder)[0] == {"a": "pass", "b": "pass"}
 
 
-def test_a_study_rejected_after_an_interrupted_export_leaves_the_folder(folder, monkeypatch):
+def test_an_export_that_is_interrupted_while_it_makes_images_changes_nothing(folder, monkeypatch):
     out = folder.with_name("set")
     check(folder)
     with monkeypatch.context() as patch:
         fail_from(patch, 11, KeyboardInterrupt)  # the first study has nine files
-        assert export(folder, *IMAGES, status=130)[0] == {"a": "pass"}
-    assert_holds_its_manifest(out)
-    (out / "conversion.json").unlink()  # a killed run lists nothing
+        assert qa_node("export", out_of(folder), "--out", out, *IMAGES) == 130
+    assert [path.name for path in out.iterdir()] == [".lock"]
     assert export(folder, *IMAGES, "--decisions", decide(folder, a="reject"))[0] == {"b": "pass"}
     assert_holds_its_manifest(out)
     assert len(images(out)) == 9
 
 
-def test_a_phase_that_the_study_no_longer_has_leaves_the_folder(folder):
+def test_a_phase_that_the_study_no_longer_has_is_set_aside(folder):
     out = folder.with_name("set")
     write_nifti(phases(1, 3)[2], folder / "b/Post_2.nii")
     assert qa_node("convert", folder / "b", "--out", out) == 0 and len(list(out.rglob("Post_2.nii.gz"))) == 3
     (folder / "b/Post_2.nii").unlink()
-    assert qa_node("convert", folder / "b", "--out", out) == 0 and not list(out.rglob("Post_2.nii.gz"))
+    assert qa_node("convert", folder / "b", "--out", out) == 0 and not list(out.glob("data*/*/Post_2.nii.gz"))
+    assert len(list(out.glob("set_aside/1/data*/*/Post_2.nii.gz"))) == 3
 
 
 def test_a_later_phase_is_never_filled_up_with_other_voxels(folder):
@@ -106,7 +106,7 @@ def test_a_full_disk_fails_the_command_and_spares_the_earlier_files(folder, monk
     assert qa_node(*call, "--out", out) == 0
     before, listed = images(out), (out / "conversion.json").read_bytes()
     fail_from(monkeypatch, 3, OSError(errno.ENOSPC, "No space left on device"))
-    assert qa_node(*call, "--out", out) == 2
+    assert qa_node(*call, "--out", out, "--tissue-map") == 2
     assert "No space left" in capsys.readouterr().err
     assert images(out) == before and (out / "conversion.json").read_bytes() == listed
 

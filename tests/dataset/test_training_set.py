@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import qa_node as api
+from qa_node.dataset.fates import sound_sides
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
-from qa_node.review.fates import sound_sides
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets, write_files
 from qa_node.simulate.phantom import make_phantom
 from tests.support.layouts import LAYOUTS
@@ -34,7 +34,7 @@ implant;Carrasco;0;1;0"""
 @pytest.fixture(autouse=True)
 def small_crops(monkeypatch):
     """Compressing crops of the true size would take most of these tests' time."""
-    monkeypatch.setattr("qa_node.workflows.odelia.crop_grids", lambda scan: halves(scan.subtraction.grid))
+    monkeypatch.setattr("qa_node.dataset.odelia.crop_grids", lambda scan: halves(scan.subtraction.grid))
 
 
 def halves(grid):
@@ -101,7 +101,7 @@ def assert_names_nobody(out, root):
 
 def test_odelias_layout(root, results, tmp_path):
     out = tmp_path / "set"
-    export = api.export(results, out, repair=True, tissue_map=True, labels=root / "labels.csv")
+    export = api.export(results, out, repair=True, tissue_map=True, labels=root / "labels.csv", label_columns="pCR")
     kept, excluded = by_folder(export.kept), by_folder(export.excluded)
     assert {name: row["reason"] for name, row in (kept | excluded).items()} == {
         **dict.fromkeys(("visit 1", "visit 2", "visit 3"), "pass"),
@@ -138,7 +138,8 @@ def test_odelias_layout(root, results, tmp_path):
     left, right = (breasts[f"{kept['visit 1']['id']}_{side}"] for side in ("left", "right"))
     assert (left["Lesion"], right["Lesion"], left["pCR"], right["pCR"], left["Age"]) == ("2", "0", "1", "1", "23376")
     cases = {row["case"]: row for row in rows_of(out / "cases.csv")}
-    assert set(cases) == set(breasts) and left["Institution"] == "North"
+    assert set(cases) == set(breasts) and cases[left["UID"]]["site"] == "North"
+    assert "Institution" not in left  # ODELIA's loader adds this column itself
     repaired = cases[f"{kept['Panza']['id']}_right"]
     assert (repaired["repairs"], repaired["Lesion"], repaired["findings"]) == ("phase_order", "2", "")
     assert float(repaired["reversed_probability"]) < 0.5 and repaired["plane"] == "axial"
@@ -233,7 +234,7 @@ def test_a_study_that_lacked_a_slice_stays_repaired_when_its_source_has_gone(tmp
         assert [case["plane"] for case in rows_of(tmp_path / "set/cases.csv")] == ["axial"] * 2
         shutil.rmtree(tmp_path / "in/short", ignore_errors=True)
     assert api.export(tmp_path / "results", tmp_path / "set", layout="odelia").kept == []
-    assert not list(tmp_path.glob("set/data*/*"))
+    assert len(list(tmp_path.glob("set/data*/*"))) == 3  # they are the only copies
 
 
 def test_each_of_two_runs_is_a_case_with_its_part_of_the_mask(tmp_path):

@@ -39,7 +39,7 @@ def test_the_filter_applies_decisions_of_release_0_1_0_and_leaves_the_folder_unc
 
 @pytest.mark.parametrize("form", ["numbered", "called delayed", "subtraction alone"])
 def test_a_later_phase_is_written_under_its_own_number(tmp_path, monkeypatch, form):
-    monkeypatch.setattr("qa_node.workflows.odelia.crop_grids", lambda scan: {})  # crops take long to compress
+    monkeypatch.setattr("qa_node.dataset.odelia.crop_grids", lambda scan: {})  # crops take long to compress
     (pre, _, post), names = phases(0, 3), ["Post_2", "Pre", "Sub_2"]
     if form == "numbered":
         write_nifti(pre, tmp_path / "in/Pre.nii")

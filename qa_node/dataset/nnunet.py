@@ -1,40 +1,53 @@
-"""nnU-Net's layout. Which file an image becomes depends on the whole set, so the studies are first written to `cases`.
+"""nnU-Net's layout. Which file an image becomes depends on the whole set.
 
-`arrange` then gives each file its place, once the channels, the target and the split are known.
+So `write_study` names the staged images only by their case, and `arrange` gives each its path once the channels, the
+target and the split are known.
 """
 
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qa_node.cohort.splits import TRAIN, VAL, Placement, cross_validation
+from qa_node.dataset.images import (
+    ENDING,
+    PRE,
+    T2,
+    TISSUE_MAP,
+    Image,
+    ImageOptions,
+    ScanImages,
+    Written,
+    breast_name,
+    staged_volume,
+)
+from qa_node.dataset.splits import TRAIN, VAL, Placement, cross_validation
+from qa_node.dataset.staging import Stage, StagedFile, Writer
 from qa_node.errors import UsageError
 from qa_node.imaging.volume import Grid, Volume
-from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.repair import RepairedStudy
 from qa_node.quality.tissues import Tissue
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.threads import map_ahead
 from qa_node.taxonomy import Side
-from qa_node.workflows.study_images import PRE, T2, TISSUE_MAP, Image, ImageOptions, ScanImages, Written, breast_name
 
-DESCRIPTION, SPLITS = "dataset.json", "splits_final.json"
+SPLITS, DESCRIPTION = TABLES = ("splits_final.json", "dataset.json")
+LACKS = "lacks "  # starts the reason why a study without one of the channels is left out
 _IMAGES = {"training": "imagesTr", "test": "imagesTs", "other": "imagesOther"}
 _LABELS = {"training": "labelsTr", "test": "labelsTs", "other": "labelsOther"}
 _OTHER_MASKS = "masks"
 FOLDERS = (*_IMAGES.values(), *_LABELS.values(), _OTHER_MASKS)
 
 _DEFAULT_CHANNELS = (PRE, "Post_1", "Sub_1")  # and T2, if every case has it
-_ENDING = ".nii.gz"
 _WHITE = 255  # drawing programs give the inside of a mask this value
 _MAX_LABEL = 63  # nnU-Net has an output for every number up to the highest label
 
 _Entry = dict[str, Any]  # of conversion.json
+_Files = dict[str, StagedFile]
 
 
 class MissingChannel(Exception):
@@ -51,12 +64,14 @@ class Arrangement(NamedTuple):
     remarks: list[str]
 
 
-def write_study(study: RepairedStudy, out: Path, options: ImageOptions, sides: Collection[str] | None) -> Written:
-    """Writes each scan as a case, with all images on its grid and in LPS order. Raises MissingChannel.
+def write_study(
+    study: RepairedStudy, stage: Stage, options: ImageOptions, sides: Collection[str] | None
+) -> tuple[Written, _Files]:
+    """Stages each scan as a case, with all images on its grid and in LPS order. Raises MissingChannel.
 
-    If only one breast of a scan is among `sides`, the case is that half of the scan.
+    The files are named "case/image". If only one breast of a scan is among `sides`, the case is that half of the scan.
     """
-    written = Written()
+    written, files = Written(), {}
     for index, scan in enumerate(study.scans):
         images = ScanImages(study, index, options, written)
         name, grid = images.name, scan.subtraction.grid
@@ -65,12 +80,13 @@ def write_study(study: RepairedStudy, out: Path, options: ImageOptions, sides: C
             continue
         if len(kept) < len(scan.sides):
             name, grid = breast_name(study.study.id, kept[0]), _half(grid, kept[0])
-        names = _write_case(images, grid, out / "cases" / name, options, written)
-        written.images = [each for each in names if each in written.images] if written.folders else names
-        written.folders.append(f"cases/{name}")
+        case = _write_case(images, grid, stage, options, written)
+        written.images = [each for each in case if each in written.images or not written.folders]
+        written.folders.append(name)
+        files |= {f"{name}/{image}": file for image, file in case.items()}
     if absent := [name for name in options.channels or _DEFAULT_CHANNELS if name not in written.images]:
-        raise MissingChannel(f"lacks {absent[0]}")
-    return written
+        raise MissingChannel(LACKS + absent[0])
+    return written, files
 
 
 def _half(grid: Grid, side: Side | None) -> Grid:
@@ -79,8 +95,8 @@ def _half(grid: Grid, side: Side | None) -> Grid:
     return grid.window(np.array([columns - columns // 2 if side == "left" else 0, 0, 0]), (columns // 2, rows, slices))
 
 
-def _write_case(images: ScanImages, grid: Grid, folder: Path, options: ImageOptions, written: Written) -> list[str]:
-    """Returns the names of the images. A case without masks gets the tissue map, which may become the target."""
+def _write_case(images: ScanImages, grid: Grid, stage: Stage, options: ImageOptions, written: Written) -> _Files:
+    """Returns the images by name. A case without masks gets the tissue map, which may become the target."""
     channels = options.channels or (*_DEFAULT_CHANNELS, T2)
 
     def wanted() -> Iterator[Image]:
@@ -95,16 +111,15 @@ def _write_case(images: ScanImages, grid: Grid, folder: Path, options: ImageOpti
         if options.tissue_map or options.target == TISSUE_MAP or not (has_mask or options.target):
             yield from images.tissue_map()
 
-    def write(image: Image) -> str:
+    def write(image: Image) -> tuple[str, StagedFile]:
         volume = image.on(grid)
         if image.is_mask:
             volume, highest = _as_labels(volume)
             earlier = written.highest_labels.get(image.name, 0)
             written.highest_labels[image.name] = None if highest is None or earlier is None else max(highest, earlier)
-        write_nifti(volume, folder / f"{image.name}{_ENDING}")
-        return image.name
+        return image.name, staged_volume(volume, stage)
 
-    return list(map_ahead(write, wanted(), threads=2))
+    return dict(map_ahead(write, wanted(), threads=2))
 
 
 def _as_labels(mask: Volume) -> tuple[Volume, int | None]:
@@ -117,14 +132,15 @@ def _as_labels(mask: Volume) -> tuple[Volume, int | None]:
 
 
 def arrange(
-    entries: Sequence[_Entry], staging: Path, placements: Mapping[str, Placement], options: ImageOptions
+    studies: Sequence[tuple[_Entry, _Files]], placements: Mapping[str, Placement], options: ImageOptions
 ) -> Arrangement:
-    """Moves the staged images to their places within `staging`, and lists those as each entry's `folders`."""
+    """Gives each study's files their paths, drops those that get none, and lists them as its entry's `folders`."""
+    entries = [entry for entry, _ in studies]
     without_t2 = sum(T2 not in entry["images"] for entry in entries)
     channels = list(options.channels or (_DEFAULT_CHANNELS if without_t2 else (*_DEFAULT_CHANNELS, T2)))
     target, unlabelled = _target(entries, options), 0
     training: dict[str, Placement] = {}
-    for entry in entries:
+    for entry, files in studies:
         placement, has_label = placements[entry["id"]], entry["highest_labels"].get(target) is not None
         part = _part(placement)
         if part == "training" and not has_label:
@@ -134,11 +150,13 @@ def arrange(
         places |= {name: f"{_OTHER_MASKS}/{{}}_{name}" for name in masks}
         if has_label:
             places[target] = f"{_LABELS[part]}/{{}}"
-        cases = [staging / folder for folder in entry["folders"]]
-        entry["images"] = [name for name in entry["images"] if name in places]
-        entry["folders"] = [_move(case, name, places[name], staging) for case in cases for name in entry["images"]]
+        cases, images = entry["folders"], [name for name in entry["images"] if name in places]
+        placed = {places[name].format(case) + ENDING: files[f"{case}/{name}"] for case in cases for name in images}
+        files.clear()
+        files |= placed
+        entry |= {"images": images, "folders": list(placed)}
         if part == "training":
-            training |= dict.fromkeys((case.name for case in cases), placement)
+            training |= dict.fromkeys(cases, placement)
 
     remarks = []
     if not options.channels and 0 < without_t2 < len(entries):
@@ -169,22 +187,8 @@ def _part(placement: Placement) -> str:
     return "training" if splits & {TRAIN, VAL} else "test" if splits else "other"
 
 
-def _move(case: Path, image: str, place: str, staging: Path) -> str:
-    """`place` has "{}" for the name of the case. Returns the new path, relative to `staging`."""
-    path = place.format(case.name) + _ENDING
-    (staging / path).parent.mkdir(exist_ok=True)
-    (case / f"{image}{_ENDING}").rename(staging / path)
-    return path
-
-
-def remove_descriptions(out: Path) -> None:
-    """Removes dataset.json and the split, so that nnU-Net cannot train on a set that is being written."""
-    for name in (DESCRIPTION, SPLITS):
-        (out / name).unlink(missing_ok=True)
-
-
-def write_descriptions(out: Path, arrangement: Arrangement) -> None:
-    """Writes the split and dataset.json. nnU-Net copies the split to its own folder when it plans the training."""
+def tables(arrangement: Arrangement) -> dict[str, Writer]:
+    """Returns the writers of the split and of dataset.json, by path. nnU-Net copies the split when it plans."""
     if arrangement.target == TISSUE_MAP:
         names = [tissue.name.lower() for tissue in Tissue if tissue]
         origin = "qa-node's tissue map, which is model-labelled on voxels of 3 mm"
@@ -196,8 +200,8 @@ def write_descriptions(out: Path, arrangement: Arrangement) -> None:
         "channel_names": {str(number): name for number, name in enumerate(arrangement.channels)},
         "labels": {name: label for label, name in enumerate(["background", *names])},
         "numTraining": len(arrangement.training),
-        "file_ending": _ENDING,
+        "file_ending": ENDING,
     }
     folds = [fold for fold in cross_validation(arrangement.training) if fold[TRAIN] and fold[VAL]]
-    replace_file(out / SPLITS, json.dumps(folds, indent=1))
-    replace_file(out / DESCRIPTION, json.dumps(description, indent=1))
+    contents = {SPLITS: folds, DESCRIPTION: description}
+    return {path: partial(replace_file, content=json.dumps(content, indent=1)) for path, content in contents.items()}

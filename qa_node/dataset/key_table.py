@@ -9,13 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from qa_node.cohort.outcomes import CaseNumbers, StudyOutcome
-from qa_node.cohort.splits import Placement
+from qa_node.dataset.outcomes import CaseNumbers, StudyOutcome
+from qa_node.dataset.splits import DEFAULT_TEST_PERCENT, Placement
 from qa_node.errors import UsageError
-from qa_node.imaging.headers import attributes_of
-from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
-from qa_node.imaging.sources import File
-from qa_node.pipeline.privacy import identity_of
 from qa_node.reports.tables import write_rows
 from qa_node.runtime.formats import refuse_later_format
 from qa_node.runtime.user_tables import Row, read_table
@@ -28,20 +24,10 @@ _COLUMNS = (
 )
 
 
-def case_numbers(report: Path | None) -> CaseNumbers:
-    """Reads a study's numbers from its Structured Report, which is the only stored file that has them."""
-    with suppress(DamagedFileError, FileNotFoundError), blaming_the_file("it cannot be read"):
-        if report:
-            header = attributes_of(File(report.parent, report.name))
-            patient_id, accession, date = map(header.text, ("PatientID", "AccessionNumber", "StudyDate"))
-            return CaseNumbers(patient_id, accession, date, tuple(filter(None, (*identity_of(header), patient_id))))
-    return CaseNumbers()
-
-
 class KeyTable:
     """What earlier exports gave each study: those from these results, and the one whose `manifest` is to be replaced.
 
-    `test_percent` is the size of the test set that was last asked for, or None.
+    `test_percent` is the size of the test set that was last asked for.
     """
 
     def __init__(self, folder: Path, manifest: Path) -> None:
@@ -50,11 +36,19 @@ class KeyTable:
         for version in {row["format"] for row in stored if row["format"].isdecimal()}:
             refuse_later_format(self._path, int(version), FORMAT)
         self._rows: dict[str, Row] = {row["id"]: row for row in stored}
-        self.test_percent = next((int(row["test_percent"]) for row in stored if row["test_percent"].isdecimal()), None)
+        sizes = (int(row["test_percent"]) for row in stored if row["test_percent"].isdecimal())
+        self.test_percent = next(sizes, DEFAULT_TEST_PERCENT)
         self._earlier = dict(self._rows)
         with suppress(UsageError):  # there is no manifest, or it is from before there were splits
             listed = read_table(manifest, dict.fromkeys(("id", "patient", "split", "fold"), ()))
             self._earlier |= {row["id"]: row for row in listed if row["split"] or row["id"] not in self._rows}
+
+    def numbers(self) -> dict[str, CaseNumbers]:
+        """Returns the numbers of each study that has a row, by study id. They outlast its source."""
+        return {
+            study: CaseNumbers(row["patient_id"], row["accession"], row["study_date"])
+            for study, row in self._rows.items()
+        }
 
     def pseudonyms(self) -> dict[str, str]:
         """Returns the earlier pseudonym of each study, by study id."""

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.cohort.outcomes import StudyOutcome
-from qa_node.reports.printing import code_title, render, repair_title, share
+from qa_node.dataset.outcomes import StudyOutcome
+from qa_node.dataset.printing import code_title, render, repair_title, share
 from qa_node.results import Verdict
 from qa_node.runtime.files import replace_file
 
@@ -38,9 +38,9 @@ class _Step(NamedTuple):
 
 def write_data_sheet(path: Path, studies: Sequence[StudyOutcome], facts: SetFacts) -> None:
     """Writes the sheet for an export of these studies, the kept and the excluded ones."""
-    kept = [study for study in studies if study.decision.kept]
+    kept = [study for study in studies if study.fate.kept]
     by_id = {study.id: study for study in studies}
-    reviewers = Counter(name for study in studies for name in study.decision.reviewer.split("; ") if name)
+    reviewers = Counter(name for study in studies for name in study.standing.reviewer.split("; ") if name)
     page = render(
         "data_sheet.html",
         facts=facts,
@@ -58,7 +58,7 @@ def write_data_sheet(path: Path, studies: Sequence[StudyOutcome], facts: SetFact
         },
         splits=_splits_by_site(kept),
         images=sorted(Counter(name for study in kept for name in study.delivered.get("images", ())).items()),
-        reviewed=sum(bool(study.decision.decided_at) for study in studies),
+        reviewed=sum(bool(study.standing.decided_at) for study in studies),
         reviewers=sorted(reviewers.items()),
         duplicates=[[by_id[name] for name in group] for group in facts.duplicates],
     )
@@ -68,13 +68,13 @@ def write_data_sheet(path: Path, studies: Sequence[StudyOutcome], facts: SetFact
 def _flow(studies: Sequence[StudyOutcome]) -> list[_Step]:
     """Each excluded study leaves at one step. One with several findings counts under the first."""
     not_assessed, flagged, others = Counter[str](), Counter[str](), Counter[str]()
-    for study in (study for study in studies if not study.decision.kept):
-        reason, findings = study.decision.reason, study.checked["findings"]
-        if reason in (Verdict.NOT_ASSESSED, Verdict.FLAG):
-            counts = flagged if reason == Verdict.FLAG else not_assessed
+    for study in (study for study in studies if not study.fate.kept):
+        findings = study.checked["findings"]
+        if study.is_lost_to_its_verdict:
+            counts = flagged if study.checked["verdict"] == Verdict.FLAG else not_assessed
             counts[code_title(findings[0]["code"]) if findings else "processing failed"] += 1
         else:
-            others[study.decision.cause] += 1
+            others[study.fate.cause] += 1
     steps = [_Step("Received", len(studies))]
     for title, counts in (("Assessed", not_assessed), ("Usable", flagged), ("Kept", others)):
         steps.append(_Step(title, steps[-1].remaining - counts.total(), counts.total(), counts.most_common()))
@@ -82,10 +82,10 @@ def _flow(studies: Sequence[StudyOutcome]) -> list[_Step]:
 
 
 def _kept_as(study: StudyOutcome) -> str:
-    if study.decision.sides:
+    if study.fate.sides:
         return "one breast only"
     return {"pass": "passed", "repaired": "passed after a repair", "accepted": "accepted by a reviewer"}[
-        study.decision.reason
+        study.fate.reason
     ]
 
 
@@ -98,8 +98,8 @@ def _kept_against_excluded(
     studies: Sequence[StudyOutcome], group_of: Callable[[StudyOutcome], str], order: Sequence[str] = ()
 ) -> list[tuple[str, str, str, str]]:
     """Returns a row for each group: its share of the kept studies and of the excluded ones, and how many it lost."""
-    kept = Counter(group_of(study) for study in studies if study.decision.kept)
-    excluded = Counter(group_of(study) for study in studies if not study.decision.kept)
+    kept = Counter(group_of(study) for study in studies if study.fate.kept)
+    excluded = Counter(group_of(study) for study in studies if not study.fate.kept)
     groups = sorted(kept + excluded, key=lambda name: (name == _UNKNOWN, name in order and order.index(name), name))
     return [
         (

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from qa_node.cohort.splits import Placement
+from qa_node.dataset.fates import REFUSALS, Fate, Standing, Study
+from qa_node.dataset.splits import Placement
 from qa_node.pipeline.details import StudyDetails
-from qa_node.review.fates import ExportDecision, Study
+from qa_node.results import Verdict
 
 
 class CaseNumbers(NamedTuple):
@@ -36,7 +37,8 @@ class StudyOutcome:
     delivered: Study
     not_repaired: str
     details: StudyDetails
-    decision: ExportDecision
+    fate: Fate
+    standing: Standing
     numbers: CaseNumbers
     patient: str
     placement: Placement
@@ -61,10 +63,14 @@ class StudyOutcome:
     @property
     def kept_breasts(self) -> list[dict[str, Any]]:
         """The breasts that are in the data set, as results.json describes them."""
-        sides = self.decision.sides
-        return [
-            each for each in self.delivered["breasts"] if self.decision.kept and (not sides or each["side"] in sides)
-        ]
+        sides = self.fate.sides
+        return [each for each in self.delivered["breasts"] if self.fate.kept and (not sides or each["side"] in sides)]
+
+    @property
+    def is_lost_to_its_verdict(self) -> bool:
+        """Whether it did not pass and is left out for that. A rejection of such a study only confirms its verdict."""
+        is_confirmed = self.checked["verdict"] != Verdict.PASS and self.fate.cause in REFUSALS.values()
+        return is_confirmed or self.fate.cause in (Verdict.FLAG, Verdict.NOT_ASSESSED)
 
     @property
     def scanner(self) -> str:

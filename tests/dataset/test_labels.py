@@ -2,15 +2,15 @@
 
 import pytest
 
-from qa_node.cohort.label_privacy import looks_like_a_label
-from qa_node.cohort.labels import read_labels
 from qa_node.cohort.store import StudyRecord
+from qa_node.dataset.labels import read_labels
 from qa_node.errors import UsageError
 from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment
 from qa_node.runtime.user_tables import Name
 
 IDENTITIES = {"a": ["Quixote", "4815162"], "b": ["Quixote", "4815162"], "c": ["Panza", "2342108"]}
+PATIENTS = {name: words[0] for name, words in IDENTITIES.items()}
 RECORDS = [
     StudyRecord(Assessment(name, f"/scans/P{number}", None), StudyDetails("", words[1], Name.of(words[1]).keyed()))
     for number, (name, words) in enumerate(IDENTITIES.items(), 1)
@@ -21,7 +21,9 @@ RECORDS = [
 def read(tmp_path):
     def labels(table, *chosen):
         (tmp_path / "labels.csv").write_text(table.replace(" / ", "\n"))
-        return read_labels(tmp_path / "labels.csv", chosen, RECORDS, IDENTITIES)
+        return read_labels(
+            tmp_path / "labels.csv", chosen, RECORDS, dict.fromkeys(IDENTITIES, "A"), PATIENTS, IDENTITIES
+        )
 
     return labels
 
@@ -46,8 +48,8 @@ def test_a_label_of_one_side_stays_with_that_side(read, table):
 
 
 def test_a_breast_without_a_label_does_not_get_that_of_the_other(read):
-    assert read("case,laterality,grade / P1,left,3").of_breast("a", "right") == {}
-    assert read("case,grade,grade_left / P1,3,3").of_breast("a", "right") == {}
+    assert read("case,laterality,grade / P1,left,3", "grade").of_breast("a", "right") == {}
+    assert read("case,grade,grade_left / P1,3,3", "grade", "grade_left").of_breast("a", "right") == {}
 
 
 def test_only_a_table_of_patients_labels_all_their_visits(read):
@@ -55,27 +57,42 @@ def test_only_a_table_of_patients_labels_all_their_visits(read):
     assert set(read("name,patient_id,pCR / Quixote,4815162,1").values) == {"a", "b"}
 
 
-def test_columns_that_may_identify_a_patient_are_withheld(read):
+def test_only_named_columns_and_odelias_own_leave_the_site(read):
     columns = {
         "Pt": ("Dulcinea Quixote", "Teresa Panza"),
-        "Spouse": ("Alonso", "Sancho"),
-        "Fall": ("4815162", "2342108"),
-        "Insurance": ("99120045", "99120046"),
-        "Seen": ("2024-03-01", "2024-03-01"),
-        "DOB": ("1961", "1974"),
-        "Type": ("/scans/P1/x", "/scans/P1/x"),
-        "Series class": ("1.2.840.1.2", "1.2.840.1.2"),
-        "Diagnosis": ("benign", "see Panza"),
+        "Status": ("13-Mar-24", "13-Mar-24"),
+        "Histology type": ("B24-313", "B24-977"),
+        "Class": ("4815", "2342"),
+        "Lesion": ("mass, seen on 13-Mar-24", "0"),
     }
-    labels = {"Histology": ("IDC", "ILC"), "size mm": ("12,5", "-1"), "=Age()": ("20100", "")}
+    labels = {"Tumor Location": ("L", "R"), "size mm": ("12,5", "-1"), "=Age()": ("20100", "")}
     table = [("case", "P1", "P3"), *((header, *cells) for header, cells in (columns | labels).items())]
-    found = read(" / ".join(";".join(line) for line in zip(*table, strict=True)))
+    text = " / ".join(";".join(line) for line in zip(*table, strict=True))
+    assert read(text).names == ["Age"]
+    found = read(text, "tumor location", "size mm")
     assert found.withheld == list(columns)
-    assert found.of_study("a") == {"Histology": "IDC", "size mm": 12.5, "Age": 20100} and found.age_years("a") == 55
+    assert found.of_study("a") == {"Tumor Location": "L", "size mm": 12.5, "Age": 20100} and found.age_years("a") == 55
+
+
+@pytest.mark.parametrize("cell", ["Dulcinea Quixote", "4815162", "/scans/P1/x", "1.2.840.1.2", "see Quixote"])
+def test_a_named_column_that_identifies_a_patient_is_refused(read, cell):
+    with pytest.raises(UsageError, match="holds a name"):
+        read(f"case;Type / P1;{cell} / P3;benign", "Type")
+
+
+def test_a_legend_under_the_header_is_no_label(read):
+    table = "Patient Information,Tumor, / Patient ID,ER,Tumor Location / ,0 = neg 1 = pos,L = left / 2342108,1,L"
+    assert read(table, "ER", "Tumor Location").of_study("c") == {"ER": 1, "Tumor Location": "L"}
+
+
+def test_only_a_whole_word_names_a_side(read):
+    labels = read("case,R status,L status,right grade / P1,R0,L1,3", "R status", "L status", "right grade")
+    assert labels.of_breast("a", "left") == {"R status": "R0", "L status": "L1"}
+    assert labels.of_breast("a", "right") == {"R status": "R0", "L status": "L1", "grade": 3}
 
 
 def test_a_category_may_equal_one_patients_name(read):
-    assert read("case,grade / P1,panza / P3,Panza").names == ["grade"]
+    assert read("case,grade / P1,panza / P3,Panza", "grade").names == ["grade"]
 
 
 def test_chosen_columns(read):
@@ -89,7 +106,7 @@ def test_chosen_columns(read):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("patient,pCR / 4815162,1 / 4815162,0", "several values for pCR"),
+        ("patient,Lesion / 4815162,1 / 4815162,0", "several values for Lesion"),
         ("case,side,pCR / P1,0,1", "write left, right"),
         ("case,ER+,ER- / P1,0,1", "rename one"),
         ("case,pCR / P9,1", "no row"),
@@ -98,9 +115,3 @@ def test_chosen_columns(read):
 def test_an_ambiguous_table_is_refused(read, table, message):
     with pytest.raises(UsageError, match=message):
         read(table)
-
-
-def test_a_column_of_years_is_no_label_under_any_header():
-    patients = {"a": "p1", "b": "p2"}
-    assert not looks_like_a_label("YOB", [("a", "1961"), ("b", "1978")], patients)
-    assert looks_like_a_label("volume", [("a", "1961"), ("b", "310")], patients)

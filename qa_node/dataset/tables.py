@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from qa_node.cohort.labels import Labels
-from qa_node.cohort.outcomes import StudyOutcome
 from qa_node.cohort.protocol import PARAMETERS
+from qa_node.dataset.images import breast_name
+from qa_node.dataset.labels import Labels
+from qa_node.dataset.outcomes import StudyOutcome
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.reports.tables import codes_text, write_rows
-from qa_node.workflows.study_images import breast_name
 
-MANIFEST, EXCLUDED, CASES = "manifest.csv", "excluded.csv", "cases.csv"
+MANIFEST, EXCLUDED, CASES, DATA_SHEET = TABLES = ("manifest.csv", "excluded.csv", "cases.csv", "datasheet.html")
 _PRIVATE_COLUMNS = (
     *("id", "source", "study_uid", "site", "verdict", "score", "findings", "reason", "note", "decided_at"),
     *("reviewer", "patient", "breasts", "folders", "split", "fold", "repairs", "not_repaired"),
@@ -21,20 +21,15 @@ _CASE_COLUMNS = (
     *("findings", "notes", "repairs", *PARAMETERS, *MEASUREMENTS),
 )
 
-Rows = list[dict[str, Any]]
+
+def write_private_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """Writes manifest.csv or excluded.csv."""
+    write_rows(path, _PRIVATE_COLUMNS, rows)
 
 
-def write_private_tables(out: Path, outcomes: Sequence[StudyOutcome]) -> tuple[Rows, Rows]:
-    """Writes manifest.csv and excluded.csv, and returns the rows of both."""
-    kept = [_private_row(study) for study in outcomes if study.decision.kept]
-    excluded = [_private_row(study) for study in outcomes if not study.decision.kept]
-    write_rows(out / MANIFEST, _PRIVATE_COLUMNS, kept)
-    write_rows(out / EXCLUDED, _PRIVATE_COLUMNS, excluded)
-    return kept, excluded
-
-
-def _private_row(study: StudyOutcome) -> dict[str, Any]:
-    cells = {**study.checked, **study.decision._asdict(), **vars(study.placement)}
+def private_row(study: StudyOutcome) -> dict[str, Any]:
+    """Returns the study's row in manifest.csv or excluded.csv."""
+    cells = {**study.checked, **vars(study.standing), **vars(study.placement), "reason": study.fate.reason}
     cells["findings"] = codes_text(study.checked["findings"])
     cells["patient"] = study.patient
     cells["breasts"] = " ".join(breast["side"] or "unknown" for breast in study.kept_breasts)
@@ -44,7 +39,7 @@ def _private_row(study: StudyOutcome) -> dict[str, Any]:
     return {name: cells[name] for name in _PRIVATE_COLUMNS}
 
 
-def write_cases(out: Path, kept: Sequence[StudyOutcome], labels: Labels) -> None:
+def write_cases(path: Path, kept: Sequence[StudyOutcome], labels: Labels) -> None:
     """Writes cases.csv, with a row for each breast that is kept. It describes the images after their repairs."""
     headers = {name: f"label_{name}" if name in _CASE_COLUMNS else name for name in labels.names}
     rows = (
@@ -52,7 +47,7 @@ def write_cases(out: Path, kept: Sequence[StudyOutcome], labels: Labels) -> None
         for study in kept
         for row in _breast_rows(study)
     )
-    write_rows(out / CASES, [*_CASE_COLUMNS, *headers.values()], rows, private=False)
+    write_rows(path, [*_CASE_COLUMNS, *headers.values()], rows, private=False)
 
 
 def _breast_rows(study: StudyOutcome) -> Iterator[dict[str, Any]]:

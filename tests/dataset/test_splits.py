@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qa_node.cohort.patients import joined, patients_of, with_earlier_pseudonyms
-from qa_node.cohort.splits import Placement, Unit, carried_split, cross_validation, new_split, with_validation_folds
 from qa_node.cohort.store import StudyRecord
+from qa_node.dataset.splits import Placement, Unit, carried_split, cross_validation, new_split, with_validation_folds
 from qa_node.pipeline.details import StudyDetails, _age_years, _birth
 from qa_node.pipeline.privacy import is_running_number
 from qa_node.results import Assessment

@@ -11,11 +11,12 @@ from statistics import median
 
 import numpy as np
 
-from qa_node.cohort.outcomes import StudyOutcome
 from qa_node.cohort.protocol import PARAMETERS
+from qa_node.dataset.fates import DUPLICATE
+from qa_node.dataset.outcomes import StudyOutcome
+from qa_node.dataset.printing import code_title, render, repair_title, share
 from qa_node.imaging.folders import common_folder
 from qa_node.quality.catalogue import MEASUREMENTS
-from qa_node.reports.printing import code_title, render, repair_title, share
 from qa_node.reports.wording import what_was_seen
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
@@ -42,14 +43,20 @@ _ADVICE_FOR_LATER = {
     Code.CONTRAST_IN_PRE: "Send the phase from before the injection.",
     Code.WRONG_ORIENTATION: "Send the original DICOM images, and check that the patient position was entered as prone.",
 }
+_PROTOCOL_ADVICE = {
+    Code.PROTOCOL_VIOLATION: "Change the scanner's stored protocol, so that it meets this requirement.",
+    "protocol_deviation": "Go back to the usual value. If the change was intended, tell the curator of the data set.",
+}
 _COMPARED = ("snr", "motion_mm", "blood_enhancement_percent", "unsuppressed_fat_percent", "ghost_ratio")
 _OUTCOMES = ("Passed as sent", "Kept", "Repaired")
 _MAX_NAME_LENGTH = 60  # characters of a site's name in that of its file
 _FILE_NAME = re.compile(r".*-[0-9a-f]{6}\.html")
 
 
-def write_hospital_sheets(folder: Path, studies: Sequence[StudyOutcome], duplicates: Sequence[Sequence[str]]) -> None:
-    """Writes a sheet for each site into `folder`, and removes the sheets of sites that are gone."""
+def write_hospital_sheets(
+    folder: Path, studies: Sequence[StudyOutcome], duplicates: Sequence[Sequence[str]]
+) -> list[Path]:
+    """Writes a sheet for each site into `folder`. It deletes the sheets of sites that are gone, and returns those."""
     by_site: defaultdict[str, list[StudyOutcome]] = defaultdict(list)
     for study in studies:
         by_site[study.checked["site"]].append(study)
@@ -57,11 +64,12 @@ def write_hospital_sheets(folder: Path, studies: Sequence[StudyOutcome], duplica
     copies = {name: group for group in duplicates for name in group}
     pages = {_file_name(site): _page(site, own, comparison, copies) for site, own in by_site.items()}
     make_folder(folder, private=True)
-    for path in folder.iterdir():
-        if _FILE_NAME.fullmatch(path.name) and path.name not in pages:
-            path.unlink()
+    gone = [path for path in sorted(folder.iterdir()) if _FILE_NAME.fullmatch(path.name) and path.name not in pages]
+    for path in gone:
+        path.unlink()
     for name, page in pages.items():
         replace_file(folder / name, page, private=True)
+    return gone
 
 
 def _file_name(site: str) -> str:
@@ -78,7 +86,7 @@ def _page(
     for study in own:
         findings = [each for each in study.checked["findings"] if each["code"] in _SEND_AGAIN]
         own_copies = [names[name] for name in copies.get(study.id, ()) if name in names and name != study.id]
-        if findings and study.decision.reason in ("flag", "not_assessed"):
+        if findings and study.is_lost_to_its_verdict:
             first = Finding(Code(findings[0]["code"]), findings[0]["message"])
             send_again.append((names[study.id], what_was_seen(first), _advice(first.code)))
         elif outcome := _outcome(study, own_copies):
@@ -87,7 +95,7 @@ def _page(
         "hospital_sheet.html",
         site=site,
         received=len(own),
-        kept=sum(study.decision.kept for study in own),
+        kept=sum(study.fate.kept for study in own),
         send_again=sorted(send_again),
         changes=list(_changes(own, names)),
         protocol=_protocol_remarks(own, names),
@@ -97,7 +105,7 @@ def _page(
 
 
 def _case_names(own: Sequence[StudyOutcome]) -> dict[str, str]:
-    """Returns what the hospital calls each study: its numbers and its date, or else its folder."""
+    """Returns what the hospital calls each study: its numbers and its date, or else its folder or its UID."""
     root = common_folder(Path(study.checked["source"]).parent for study in own)
     names = {}
     for study in own:
@@ -107,6 +115,8 @@ def _case_names(own: Sequence[StudyOutcome]) -> dict[str, str]:
             f"{title} {number}" for title, number in (("Accession", accession), ("Patient", patient_id)) if number
         ]
         folder = source.relative_to(root).as_posix() if source.is_relative_to(root) else source.name
+        if source.name.startswith(study.id) and study.checked["study_uid"]:  # a node's own name for it
+            folder = f"Study UID {study.checked['study_uid']}"
         day = [f"{date[:4]}-{date[4:6]}-{date[6:]}"] if date else []
         names[study.id] = ", ".join((numbers or [folder]) + day)
     return names
@@ -118,15 +128,15 @@ def _advice(code: str) -> str:
 
 def _outcome(study: StudyOutcome, own_copies: Sequence[str]) -> str:
     """Returns what became of a study, or "" if it is kept as it was sent. No other site's study is named."""
-    decision = study.decision
+    fate = study.fate
     faults = ", ".join(dict.fromkeys(code_title(each["code"]) for each in study.delivered["findings"]))
-    if not decision.kept:
-        if decision.cause == "duplicate":
+    if not fate.kept:
+        if fate.cause == DUPLICATE:
             return f"Left out: the same scan as {'; '.join(own_copies) or 'a study from another source'}."
-        return f"Left out: {faults if decision.reason in ('flag', 'not_assessed') and faults else decision.cause}."
+        return f"Left out: {faults if study.is_lost_to_its_verdict and faults else code_title(fate.cause)}."
     parts = [repair_title(kind) for kind in study.repairs]
-    if decision.sides:
-        parts.append(f"{decision.reason} ({faults or 'by a reviewer'})")
+    if fate.sides:
+        parts.append(f"{fate.reason} ({faults or 'by a reviewer'})")
     return f"Kept: {', '.join(parts)}." if parts else ""
 
 
@@ -151,14 +161,15 @@ def _cases_by_code(studies: Iterable[StudyOutcome], key: str) -> defaultdict[str
     return cases
 
 
-def _protocol_remarks(own: Sequence[StudyOutcome], names: Mapping[str, str]) -> list[tuple[str, list[str]]]:
-    """Returns each unmet requirement and each departure from the site's usual protocol, with its cases."""
-    cases: defaultdict[str, list[str]] = defaultdict(list)
+def _protocol_remarks(own: Sequence[StudyOutcome], names: Mapping[str, str]) -> list[tuple[str, str, list[str]]]:
+    """Returns each unmet requirement and each departure from the site's usual protocol, its advice and its cases."""
+    cases: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for study in own:
         for each in (*study.checked["findings"], *study.checked["notes"]):
-            if each["code"] in (Code.PROTOCOL_VIOLATION, "protocol_deviation"):
-                cases[each["message"]].append(names[study.id])
-    return sorted(cases.items(), key=lambda item: -len(item[1]))
+            if advice := _PROTOCOL_ADVICE.get(each["code"]):
+                seen = what_was_seen(Finding(Code.PROTOCOL_VIOLATION, each["message"]))
+                cases[seen, advice].append(names[study.id])
+    return sorted(((seen, advice, named) for (seen, advice), named in cases.items()), key=lambda row: -len(row[2]))
 
 
 class _Comparison:
@@ -192,7 +203,7 @@ class _Comparison:
 
 def _marks(study: StudyOutcome) -> set[str]:
     """Returns the titles of the rows that count this study."""
-    holds = (study.checked["verdict"] == "pass", study.decision.kept, bool(study.repairs))
+    holds = (study.checked["verdict"] == "pass", study.fate.kept, bool(study.repairs))
     faults = {f"Finding: {code_title(each['code'])}" for each in study.checked["findings"]}
     return faults | {outcome for outcome, is_so in zip(_OUTCOMES, holds, strict=True) if is_so}
 

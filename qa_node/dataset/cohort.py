@@ -1,115 +1,109 @@
-"""The cohort as `export` sees it: the results of a check, the decisions, and the user's tables."""
+"""The cohort as `export` sees it: the stored records of a check, the review, and the user's tables."""
 
 from collections.abc import Collection, Mapping
-from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qa_node.cohort import splits
 from qa_node.cohort.audit import site_pseudonym
 from qa_node.cohort.duplicates import find_duplicates
-from qa_node.cohort.labels import Labels, read_labels
 from qa_node.cohort.leaks import find_leaks, read_splits
-from qa_node.cohort.outcomes import CaseNumbers
 from qa_node.cohort.patients import (
     MAX_STUDIES_OF_A_PATIENT,
     groups_of,
     joined,
     merged_patients,
-    patients_in_table,
     patients_of,
+    with_table,
 )
-from qa_node.cohort.splits import Placement, Unit
+from qa_node.cohort.sites import Sites
 from qa_node.cohort.store import EMBEDDINGS, TEXTURES, AuditStore, StudyRecord
+from qa_node.dataset import splits
+from qa_node.dataset.fates import Fate, Review, fates
+from qa_node.dataset.labels import Labels, read_labels
+from qa_node.dataset.outcomes import CaseNumbers
+from qa_node.dataset.splits import Placement, Unit
 from qa_node.imaging.volume_files import stem_of
-from qa_node.node.worklist import Worklist
 from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import StudyDetails
-from qa_node.reports.output import PAGE
 from qa_node.results import Assessment
-from qa_node.review.decision_log import Histories
-from qa_node.review.fates import ExportDecision, export_decisions
-from qa_node.review.html import read_page_data
 from qa_node.runtime.user_tables import Row
-from qa_node.workflows.key_table import case_numbers
-from qa_node.workflows.results_folder import report_path, settings_used
 
 
-class ExportCohort:
+class Cohort:
     """The studies of the results in `folder`. All its mappings are by study id.
 
     Attributes:
+        results, settings: The contents of results.json and settings.json.
         studies: Each study as results.json has it.
+        numbers: What each study's hospital knows it by.
         split_rows: The rows of the user's table of splits. There are none if the user has given no table.
         duplicates: The sets of studies that show one scan.
     """
 
-    def __init__(self, folder: Path, store: AuditStore, histories: Histories, results: Mapping[str, Any]) -> None:
-        self.folder, self.store, self.histories, self.results = folder, store, histories, results
-        self.settings = settings_used(folder)
+    def __init__(
+        self, folder: Path, results: Mapping[str, Any], settings: Mapping[str, Any], store: AuditStore, review: Review
+    ) -> None:
+        self.folder, self.results, self.settings, self._store, self.review = folder, results, settings, store, review
         self.studies: dict[str, dict[str, Any]] = {study["id"]: study for study in results["studies"]}
         self.sites = {name: study["site"] for name, study in self.studies.items()}
-        with closing(self._open_checked_store()) as checked_store:
-            stored = checked_store.records()
+        stored = store.records()
         self.records = {name: stored.get(name) or _without_details(study) for name, study in self.studies.items()}
+        self.numbers = dict.fromkeys(self.studies, CaseNumbers())
         self.duplicates: list[list[str]] = results["duplicates"]
         self.split_rows: dict[str, list[Row]] = {
             name: study["splits"] for name, study in self.studies.items() if study.get("splits")
         }
         self.labels = Labels()
-        self._same_patient: list[list[str]] = []
+        checked = {name: study.get("patient", "") for name, study in self.studies.items()}
+        # Results before format 3 have no pseudonyms, so the patient IDs give them.
+        self._patients = checked if all(checked.values()) else patients_of(list(self.records.values()), None)
 
-    def _open_checked_store(self) -> AuditStore:
-        """A node keeps the records of its studies in its own folder, and not with its report."""
-        data = Path(self.settings.get("data", self.folder))
-        return AuditStore(data if data.is_dir() else self.folder)
+    @property
+    def has_source_files(self) -> bool:
+        """Whether the results are those of `check`. A node's results hold after it has deleted their images."""
+        return "paths" in self.settings
 
     def read_tables(self, split: Path | None, labels: Path | None, label_columns: Collection[str]) -> None:
         """Reads the tables that were given to `export`. Its `split` replaces the one that was given to `check`."""
         records = list(self.records.values())
         if split:
-            self.split_rows = read_splits(split).match(records)
-            self._same_patient += patients_in_table(self.split_rows, self.sites)
+            self.split_rows = read_splits(split).match(records, self.sites, self.patients())
+            self._patients = with_table(self._patients, records, self.split_rows, self.sites)
         if labels:
             identities = {
                 name: self.numbers[name].identity or [stem_of(Path(study["source"]))]
                 for name, study in self.studies.items()
             }
-            self.labels = read_labels(labels, label_columns, records, identities)
-            self._same_patient += patients_in_table(self.labels.rows, self.sites)
+            self.labels = read_labels(labels, label_columns, records, self.sites, self.patients(), identities)
+            self._patients = with_table(self._patients, records, self.labels.rows, self.sites)
 
     def compare_repaired(self, descriptors: Mapping[str, Descriptors]) -> None:
         """Finds the duplicates that show only once their copies have been repaired."""
-        with closing(self._open_checked_store()) as store:
-            found = find_duplicates(_ArraysAfterRepair(store, descriptors), list(self.studies))
+        found = find_duplicates(_ArraysAfterRepair(self._store, descriptors), list(self.studies))
         self.duplicates = [group for group in joined(self.studies, [*self.duplicates, *found]) if len(group) > 1]
 
     def patients(self) -> dict[str, str]:
-        """Returns the pseudonym of each study's patient. Results before format 3 have none, so the IDs give them."""
-        checked = {name: study.get("patient") for name, study in self.studies.items()}
-        known = checked if all(checked.values()) else patients_of(list(self.records.values()), None)
-        return merged_patients(known, [*self.duplicates, *self._same_patient])  # type: ignore[arg-type]
+        """Returns the pseudonym of each study's patient."""
+        return merged_patients(self._patients, self.duplicates)
 
-    def decide(
-        self, repaired: Mapping[str, Mapping[str, Any]], *, reviewed_only: bool, by_breast: bool
-    ) -> dict[str, ExportDecision]:
-        """Returns what to do with each study. Those in `repaired` are judged by their assessment after the repair."""
+    def fates(self, **options: Any) -> dict[str, Fate]:
+        """Returns what to do with each study. The `options` are those of the function `fates`."""
         leaks = self.results["leaks"]
         if self.split_rows:
             leaks = [leak._asdict() for leak in find_leaks(self.split_rows, self.duplicates, self.patients())]
-        studies = [study | dict(repaired.get(name, {})) for name, study in self.studies.items()]
         with_masks = {name for name, record in self.records.items() if record.details.has_mask}
-        return export_decisions(
+        studies = list(self.studies.values())
+        return fates(
             studies,
             self.duplicates,
             leaks,
-            self.histories,
-            reviewed_only=reviewed_only,
-            by_breast=by_breast,
-            annotated=[with_masks, self.labels.values],
+            self.review,
+            with_masks=with_masks,
+            with_labels=self.labels.values,
+            **options,
         )
 
     def place(self, kept: Collection[str], earlier: Mapping[str, Placement], test_percent: int) -> dict[str, Placement]:
@@ -133,31 +127,21 @@ class ExportCohort:
                 units.append(Unit(studies, sorted(site_of_patient.values()), has_mask))
         return units
 
-    @cached_property
-    def numbers(self) -> dict[str, CaseNumbers]:
-        """What each study's hospital knows it by."""
-        reports: dict[str, Path | None] = {name: report_path(self.folder, name) for name in self.studies}
-        if "data" in self.settings and Path(self.settings["data"]).is_dir():
-            with Worklist(Path(self.settings["data"])) as worklist:
-                reports |= {status.id: status.report for status in worklist.studies()}
-        return {name: case_numbers(reports[name]) for name in self.studies}
-
-    @cached_property
-    def _page(self) -> dict[str, Any]:
-        """The data of the report page. It has the forms of names that may be shared."""
-        with suppress(OSError, ValueError):
-            return read_page_data(self.folder / PAGE)
-        return {}
-
     @property
     def profile_name(self) -> str:
-        """The name of the profile that the studies were checked with."""
-        return self._page.get("settings", {}).get("profile", "not recorded")
+        """The name of the profile that the studies were checked with. Release 0.2.0 stored only its file."""
+        return self.settings.get("profile_name") or Path(self.settings.get("profile", "not recorded")).stem
 
+    @cached_property
     def shared_sites(self) -> dict[str, str]:
-        """Returns each study's site as the report page names it. If the page does not tell, it gets a pseudonym."""
-        shown = {study["id"]: study["site"] for study in self._page.get("studies", ())}
-        return {name: shown.get(name) or site_pseudonym(site) for name, site in self.sites.items()}
+        """Each study's site, or a pseudonym if its name may be that of a patient's folder.
+
+        Release 0.2.0 did not store which those are. Its sites are then all judged as if they were folders.
+        """
+        personal = self.settings.get("personal_sites")
+        if personal is None:
+            personal = Sites(level=0).possibly_personal(list(self.records.values()), self.sites)
+        return {name: site_pseudonym(site) if site in personal else site for name, site in self.sites.items()}
 
 
 def _without_details(study: dict[str, Any]) -> StudyRecord:

@@ -1,0 +1,165 @@
+"""The folder of a data set as it is now, and conversion.json, which records what qa-node wrote into it."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from qa_node.dataset import nnunet, odelia
+from qa_node.dataset.images import ENDING, ImageOptions
+from qa_node.dataset.plan import FileRecord
+from qa_node.dataset.staging import digest_of
+from qa_node.dataset.tables import DATA_SHEET, EXCLUDED, MANIFEST, TABLES
+from qa_node.errors import UsageError
+from qa_node.results import Assessment
+from qa_node.runtime.files import replace_file
+from qa_node.runtime.formats import refuse_later_format
+from qa_node.runtime.identifiers import current_id, file_stamp
+from qa_node.runtime.user_tables import read_table
+
+FORMAT = 4
+RECORD = "conversion.json"
+IMAGE_FOLDERS = {"manifest": (), "odelia": odelia.FOLDERS, "nnunet": nnunet.FOLDERS}
+LAYOUT_TABLES = {"manifest": (), "odelia": odelia.TABLES, "nnunet": nnunet.TABLES}
+_PHASE = re.compile(r"Pre|(?:Post|Sub)_\d+")
+
+Entry = dict[str, Any]  # a study as in results.json, with its `fingerprint`, its `repairs` and what was `Written`
+
+
+@dataclass
+class Record:
+    """The content of conversion.json. `entries` is by study id, and `files` by path.
+
+    `exported_from` is the results folder, if `export` wrote all that is here. In nnU-Net's layout, the "folders" of an
+    entry are single files.
+    """
+
+    layout: str = "manifest"
+    is_shifted: bool = False
+    exported_from: str | None = None
+    entries: dict[str, Entry] = field(default_factory=dict)
+    files: dict[str, FileRecord] = field(default_factory=dict)
+
+    def save(self, root: Path, *, finished: bool) -> None:
+        """Writes conversion.json. It holds source paths, so it is private."""
+        content = {
+            "format": FORMAT,
+            "layout": self.layout,
+            "subtraction": "shifted" if self.is_shifted else "signed",
+            "exported_from": self.exported_from,
+            "finished": finished,
+            "studies": list(self.entries.values()),
+            "files": {path: record._asdict() for path, record in sorted(self.files.items())},
+        }
+        replace_file(root / RECORD, json.dumps(content, indent=1), durable=True, private=True)
+
+
+class DataSetFolder:
+    """Reads the folder `root`, which need not exist. It changes nothing. All paths are relative to `root`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._digests: dict[tuple[str, str], str] = {}
+        self.read_record()
+
+    def read_record(self) -> None:
+        """Sets `record`. Raises UsageError if conversion.json is damaged, or is of a later format."""
+        path, self.record, is_finished = self.root / RECORD, Record(), True
+        try:
+            if os.path.lexists(path):
+                content = json.loads(path.read_bytes())
+                refuse_later_format(path, content["format"], FORMAT)
+                self.record, is_finished = self._parsed(content), content.get("finished", True)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise UsageError(f"{path} is damaged; restore it, or write into a new folder") from None
+        if all(record.study for record in self.record.files.values()):
+            self.record.files |= self._tables_of_earlier_releases()
+        self._by_study: defaultdict[str, dict[str, FileRecord]] = defaultdict(dict)
+        for name, record in self.record.files.items():
+            self._by_study[record.study][name] = record
+        for study, entry in self.record.entries.items():
+            if not all((self.root / name).is_file() for name in self._by_study[study]):
+                # A user may delete what she does not need. But after a crash, the study is not whole.
+                entry["folders"] = [each for each in entry["folders"] if is_finished and (self.root / each).exists()]
+                entry["recipe"] = ""
+
+    def _parsed(self, content: Mapping[str, Any]) -> Record:
+        entries = {current_id(Assessment.from_json(entry).id): entry for entry in content["studies"]}
+        for name in (*content.get("files", ()), *(each for entry in entries.values() for each in entry["folders"])):
+            if not Path(os.path.normpath(self.root.resolve() / name)).is_relative_to(self.root.resolve()):
+                raise ValueError("a path leads out of the data set")
+        if content["format"] < 4:
+            files = dict(self._images_of_earlier_releases(entries))
+        else:
+            files = {name: FileRecord(**record) for name, record in content["files"].items()}
+        is_shifted = content["subtraction"] == "shifted"
+        return Record(content.get("layout", "odelia"), is_shifted, content.get("exported_from"), entries, files)
+
+    def _images_of_earlier_releases(self, entries: Mapping[str, Entry]) -> Iterator[tuple[str, FileRecord]]:
+        """Formats 1 to 3 list folders and the names of images, but no digests. Format 1 holds only phases."""
+        recorded_ns = (self.root / RECORD).stat().st_mtime_ns
+        for study, entry in entries.items():
+            for folder in entry["folders"]:
+                paths = [folder] if folder.endswith(ENDING) else []
+                for path in (self.root / folder).glob(f"*{ENDING}"):
+                    image = path.name.removesuffix(ENDING)
+                    if image in entry["images"] if "images" in entry else _PHASE.fullmatch(image):
+                        paths.append(f"{folder}/{path.name}")
+                for name, record in self._unverified(paths).items():
+                    is_newer = (self.root / name).stat().st_mtime_ns > recorded_ns
+                    yield (
+                        name,
+                        record._replace(study=study, fingerprint=entry.get("fingerprint", ""), looks_edited=is_newer),
+                    )
+
+    def _tables_of_earlier_releases(self) -> dict[str, FileRecord]:
+        """Formats 1 to 3 list no tables. Release 0.1.0 wrote two, and had no data sheet."""
+        with suppress(UsageError):
+            for name in (MANIFEST, EXCLUDED):
+                read_table(self.root / name, dict.fromkeys(("id", "source", "study_uid", "verdict", "reason"), ()))
+            if not (self.root / DATA_SHEET).exists():
+                return self._unverified([MANIFEST, EXCLUDED])
+            return self._unverified([*TABLES, *LAYOUT_TABLES[self.record.layout]])
+        return {}
+
+    def _unverified(self, paths: Iterable[str]) -> dict[str, FileRecord]:
+        return {
+            name: FileRecord(self.digest(name), is_verified=False) for name in paths if (self.root / name).is_file()
+        }
+
+    def files_of(self, study_id: str) -> dict[str, FileRecord]:
+        """Returns the recorded files of a study; or, for "", the tables."""
+        return self._by_study[study_id]
+
+    def digest(self, path: str) -> str:
+        """Returns the digest of a file as it is now."""
+        key = path, file_stamp(self.root / path)
+        if key not in self._digests:
+            self._digests[key] = digest_of(self.root / path)
+        return self._digests[key]
+
+    def files_of_others(self, layout: str) -> list[str]:
+        """Returns the files and folders among the images that qa-node has no record of."""
+        known = {str(part) for name in self.record.files for part in (name, *PurePosixPath(name).parents)}
+        found = (path for parent in IMAGE_FOLDERS[layout] for path in (self.root / parent).rglob("[!.]*"))
+        names = (PurePosixPath(path.relative_to(self.root).as_posix()) for path in found)
+        outermost = (name for name in names if str(name.parent) in known or len(name.parts) == 2)
+        return sorted(str(name) for name in outermost if str(name) not in known)
+
+    def refuse_other_kind(self, options: ImageOptions | None) -> None:
+        """Raises UsageError if the folder holds images that would not go with those of `options`."""
+        record = self.record
+        if not any(each.study and (self.root / name).exists() for name, each in record.files.items()):
+            return
+        if not options:
+            raise UsageError(f"{self.root} holds images, which a new list may not match; add --layout {record.layout}")
+        if options.layout != record.layout:
+            raise UsageError(f"{self.root} has the layout {record.layout}; write another layout into a new folder")
+        if options.shift != record.is_shifted:
+            kind = "shifted" if record.is_shifted else "signed"
+            raise UsageError(f"{self.root} holds {kind} subtractions; one data set must not mix both kinds")
