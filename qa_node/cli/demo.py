@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from qa_node.cli.common import show, show_table
 from qa_node.settings import Settings
-from qa_node.workflows.demo import DemoStudy, run_demo
+from qa_node.workflows.demo import PHANTOM_STUDY, DemoStudy, run_demo
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
@@ -19,6 +19,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
             show(f"  {line}")
     show()
     show(f"The Structured Reports are in {demo.folder.reports}.")
+    show(f"A study that you can send to your own node is in {arguments.out / PHANTOM_STUDY}.")
     show(f"To see the images and findings on a page: qa-node review --data {demo.folder.root}")
     show(f"To see the runs in Prefect: qa-node serve --data {demo.folder.root}")
     return 0 if all(study.is_as_expected for study in demo.studies) else 1

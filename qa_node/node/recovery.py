@@ -62,7 +62,8 @@ def _apply_rules(ledger: Ledger, settings: Settings) -> None:
                     ledger.studies.queue_for_new_rules(study_id)
                 ledger.remember(f"rules of {name}", json.dumps(route_rules))
         ledger.remember("routes", json.dumps(list(rules)))
-        ledger.remember("shadow", settings.shadow)
+        ledger.remember("settings", settings.model_dump_json(exclude={"notify", "id_key", "ui_auth"}))  # no secrets
+        ledger.remember("working_folder", str(Path.cwd()))
     for name in ledger.routings.pending_routes().keys() - rules.keys():
         log.warning("studies wait for the route %s, which is not in the settings; their images are kept", name)
 

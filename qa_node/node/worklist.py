@@ -106,9 +106,17 @@ class Worklist:
         """Returns whether a node is running on the data folder."""
         return self.folder.is_in_use()
 
+    def node_settings(self) -> dict[str, Any]:
+        """Returns the settings with which the node last started, without those that may hold a secret."""
+        return json.loads(self._ledger.recall("settings") or "{}")
+
+    def node_working_folder(self) -> Path:
+        """Returns the folder in which the node last started. Relative paths in its settings begin there."""
+        return Path(self._ledger.recall("working_folder") or ".")
+
     def is_shadow(self) -> bool:
         """Returns whether the node last started in shadow mode."""
-        return bool(self._ledger.recall("shadow"))
+        return bool(self.node_settings().get("shadow"))
 
     def result(self, study: str) -> dict[str, Any] | None:
         """Returns the study's latest result in the form of results.json, or None if it has none."""

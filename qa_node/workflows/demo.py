@@ -27,13 +27,14 @@ from qa_node.node.worklist import StudyStatus, Worklist
 from qa_node.runtime import site_key
 from qa_node.runtime.folders import make_folder
 from qa_node.settings import Settings
-from qa_node.simulate.dicom import study_datasets
+from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.phantom import make_phantom
 from qa_node.workflows.training_set import fit_ensemble, prepare_training_set
 
 _MARKER = ".qa-node-demo"
 _TRAINING_PATIENTS = 6
+PHANTOM_STUDY = "phantom-study"  # the folder with the files of the first study
 _RELEASED_STUDY = "failed injection"
 _PATIENCE_SECONDS = 600
 
@@ -71,6 +72,8 @@ def run_demo(out: Path, say: Callable[[str], None]) -> Demo:
     ):
         for name, codes, datasets in _studies():
             send_as_scanner(datasets, port)
+            if not sent:
+                write_files(datasets, out / PHANTOM_STUDY)
             sent[datasets[0].StudyInstanceUID] = name, codes
 
         def is_idle() -> bool:
@@ -107,7 +110,7 @@ def _is_finished(status: StudyStatus, alerts: list[dict[str, str]]) -> bool:
 
 def _fresh_folder(out: Path) -> Path:
     """Empties the folder of an earlier demo. It refuses to replace anything else."""
-    own = [out / "model", out / "data"]
+    own = [out / "model", out / "data", out / PHANTOM_STUDY]
     if not (out / _MARKER).exists() and any(path.exists() for path in [*own, out / "node.log"]):
         raise UsageError(f"{out} holds a model, data or log that is not the demo's; choose another folder with --out")
     for folder in own:

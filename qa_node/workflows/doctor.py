@@ -5,6 +5,7 @@ import shutil
 import socket
 import stat
 from collections.abc import Callable
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from qa_node.node.contexts import VERIFICATION
 from qa_node.node.folder import DataFolder
 from qa_node.node.notifier import Notifier
 from qa_node.node.peers import PeerError, calling, tls_context
+from qa_node.node.worklist import Worklist
 from qa_node.pipeline.model import Model
 from qa_node.quality.profile import load_profile
 from qa_node.runtime.addresses import Peer
@@ -29,7 +31,20 @@ class CheckResult(NamedTuple):
 
 
 def check_machine(settings: Settings) -> list[CheckResult]:
-    """Checks the settings, the disk, the ports, the GPU, the models and the destinations."""
+    """Checks the settings, the disk, the ports, the GPU, the models and the destinations.
+
+    If a node is running on the data folder, the settings that it was started with are checked instead.
+    """
+    if not (settings.data and DataFolder(settings.data).is_in_use()):
+        return _check(settings)
+    with Worklist(settings.data) as worklist:
+        of_node, folder = worklist.node_settings(), worklist.node_working_folder()
+    running = Settings(**of_node | {"data": settings.data.absolute(), "notify": settings.notify})
+    with chdir(folder):
+        return [CheckResult("node", True, "is running; these are its own settings"), *_check(running)]
+
+
+def _check(settings: Settings) -> list[CheckResult]:
     ports = {"DICOM": (settings.host, settings.port)}
     if settings.http_port:
         ports["HTTP"] = settings.http_host, settings.http_port
@@ -59,7 +74,8 @@ def check_machine(settings: Settings) -> list[CheckResult]:
 def _exposure(settings: Settings) -> str:
     settings.check_exposure()
     tls = "with TLS" if tls_context(settings, server=True) else "without TLS"
-    return f"{settings.ae_title} on {settings.host}, {tls}, for {', '.join(settings.allow) or 'this machine only'}"
+    senders = ", ".join(settings.allow) or "this machine only"
+    return f"{settings.ae_title} on {settings.host}, {tls}, for {senders}{'; shadow mode' * settings.shadow}"
 
 
 def _disk(settings: Settings) -> str:

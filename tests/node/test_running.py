@@ -79,11 +79,10 @@ def test_a_node_at_work_leaks_nothing_survives_a_kill_and_a_frozen_prefect_and_d
         assert (values["qa_node_instances_total", "stored"], values["qa_node_reports_total", "pass"]) == (36, 1)
         assert qa_node("status", "--data", node.data, "--json", "--config", tmp_path / "s.toml") == 0
         assert json.loads(capsys.readouterr().out)["studies"][0]["site"] == "North"
-        assert (
-            qa_node("doctor", "--data", node.data, "--port", node.port, "--ui-port", node.ui_port, "--forward", pacs)
-            == 0
-        )
-        assert "answers C-ECHO" in capsys.readouterr().out
+        assert qa_node("doctor", "--data", node.data) == 0
+        said = capsys.readouterr().out
+        assert str(pacs) in said and "answers C-ECHO" in said and f"127.0.0.1:{node.port} is taken" in said
+        assert b"admin:secret" not in b"".join(path.read_bytes() for path in node.data.glob("ledger.sqlite*"))
 
         family = [psutil.Process(node.process.pid), *psutil.Process(node.process.pid).children()]
         listening = [each.laddr.ip for member in family for each in member.net_connections() if each.status == "LISTEN"]
