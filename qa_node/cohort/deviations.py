@@ -1,13 +1,12 @@
 """Each protocol deviation as the page tells it: its own studies, from what to what, and since when."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from qa_node.cohort.audit import Entry
-from qa_node.cohort.protocol import settings_of
-from qa_node.pipeline.protocol import Value
+from qa_node.cohort.protocol import PARAMETERS, Setting, settings_of
 
 # One setting has replaced another if it is the later one in at least this share of all pairs of their studies.
 _MIN_SHARE_IN_ORDER = 0.95
@@ -15,18 +14,12 @@ _MIN_STUDIES_OF_A_CHANGE = 2  # a single study is an exception
 
 
 class Deviation(NamedTuple):
-    """The studies of a site whose `parameter` is about `value`, where most have `usual`. Months are as "2024-05"."""
+    """The studies of a site that have another setting of one parameter than most. `text` gives no day, only months."""
 
     key: str  # names it in the page's address
     site: str
-    parameter: str
-    value: Value
-    usual: Value
+    text: str
     studies: list[str]
-    first: str | None  # the months of its first and last study
-    last: str | None
-    order: str | None  # "earlier" or "later", if its studies came before or after those with the usual value
-    since: str | None  # with an `order`: the month in which the newer setting began
 
 
 def deviations_of(entries: Sequence[Entry]) -> Iterator[Deviation]:
@@ -37,26 +30,36 @@ def deviations_of(entries: Sequence[Entry]) -> Iterator[Deviation]:
     dates = {entry.assessment.id: entry.details.date for entry in entries if len(entry.details.date) == 8}
     for site, site_entries in by_site.items():
         for usual, others in settings_of({entry.assessment.id: entry.details.protocol for entry in site_entries}):
-            usual_dates = sorted(dates[study] for study in usual.studies if study in dates)
-            for other in others:
-                own_dates = sorted(dates[study] for study in other.studies if study in dates)
-                first, last = (_month(own_dates[0]), _month(own_dates[-1])) if own_dates else (None, None)
-                order, since = _change(own_dates, usual_dates)
-                key = f"{other.parameter}-{min(other.studies)}"
-                yield Deviation(
-                    key, site, other.parameter, other.value, usual.value, other.studies, first, last, order, since
-                )
+            for own in others:
+                text = _in_words(own, usual, [each for each in (usual, *others) if each is not own], dates)
+                yield Deviation(f"{own.parameter}-{min(own.studies)}", site, text, own.studies)
 
 
-def _change(deviating: Sequence[str], usual: Sequence[str]) -> tuple[str | None, str | None]:
-    """`order` and `since` of a Deviation, from the sorted dates of its studies and of the usual ones."""
-    if min(len(deviating), len(usual)) >= _MIN_STUDIES_OF_A_CHANGE:
-        enough = _MIN_SHARE_IN_ORDER * len(deviating) * len(usual)
-        if sum(bisect_left(usual, date) for date in deviating) >= enough:
-            return "later", _month(deviating[0])
-        if sum(len(usual) - bisect_right(usual, date) for date in deviating) >= enough:
-            return "earlier", _month(usual[0])
-    return None, None
+def _in_words(own: Setting, usual: Setting, others: Sequence[Setting], dates: Mapping[str, str]) -> str:
+    """A setting that came after the usual one is compared with the one before it; an earlier one, with the next."""
+
+    def dates_of(setting: Setting) -> list[str]:
+        return sorted(dates[study] for study in setting.studies if study in dates)
+
+    parameter = PARAMETERS[own.parameter]
+    label, value, own_dates, usual_dates = parameter.label, parameter.text(own.value), dates_of(own), dates_of(usual)
+    lasting = [each for each in others if len(each.studies) >= _MIN_STUDIES_OF_A_CHANGE]
+    timeline = sorted((date, parameter.text(each.value)) for each in lasting for date in dates_of(each))
+    if _follows(own_dates, usual_dates):
+        before = timeline[max(bisect_left(timeline, (own_dates[0],)) - 1, 0)][1]
+        return f"{label} changed from {before} to {value} in {_month(own_dates[0])}"
+    if _follows(usual_dates, own_dates):
+        date, after = next((each for each in timeline if each[0] > own_dates[-1]), timeline[-1])
+        return f"{label} was {value} until it changed to {after} in {_month(date)}"
+    months = " to ".join(dict.fromkeys(map(_month, own_dates[:1] + own_dates[-1:])))
+    return f"{label} {value}{f' in {months}' if months else ''}, usually {parameter.text(usual.value)}"
+
+
+def _follows(later: Sequence[str], earlier: Sequence[str]) -> bool:
+    """Whether one setting has replaced another, by the sorted dates of their studies."""
+    in_order = sum(bisect_left(earlier, date) for date in later)
+    are_lasting = min(len(later), len(earlier)) >= _MIN_STUDIES_OF_A_CHANGE
+    return are_lasting and in_order >= _MIN_SHARE_IN_ORDER * len(later) * len(earlier)
 
 
 def _month(date: str) -> str:

@@ -101,7 +101,13 @@ def read_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]
         new = _parse_row(row, path)
         if new in unchanged or not (new.decision or new.note or new.decided_at):
             continue
-        is_edited = (_subject(new), new.decided_at) in known_times and new.for_sharing() not in stored
+        without_note = new._replace(note="")
+        if new.note == WITHHELD:  # from the shared page, which hides the note that the reviewer wrote
+            if not new.decision or without_note in stored:
+                continue
+            new = without_note
+        restores_note = without_note in stored or new.for_sharing() in stored
+        is_edited = (_subject(new), new.decided_at) in known_times and not restores_note
         if not new.decided_at or is_edited:
             old = newest.get(_subject(new))
             if old and new._replace(decided_at=old.decided_at) == old:  # the same table, saved again

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from importlib import resources
 from itertools import count
 from pathlib import Path
@@ -11,15 +12,17 @@ from string import Template
 from typing import Any
 
 from qa_node.cohort.audit import Audit, Entry
+from qa_node.pipeline.privacy import public_wording
 from qa_node.review.decisions import Decision
-from qa_node.review.page_data import page_data, shareable_study
+from qa_node.review.page_data import page_data, shareable_study, standing_data
+from qa_node.review.standing import review_of
 from qa_node.runtime.files import replace_file
 
 EMBEDDED_PICTURES = 120  # those of the worst studies; the others stay in their folder, so that the page opens quickly
 
 # The files of page/, in the order in which they are joined. main.js comes after all of them.
 _SCRIPTS = (
-    *("dom", "cohort", "address", "standing", "storage", "decisions", "progress", "deciding", "pictures"),
+    *("dom", "cohort", "address", "storage", "decisions", "progress", "deciding", "filters", "pictures"),
     *("measurements", "gallery", "study", "facts", "duplicates", "overview", "sites", "map", "summary", "keys"),
 )
 _SERVED_SCRIPTS = ("server", "slices", "pane", "viewer", "viewer-controls", "worklist")
@@ -41,15 +44,35 @@ def write_page(audit: Audit, path: Path, picture_of: Callable[[str], Path]) -> N
             address = picture.relative_to(path.parent).as_posix()
         return shareable_study(entry) | {"picture": address}
 
-    data = page_data(audit, study_data)
+    studies = [entry.to_json() for entry in audit.entries if entry.assessment.id in audit.decisions]
+    review = review_of(studies, audit.decisions)
+    data = page_data(audit, study_data, datetime.now(UTC)) | {
+        # Only decisions on these studies. Any other row of a user's table may hold a patient's name as its id.
+        "decisions": [each._asdict() for study in studies for each in audit.decisions[study["id"]]],
+        "standings": {study["id"]: standing_data(study, review) for study in studies},
+    }
     replace_file(path, page_html(data), private=any(each["note"] for each in data["decisions"]))
 
 
 def write_shared_page(page: Path, copy: Path) -> None:
-    """Copies a page that `write_page` wrote, and withholds the reviewers' notes in the copy."""
+    """Copies a page that `write_page` wrote, and withholds free text: notes and series descriptions."""
     data = read_page_data(page)
     data["decisions"] = [Decision(**each).for_sharing()._asdict() for each in data["decisions"]]
+    for study in data["studies"]:
+        _withhold_descriptions(study)
     replace_file(copy, page_html(data))
+
+
+def _withhold_descriptions(study: dict[str, Any]) -> None:
+    """A series description can hold anything that was typed at the scanner, and messages quote it."""
+    texts = [(each, "message") for each in study["findings"] + study["notes"]]
+    texts += [(each, "reason") for each in study["series"]]
+    descriptions = [each["description"] for each in study["series"] if each["description"]]
+    wording = public_wording([each[key] for each, key in texts], descriptions, (), ())
+    for each, key in texts:
+        each[key] = wording.get(each[key], each[key])
+    for each in study["series"]:
+        each["description"] = ""
 
 
 def page_html(data: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from qa_node import __version__
 from qa_node.cohort.audit import Audit, Entry
 from qa_node.cohort.deviations import deviations_of
 from qa_node.cohort.protocol import PARAMETERS
+from qa_node.dataset.fates import Opinion, Review, Study
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.requirements import in_words
 from qa_node.reports.pictures import PANELS
@@ -17,13 +18,13 @@ from qa_node.results import Requirement, Verdict
 from qa_node.review import decisions
 
 
-def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]]) -> dict[str, Any]:
-    """What page/cohort.js reads as DATA. `study_data` is called for each study, the worst first."""
+def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]], made: datetime) -> dict[str, Any]:
+    """What page/cohort.js reads as DATA, but the review. `study_data` is called for each study, the worst first."""
     entries = sorted(audit.entries, key=_worst_first)
     contents = "".join(sorted(f"{entry.assessment.id} {entry.details.fingerprint}\n" for entry in entries))
     limits = audit.settings.get("limits", {})
     return {
-        "made": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "made": made.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "version": __version__,
         "digest": hashlib.sha256(contents.encode()).hexdigest(),
         "model": asdict(audit.model),
@@ -38,9 +39,15 @@ def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]]) -> di
         "sites": audit.sites,
         "deviations": [each._asdict() for each in deviations_of(audit.entries)],
         "decision_format": decisions.FORMAT,
-        # Only decisions on these studies. Any other row of a user's table may hold a patient's name as its id.
-        "decisions": [each._asdict() for entry in entries for each in audit.decisions.get(entry.assessment.id, ())],
+        "decision_columns": decisions.Decision._fields,
     }
+
+
+def standing_data(study: Study, review: Review) -> dict[str, Any]:
+    """How each breast of a study stands, in the order of its `breasts`. An acceptance of the repair is "repair"."""
+    standing = review.of(study["id"])
+    words = {Opinion.ACCEPT.value: decisions.REPAIR} if standing.use_repair else {}
+    return {"breasts": [words.get(each, each) for each in standing.breasts.values()] or [Opinion.UNDECIDED]}
 
 
 def shareable_study(entry: Entry) -> dict[str, Any]:

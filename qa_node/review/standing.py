@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 
 from qa_node.dataset.fates import Opinion, Review, Standing, Study
+from qa_node.pipeline.privacy import WITHHELD
 from qa_node.review.decision_log import Histories
 from qa_node.review.decisions import DUPLICATE, LEFT, REJECT, REPAIR, REVERT, RIGHT, UNDO, WHOLE_STUDY, Decision
 from qa_node.taxonomy import Side
@@ -27,36 +28,28 @@ def review_of(studies: Sequence[Study], histories: Histories) -> Review:
 
 def standing_of(study: Study, history: Sequence[Decision]) -> Standing:
     """The standing of one study. `history` has its decisions, oldest first."""
-    history, fingerprint = without_reverted(history), study["fingerprint"]
+    history, fingerprint = _without_reverted(history), study["fingerprint"]
     words = {side: _sum_of(_opinions(history, _bearing_on(side)), fingerprint) for side in _sides(study)}
     return Standing(
         breasts={side: Opinion.ACCEPT if word == REPAIR else word for side, word in words.items()},
         use_repair=REPAIR in words.values(),
         copy=_sum_of(_opinions(history, (DUPLICATE,)), fingerprint),
-        note="; ".join(each.note for each in current_notes(history)),
+        note="; ".join(_notes(history)),
         reviewer="; ".join({each.person: each.reviewer for each in history if each.reviewer}.values()),
         decided_at=history[-1].decided_at if history else "",
     )
 
 
-def decisions_in_force(study: Study, history: Sequence[Decision]) -> list[Decision]:
-    """Each reviewer's decisions that count for the study's breasts or for the choice of a copy, oldest first."""
-    history = without_reverted(history)
-    subjects = [*map(_bearing_on, _sides(study)), (DUPLICATE,)]
-    in_force = {each for applies_to in subjects for each in _opinions(history, applies_to)}
-    return [each for each in history if each in in_force and each.holds_for(study["fingerprint"])]
-
-
-def without_reverted(history: Sequence[Decision]) -> list[Decision]:
+def _without_reverted(history: Sequence[Decision]) -> list[Decision]:
     """The history as if the actions that their reviewers have reverted had never been made."""
     reverted = {(each.person, each.applies_to) for each in history if each.decision == REVERT}
     return [each for each in history if each.decision != REVERT and (each.person, each.decided_at) not in reverted]
 
 
-def current_notes(history: Sequence[Decision]) -> list[Decision]:
-    """The row that has each reviewer's newest note. An empty note with no decision removes the one before it."""
-    newest = {each.person: each for each in without_reverted(history) if each.note or not each.decision}
-    return [each for each in newest.values() if each.note]
+def _notes(history: Sequence[Decision]) -> list[str]:
+    """Each reviewer's newest note. An empty note with no decision removes the one before it."""
+    newest = {each.person: each.note for each in history if each.note != WITHHELD and (each.note or not each.decision)}
+    return [note for note in newest.values() if note]
 
 
 def remarks_on(histories: Histories, studies: Sequence[Study]) -> list[str]:

@@ -2,11 +2,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.browser import PROGRAMS, Page, start_browser
+from tests.support.browser import Page, start_browser
 from tests.support.review import served
 
 # The tests of one browser run in one process, so that it starts once.
-BROWSERS = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in PROGRAMS]
+BROWSERS = [
+    pytest.param("chromium", marks=pytest.mark.xdist_group("chromium")),
+    pytest.param("firefox", marks=[pytest.mark.xdist_group("firefox"), pytest.mark.slow]),
+]
 
 
 @pytest.fixture(scope="session", params=BROWSERS)

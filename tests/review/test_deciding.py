@@ -1,4 +1,4 @@
-"""Making decisions, in both forms of the page and in both browsers."""
+"""Making decisions with the mouse and the keys, in both forms of the page."""
 
 import pytest
 from selenium.webdriver import ActionChains
@@ -19,36 +19,86 @@ def folder(tmp_path, show):
 
 @pytest.fixture
 def export(page, show, folder, tmp_path):
-    """A function that runs `export` as a user of this form of the page would."""
+    """A function that runs `export` as a user of this form of the page would. The page then knows what is stored."""
 
     def run():
+        if page.all("#study[open]"):
+            page.click(page.button("Close"))
         if show.is_served:
-            until(lambda: page.run("return localStorage['qa-node:decisions']"), "[]")  # the server has them all
+            page.wait_until_saved()
             return exported(folder)
-        return exported(folder, "--decisions", page.export(tmp_path / "decisions.csv"))
+        reasons = exported(folder, "--decisions", page.export(tmp_path / "decisions.csv"))
+        write_results(folder, STUDIES, duplicates=[(3, 4)])
+        page.reload()
+        return reasons
 
     return run
 
 
-def test_undo_and_note_act_on_the_decision_just_made(page, folder, export):
-    page.click(page.all(".card")[1])
-    page.press("a", "ARROW_LEFT", "ARROW_LEFT", "r", "u")
-    assert page.stamps()[:2] == ["", "Accepted"]
-    page.press("r", "n", '=1+1, "rare" ü', "ENTER")
-    assert page.text("#study-title") == IDS[0]
-    assert "Took back the decision on the study" in page.text(".history")
-    page.press("ESCAPE")
-    assert export()[0] == {IDS[1]: "accepted", IDS[5]: "pass"}
-    rejected = rows_of(folder.with_name("audit-set") / "excluded.csv")[0]
-    assert (rejected["id"], rejected["reason"], rejected["note"]) == (IDS[0], "rejected", '\'=1+1, "rare" ü')
-    assert page.text("#progress") == "Reviewed 2 of 5"
+def notes(folder):
+    tables = (rows_of(folder.with_name("audit-set") / name) for name in ("manifest.csv", "excluded.csv"))
+    return {row["id"]: row["note"] for table in tables for row in table if row["note"]}
+
+
+def test_a_note_and_its_decision_go_to_the_open_study_in_either_order(page, folder, export):
+    page.click(".card")
+    page.write_note("first")
+    page.click("#accept")
+    page.press("j")
+    page.click("#reject")
+    page.write_note('=1+1, "rare" ü')
+    page.click(page.button("Next study"))
+    page.press("r", "n", "third", "ENTER", "j", "j", "j", "n", "last")
+    page.click(page.button("Reject left breast"))
+    kept, left_out = export()
+    assert kept == {IDS[0]: "accepted", IDS[5]: "right breast only"}
+    assert [left_out[name] for name in IDS[1:3]] == ["rejected", "rejected"]
+    assert notes(folder) == {IDS[0]: "first", IDS[1]: '\'=1+1, "rare" ü', IDS[2]: "third", IDS[5]: "last"}
+    assert page.text("#progress").startswith("2 to review")
+
+
+def test_a_later_note_and_acceptance_leave_an_earlier_rejection(page, folder, export):
+    page.click(".card")
+    page.press("r", "ARROW_RIGHT", "n", "fine", "ENTER", "a")
+    assert page.text("#study-title") == IDS[1]
+    kept, left_out = export()
+    assert (left_out[IDS[0]], kept[IDS[1]], notes(folder)) == ("rejected", "accepted", {IDS[1]: "fine"})
+
+
+def test_undo_restores_the_state_before_the_last_action_on_this_study(page, folder, export):
+    page.click(page.all(".card")[5])
+    page.press("r", "n", "blurred", "ENTER")
+    export()
+    page.click(page.all(".card")[5])
+    page.press("a", "n", " or not", "ENTER", "k", "a", "j", "u")
+    assert page.one("#note").get_property("value") == "blurred"
+    page.click("#undo")
+    assert page.text("#last-action") == f"{IDS[5]}: Undid “Accepted the study”."
+    assert page.stamps()[4:] == ["Accepted", "Rejected"]
+    assert (export()[1][IDS[5]], notes(folder)) == ("rejected", {IDS[5]: "blurred"})
+    page.click(page.all(".card")[5])
+    page.press("u", "u", "u")
+    assert "nothing to undo" in page.text("#last-action")
+    assert (export()[0], notes(folder)) == ({IDS[4]: "accepted", IDS[5]: "pass"}, {})
+
+
+def test_accepting_a_study_leaves_its_rejected_breast_out(page, folder, export):
+    page.click(".card")
+    page.click(page.button("Reject left breast"))
+    page.press("a")
+    assert page.text("#last-action") == f"{IDS[0]}: Accepted the right breast."
+    assert export()[0][IDS[0]] == "right breast only"
+    assert page.stamps()[0] == "One breast rejected"
+    page.click(".card")
+    page.click(page.button("Accept left breast"))
+    assert export()[0][IDS[0]] == "accepted"
 
 
 def test_typing_in_a_control_decides_nothing(page, folder):
     page.run("document.querySelector('#gallery').scrollIntoView(); document.querySelector('#filter-site').focus()")
     page.press("Cork")
     until(page.card_ids, IDS[1:])
-    assert page.run("return document.activeElement.id") == "filter-site"
+    assert page.focused() == "filter-site"
     page.click("#filter-search")
     page.press("run", *["BACKSPACE"] * 3)
     page.run("document.querySelector('#export').focus()")
@@ -56,77 +106,83 @@ def test_typing_in_a_control_decides_nothing(page, folder):
     assert page.stamps() == [""] * 5
 
 
-def test_a_double_click_is_one_action(page, folder):
+def test_a_double_click_is_one_action_and_two_quick_clicks_on_two_studies_are_two(page, folder):
     page.click(".card")
-    accept = page.button("Accept")
-    page.click(accept, twice=True)
-    assert page.stamps() == ["Accepted", "", "", "", "", ""]
+    page.click(page.button("Reject left breast"), twice=True)
+    assert page.stamps()[0] == "One breast rejected"
+    page.press("j")
+    ActionChains(page.driver, duration=0).click(page.one("#reject")).send_keys("j").click().perform()
+    assert page.stamps()[1:3] == ["Rejected", "Rejected"]
     # Put a card exactly where the button Accept will appear.
-    place = page.run("return arguments[0].getBoundingClientRect().toJSON()", page.button("Accept"))
+    place = page.run("return arguments[0].getBoundingClientRect().toJSON()", page.one("#accept"))
     page.press("ESCAPE")
     page.run("scrollBy(0, document.querySelector('.card').getBoundingClientRect().top + 40 - arguments[0])", place["y"])
     mouse = ActionChains(page.driver, duration=0)
     mouse.w3c_actions.pointer_action.move_to_location(int(place["x"] + 40), int(place["y"] + 10))
     mouse.double_click().perform()
     assert page.text("#study[open] #study-title") == IDS[0]
-    assert len(page.all(".history li")) == 1
+    assert len(page.all("#study .history li")) == 1
 
 
 def test_a_key_decides_about_the_card_that_has_the_focus(page, folder):
     page.run("arguments[0].focus()", page.button("Clear"))
     page.press("TAB", "TAB", "TAB", "TAB", "r")
     assert page.stamps() == ["", "", "", "Rejected", "", ""]
+    assert page.text("#last-card-action") == f"{IDS[3]}: Rejected the study."
 
 
-def test_another_reviewers_note_or_undo_leaves_a_rejection(page, show, folder, export, tmp_path):
+def test_another_reviewers_note_or_undo_leaves_a_rejection(page, show, folder, export):
     page.click(page.all(".card")[5])
     page.press("r", "ESCAPE")
-    assert export()[1][IDS[5]] == "rejected"
-    page.forget_all()
-    page.reload()
-    if show.is_served:
-        page.become("Bob")
+    export()
+    page.become("Bob")
     page.click(page.all(".card")[5])
-    page.press("u", "n", "Looks fine to me", "ENTER", "a", "u", "ESCAPE")
+    page.press("u", "n", "Looks fine to me", "ENTER", "a", "u")
+    assert page.stamps()[5] == "Rejected" or show.is_served
     assert export()[1][IDS[5]] == "rejected"
 
 
-def test_a_disagreement_is_listed_and_left_out_until_it_is_settled(page, folder, export):
-    for reviewer, key in (("Carla", "r"), ("Bob", "a")):
+def test_a_disagreement_is_left_out_until_it_is_settled_and_then_stays_settled(page, folder, export):
+    for reviewer, keys in (("Carla", "jrkr"), ("Bob", "a"), ("bob", "r"), ("Bob", "a")):
         page.become(reviewer)
         page.click(".card")
-        page.press(key, "ESCAPE")
-    assert "Carla: Rejected the study Bob: Accepted the study" in page.text("#disagreements")
-    assert page.text("#progress") == "Reviewed 0 of 5 1 disagreement"
+        page.press(keys, "ESCAPE")
     assert export()[1][IDS[0]] == "reviewers disagree"
-    page.click("#disagreements .link")
-    page.click(page.button("Settle as accepted"))
-    page.press("ESCAPE")
-    assert export()[0][IDS[0]] == "accepted"
-    assert not page.one("#disagreements").is_displayed()
-
-
-def test_one_breast_and_one_copy_are_kept(page, show, folder, export):
+    page.click(page.button("1 disputed"))
+    assert page.card_ids() == [IDS[0]]
     page.click(".card")
-    page.click(page.button("Accept the right breast"))
-    page.click(page.button("Reject the left breast"))
-    page.press("ARROW_RIGHT", "ARROW_RIGHT", "ARROW_RIGHT", "a", "a", "ESCAPE")
-    assert ("/scans/folder-4" in page.text("#duplicates")) == show.is_served
-    page.click(page.button("Keep this one", f".copy[data-id={IDS[4]}]"), twice=True)
-    assert page.stamps()[:5] == ["One breast accepted", "", "", "Accepted Copy not kept", "Accepted"]
+    page.write_note("Both of us looked")
+    page.click(page.button("Settle as accepted"))
+    page.press("u")
+    until(page.stamps, ["Disagreement"])
+    page.click(page.button("Settle as rejected"))
+    page.press("a", "a")
     kept, left_out = export()
-    assert kept == {IDS[0]: "right breast only", IDS[4]: "accepted", IDS[5]: "pass"}
-    assert left_out[IDS[3]] == f"duplicate of {IDS[4]}"
+    assert (kept[IDS[0]], left_out[IDS[1]]) == ("accepted", "rejected")
+
+
+def test_keeping_a_flagged_copy_accepts_it_and_one_undo_takes_it_all_back(page, show, folder, export):
+    assert ("/scans/folder-4" in page.text("#duplicates")) == show.is_served
+    page.click(page.all(".card")[3])
+    page.press("a", "ESCAPE")
+    page.click(page.button("Accept and keep this one", f".copy[data-id={IDS[4]}]"), twice=True)
+    kept, left_out = export()
+    assert (kept[IDS[4]], left_out[IDS[3]]) == ("accepted", f"duplicate of {IDS[4]}")
+    if show.is_served:
+        assert page.texts(".copy .fate") == ["Left out: another copy is exported", "Will be exported"]
+    page.click(page.button("Undo", f".copy[data-id={IDS[4]}]"))
+    kept, left_out = export()
+    assert (kept[IDS[3]], left_out[IDS[4]]) == ("accepted", "flag")
 
 
 def test_a_lapsed_decision_is_counted_marked_and_filterable(page, folder, export):
     page.click(".card")
-    page.press(*"aaaaaa", "ESCAPE")
+    page.press("aj" * 6)
     export()
-    assert page.text("#progress") == "Reviewed 5 of 5, and 1 that passed"
+    assert page.text("#progress").startswith("0 to review")
     write_results(folder, [*STUDIES[:5], made_up(5, code=None, fingerprint="other")])
     page.reload()
-    assert page.text("#progress") == "Reviewed 5 of 6 1 lapsed"
+    assert page.text("#progress").startswith("1 to review 1 lapsed")
     page.click("#progress .lapsed")
     assert (page.card_ids(), page.stamps()) == ([IDS[5]], ["Lapsed"])
     assert export()[1] == {IDS[5]: "changed since its review"}
@@ -136,30 +192,7 @@ def test_a_decision_on_a_study_that_could_not_be_processed_lapses_once_it_can(pa
     write_results(folder, [made_up(0, fingerprint="")])
     page.reload()
     page.click(".card")
-    page.press("a", "ESCAPE")
+    page.press("a")
     assert export()[0] == {IDS[0]: "accepted"}
     write_results(folder, STUDIES[:1])
     assert exported(folder)[1] == {IDS[0]: "changed since its review"}
-
-
-def test_back_esc_and_reload_keep_the_filters_and_the_place(page, folder):
-    def place():
-        current = page.run("return document.querySelector('.card[aria-current]').dataset.id")
-        return page.one("#filter-site").get_attribute("value"), current, bool(page.all("#study[open]"))
-
-    page.choose("#filter-site", "Cork")
-    page.click(".card")
-    page.press("ARROW_RIGHT")
-    until(lambda: IDS[2] in page.driver.current_url)
-    page.reload()
-    assert place() == ("Cork", IDS[2], True)
-    page.driver.back()
-    until(place, ("Cork", IDS[2], False))
-    page.press("ENTER", "ARROW_RIGHT", "ESCAPE")
-    assert place() == ("Cork", IDS[3], False)
-    page.press("r")
-    assert page.stamps() == ["", "", "Rejected", "", ""]
-    page.click("#show-summary")
-    assert "Rejected the study" in page.text("#summary")
-    page.press("ESCAPE")
-    assert page.one("#gallery").is_displayed()

@@ -1,15 +1,15 @@
 """The rules for decisions, their table, and what `export` and `fit` make of them."""
 
 import os
+from contextlib import closing
 
 import pytest
 
 from qa_node.detectors.base import Need
 from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
-from qa_node.review.decision_log import by_study, load_decisions
+from qa_node.review.decision_log import DecisionLog, by_study, load_decisions
 from qa_node.review.decisions import Decision, read_decisions
-from qa_node.review.fates import export_decisions
 from qa_node.review.standing import standing_of
 from qa_node.settings import Settings
 from qa_node.workflows.training_set import prepare_training_set
@@ -61,39 +61,34 @@ def test_the_standing_of_each_breast(texts, left, right):
     assert standing_of(STUDY, steps(*texts)).breasts == {"left": left, "right": right}
 
 
-def reasons(texts, duplicates=(), leaks=(), fingerprints=("f0", "f1", "f2")):
-    """Why each of three passing DICOM studies is kept or left out."""
-    studies = [made_up(n, code=None)[1].assessment.to_json() | {"fingerprint": fingerprints[n]} for n in range(3)]
-    leaks = [{"studies": each, "splits": ["test", "train"]} for each in leaks]
-    found = export_decisions(studies, duplicates, leaks, by_study(steps(*texts)))
-    assert [each.kept for each in found.values()] == [
-        each.reason in ("pass", "accepted", "right breast only") for each in found.values()
-    ]
-    return [each.reason for each in found.values()]
+def test_a_revert_cancels_only_its_reviewers_rows_of_that_time():
+    history = steps("Anna reject", "Anna accept", "Bob reject left")
+
+    def revert(reviewer, target):
+        return Decision(A, "revert", "", "2025-02-01T00:00:00.000Z", "f0", reviewer, target.decided_at)
+
+    assert standing_of(STUDY, [*history, revert("anna", history[1])]).breasts == {"left": "reject", "right": "reject"}
+    assert standing_of(STUDY, [*history, revert("Bob", history[1])]) == standing_of(STUDY, history)
 
 
-def test_a_copy_of_a_rejected_study_is_left_out_unless_it_is_wanted():
-    copy = f"copy of the rejected study {A}"
-    assert reasons(["Anna reject"], fingerprints=("f0", "f0", "f2")) == ["rejected", copy, "pass"]
-    assert reasons(["Anna reject"], [[A, B]]) == ["rejected", copy, "pass"]
-    assert reasons(["Anna reject left"], [[A, B]]) == ["right breast only", copy, "pass"]
-    assert reasons(["Anna reject", f"Anna accept {B}"], [[A, B]]) == ["rejected", "accepted", "pass"]
-    assert reasons(["Anna reject", f"Anna accept duplicate {B}"], [[A, B]]) == ["rejected", "pass", "pass"]
+def test_a_table_from_the_shared_page_stores_no_withheld_note(tmp_path):
+    rows = [f"{A},reject,[withheld],2025-01-01T00:00:00Z,Anna", f"{A},,[withheld],2025-01-02T00:00:00Z,Anna"]
+    (table := tmp_path / "shared.csv").write_text("\n".join(["id,decision,note,decided_at,reviewer", *rows]))
+    (rejection,) = read_decisions(table)
+    assert (rejection.decision, rejection.note) == ("reject", "")
+    assert read_decisions(table, [rejection]) == read_decisions(table, [rejection._replace(note="Blurred")]) == []
 
 
-def test_the_chosen_copy_is_kept_and_a_disputed_choice_keeps_none():
-    choice = ["Anna reject duplicate", f"Anna accept duplicate {B}"]
-    assert reasons([], [[A, B]]) == ["pass", f"duplicate of {A}", "pass"]
-    assert reasons(choice, [[A, B]]) == [f"duplicate of {B}", "pass", "pass"]
-    other = ["Bob accept duplicate", f"Bob reject duplicate {B}"]
-    assert reasons(choice + other, [[A, B]]) == ["reviewers disagree", "reviewers disagree", "pass"]
-
-
-def test_a_leak_is_left_out_unless_only_one_of_its_studies_is_wanted():
-    leak = "leak between test and train"
-    assert reasons([], leaks=[[A, B], [C]]) == [leak, leak, leak]
-    assert reasons(["Anna accept", f"Anna accept {B}", f"Anna accept {C}"], leaks=[[A, B], [C]]) == [leak, leak, leak]
-    assert reasons(["Anna accept"], leaks=[[A, B]]) == ["accepted", leak, "pass"]
+def test_a_log_of_format_1_is_read_unchanged_and_gets_format_2_with_its_next_decision(tmp_path):
+    with closing(DecisionLog(tmp_path)) as log:
+        log.add(steps("Anna reject"))
+        log.run("PRAGMA user_version = 1")
+    stored = log.path.read_bytes()
+    assert load_decisions(tmp_path) == steps("Anna reject")
+    assert log.path.read_bytes() == stored
+    with closing(DecisionLog(tmp_path)) as log:
+        log.add(steps("Anna repair"))
+        assert log.run("PRAGMA user_version")[0][0] == 2
 
 
 def test_files_of_release_0_1_0_from_two_reviewers_keep_the_rejection(tmp_path):
@@ -136,6 +131,7 @@ def test_a_log_that_was_cut_off_is_refused_and_not_taken_for_no_decisions(tmp_pa
     assert "decisions.sqlite is damaged" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_fit_learns_only_from_the_breasts_that_a_reviewed_folder_keeps(tmp_path):
     for name, seed in (("half", 0), ("disputed", 1), ("chosen", 2), ("set aside", 2)):
         write_case(tmp_path / "in" / name, *phases(seed, 2))

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from qa_node.review.html import read_page_data, write_shared_page
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.browser import until
 from tests.support.phantoms import check, out_of, phases, write_case
@@ -78,6 +79,13 @@ def test_the_page_names_no_patient_and_no_path(page, report):
     assert "lacks 1 of 18 slices, first next to file [withheld]" in page.text("#cards")
 
 
+def test_the_shared_page_has_no_series_description(report):
+    assert "onerror" in json.dumps(read_page_data(report / "report.html")["studies"])
+    studies = read_page_data(report / "share/report.html")["studies"]
+    texts = json.dumps([[study[key] for key in ("series", "findings", "notes")] for study in studies])
+    assert "onerror" not in texts and "t1 " not in texts and "series 5 ([withheld])" in texts
+
+
 def test_pictures_past_the_first_ones_load_from_their_folder(page, scans, tmp_path, monkeypatch):
     monkeypatch.setattr("qa_node.review.html.EMBEDDED_PICTURES", 0)
     check(shutil.copytree(scans / "normal", tmp_path / "in"))
@@ -89,7 +97,7 @@ def test_unsaved_decisions_outlast_a_renamed_folder_and_saved_ones_reach_any_bro
     studies = [made_up(number) for number in range(30)]
     page.open((write_results(tmp_path / "audit", studies) / "report.html").as_uri())
     page.click(".card")
-    page.press("r", "n", "Implant", "ENTER", "ARROW_RIGHT", "a" * 29)
+    page.press("r", "n", "Implant", "ENTER", "ja" * 29)
     renamed = write_results((tmp_path / "audit").rename(tmp_path / "renamed"), studies)
     page.open((renamed / "report.html").as_uri())
     stamps = ["Rejected"] + ["Accepted"] * 29
@@ -105,7 +113,12 @@ def test_unsaved_decisions_outlast_a_renamed_folder_and_saved_ones_reach_any_bro
     assert page.stamps() == stamps
     page.click("#show-summary")
     summary = " ".join(page.one("body").text.split())
-    assert "Rejected the study Implant" in summary and "Score threshold 0.5" in summary and "Gallery" not in summary
+    assert (
+        "Rejected the study" in summary
+        and "Wrote a note Implant" in summary
+        and "Score threshold 0.5" in summary
+        and "Gallery" not in summary
+    )
     assert len(re.findall(r"Digest of the \w+ [0-9a-f]{64}", summary)) == 2
 
 
@@ -117,3 +130,45 @@ def test_decisions_that_a_page_of_release_0_1_0_left_in_the_browser_are_kept(pag
     page.run("localStorage.setItem(arguments[0], arguments[1])", f"qa-node:s{'2' * 15}:{old['id']}", item)
     page.reload()
     assert exported(folder, "--decisions", page.export(tmp_path / "d.csv")) == [{}, {study_id(0): "rejected"}]
+
+
+def test_decisions_that_a_page_of_release_0_2_0_left_in_the_browser_are_kept(page, tmp_path):
+    folder = write_results(tmp_path / "audit", [made_up(number, code=None) for number in range(3)])
+    page.open((folder / "report.html").as_uri())
+    rows = [
+        (0, "reject", "", ""),
+        (0, "", "", "Moved"),
+        (1, "reject", "", ""),
+        (1, "undo", "", ""),
+        (2, "reject", "left", ""),
+    ]
+    stored = [
+        {"id": study_id(number), "fingerprint": f"f{number}", "reviewer": "Dee", "settles": False}
+        | {"decided_at": f"2025-01-01T00:00:0{second}.000Z", "decision": decision, "applies_to": side, "note": note}
+        for second, (number, decision, side, note) in enumerate(rows)
+    ]
+    page.forget_all()
+    page.run(
+        "localStorage['qa-node:decisions'] = arguments[0]; localStorage['qa-node:reviewer'] = arguments[1]",
+        json.dumps(stored),
+        '"Dee"',
+    )
+    page.reload()
+    assert page.stamps() == ["Rejected", "", "One breast rejected"]
+    page.click(".card")
+    assert page.one("#note").get_property("value") == "Moved"
+    page.press("ESCAPE")
+    kept = {study_id(1): "pass", study_id(2): "right breast only"}
+    assert exported(folder, "--decisions", page.export(tmp_path / "d.csv")) == [kept, {study_id(0): "rejected"}]
+
+
+def test_the_shared_page_does_not_offer_a_withheld_note_for_editing(page, tmp_path):
+    (tmp_path / "audit").mkdir()
+    (tmp_path / "audit/decisions.csv").write_text(f"id,decision,note,reviewer\n{study_id(0)},reject,Mrs Miller,Dee")
+    folder = write_results(tmp_path / "audit", [made_up(0)])
+    write_shared_page(folder / "report.html", tmp_path / "shared.html")
+    page.open((tmp_path / "shared.html").as_uri())
+    page.become("Dee")
+    page.click(".card")
+    assert "[withheld]" in page.text("#study .history")
+    assert page.one("#note").get_property("value") == ""

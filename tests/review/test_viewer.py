@@ -1,6 +1,7 @@
 """The served page's viewer, on phantoms that went through a real `check`."""
 
 import shutil
+import threading
 from contextlib import closing
 
 import numpy as np
@@ -10,13 +11,15 @@ from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
 from qa_node.cohort.store import AuditStore
 from qa_node.imaging.volume import RAS
-from qa_node.imaging.volume_files import write_nifti
+from qa_node.imaging.volume_files import VolumeFile, write_nifti
 from qa_node.quality.tissues import Tissue
 from qa_node.reports.overlays import Overlay, pack_overlays
+from qa_node.review.server.sources import Unavailable
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.browser import until
 from tests.support.phantoms import check, out_of, phases, write_case
-from tests.support.review import ids_by_folder
+from tests.support.review import exported, ids_by_folder
+from tests.support.studies import changed
 
 # The mean colour of each quarter of the large pane: upper left, upper right, lower left, lower right.
 QUARTERS = """
@@ -42,7 +45,8 @@ def scans(tmp_path_factory):
     write_nifti(pre.reoriented().with_voxels(corner).reoriented(RAS), root / "corner/Pre.nii")
     write_case(root / "reversed", *phases(1, 2)[::-1])
     datasets = study_datasets(phases(2, 2), "gap")
-    write_files(datasets[:5] + datasets[6:], root / "gap")
+    localiser = changed(datasets[:1], new_uids=True, SeriesNumber=1, SeriesDescription="localiser")
+    write_files(datasets[:5] + datasets[6:] + localiser, root / "gap")
     check(root)
     store_known_maps(out_of(root))
     return root
@@ -99,7 +103,7 @@ def test_each_plane_puts_the_patients_directions_where_its_letters_say(page, vie
 
 def test_slices_phases_flicker_zoom_pan_window_and_tissues(page, view):
     view("normal")
-    until(lambda: caption(page), "Subtraction · axial · 10 of 18")
+    until(lambda: caption(page), "Subtraction · axial · 9 of 18")
     canvas = page.one(".pane.large canvas")
 
     def mouse():
@@ -107,10 +111,10 @@ def test_slices_phases_flicker_zoom_pan_window_and_tissues(page, view):
 
     mouse().scroll_from_origin(ScrollOrigin.from_element(canvas), 0, 100).perform()
     page.press("ARROW_DOWN", "1")
-    until(lambda: caption(page), "Pre · axial · 8 of 18")
+    until(lambda: caption(page), "Pre · axial · 7 of 18")
     pre = colours(page).mean()
     page.press("4")
-    until(lambda: caption(page), "Post 2 · axial · 8 of 18")
+    until(lambda: caption(page), "Post 2 · axial · 7 of 18")
     assert colours(page).mean() > pre
     page.press("f")
     for name in ("Pre ", "Post 2"):
@@ -158,18 +162,81 @@ def test_files_that_have_changed_or_gone_give_the_stored_pictures_and_a_message(
     until(lambda: page.one("#study img").get_property("naturalWidth"), 1440)
 
 
-def test_a_repairable_study_is_shown_before_and_after_its_repair(page, serve, scans):
-    serve(out_of(scans))
-    page.choose("#filter-repair", "likely")
-    assert page.card_ids() == [ids_by_folder(out_of(scans))["reversed"]]
+def test_the_keys_work_after_a_list_and_the_header_names_the_folder(page, view):
+    view("normal")
+    until(lambda: caption(page).startswith("Subtraction"))
+    assert "in/normal" in page.text("#study-head")
+    page.one("#more-images").send_keys(Keys.NULL)
+    page.choose("#more-images", "3")
+    until(lambda: caption(page).startswith("Post 2"))
+    assert page.focused() == "more-images"
+    page.press("1", "p", "p")
+    until(lambda: caption(page).startswith("Pre · sagittal, left"))
+
+
+def test_a_single_slice_is_among_the_series(page, view):
+    view("gap")
+    until(lambda: caption(page))
+    page.choose("#series-list", str(len(page.all("#series-list option")) - 1))
+    until(lambda: caption(page).endswith("1 of 1"))
+    assert "localiser" in page.text("#series-list")
+
+
+def test_accepting_the_repaired_images_makes_a_plain_export_deliver_them(page, serve, scans, tmp_path):
+    results, name = shutil.copytree(out_of(scans), tmp_path / "audit"), ids_by_folder(out_of(scans))["reversed"]
+    serve(results)
+    page.click(".tile.repairable")
+    assert page.card_ids() == [name]
     page.click(".card")
     assert "(phase order)" in page.text("#repair-remark")
-    page.click(page.button("Repair"))
-    until(lambda: page.text(".pane.large .caption").startswith("After"))
-    assert "It passes now." in page.text(".viewer .remark")
-    after = np.mean(page.run(QUARTERS))
+    assert page.text("#study .fate") == "Left out: flaggedWith --repair: Will be exported after repair."
+    until(lambda: caption(page))
+    page.click(page.button("Show the repair"))
+    until(lambda: caption(page).startswith("After"))
+    after = colours(page).mean()
     page.press("1")
-    until(lambda: page.text(".pane.large .caption").startswith("Before"))
-    assert np.mean(page.run(QUARTERS)) < after
+    until(lambda: caption(page).startswith("Before"))
+    assert colours(page).mean() < after
+    assert "It passes now." in page.text(".viewer .remark")
+    assert page.text("#accept") == "AUse the repair"
+    page.press("a", "b")
+    until(lambda: caption(page).startswith("Subtraction"))
+    assert page.text("#accept") == "AAccept as it is"
+    until(lambda: page.text("#study .fate"), "Will be exported after repair")
+    assert exported(results)[0][name] == "repaired"
+    (subtraction,) = (tmp_path / "audit-set").glob(f"data/{name}/Sub_1.nii.gz")
+    assert VolumeFile(subtraction).read().voxels.mean() > 0
+
+
+def test_a_turned_study_flickers_between_before_and_after_and_says_what_was_turned(page, serve, tmp_path):
+    write_case(tmp_path / "in/flipped", *(each.with_voxels(each.voxels[:, ::-1]) for each in phases(0, 2)))
+    check(tmp_path / "in")
+    serve(tmp_path / "in-out")
+    page.click(".card")
+    until(lambda: caption(page))
     page.press("b")
-    until(lambda: page.text(".pane.large .caption").startswith("Subtraction"))
+    until(lambda: "what the file calls" in page.text(".viewer .remark"))
+    assert "“back” is the front" in page.text(".viewer .remark")
+    page.press("f")
+    for name in ("Before", "After"):
+        until(lambda name=name: caption(page).startswith(name))
+
+
+def test_the_progress_and_the_refusal_of_a_repair_outlast_a_key(page, view, monkeypatch):
+    may_end = threading.Event()
+
+    def refuse(*_):
+        may_end.wait(30)
+        raise Unavailable("It cannot be repaired.")
+
+    monkeypatch.setattr("qa_node.review.server.sources._repaired_series", refuse)
+    view("reversed")
+    until(lambda: caption(page))
+    page.press("b", "1", "a")
+    until(lambda: caption(page).startswith("Pre"))
+    assert (page.text(".viewer .remark"), any(page.stamps())) == ("Repairing …", False)
+    may_end.set()
+    until(lambda: page.text(".viewer .remark"), "It cannot be repaired.")
+    page.press("2")
+    until(lambda: caption(page).startswith("Post"))
+    assert page.text(".viewer .remark") == "It cannot be repaired."

@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from selenium import webdriver
 from selenium.common import WebDriverException
@@ -129,7 +129,7 @@ class Page:
 
     def click(self, target, *, twice=False):
         node = self.one(target) if isinstance(target, str) else target
-        self.run("arguments[0].scrollIntoView({block: 'center'})", node)
+        self.run("arguments[0].scrollIntoView({block: 'nearest'})", node)
         mouse = ActionChains(self.driver, duration=0)
         (mouse.double_click(node) if twice else mouse.click(node)).perform()
 
@@ -169,4 +169,29 @@ class Page:
 
     def stamps(self):
         """The stamp on each card, with "" for none."""
-        return self.texts(".card .stamps")
+        script = "return [...document.querySelectorAll('.card')].map((card) => card.querySelector('.stamp')?.innerText)"
+        return [text or "" for text in self.run(script)]
+
+    def focused(self):
+        return self.run("return document.activeElement.id")
+
+    def write_note(self, text):
+        """Clicks into the note, and types at its end. The focus stays there."""
+        self.click("#note")
+        self.press("END", text)
+
+    def wait_until_saved(self):
+        until(lambda: self.run("return localStorage['qa-node:decisions']"), "[]")
+
+    @contextmanager
+    def second_tab(self):
+        """Gives the handles of the present tab and of a new one, which is then the current one."""
+        first = self.driver.current_window_handle
+        self.driver.switch_to.new_window("tab")
+        second = self.driver.current_window_handle
+        try:
+            yield first, second
+        finally:
+            self.driver.switch_to.window(second)
+            self.driver.close()
+            self.driver.switch_to.window(first)

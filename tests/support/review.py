@@ -2,13 +2,16 @@
 
 import json
 import re
+import select
 import socket
+import socketserver
 import subprocess
 import sys
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
+from urllib.parse import urlsplit
 
 import uvicorn
 
@@ -83,19 +86,45 @@ def ids_by_folder(results_folder):
 
 
 @contextmanager
-def served(source):
+def served(source, port=0, token=TOKEN):
     """Serves a Source or a results folder, and gives the page's address."""
     source = ResultsSource(source) if isinstance(source, Path) else source
-    config = uvicorn.Config(Guard(make_app(source), TOKEN), log_level="error", lifespan="off", ws="none")
+    config = uvicorn.Config(Guard(make_app(source), token), log_level="error", lifespan="off", ws="none")
     server = uvicorn.Server(config)
-    with closing(source), socket.create_server(("127.0.0.1", 0)) as listener:
+    with closing(source), socket.create_server(("127.0.0.1", port)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/?token={TOKEN}"
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         finally:
             server.should_exit = server.force_exit = True
             thread.join()
+
+
+@contextmanager
+def forwarded(address, flowing=None):
+    """Gives the page's address behind another local port, as `ssh -L` does.
+
+    While the event `flowing` is cleared, connections stay open and nothing passes, as with a server that hangs.
+    """
+    port = urlsplit(address).port
+
+    class Forward(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as far:
+                other = {self.request: far, far: self.request}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                    if flowing:
+                        flowing.wait()
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as tunnel:
+        tunnel.daemon_threads = True
+        threading.Thread(target=tunnel.serve_forever, args=(0.05,)).start()
+        try:
+            yield address.replace(f":{port}/", f":{tunnel.server_address[1]}/")
+        finally:
+            tunnel.shutdown()
 
 
 @contextmanager

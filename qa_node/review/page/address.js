@@ -4,6 +4,8 @@
 //   sort   the measurement by which the gallery is sorted
 //   at     the id of the current study
 //   view   "study" while that study is open, or "summary"
+//   sets   the index of the first set of duplicates that is shown
+//   show, find   the filters of the worklist
 
 const MIN_MS_BETWEEN_WRITES = 100; // browsers refuse to change the address much more often
 
@@ -45,20 +47,21 @@ function adjustPlace(change) {
 function onBackOrForward() {
   clearTimeout(pendingWrite);
   pendingWrite = null;
-  forgetLastDecision();
   const left = place;
   place = readAddress();
   // Back from an open study leads to that study's card, even if another study was opened first.
   const staysAtStudy = left.view === "study" && !place.view && selectionOf(left) === selectionOf(place);
   adjustPlace(staysAtStudy ? { at: left.at } : {});
-  if (staysAtStudy) returnToCard();
+  if (staysAtStudy) setTimeout(returnToCard); // after the browser has scrolled back
 }
 
 // Makes the page show `place`.
 function showPlace() {
   showGallery();
-  if (place.view === "study" && currentStudy()) showStudy(currentStudy());
+  showDuplicates();
+  if (place.view === "study" && STUDY_BY_ID.has(place.at)) showStudy(currentStudy());
   else hideStudy();
+  if (DATA.worklist) updateWorklist();
   if (place.view === "summary") showSummary();
   document.body.classList.toggle("summary", place.view === "summary");
 }

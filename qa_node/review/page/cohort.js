@@ -1,4 +1,4 @@
-// The data that came with the page (see reports/page_data.py), and the words and numbers in which it is shown.
+// The data that came with the page (see page_data.py), and the words and numbers in which it is shown.
 
 const DATA = JSON.parse(byId("data").textContent);
 const STUDIES = DATA.studies; // worst first
@@ -49,10 +49,4 @@ function grouped(items, keysOf) {
   return groups;
 }
 
-const sizeOf = (groups, key) => groups.get(key)?.length ?? 0;
-const largestFirst = (groups) => new Map([...groups].sort((a, b) => b[1].length - a[1].length));
-
 const BY_SITE = grouped(STUDIES, (study) => [study.site]);
-const BY_VERDICT = grouped(STUDIES, (study) => [study.verdict]);
-const BY_FINDING = largestFirst(grouped(STUDIES, (study) => codesOf(study.findings)));
-const BY_NOTE = largestFirst(grouped(STUDIES, (study) => codesOf(study.notes)));

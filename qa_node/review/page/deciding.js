@@ -1,136 +1,155 @@
 // What the keys A, R, U and N and their buttons do, and the part of an open study that shows its review.
+// Each acts on the study on the screen, and none moves on to another.
 
-// The decision that was just made. A decision moves on to the next study, yet U and N must still act on it.
-let lastDecision = null;
+const sidesOf = (study) => (study.breasts.length ? study.breasts.map((breast) => breast.side) : [null]);
+const onBreast = (study, side, test) => newestDecision(study, side ? ["", side] : ["", "left", "right"], test);
+const ownChoice = (study, side) => onBreast(study, side, isOwn)?.decision;
+const shownRepair = () => DATA.served && viewer.series?.sound_sides;
 
-function forgetLastDecision() {
-  lastDecision = null;
-  fill(byId("last-decision"));
+// The row that gives these sides a decision, in a list. That is empty if the reviewer has just decided so.
+function rowsFor(study, decision, sides) {
+  const ownNewest = (side) => [onBreast(study, side)].find((each) => each && isOwn(each));
+  const changed = sides.filter((side) => ownNewest(side)?.decision !== decision);
+  if (!changed.length) return [];
+  const applies_to = changed.length < sidesOf(study).length ? changed[0] : "";
+  // A reviewer who has settled a disagreement can change the decision without opening it again.
+  return [{ study, decision, applies_to, settles: changed.every((side) => ownNewest(side)?.settles === true) }];
 }
 
-// Accepts or rejects the current study, and moves on. With a `side`, it decides about that breast, and stays.
-function decide(decision, side = "") {
-  const study = currentStudy();
-  record(study, { decision, applies_to: side });
-  if (!side) moveBy(1);
-  lastDecision = { study, side };
-  const text = decisionText({ decision, applies_to: side });
-  fill(byId("last-decision"), study === currentStudy() ? `${text}.` : `${text} before this one.`);
+// To accept a study leaves out a single breast that the reviewer has rejected.
+function sidesToAccept(study) {
+  const sides = sidesOf(study).filter((side) => ownChoice(study, side) !== "reject");
+  return sides.length ? sides : sidesOf(study);
 }
 
-// Takes back the decision that was just made, or else all of the reviewer's own decisions on the current study.
-function undo() {
-  const study = lastDecision?.study ?? currentStudy();
-  const subjects = lastDecision ? [lastDecision.side] : ["", "left", "right"];
-  const own = subjects.filter((appliesTo) => ownDecision(study, appliesTo));
-  for (const applies_to of own) record(study, { decision: "undo", applies_to });
-  moveTo(study);
-  fill(byId("last-decision"), own.length ? "Taken back." : "You have no decision here to take back.");
+function tell(study, text) {
+  byId("last-action").textContent = byId("last-card-action").textContent = `${study.id}: ${text}.`;
 }
 
-function startNote() {
-  openStudy(lastDecision?.study ?? currentStudy());
-  const input = byId("note");
-  input.focus();
-  input.setSelectionRange(input.value.length, input.value.length);
+function decide(study, rows) {
+  saveNote();
+  if (rows.length) record(rows);
+  const own = rows.filter((row) => row.study === study);
+  tell(study, own.map(decisionText).join(". ") || "You have decided that already");
 }
 
-let noteAsStored = ""; // what the field held before the user typed
-
-function showNote(study) {
-  byId("note").value = currentNotes(historyOf(study)).get(reviewer) ?? "";
-  noteAsStored = byId("note").value;
+// It accepts what the viewer shows: the images as they are, or the breasts that pass after the repair.
+function accept(study) {
+  if (openedStudy && byId("accept").disabled) return;
+  const sound = shownRepair();
+  if (!sound) return decide(study, rowsFor(study, "accept", sidesToAccept(study)));
+  const faulty = sidesOf(study).filter((side) => side && !sound.includes(side));
+  const sides = sidesToAccept(study).filter((side) => !faulty.includes(side));
+  decide(study, [...rowsFor(study, "reject", faulty), ...rowsFor(study, "repair", sides)]);
 }
+
+const reject = (study) => decide(study, rowsFor(study, "reject", sidesOf(study)));
+
+// Accepts one of several duplicates, and sets the others aside. The newest choice counts, whoever made it.
+function chooseCopy(study) {
+  const choice = copiesOf(study).map((copy) => {
+    return { study: copy, decision: copy === study ? "accept" : "reject", applies_to: "duplicate", settles: true };
+  });
+  const sides = sidesToAccept(study).filter((side) => ownChoice(study, side) !== "repair");
+  decide(study, [...rowsFor(study, "accept", sides), ...choice]);
+}
+
+// Reverts the reviewer's last action on this study. The choice of a copy has rows on the other copies too.
+function undo(study) {
+  saveNote();
+  const last = rowsInEffect(study).findLast(isOwn);
+  if (!last) return tell(study, "You have nothing to undo here");
+  const isOfAction = (each) => isOwn(each) && each.decided_at === last.decided_at;
+  const studies = copiesOf(study).filter((copy) => historyOf(copy).some(isOfAction));
+  record(studies.map((copy) => ({ study: copy, decision: "revert", applies_to: last.decided_at })));
+  tell(study, `Undid “${decisionText(last)}”`);
+}
+
+function startNote(study) {
+  openStudy(study);
+  byId("note").focus();
+  byId("note").selectionStart = byId("note").value.length;
+}
+
+function storedNote(study) {
+  const note = rowsInEffect(study).findLast((each) => isOwn(each) && (each.note || !each.decision))?.note ?? "";
+  return note === WITHHELD ? "" : note;
+}
+
+let isNoteEdited = false;
 
 function saveNote() {
+  if (!isNoteEdited) return;
+  isNoteEdited = false;
   const note = byId("note").value.trim();
-  if (!openedStudy || note === noteAsStored.trim()) return;
-  noteAsStored = note;
-  record(openedStudy, { note });
+  if (note !== storedNote(openedStudy)) record([{ study: openedStudy, note }]);
 }
 
-// A button of the open study. It gives the focus back, so that Enter or the space bar does not press it again.
-function decisionButton(label, action, attributes = {}) {
-  const click = () => {
-    byId("study").focus();
-    action();
-  };
-  return button(label, click, { ...attributes, class: `once ${attributes.class ?? ""}` });
+// The button of one breast rejects it, or accepts it again.
+const choiceFor = (study, side) => (ownChoice(study, side) === "reject" ? "accept" : "reject");
+
+function listenToDecisions() {
+  const onClick = (id, action) => byId(id).addEventListener("click", () => action(openedStudy));
+  for (const [id, action] of Object.entries({ accept, reject, undo })) onClick(id, action);
+  for (const side of ["right", "left"]) {
+    onClick(side, (study) => decide(study, rowsFor(study, choiceFor(study, side), [side])));
+  }
+  byId("note").addEventListener("input", () => (isNoteEdited = true));
+  byId("note").addEventListener("blur", saveNote);
+  addEventListener("pagehide", saveNote);
 }
 
-function decisionButtons(study) {
-  const choice = (label, decision, side, title) => {
-    const own = historyOf(study).filter((each) => each.reviewer === reviewer);
-    const sides = side ? [side] : sidesOf(study);
-    const pressed = sides.every((each) => breastStanding(own, study.fingerprint, each) === decision);
-    const attributes = { class: decision, "aria-pressed": String(pressed), "aria-label": title, title };
-    return decisionButton(label, () => decide(decision, side), attributes);
-  };
-  const oneBreast = (side) => {
-    const buttons = [
-      choice("✓", "accept", side, `Accept the ${side} breast`),
-      choice("✕", "reject", side, `Reject the ${side} breast`),
-    ];
-    return el("span", { class: "one-breast" }, words(side), buttons);
-  };
-  return [
-    choice([el("kbd", {}, "A"), "Accept"], "accept", "", "Accept"),
-    choice([el("kbd", {}, "R"), "Reject"], "reject", "", "Reject"),
-    decisionButton([el("kbd", {}, "U"), "Undo"], undo, { "aria-label": "Undo" }),
-    study.breasts.length === 2 && breastsOf(study).map((breast) => oneBreast(breast.side)),
-  ];
+// The buttons and the note stay the same elements, so that no click is lost and the focus stays.
+function showDecisionControls(study) {
+  const choices = sidesOf(study).map((side) => ownChoice(study, side));
+  const acceptance = shownRepair() ? "repair" : "accept";
+  const label = shownRepair() ? "Use the repair" : study.repairable.length ? "Accept as it is" : "Accept";
+  patch(byId("accept").lastChild, label);
+  byId("accept").disabled = Boolean(DATA.served && viewer.isRepairing);
+  byId("accept").ariaPressed = choices.includes(acceptance);
+  byId("reject").ariaPressed = choices.every((choice) => choice === "reject");
+  for (const side of ["right", "left"]) {
+    patch(byId(side), `${words(choiceFor(study, side))} ${side} breast`);
+    byId(side).hidden = study.breasts.length < 2;
+  }
+  if (!isNoteEdited && byId("note").value.trim() !== storedNote(study)) byId("note").value = storedNote(study);
 }
 
-// For each breast on which the reviewers disagree: buttons that overrule the decisions so far.
-function settleButtons(study) {
-  const disputed = sidesOf(study).filter(
-    (side) => breastStanding(historyOf(study), study.fingerprint, side) === "disputed",
-  );
-  if (!disputed.length) return null;
-  const applies_to = disputed.length < study.breasts.length ? disputed[0] : "";
-  const settle = (decision, label) =>
-    decisionButton(label, () => record(study, { decision, applies_to, settles: true }), { class: decision });
+function disagreement(study) {
+  const sides = sidesOf(study).filter((side, index) => opinionsOn(study)[index] === "disputed");
+  const applies_to = sides.length < sidesOf(study).length ? sides[0] : "";
+  const settle = (decision) => {
+    const click = () => decide(study, [{ study, decision, applies_to, settles: true }]);
+    return button(`Settle as ${decision}ed`, click, { class: `once toned ${decision}`, "data-side": applies_to });
+  };
+  const text = `The reviewers disagree${applies_to ? ` about the ${applies_to} breast` : ""}.`;
+  const buttons = el("div", { class: "actions" }, settle("accept"), settle("reject"));
+  return sides.length > 0 && el("div", { class: "remark disputed" }, text, buttons);
+}
+
+// Who did what and when, with the note.
+function decisionLine(study, row) {
+  const what = el("span", { class: `toned ${row.decision}` }, decisionText(row));
+  const remark = revertOf(row) ? " (undone)" : row.decision && isOfOtherImages(row, study) && " (of other images)";
+  const line = [el("b", {}, row.reviewer || "Unnamed reviewer"), ": ", what, row.note && [" ", el("q", {}, row.note)]];
   return el(
-    "div",
-    { class: "actions" },
-    settle("accept", "Settle as accepted"),
-    settle("reject", "Settle as rejected"),
+    "li",
+    {},
+    el("time", {}, localTime(row.decided_at)),
+    revertOf(row) ? el("s", {}, line) : line,
+    muted(remark),
   );
-}
-
-function reviewRemarks(study) {
-  const remark = (kind, ...content) => el("div", { class: `remark ${kind}` }, content);
-  const remarks = [];
-  if (statusOf(study) === "lapsed") {
-    const text = "Its images have changed since it was reviewed. Export leaves it out until you decide again.";
-    remarks.push(remark("lapsed", text));
-  }
-  if (statusOf(study) === "disputed") {
-    const text = "The reviewers disagree. Export leaves it out until that is settled.";
-    const compare = copyStatusOf(study) === "disputed" && linkButton("Compare the copies", () => showCopiesOf(study));
-    remarks.push(remark("disputed", text, opinionList(study), settleButtons(study), compare));
-  }
-  if (copyStatusOf(study) === "reject") {
-    const takeBack = ownDecision(study, "duplicate") && linkButton("Take back", () => takeBackChoice(study));
-    remarks.push(remark("", "Another copy of this scan was chosen. ", takeBack));
-  }
-  return remarks;
-}
-
-// All decisions on the study, the newest first.
-function historyList(study) {
-  if (!historyOf(study).length) return null;
-  const item = (each) => {
-    const lapsed = each.decision && !holdsFor(each, study.fingerprint) && muted(" (of other images)");
-    return el("li", {}, el("time", {}, localTime(each.decided_at)), decisionLine(each, each.note), lapsed);
-  };
-  return [
-    el("h3", {}, "Review", el("small", {}, STATUSES[statusOf(study)])),
-    el("ul", { class: "history" }, historyOf(study).toReversed().map(item)),
-  ];
 }
 
 function showReview(study) {
-  fill(byId("decision-buttons"), decisionButtons(study));
-  fill(byId("study-review"), reviewRemarks(study), historyList(study));
+  showDecisionControls(study);
+  patch(byId("study-standing"), standingOf(study));
+  const lapsed = el("p", { class: "remark lapsed" }, "Its images have changed since it was reviewed. Decide again.");
+  const history = actionsOn(study).map((row) => decisionLine(study, row));
+  patch(
+    byId("study-review"),
+    disagreement(study),
+    statusOf(study) === "lapsed" && lapsed,
+    history.length > 0 && [el("h3", {}, "Review"), el("ul", { class: "history" }, history.toReversed())],
+  );
 }

@@ -1,57 +1,61 @@
-// All decisions that the page knows, and the making of a new one.
+// The decisions that the page knows, and the recording of new ones. Each has the columns of decisions.csv.
 //
+// What the decisions of several reviewers add up to is worked out in Python alone, and comes as `standings`.
 // A new decision is "unsaved" until it is stored with the results. The served page sends it to the server at once.
 // In the offline page, the user exports it. Meanwhile the browser keeps it.
 
+const NO_FINGERPRINT = "none"; // in a decision on a study that has none yet, so that it lapses when the study gets one
+const WITHHELD = "[withheld]"; // in place of each note, in the page that is shared
 const HISTORIES = new Map(); // each study's decisions, oldest first, by its id
-const KNOWN_KEYS = new Set();
 const SAVED_KEYS = new Set();
 const UNSAVED = new Map(); // by keyOf()
 
-const STATUSES = {
-  accept: "Accepted",
-  reject: "Rejected",
-  mixed: "One breast accepted",
-  partly: "One breast undecided",
-  disputed: "Disagreement",
-  lapsed: "Lapsed",
-  none: "Undecided",
-};
-
+let standings = DATA.standings; // by study id; see page_data.py
 let reviewer = "";
 
 const historyOf = (study) => HISTORIES.get(study.id) ?? [];
-const sidesOf = (study) => (study.breasts.length ? study.breasts.map((breast) => breast.side) : [null]);
-const copyStatusOf = (study) => copyStanding(historyOf(study), study.fingerprint);
-const isDecided = (study) => ["accept", "reject", "mixed"].includes(statusOf(study));
-const reviewerText = (decision) => decision.reviewer || "Unnamed reviewer";
+const isSamePerson = (a, b) => a.toLowerCase() === b.toLowerCase();
+const isOwn = (decision) => isSamePerson(decision.reviewer, reviewer);
+const isUnsaved = (decision) => decision !== undefined && UNSAVED.has(keyOf(decision));
+const isOfOtherImages = (decision, study) => !["", study.fingerprint || NO_FINGERPRINT].includes(decision.fingerprint);
 
-// One of STATUSES, for the study as a whole.
-function statusOf(study) {
-  if (!HISTORIES.has(study.id)) return "none";
-  const standings = new Set(sidesOf(study).map((side) => breastStanding(historyOf(study), study.fingerprint, side)));
-  if (standings.has("disputed") || copyStatusOf(study) === "disputed") return "disputed";
-  if (standings.has("lapsed")) return "lapsed";
-  if (standings.size === 1) return [...standings][0];
-  return standings.has("none") ? "partly" : "mixed";
+// The row with which its reviewer has undone a decision or a note, if any.
+const revertOf = (row) =>
+  historyOf(row).find((each) => each.applies_to === row.decided_at && isSamePerson(each.reviewer, row.reviewer));
+
+const actionsOn = (study) => historyOf(study).filter((each) => each.decision !== "revert");
+const rowsInEffect = (study) => actionsOn(study).filter((each) => !revertOf(each));
+
+// The newest decision whose `applies_to` is in the list, and which passes `test`.
+function newestDecision(study, appliesTo, test = () => true) {
+  const fits = (each) => each.decision && appliesTo.includes(each.applies_to) && !isOfOtherImages(each, study);
+  return rowsInEffect(study).findLast((each) => fits(each) && test(each));
 }
 
+// Whether a decision was made or undone since Python last said how the study stands.
+const isPending = (study) =>
+  actionsOn(study).some((each) => each.decision && isUnsaved(each) !== isUnsaved(revertOf(each)));
+
 // "Rejected the left breast", for example.
-function decisionText({ decision, applies_to, settles }) {
-  if (!decision) return "Wrote a note";
+function decisionText({ decision, applies_to, settles, note }) {
+  if (!decision) return note ? "Wrote a note" : "Removed a note";
   if (applies_to === "duplicate") {
-    return { accept: "Chose this copy", reject: "Chose another copy", undo: "Took back the choice of a copy" }[
-      decision
-    ];
+    return { accept: "Chose this copy", reject: "Chose another copy" }[decision] ?? "Took back the choice of a copy";
   }
-  const verb = { accept: "Accepted", reject: "Rejected", undo: "Took back the decision on" }[decision];
-  return `${verb} the ${applies_to ? `${applies_to} breast` : "study"}${settles ? ", which settled a disagreement" : ""}`;
+  const verbs = {
+    accept: "Accepted",
+    repair: "Chose the repair of",
+    reject: "Rejected",
+    undo: "Took back a decision on",
+  };
+  const subject = applies_to ? `${applies_to} breast` : "study";
+  return `${verbs[decision]} the ${subject}${settles ? ", which settles a disagreement" : ""}`;
 }
 
 function addToHistory(decision) {
-  if (KNOWN_KEYS.has(keyOf(decision))) return;
-  KNOWN_KEYS.add(keyOf(decision));
-  HISTORIES.set(decision.id, [...historyOf(decision), decision].sort(oldestFirst));
+  const others = historyOf(decision).filter((each) => keyOf(each) !== keyOf(decision));
+  const oldestFirst = (a, b) => Date.parse(a.decided_at) - Date.parse(b.decided_at);
+  HISTORIES.set(decision.id, [...others, decision].sort(oldestFirst));
 }
 
 // Takes in decisions that are stored with the results. The browser need not keep those any longer.
@@ -64,90 +68,68 @@ function addSavedDecisions(decisions) {
   changeBrowserDecisions((all) => all.filter((each) => !SAVED_KEYS.has(keyOf(each))));
 }
 
-// Takes in what an earlier visit, or another tab, has left in the browser.
-function addBrowserDecisions() {
-  for (const decision of browserDecisions()) {
+function addUnsavedDecisions(decisions) {
+  for (const decision of decisions) {
     if (!STUDY_BY_ID.has(decision.id) || SAVED_KEYS.has(keyOf(decision))) continue;
     addToHistory(decision);
     UNSAVED.set(keyOf(decision), decision);
   }
 }
 
-// Records what the reviewer has done. `fields` may hold `decision`, `applies_to`, `note` and `settles`.
-function record(study, fields) {
-  // It must be the newest in the history, even if another reviewer's clock is ahead.
-  const newestMs = Date.parse(historyOf(study).at(-1)?.decided_at) || 0;
-  const decided_at = new Date(Math.max(Date.now(), newestMs + 1)).toISOString();
-  const blank = { decision: "", applies_to: "", note: "", settles: false };
-  const fingerprint = study.fingerprint || NO_FINGERPRINT;
-  const decision = { id: study.id, fingerprint, reviewer, decided_at, ...blank, ...fields };
-  addToHistory(decision);
-  UNSAVED.set(keyOf(decision), decision);
-  changeBrowserDecisions((all) => [...all, decision]);
-  if (DATA.served) sendUnsaved();
-  showDecisions();
-}
+let lastRecordMs = 0;
 
-// The reviewer's own decision on "" (the whole study), "left", "right" or "duplicate". Undefined if there is none.
-function ownDecision(study, appliesTo) {
-  return opinions(
-    historyOf(study).filter((each) => each.reviewer === reviewer),
-    [appliesTo],
-  )[0];
+// Records one action of the reviewer. Each row has `study`, and may have `decision`, `applies_to`, `note` and
+// `settles`. The rows share one time, by which Undo knows them.
+function record(rows) {
+  // It must be the newest in each history, even if another reviewer's clock is ahead.
+  const newestMs = rows.map(({ study }) => Date.parse(historyOf(study).at(-1)?.decided_at) || 0);
+  lastRecordMs = Math.max(Date.now(), Math.max(lastRecordMs, ...newestMs) + 1);
+  const common = { decision: "", applies_to: "", note: "", settles: false, reviewer };
+  const decisions = rows.map(({ study, ...fields }) => ({
+    id: study.id,
+    fingerprint: study.fingerprint || NO_FINGERPRINT,
+    decided_at: new Date(lastRecordMs).toISOString(),
+    ...common,
+    ...fields,
+  }));
+  addUnsavedDecisions(decisions);
+  changeBrowserDecisions((all) => [...all, ...decisions]);
+  if (DATA.served) synchronise();
+  showDecisions();
 }
 
 // Shows again all that depends on the decisions.
 function showDecisions() {
   showProgress();
-  showStamps();
-  showDisagreements();
-  showCopyChoices();
+  for (const node of document.querySelectorAll("[data-id] .standing")) {
+    patch(node, standingOf(STUDY_BY_ID.get(node.closest("[data-id]").dataset.id)));
+  }
   if (openedStudy) showReview(openedStudy);
 }
 
 // Until the user gives a name, each browser has its own. So two unnamed reviewers do not overwrite each other.
-function loadReviewer() {
-  setReviewer(recall("reviewer")[0] ?? `Reviewer ${Math.floor(1000 + 9000 * Math.random())}`);
-}
-
-const hasOwnName = () => !/^Reviewer \d{4}$/.test(reviewer);
-
-function setReviewer(name) {
+function setReviewer(name = recall("reviewer")[0] ?? `Reviewer ${Math.floor(1000 + 9000 * Math.random())}`) {
   reviewer = name;
   remember("reviewer", name);
   byId("reviewer").textContent = name;
 }
 
+const hasOwnName = () => !/^Reviewer \d{4}$/.test(reviewer);
+
 async function askReviewer() {
   const text = "Your decisions are stored under this name, so that they can be told from other reviewers'.";
   const name = await ask({ title: "Who is reviewing?", text, field: "Name or initials", confirm: "Continue" });
   if (name) setReviewer(name);
-  if (openedStudy) showNote(openedStudy);
   showDecisions();
 }
 
 // Saves all decisions on these studies as decisions.csv.
 function exportDecisions() {
-  const columns = [
-    "format",
-    "id",
-    "decision",
-    "note",
-    "decided_at",
-    "fingerprint",
-    "reviewer",
-    "applies_to",
-    "settles",
-  ];
   // A leading apostrophe keeps a spreadsheet from running a cell as a formula.
-  const cell = (value) =>
-    `"${String(value)
-      .replace(/^(?=\s*[=+\-@])/, "'")
-      .replaceAll('"', '""')}"`;
-  const rows = STUDIES.flatMap(historyOf).map((each) => ({ ...each, format: DATA.decision_format }));
-  const lines = [columns, ...rows.map((row) => columns.map((name) => cell(row[name])))].map(
-    (row) => `${row.join(",")}\r\n`,
-  );
+  const cell = (value) => `"${`${value}`.replace(/^(?=\s*[=+\-@])/, "'").replaceAll('"', '""')}"`;
+  const decisions = [...STUDY_BY_ID.values()].flatMap(historyOf);
+  const rows = decisions.map((each) => [DATA.decision_format, ...DATA.decision_columns.map((name) => each[name])]);
+  const lines = [["format", ...DATA.decision_columns], ...rows.map((row) => row.map(cell))].map((row) => `${row}\r\n`);
   const file = new Blob(["\ufeff", ...lines], { type: "text/csv" }); // the first character tells Excel that it is UTF-8
   el("a", { href: URL.createObjectURL(file), download: "decisions.csv" }).click();
   for (const decision of UNSAVED.values()) decision.exported = true;

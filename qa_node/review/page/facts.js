@@ -29,10 +29,9 @@ function studyFacts(study) {
 
 function repairRemark({ repairable }) {
   if (!repairable.length) return null;
-  const look = DATA.served ? " The button Repair shows the result." : "";
   const kinds = repairable.map((kind) => words(kind).toLowerCase()).join(", ");
-  const text = `It can probably be repaired (${kinds}). Leave it undecided, and export with --repair.${look}`;
-  return el("p", { class: "remark", id: "repair-remark" }, text);
+  const next = DATA.served ? linkButton("Show the repair", toggleRepair) : "qa-node review shows the repair.";
+  return el("p", { class: "remark", id: "repair-remark" }, `It can probably be repaired (${kinds}). `, next);
 }
 
 // A finding or a note. The ids of other studies in its message become links.

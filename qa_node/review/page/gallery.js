@@ -1,63 +1,37 @@
-// The filters and the cards. Only one page of cards exists at a time, which keeps a large cohort quick.
+// The gallery's controls and cards. Only one page of cards exists at a time, which keeps a large cohort quick.
 
 const CARDS_PER_PAGE = 36;
 const MIN_PIXELS_IN_VIEW = 120; // with less of the cards on the screen, the user is looking at something else
-
-// `options` lists [value, label], and `of` returns the values that a study matches.
-const FILTERS = {
-  verdict: { label: "Verdict", options: Object.entries(VERDICTS), of: (study) => [study.verdict] },
-  site: { label: "Site", options: DATA.sites.map(({ site }) => [site, site]), of: (study) => [study.site] },
-  finding: {
-    label: "Finding or note",
-    options: [...new Set([...BY_FINDING.keys(), ...BY_NOTE.keys()])].map((code) => [code, words(code)]),
-    of: (study) => codesOf([...study.findings, ...study.notes]),
-  },
-  repair: {
-    label: "Repair",
-    options: [
-      ["likely", "Probably repairable"],
-      ["none", "Not repairable"],
-    ],
-    of: (study) => (study.repairable.length ? ["likely"] : study.findings.length ? ["none"] : []),
-  },
-  category: { label: "Category", options: Object.entries(CATEGORIES), of: (study) => [study.category] },
-  decision: { label: "Decision", options: Object.entries(STATUSES), of: (study) => [statusOf(study)] },
-};
+const SELECTING = [...Object.keys(FILTERS), "sort"]; // the parts of a place that decide what the gallery lists
 
 const gallery = {
   selection: null, // the filters and the order for which `studies` was made
   studies: [], // A decision does not change this list, so that no card moves while the user works through it.
-  cursor: 0, // the index of the current study
+  cursor: 0, // the index of the current card
   firstOnPage: null,
 };
 
-const currentStudy = () => gallery.studies[gallery.cursor];
+// The open study, which need not be in the gallery, or else that of the current card.
+const currentStudy = () => (place.view === "study" && STUDY_BY_ID.get(place.at)) || gallery.studies[gallery.cursor];
 const currentCard = () => byId("cards").children[gallery.cursor - gallery.firstOnPage];
 const sortedBy = () => (Object.hasOwn(DATA.measurements, place.sort ?? "") ? place.sort : "");
-const chosenDeviation = () => DATA.deviations.find((each) => each.key === place.deviation);
+const selectionOf = (somePlace) => JSON.stringify(SELECTING.map((name) => somePlace[name] || ""));
 
-// The part of a place that decides which studies the gallery lists, as one text.
-function selectionOf(somePlace) {
-  return JSON.stringify([...Object.keys(FILTERS), "search", "deviation", "sort"].map((name) => somePlace[name] ?? ""));
-}
+// The study that is `step` cards from the current study. There is none if that is not in the gallery.
+const neighbour = (step) =>
+  gallery.studies[gallery.cursor] === currentStudy() && gallery.studies[gallery.cursor + step];
 
 function makeFilterControls() {
-  const choose = (name) => (value) => goTo({ ...place, [name]: value, at: "" });
-  const filters = Object.entries(FILTERS).map(([name, { label, options }]) =>
-    el("label", {}, label, select([["", "All"], ...options], choose(name), { id: `filter-${name}` })),
-  );
-  const orders = [["", "Worst first"], ...Object.entries(DATA.measurements).map(([name, { title }]) => [name, title])];
+  const list = (name, options) => {
+    const change = (value) => goTo({ ...place, [name]: value, at: "" });
+    return el("label", {}, words(name), select(options, change, { id: `filter-${name}` }));
+  };
   const input = (event) => adjustPlace({ search: event.target.value, at: "" });
   fill(
     byId("filters"),
-    filters,
-    el("label", {}, "Sort by", select(orders, choose("sort"), { id: "filter-sort" })),
-    el(
-      "label",
-      {},
-      DATA.served ? "Id or folder" : "Study id",
-      el("input", { id: "filter-search", type: "search", input }),
-    ),
+    Object.entries(FILTERS).map(([name, { options }]) => options && list(name, [["", "All"], ...options])),
+    list("sort", [["", "Worst first"], ...Object.entries(DATA.measurements).map(([name, { title }]) => [name, title])]),
+    el("label", {}, DATA.served ? "Id or folder" : "Id", el("input", { id: "filter-search", type: "search", input })),
     button("Clear", () => showOnly({})),
   );
 }
@@ -65,117 +39,73 @@ function makeFilterControls() {
 // Replaces all filters, and scrolls to the gallery.
 function showOnly(filters) {
   gallery.selection = null;
-  goTo(filters);
+  goTo({ sets: place.sets, show: place.show, find: place.find, ...filters });
   byId("gallery").scrollIntoView();
   currentCard()?.focus({ preventScroll: true });
 }
 
 function selectedStudies() {
-  const text = (place.search ?? "").trim().toLowerCase();
-  const chosen = Object.keys(FILTERS).filter((name) => place[name]);
-  const deviating = chosenDeviation() && new Set(chosenDeviation().studies);
-  const studies = STUDIES.filter(
-    (study) =>
-      chosen.every((name) => FILTERS[name].of(study).includes(place[name])) &&
-      (!deviating || deviating.has(study.id)) &&
-      (study.id.includes(text) || study.source?.toLowerCase().includes(text)),
-  );
-  const name = sortedBy();
+  const [studies, name] = [matching(place), sortedBy()];
   if (!name) return studies;
-  const measured = studies.map((study) => [study, worstValue(study, name)]).filter(([, value]) => value !== null);
-  measured.sort((a, b) => (isHigherWorse(name) ? b[1] - a[1] : a[1] - b[1]));
-  return [...measured.map(([study]) => study), ...studies.filter((study) => worstValue(study, name) === null)];
+  const sign = isHigherWorse(name) ? -1 : 1;
+  const ranks = new Map(studies.map((study) => [study, sign * (worstValue(study, name) ?? sign * Number.MAX_VALUE)]));
+  return studies.sort((a, b) => ranks.get(a) - ranks.get(b));
 }
 
 // Makes the gallery show `place`.
 function showGallery() {
   if (gallery.selection !== selectionOf(place)) {
     Object.assign(gallery, { selection: selectionOf(place), studies: selectedStudies(), firstOnPage: null });
-    for (const name of [...Object.keys(FILTERS), "sort", "search"]) {
-      const control = byId(`filter-${name}`);
-      if (control.value !== (place[name] ?? "")) control.value = place[name] ?? "";
-    }
-    forgetLastDecision();
+    for (const name of SELECTING) showValue(byId(`filter-${name}`), place[name]);
   }
   const index = gallery.studies.findIndex((study) => study.id === place.at);
-  // An open study is listed even if the filters exclude it.
-  if (index < 0 && place.view === "study" && STUDY_BY_ID.has(place.at)) {
-    Object.assign(gallery, { studies: [STUDY_BY_ID.get(place.at), ...gallery.studies], firstOnPage: null });
-  }
   gallery.cursor = Math.max(index, 0);
   const first = gallery.cursor - (gallery.cursor % CARDS_PER_PAGE);
   if (first !== gallery.firstOnPage) showCards(first);
-  byId("cards").querySelector("[aria-current]")?.removeAttribute("aria-current");
-  currentCard()?.setAttribute("aria-current", "true");
+  for (const node of byId("cards").children) node.ariaCurrent = node === currentCard() ? "true" : null;
 }
 
 function showCards(first) {
   const total = gallery.studies.length;
-  const onPage = gallery.studies.slice(first, first + CARDS_PER_PAGE);
   gallery.firstOnPage = first;
-  fill(byId("cards"), onPage.map(card));
-  showStamps();
-  const deviation = chosenDeviation() && [
-    ` · ${chosenDeviation().site}: ${deviationText(chosenDeviation())} `,
-    linkButton("Remove this filter", () => goTo({ ...place, deviation: "" })),
-  ];
-  fill(byId("matches"), total ? studiesText(total) : "No study matches.", deviation);
-  const turn = (label, to) => {
-    const click = () => {
-      moveTo(gallery.studies[to]);
-      byId("gallery").scrollIntoView();
-    };
-    return button(label, click, { disabled: to < 0 || to >= total });
+  fill(byId("cards"), gallery.studies.slice(first, first + CARDS_PER_PAGE).map(card));
+  const deviation = DATA.deviations.find((each) => each.key === place.deviation);
+  const remove = linkButton("Remove this filter", () => goTo({ ...place, deviation: "" }));
+  fill(byId("matches"), studiesText(total), deviation && [` · ${deviation.site}: ${deviation.text} `, remove]);
+  const turn = (to) => {
+    moveTo(gallery.studies[to]);
+    byId("gallery").scrollIntoView();
   };
-  const range = `${count(first + 1)} to ${count(first + onPage.length)} of ${count(total)}`;
-  const pager = [turn("Previous", first - CARDS_PER_PAGE), range, turn("Next", first + CARDS_PER_PAGE)];
-  fill(byId("pager"), total > CARDS_PER_PAGE && pager);
+  fill(byId("pager"), pager(first, CARDS_PER_PAGE, total, turn));
 }
 
 function card(study) {
-  const codes =
-    codesOf(study.findings.length ? study.findings : study.notes)
-      .map(words)
-      .join(", ") || "No finding";
-  const value = sortedBy() && worstValue(study, sortedBy());
-  const figure = sortedBy()
-    ? el(
-        "b",
-        { class: `toned ${value === null ? "" : levelOf(sortedBy(), value)}` },
-        value === null ? "–" : measurementText(sortedBy(), value),
-      )
-    : el("b", { title: "Score" }, twoDecimals(study.score));
-  const repairable = study.repairable.length > 0 && el("span", { class: "badge" }, "Repairable");
+  const codes = codesOf(study.findings.length ? study.findings : study.notes).map(words);
+  const value = sortedBy() ? worstValue(study, sortedBy()) : null;
+  const figure =
+    value === null
+      ? el("b", { title: "Score" }, twoDecimals(sortedBy() ? null : study.score))
+      : el("b", { class: `toned ${levelOf(sortedBy(), value)}` }, measurementText(sortedBy(), value));
   // The card that has the focus is the current one, whether the focus came by Tab or by the arrow keys.
   const focus = ({ target }) => {
     if (target.matches(":focus-visible")) target.scrollIntoView({ block: "nearest" }); // Tab may show only its edge
-    if (study === currentStudy() || place.view) return;
-    forgetLastDecision();
-    adjustPlace({ at: study.id });
+    if (study !== currentStudy() && !place.view) adjustPlace({ at: study.id });
   };
   return el(
     "button",
     { class: "card once", "data-id": study.id, click: () => openStudy(study), focus },
     panel(study, mostTellingPanel(study)),
-    el("span", { class: "stamps" }),
-    el("span", { class: "line" }, el("span", {}, badge(study.verdict), " ", repairable), figure),
-    el("span", { class: study.findings.length ? "what" : "what muted", title: codes }, codes),
+    study.repairable.length > 0 && el("span", { class: "badge repairable" }, "Repairable"),
+    el("span", { class: "line" }, badge(study.verdict), figure),
+    el(
+      "span",
+      { class: study.findings.length ? "what" : "what muted", title: codes },
+      codes.join(", ") || "No finding",
+    ),
     el("small", {}, study.site),
     el("small", { class: "id" }, study.id),
+    el("span", { class: "standing" }, standingOf(study)),
   );
-}
-
-function stampsOf(study) {
-  const status = statusOf(study);
-  return [
-    status !== "none" && el("span", { class: `stamp ${status}` }, STATUSES[status]),
-    copyStatusOf(study) === "reject" && el("span", { class: "stamp" }, "Copy not kept"),
-  ];
-}
-
-function showStamps() {
-  for (const node of byId("cards").children)
-    fill(node.querySelector(".stamps"), stampsOf(STUDY_BY_ID.get(node.dataset.id)));
 }
 
 function focusCurrentCard() {
@@ -186,16 +116,14 @@ function focusCurrentCard() {
 // After a study is closed. If it was opened from elsewhere, such as the worklist, the page stays there.
 function returnToCard() {
   const { top, bottom } = byId("cards").getBoundingClientRect();
-  if (top < innerHeight - MIN_PIXELS_IN_VIEW && bottom > MIN_PIXELS_IN_VIEW) focusCurrentCard();
+  const isInView = top < innerHeight - MIN_PIXELS_IN_VIEW && bottom > MIN_PIXELS_IN_VIEW;
+  if (isInView && currentStudy()?.id === place.at) focusCurrentCard();
 }
 
 // Makes a study of the gallery the current one.
 function moveTo(study) {
-  forgetLastDecision();
   adjustPlace({ at: study.id });
   if (!place.view) focusCurrentCard();
 }
 
-function moveBy(step) {
-  moveTo(gallery.studies[gallery.cursor + step] ?? currentStudy());
-}
+const moveBy = (step) => moveTo(neighbour(step) || currentStudy());

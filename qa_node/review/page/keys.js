@@ -1,49 +1,34 @@
 // The keyboard. A key decides only about a study that the user is looking at, and never while the user types.
 
-const MOVING_KEYS = {
-  arrowright: () => moveBy(1),
-  arrowleft: () => moveBy(-1),
-  j: () => moveBy(1),
-  k: () => moveBy(-1),
-};
-const DECIDING_KEYS = {
-  a: () => decide("accept"),
-  r: () => decide("reject"),
-  u: undo,
-  n: startNote,
-};
+const STEPS = { arrowright: 1, j: 1, arrowleft: -1, k: -1 };
+const DECIDING_KEYS = { a: accept, r: reject, u: undo, n: startNote };
 
-function isInView(node) {
-  const { top, bottom } = node.getBoundingClientRect();
-  const middle = (top + bottom) / 2;
-  return middle > 0 && middle < innerHeight;
+function studyAction(key) {
+  if (key in STEPS) return () => moveBy(STEPS[key]);
+  return key in DECIDING_KEYS && (() => DECIDING_KEYS[key](currentStudy()));
 }
 
-// Enter leaves a control, and so does Esc in the open study. Every other key belongs to the control.
-function actionInControl(key) {
-  if (openedStudy) return key === "enter" || key === "escape" ? () => byId("study").focus() : null;
-  return key === "enter" && document.activeElement.closest("#filters") ? focusCurrentCard : null;
-}
-
+// Only the note takes text. So the keys go on working while one of the viewer's controls has the focus.
 function actionInStudy(key) {
-  if (key === "escape") return closeStudy;
-  return MOVING_KEYS[key] ?? DECIDING_KEYS[key] ?? (DATA.served ? viewerAction(key) : null);
+  if (document.activeElement === byId("note"))
+    return ["enter", "escape"].includes(key) && (() => byId("study").focus());
+  return key === "escape" ? closeStudy : studyAction(key) || (DATA.served && viewerAction(key));
 }
 
 function actionInGallery(key) {
   const focused = document.activeElement;
-  const isOnOtherControl = focused.matches("button:not(.card), a, summary");
+  if (focused.matches("input, select")) return key === "enter" && focused.closest("#filters") && focusCurrentCard;
   if (!currentStudy()) return null;
-  if (key === "enter") return isOnOtherControl ? null : () => openStudy(currentStudy());
-  if (!DECIDING_KEYS[key]) return MOVING_KEYS[key];
+  const { top, bottom } = currentCard().getBoundingClientRect();
+  const isAtCard = top + bottom > 0 && top + bottom < 2 * innerHeight && !focused.matches("button:not(.card), summary");
+  if (key === "enter") return isAtCard && (() => openStudy(currentStudy()));
   // If the current card is out of sight, or the user is busy elsewhere, the first press only shows the card.
-  return isInView(currentCard()) && !isOnOtherControl ? DECIDING_KEYS[key] : focusCurrentCard;
+  return key in DECIDING_KEYS && !isAtCard ? focusCurrentCard : studyAction(key);
 }
 
 function actionFor(key) {
   if (byId("question").open) return null;
-  if (place.view === "summary") return key === "escape" ? () => goTo({ ...place, view: "" }) : null;
-  if (document.activeElement.matches("input, select")) return actionInControl(key);
+  if (place.view === "summary") return key === "escape" && closeSummary;
   return openedStudy ? actionInStudy(key) : actionInGallery(key);
 }
 
@@ -52,6 +37,6 @@ function onKey(event) {
   const action = !(event.ctrlKey || event.metaKey || event.altKey || event.isComposing) && actionFor(key);
   if (!action) return;
   event.preventDefault();
-  // A key that is held down must not decide about one study after another.
+  // A key that is held down must not undo one action after another.
   if (!(event.repeat && key in DECIDING_KEYS)) action();
 }

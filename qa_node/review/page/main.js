@@ -2,52 +2,44 @@
 
 function showNavigation() {
   const sections = [...document.querySelectorAll("section[data-title]:not([hidden])")];
-  fill(
-    document.querySelector("nav"),
-    sections.map((section) => linkButton(section.dataset.title, () => section.scrollIntoView())),
-  );
+  const links = sections.map((section) => linkButton(section.dataset.title, () => section.scrollIntoView()));
+  fill(document.querySelector("nav"), links);
 }
 
 function listen() {
   ignoreSecondClicks();
+  listenToDecisions();
   addEventListener("keydown", onKey);
   addEventListener("popstate", onBackOrForward);
   addEventListener("beforeprint", showSummary);
-  addEventListener("pagehide", saveNote);
   addEventListener("storage", () => {
-    addBrowserDecisions(); // from another tab
+    addUnsavedDecisions(browserDecisions()); // from another tab
     showDecisions();
   });
-  byId("note").addEventListener("change", saveNote);
   byId("study").addEventListener("cancel", closeStudy);
   byId("reviewer").addEventListener("click", askReviewer);
   byId("export").addEventListener("click", exportDecisions);
-  byId("show-summary").addEventListener("click", () => {
-    goTo({ ...place, view: "summary" });
-    scrollTo(0, 0);
-  });
+  byId("show-summary").addEventListener("click", openSummary);
 }
 
-history.scrollRestoration = "manual"; // the address tells the place
 convertDecisionsOfFormat1();
 addSavedDecisions(DATA.decisions);
-addBrowserDecisions();
+addUnsavedDecisions(browserDecisions());
+setReviewer();
 byId("export").classList.toggle("primary", !DATA.served); // the served page saves by itself
-if (DATA.served) keepDecisionsInStep();
-if (DATA.has_worklist) startWorklist();
+if (DATA.served) keepInStep();
+if (DATA.worklist) startWorklist();
 showOverview();
 makeFilterControls();
-showDuplicates();
 showSites();
 showMap();
-showNavigation();
-showGallery();
-if (location.hash.length > 1) {
-  byId("gallery").scrollIntoView();
-  focusCurrentCard();
-}
-loadReviewer();
 showPlace();
+showNavigation();
 showDecisions();
+// After Back or a reload, the browser itself scrolls to where the user was.
+if (location.hash.length > 1 && performance.getEntriesByType("navigation")[0].type === "navigate") {
+  byId("gallery").scrollIntoView();
+  returnToCard();
+}
 if (DATA.served && !hasOwnName()) askReviewer();
 listen();

@@ -13,10 +13,9 @@ function mapScale(studies, axis, length) {
 
 function showMap() {
   const placed = STUDIES.filter((study) => study.place).toReversed(); // so that the worst are drawn on top
-  const columns = siteColumns().map((column, index) => ({
-    ...column,
-    colour: column.site ? SITE_COLOURS[index] : OTHER_SITES_COLOUR,
-  }));
+  const columns = SITE_COLUMNS.map(([site, label], index) => {
+    return { site, label, colour: site === OTHER_SITES ? OTHER_SITES_COLOUR : SITE_COLOURS[index] };
+  });
   const colourOf = (study) => columns.find(({ site }) => site === study.site)?.colour ?? OTHER_SITES_COLOUR;
   const [x, y] = [mapScale(placed, 0, MAP.width), mapScale(placed, 1, MAP.height)];
   const radius = placed.length > 400 ? 2.6 : 5;

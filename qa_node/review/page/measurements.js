@@ -41,10 +41,7 @@ function siteValues(site, name) {
   const key = `${name} ${site}`;
   if (!sortedSiteValues.has(key)) {
     const values = (BY_SITE.get(site) ?? []).flatMap((study) => valuesOf(study, name));
-    sortedSiteValues.set(
-      key,
-      values.sort((a, b) => a - b),
-    );
+    sortedSiteValues.set(key, Float64Array.from(values).sort());
   }
   return sortedSiteValues.get(key);
 }
@@ -77,24 +74,15 @@ function strip(study, name) {
   const dots = own.map((value) =>
     svg("circle", { class: `value ${levelOf(name, value)}`, cx: xOf(value), cy: baseline, r: 4 }),
   );
-  return svg(
-    "svg",
-    { width: STRIP.width, height: STRIP.height, role: "img", "aria-label": "The site's values" },
-    zones,
-    bars,
-    axis,
-    dots,
-  );
+  const frame = { width: STRIP.width, height: STRIP.height, role: "img", "aria-label": "The site's values" };
+  return svg("svg", frame, zones, bars, axis, dots);
 }
 
 // "minor ≥ 3, major ≥ 5", or "no limit".
 function limitText(name) {
   const sign = isHigherWorse(name) ? "≥" : "≤";
-  return (
-    limitsOf(name)
-      .map(([level, value]) => `${level} ${sign}\u00a0${threeDigits(value)}`)
-      .join(", ") || "no limit"
-  );
+  const limits = limitsOf(name).map(([level, value]) => `${level} ${sign}\u00a0${threeDigits(value)}`);
+  return limits.join(", ") || "no limit";
 }
 
 // One measurement. It opens to show what it means, why it has its limits, and why a value is missing.
@@ -108,22 +96,19 @@ function measurementRow(study, breasts, name) {
   const site = siteValues(study.site, name);
   const chart = valuesOf(study, name).length ? strip(study, name) : el("small", {}, "not measured");
   const label = el("span", {}, title, unit && muted(` (${unit})`), el("small", {}, limitText(name)));
+  const median = site.length > 0 && measurementText(name, quantile(site, 0.5));
+  const sort = linkButton("Sort the gallery by it", () => showOnly({ sort: name }));
   return el(
     "details",
     { class: "measurement", "data-name": name },
     el("summary", {}, label, cells, chart),
     el("p", {}, explanation, " ", limit?.reason),
     reasons.map((reason) => el("p", {}, `Not measured: ${reason}`)),
-    site.length > 0 &&
-      el(
-        "p",
-        {},
-        `The median of this site's ${counted(site.length, "breast", "breasts")} is ${measurementText(name, quantile(site, 0.5))}.`,
-      ),
     el(
       "p",
       {},
-      linkButton("Sort the gallery by it", () => showOnly({ sort: name })),
+      median && `The median of this site's ${counted(site.length, "breast", "breasts")} is ${median}. `,
+      sort,
     ),
   );
 }

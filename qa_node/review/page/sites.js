@@ -14,17 +14,8 @@ function scoreHistogram(studies) {
     const [from, to] = [bin / SCORE_BINS, (bin + 1) / SCORE_BINS];
     const height = 40 * Math.sqrt(number / tallest);
     const title = svg("title", {}, `${twoDecimals(from)} to ${twoDecimals(to)}: ${number}`);
-    return svg(
-      "rect",
-      {
-        x: width * from,
-        y: 42 - height,
-        width: width / SCORE_BINS - 1,
-        height,
-        class: to > threshold ? "flag" : "pass",
-      },
-      title,
-    );
+    const shape = { x: width * from, y: 42 - height, width: width / SCORE_BINS - 1, height };
+    return svg("rect", { ...shape, class: to > threshold ? "flag" : "pass" }, title);
   });
   const labels = [0, 0.5, 1].map((score) =>
     svg("text", { x: 3 + (width - 6) * score, y: 54, "text-anchor": "middle" }, String(score)),
@@ -57,24 +48,17 @@ function driftChart({ periods }) {
   ];
 }
 
-// One of DATA.deviations as a sentence. See cohort/deviations.py for its fields.
-function deviationText({ parameter, value, usual, order, since, first, last, studies }) {
-  const [own, other] = [value, usual].map((each) => parameterText(parameter, each));
-  const label = DATA.parameters[parameter].label;
-  const number = studiesText(studies.length);
-  if (order === "later") return `${label} changed from ${other} to ${own} in ${since} (${number} since)`;
-  if (order === "earlier") return `${label} changed from ${own} to ${other} in ${since} (${number} before)`;
-  const when = first === last ? first : `${first} to ${last}`;
-  return `${label} ${own}, usually ${other} (${number}${first ? `, ${when}` : ""})`;
-}
-
 const DEVIATIONS_BY_SITE = grouped(DATA.deviations, (deviation) => [deviation.site]);
 
 function showSites() {
-  const deviationLink = (deviation) =>
-    el("div", {}, filterLink({ deviation: deviation.key }, deviationText(deviation)));
+  const deviationLink = ({ key, text }) =>
+    el(
+      "div",
+      {},
+      countLink({ deviation: key }, (number) => `${text} (${studiesText(number)})`),
+    );
   const rows = DATA.sites.map((site) => [
-    [filterLink({ site: site.site }, el("b", {}, site.site)), el("small", {}, studiesText(site.studies))],
+    countLink({ site: site.site }, (number) => [el("b", {}, site.site), el("small", {}, studiesText(number))]),
     scoreHistogram(BY_SITE.get(site.site)),
     twoDecimals(site.external_auroc),
     driftChart(site),

@@ -58,13 +58,8 @@ const keyOf = (each) => [each.id, each.applies_to, each.decided_at, each.decisio
 
 // The decisions in the browser, of all cohorts. One that has been exported has `exported: true`.
 function browserDecisions() {
-  return [
-    ...new Map(
-      recall("decisions")
-        .flat()
-        .map((each) => [keyOf(each), each]),
-    ).values(),
-  ];
+  const decisions = recall("decisions").flat();
+  return [...new Map(decisions.map((each) => [keyOf(each), each])).values()];
 }
 
 // `change` takes the list of those decisions, and returns the new list.
@@ -85,13 +80,10 @@ function convertDecisionsOfFormat1() {
   }
   for (const [key, text] of items) {
     const { decision, note, decided_at, fingerprint } = JSON.parse(text);
-    if (sizeOf(byFingerprint, fingerprint) !== 1) continue;
+    if (byFingerprint.get(fingerprint)?.length !== 1) continue;
     const [{ id }] = byFingerprint.get(fingerprint);
-    const unnamed = { reviewer: "", applies_to: "", settles: false };
-    changeBrowserDecisions((all) => [
-      ...all,
-      { id, decision: decision || "undo", note, decided_at, fingerprint, ...unnamed },
-    ]);
+    const row = { id, decision: decision || "undo", note, decided_at, fingerprint, reviewer: "", applies_to: "" };
+    changeBrowserDecisions((all) => [...all, { ...row, settles: false }]);
     if (storageWorks) localStorage.removeItem(key);
   }
 }

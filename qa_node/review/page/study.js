@@ -5,7 +5,6 @@ const OFFLINE_REMARK = "The command “qa-node review” shows all of a study's 
 let openedStudy = null;
 
 function openStudy(study) {
-  forgetLastDecision();
   if (study !== openedStudy) goTo({ ...place, at: study.id, view: "study" });
 }
 
@@ -32,30 +31,25 @@ function showStudy(study) {
   saveNote();
   openedStudy = study;
   if (!byId("study").open) byId("study").showModal();
-  fill(byId("study-head"), studyHead(study));
+  for (const id of ["study-node", "study-review", "last-action"]) fill(byId(id));
+  patch(byId("study-head"), studyHead(study));
   fill(byId("study-facts"), studyFacts(study));
   byId("study-side").scrollTop = 0;
-  showNote(study);
-  showReview(study);
   if (DATA.served) openViewer(study);
   else
-    fill(
-      byId("study-images"),
-      storedPictures(study, study.picture ? OFFLINE_REMARK : `It has no picture. ${OFFLINE_REMARK}`),
-    );
+    fill(byId("study-images"), storedPictures(study, `${study.picture ? "" : "It has no picture. "}${OFFLINE_REMARK}`));
+  showReview(study);
   byId("study").focus();
 }
 
 function studyHead(study) {
-  const { studies, cursor } = gallery;
-  const step = (label, name, by) =>
-    button(label, () => moveBy(by), { "aria-label": name, disabled: !studies[cursor + by] });
-  const about = [study.site, study.date].filter(Boolean).join(" · ");
+  const step = (label, name, by) => button(label, () => moveBy(by), { "aria-label": name, disabled: !neighbour(by) });
+  const about = [study.name, study.site, study.date].filter(Boolean).join(" · ");
   return [
     badge(study.verdict),
     el("h2", { id: "study-title", class: "id" }, study.id),
-    el("span", { class: "muted grow", title: about }, about),
-    muted(`${count(cursor + 1)} of ${count(studies.length)}`),
+    el("span", { class: "grow", title: about }, about),
+    muted(neighbour(0) && `${count(gallery.cursor + 1)} of ${count(gallery.studies.length)}`),
     step("←", "Previous study", -1),
     step("→", "Next study", 1),
     button("Close", closeStudy, { class: "once" }),

@@ -12,7 +12,7 @@ function dataAndSettings() {
   return [
     summarySection("Data and model", null, [
       ["Studies", count(STUDIES.length)],
-      ...Object.entries(VERDICTS).map(([verdict, label]) => [label, count(sizeOf(BY_VERDICT, verdict))]),
+      ...Object.entries(VERDICTS).map(([verdict, label]) => [label, count(matching({ verdict }).length)]),
       ["Digest of the data", idText(DATA.digest)],
       ["Model", `${DATA.model.name}, on ${DATA.model.device}`],
       ["Digest of the model", idText(DATA.model.digest)],
@@ -30,68 +30,70 @@ function cohortSummary() {
     site.site,
     ...[site.studies, site.pass, site.flag, site.not_assessed].map(count),
     twoDecimals(site.external_auroc),
-    (DEVIATIONS_BY_SITE.get(site.site) ?? []).map(deviationText).join("; "),
+    (DEVIATIONS_BY_SITE.get(site.site) ?? [])
+      .map(({ text, studies }) => `${text} (${studiesText(studies.length)})`)
+      .join("; "),
   ];
-  const copyText = (study) => (copyStatusOf(study) === "accept" ? `${study.id} (chosen)` : study.id);
+  const copyText = (study) => (isSetAside(study) ? `${study.id} (set aside)` : study.id);
+  const siteHeads = ["Site", "Studies", ...Object.values(VERDICTS), "External AUROC", "Protocol deviations"];
+  const findingRows = FILTERS.finding.options.map(([finding, label]) => [label, count(matching({ finding }).length)]);
+  const copyRows = COPY_SETS.map((copies) => [idText(copies.map(copyText).join(", "))]);
   const leakRow = (leak) => [leak.studies.join(", "), leak.splits.join(", "), words(leak.cause)];
   return [
-    summarySection(
-      "Sites",
-      ["Site", "Studies", ...Object.values(VERDICTS), "External AUROC", "Protocol deviations"],
-      DATA.sites.map(siteRow),
-    ),
-    summarySection(
-      "Findings",
-      null,
-      [...BY_FINDING].map(([code, studies]) => [words(code), count(studies.length)]),
-    ),
-    summarySection(
-      "Duplicates",
-      null,
-      COPY_SETS.map((copies) => [idText(copies.map(copyText).join(", "))]),
-    ),
+    summarySection("Sites", siteHeads, DATA.sites.map(siteRow)),
+    summarySection("Findings", null, findingRows),
+    summarySection("Duplicates", null, copyRows),
     DATA.leaks.length > 0 && summarySection("Leaks", null, DATA.leaks.map(leakRow)),
   ];
 }
 
 function reviewSummary() {
-  const listed = STUDIES.filter((study) => study.verdict !== "pass" || historyOf(study).length);
-  const byStatus = grouped(listed, (study) => [statusOf(study)]);
   const studyRow = (study) => [
-    idText(study.id),
-    study.site,
-    VERDICTS[study.verdict],
-    codesOf(study.findings).map(words).join(", "),
-    STATUSES[statusOf(study)],
-    opinionsOn(study).map((each) =>
-      el("div", {}, `${reviewerText(each)}, ${each.decided_at.slice(0, 10)}: ${decisionText(each)}`),
+    [idText(study.id), el("small", {}, study.site)],
+    [VERDICTS[study.verdict], el("small", {}, codesOf(study.findings).map(words).join(", "))],
+    standingOf(study),
+    el(
+      "ul",
+      { class: "history" },
+      rowsInEffect(study).map((row) => decisionLine(study, row)),
     ),
-    [...currentNotes(historyOf(study)).values()].join("; "),
   ];
-  const heads = ["Study", "Site", "Verdict", "Findings", "Decision", "By", "Note"];
-  const tally = Object.keys(STATUSES).filter((status) => byStatus.has(status));
+  const listed = STUDIES.filter((study) => study.verdict !== "pass" || rowsInEffect(study).length);
+  const tally = FILTERS.decision.options
+    .map(([decision, label]) => [label, matching({ decision }).length, decision])
+    .filter(([, number, decision]) => decision === "due" || (number && decision !== "none"));
+  const heads = ["Study", "Verdict", "Standing", "Decisions and notes"];
   return [
     summarySection(
       "Decisions",
       null,
-      tally.map((status) => [STATUSES[status], count(sizeOf(byStatus, status))]),
+      tally.map(([label, number]) => [label, count(number)]),
     ),
     summarySection("Studies that did not pass, or were reviewed", heads, listed.map(studyRow)),
   ];
 }
 
+let scrollBeforeSummary = 0;
+
+function openSummary() {
+  scrollBeforeSummary = scrollY;
+  goTo({ ...place, view: "summary" });
+  scrollTo(0, 0);
+}
+
+function closeSummary() {
+  goTo({ ...place, view: "" });
+  scrollTo(0, scrollBeforeSummary);
+}
+
 function showSummary() {
-  const back = button("Back", () => goTo({ ...place, view: "" }));
+  const actions = [button("Print", () => print(), { class: "primary" }), button("Back", closeSummary)];
+  const when = `Results of ${DATA.made}, and decisions as of ${localTime(Date.now())}.`;
   fill(
     byId("summary"),
-    el(
-      "div",
-      { class: "actions" },
-      button("Print", () => print(), { class: "primary" }),
-      back,
-    ),
+    el("div", { class: "actions" }, actions),
     el("h2", {}, "Quality audit of a breast DCE-MRI data set"),
-    el("p", {}, `Written by qa-node ${DATA.version} on ${DATA.made}. Technical quality assurance, not diagnosis.`),
+    el("p", {}, `qa-node ${DATA.version}. ${when} Technical quality assurance, not diagnosis.`),
     dataAndSettings(),
     cohortSummary(),
     reviewSummary(),

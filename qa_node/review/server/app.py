@@ -4,7 +4,9 @@ import json
 import sqlite3
 import threading
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter, ValidationError
@@ -16,38 +18,37 @@ from starlette.routing import Route
 
 from qa_node.cohort.audit import Audit, Entry
 from qa_node.errors import UsageError
-from qa_node.node.worklist import StudyStatus, Worklist
+from qa_node.node.worklist import MAX_TEXT
+from qa_node.reports.output import RESULTS
+from qa_node.review.decision_log import by_study
 from qa_node.review.decisions import Decision, utc_text
 from qa_node.review.html import page_html
 from qa_node.review.page_data import page_data, shareable_study
 from qa_node.review.server.cache import ImageCache
 from qa_node.review.server.sources import Source, Unavailable
+from qa_node.review.server.standings import Standings
+from qa_node.review.server.worklist import SentAction, act, worklist_data
 from qa_node.runtime.failures import log_failure
+from qa_node.runtime.identifiers import short_hash
 from qa_node.taxonomy import NotAssessable
 
 MAX_BODY_BYTES = 2**20
-WORKLIST_ROWS = 200
 
 
 class _SentDecision(BaseModel):
     """A Decision as the page sends it."""
 
     id: str = Field(max_length=100)
-    decision: Literal["accept", "reject", "undo", ""]
+    decision: Literal["accept", "repair", "reject", "undo", "revert", ""]
     note: str = Field(max_length=500)
     decided_at: AwareDatetime
     fingerprint: str = Field(max_length=100)
     reviewer: str = Field(max_length=100)
-    applies_to: Literal["", "left", "right", "duplicate"]
+    applies_to: str = Field(pattern=r"^(|left|right|duplicate|[\d-]{10}T[\d:.]{12}Z)$")  # a time is for "revert"
     settles: bool
 
     def to_decision(self) -> Decision:
         return Decision(**self.model_dump())._replace(decided_at=utc_text(self.decided_at))
-
-
-class _SentAction(BaseModel):
-    by: str = Field(max_length=100)
-    reason: str = Field(max_length=500)
 
 
 def make_app(source: Source) -> Starlette:
@@ -56,7 +57,7 @@ def make_app(source: Source) -> Starlette:
     series = "/studies/{study}/series/{series:int}"
     routes = [
         _route("GET", "/", api.page),
-        _route("GET", "/decisions", api.decisions),
+        _route("GET", "/review", api.review),
         _route("POST", "/decisions", api.add_decisions),
         _route("GET", "/studies/{study}", api.study),
         _route("GET", "/studies/{study}/picture", api.picture),
@@ -103,19 +104,33 @@ class _Api:
     def __init__(self, source: Source) -> None:
         self._source, self._images = source, ImageCache(source.images)
         self._page_lock = threading.Lock()
-        self._audit: Audit | None = None  # the one from which `_data` was made
-        self._data: dict[str, Any] = {}
+        self._audit: Audit | None = None  # the one from which `_data` and `_standings` were made
+        self._update()
 
-    def page(self, request: Request) -> Response:
+    def _update(self) -> None:
         with self._page_lock:
             audit = self._source.audit()
             if audit is not self._audit:
-                self._audit, self._data = audit, page_data(audit, self._private_study)
+                results = self._source.folder / RESULTS
+                made = datetime.fromtimestamp(results.stat().st_mtime) if results.exists() else datetime.now()
+                self._data, self._standings = page_data(audit, self._private_study, made), Standings(audit)
+                self._audit = audit
                 self._images.forget(*(entry.assessment.id for entry in audit.entries))
-        # The page counts these, and then asks for the ones after them. So they must be all that the log holds.
-        decisions = [each._asdict() for each in self._source.decisions.read()]
-        served = {"served": True, "has_worklist": self._source.worklist is not None, "decisions": decisions}
-        return HTMLResponse(page_html(self._data | served))
+
+    def _current_standings(self) -> dict[str, Any]:
+        return self._standings.of(by_study(self._source.decisions.read()))
+
+    def page(self, request: Request) -> Response:
+        source, stamp = self._source, self._source.stamp()
+        source.take_table()
+        self._update()
+        served: dict[str, Any] = {"served": True, "results": stamp, "folder": short_hash(str(source.folder.resolve()))}
+        if source.worklist:
+            served |= {"worklist": worklist_data(source.worklist), "max_reason": MAX_TEXT}
+        decisions = [each._asdict() for each in source.decisions.read()]
+        return HTMLResponse(
+            page_html(self._data | served | {"decisions": decisions, "standings": self._current_standings()})
+        )
 
     def _private_study(self, entry: Entry) -> dict[str, Any]:
         """The study with its path, its UID and its date, and with file names left in its messages."""
@@ -123,15 +138,22 @@ class _Api:
         has_picture = entry.details.has_picture or self._source.picture(study_id).exists()
         with_full_messages = entry._replace(details=replace(entry.details, public_wording={}))
         return shareable_study(with_full_messages) | {
+            "name": None if self._source.worklist else "/".join(Path(entry.assessment.source).parts[-2:]),
             "source": entry.assessment.source,
             "study_uid": entry.assessment.study_uid,
             "date": f"{date[:4]}-{date[4:6]}-{date[6:]}" if len(date) == 8 else None,
             "picture": f"studies/{study_id}/picture" if has_picture else None,
         }
 
-    def decisions(self, request: Request) -> Response:
+    def review(self, request: Request) -> Response:
+        """The decisions after the first `skip` and, if there are any, the standings of all studies."""
+        if request.query_params.get("results", "") != self._source.stamp():
+            raise Unavailable("The results have been written again. Reload the page.")
         skip = TypeAdapter(int).validate_python(request.query_params.get("skip", 0))
-        return _json([each._asdict() for each in self._source.decisions.read(skip)])
+        new = [each._asdict() for each in self._source.decisions.read(skip)]
+        return _json(
+            {"decisions": new, "total": skip + len(new), "standings": self._current_standings() if new else {}}
+        )
 
     def add_decisions(self, request: Request) -> Response:
         sent = TypeAdapter(list[_SentDecision]).validate_json(request.state.body)
@@ -140,20 +162,16 @@ class _Api:
 
     def study(self, request: Request) -> Response:
         self._images.forget(request.path_params["study"])
-        return _json(self._private_study(self._source.entry(request.path_params["study"])))
+        entry = self._source.entry(request.path_params["study"])
+        self._standings.add(entry.to_json())
+        return _json({"study": self._private_study(entry), "standing": self._current_standings()[entry.assessment.id]})
 
     def picture(self, request: Request) -> Response:
         entry = self._source.entry(request.path_params["study"])
         return Response(self._source.picture(entry.assessment.id).read_bytes(), media_type="image/jpeg")
 
     def series_names(self, request: Request) -> Response:
-        study_id = request.path_params["study"]
-        images = self._images.get(study_id)
-        series = images.series
-        sides = [finding.side for finding in self._source.entry(study_id).assessment.findings]
-        # Where each breast has its own scan, the viewer opens the one with the first finding.
-        first = next((n for side in sides for n, each in enumerate(series) if each.scan and side in each.scan.sides), 0)
-        return _json(images.names() | {"first": first})
+        return _json(self._images.get(request.path_params["study"]).names())
 
     def series(self, request: Request) -> Response:
         images = self._images.get(request.path_params["study"])
@@ -168,44 +186,15 @@ class _Api:
         where = [request.path_params.get(name) for name in ("series", "kind", "index", "axis", "position")]
         return Response(_in_range(images.slice, *where), media_type="application/octet-stream")
 
-    @property
-    def _worklist(self) -> Worklist:
-        assert self._source.worklist
-        return self._source.worklist
-
     def worklist(self, request: Request) -> Response:
-        """The newest studies whose id or accession number holds the text `search`, without their reports.
-
-        With `show=attention`, only those that wait for a person or have a delivery error.
-        """
-        text, show = request.query_params.get("search", "").strip().casefold(), request.query_params.get("show")
-        studies = [
-            each
-            for each in reversed(self._worklist.studies())
-            if text in f"{each.id} {each.accession or ''}".casefold()
-            and (show != "attention" or _needs_attention(each))
-        ]
-        rows = [asdict(each) | {"report": None} for each in studies[:WORKLIST_ROWS]]
-        return _json({"total": len(studies), "studies": rows})
+        assert self._source.worklist
+        show, find, open_id = (request.query_params.get(name, "") for name in ("show", "find", "open"))
+        return _json(worklist_data(self._source.worklist, show, find, open_id))
 
     def act(self, request: Request) -> Response:
-        study, action = request.path_params["study"], request.path_params["action"]
-        sent, worklist = _SentAction.model_validate_json(request.state.body), self._worklist
-        actions: dict[str, Callable[[str], object]] = {
-            "release": lambda study: worklist.release(study, by=sent.by, reason=sent.reason),
-            "retry": worklist.retry,
-            "complete": worklist.complete,
-            "discard": worklist.discard,
-        }
-        if action not in actions:
-            raise Unavailable("There is no such action.")
-        actions[action](study)
-        return Response(status_code=204)
-
-
-def _needs_attention(study: StudyStatus) -> bool:
-    is_held = "release" in study.actions or study.state in ("held", "failed", "waiting")
-    return is_held or bool(study.delivery_error)
+        assert self._source.worklist
+        sent = SentAction.model_validate_json(request.state.body)
+        return PlainTextResponse(act(self._source.worklist, **request.path_params, sent=sent))
 
 
 def _in_range(function: Callable[..., Any], *indices: Any) -> Any:

@@ -22,7 +22,9 @@ from qa_node.pipeline.study import LoadedStudy
 from qa_node.quality.tissues import Tissue
 from qa_node.reports.overlays import Overlay
 from qa_node.reports.pictures import is_sagittal
-from qa_node.taxonomy import Code
+from qa_node.results import Assessment
+from qa_node.review.server.views import image_for, point_in_a_breast, view_of
+from qa_node.taxonomy import Code, Finding, Note, Side
 
 _PLANES = ("sagittal", "coronal", "axial")  # by the axis that runs through their slices
 _VOLUMES_KEPT = 3  # of each study, beside its scans: enough to flicker between two
@@ -40,7 +42,10 @@ class Image(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """Images on one grid. `scan` and `overlays` are given for a series that was assessed."""
+    """Images on one grid. `scan` and `overlays` are given for a series that was assessed.
+
+    `items` are the study's findings and notes. A repaired series has `sound_sides` instead: the breasts that now pass.
+    """
 
     name: str
     images: Sequence[Image]
@@ -48,6 +53,8 @@ class Series:
     has_directions: bool = True  # False if its orientation cannot be trusted
     scan: Scan | None = None
     overlays: Sequence[Overlay] = ()
+    items: Sequence[Finding | Note] = ()
+    sound_sides: Sequence[Side | None] | None = None
 
 
 class StudyImages:
@@ -57,12 +64,20 @@ class StudyImages:
     """
 
     def __init__(
-        self, loaded: LoadedStudy, overlays: Sequence[Overlay], repair: Callable[[], Sequence[Series]] | None = None
+        self,
+        loaded: LoadedStudy,
+        assessment: Assessment,
+        overlays: Sequence[Overlay],
+        repair: Callable[[], Sequence[Series]] | None = None,
     ) -> None:
+        items = [*assessment.findings, *assessment.notes]
         assessed = [
-            _assessed_series(scan, [each for each in overlays if each.scan == number])
+            _assessed_series(scan, [each for each in overlays if each.scan == number], items)
             for number, scan in enumerate(loaded.scans)
         ]
+        sides = [finding.side for finding in assessment.findings]
+        # Where each breast has its own scan, the viewer opens the one with the first finding.
+        self._first = next((n for side in sides for n, scan in enumerate(loaded.scans) if side in scan.sides), 0)
         self.series = [*assessed, *_stored_series(loaded.study)]
         self._lock, self._repair_lock = threading.Lock(), threading.Lock()
         self._repair = cache(repair) if repair else None
@@ -70,10 +85,10 @@ class StudyImages:
         self._read = lru_cache(_VOLUMES_KEPT)(lambda read: read().reoriented())
 
     def names(self) -> dict[str, Any]:
-        """The name of each series, and the numbers of the repaired ones."""
+        """The name of each series, the number of the one to open, and the numbers of the repaired ones."""
         repaired = [f"Repaired, scan {n}" for n in (1, 2)] if self._repaired_count == 2 else ["Repaired"]
         names = [each.name for each in self.series] + repaired[: self._repaired_count]
-        return {"names": names, "repaired": list(range(len(self.series), len(names)))}
+        return {"names": names, "first": self._first, "repaired": list(range(len(self.series), len(names)))}
 
     def _series(self, number: int) -> Series:
         if number < len(self.series) or not self._repair:
@@ -95,20 +110,40 @@ class StudyImages:
             image._asdict() | {"volume": None, "path": f"{path}/images/{index}", "size": grid.size}
             for index, image in enumerate(series.images)
         ]
-        overlays = [_describe_overlay(each, f"{path}/overlays/{index}") for index, each in enumerate(series.overlays)]
+        overlays = [
+            _describe_overlay(each, f"{path}/overlays/{index}", series) for index, each in enumerate(series.overlays)
+        ]
+        heat_maps = [each for each in series.overlays if each.code]
+        views = [
+            view_of(item, series.images, heat_maps, grid) if scan and item.side in (None, *scan.sides) else None
+            for item in series.items
+        ]
         return {
             "size": grid.size,
             "spacing_mm": grid.spacing_mm.tolist(),
             "plane": _first_plane(scan, grid),
-            # With two breasts in view, the middle lies between them.
-            "point": [0.28, 0.35, 0.5] if scan and len(scan.sides) == 2 else [0.5, 0.5, 0.5],
+            "views": views,
+            "start": self._start(series, views),
             "has_directions": series.has_directions,
             "remark": series.remark,
             "sides": scan.sides if scan else [],
+            "sound_sides": series.sound_sides,
             "images": images,
             "tissues": next((each for each in overlays if "names" in each), None),
-            "heat_maps": [each for each in overlays if "code" in each],
+            "heat_maps": [each for each in overlays if "is_major" in each],
         }
+
+    def _start(self, series: Series, views: Sequence[Any]) -> dict[str, Any]:
+        """The view of the first finding that has a place, or else one of a breast."""
+        findings = [each for each in series.items if isinstance(each, Finding)]
+        if view := next(filter(None, views[: len(findings)]), None):
+            return view
+        first = findings[0] if findings else None
+        is_one_breast = series.scan and len(series.scan.sides) == 1
+        side = None if is_one_breast else (first and first.side) or "right"
+        tissues = next((each for each in series.overlays if not each.code), None)
+        point = point_in_a_breast(self._volume(series.images[0]).voxels, tissues, side)
+        return {"image": image_for(first, series.images), "point": point}
 
     def window(self, number: int, index: int) -> dict[str, list[float]]:
         """The values to show as black and as white, in a slice of an image and in its maximum intensity projection."""
@@ -137,15 +172,16 @@ def _first_plane(scan: Scan | None, grid: Grid) -> str:
     return _PLANES[int(np.argmin(grid.size))]
 
 
-def _describe_overlay(overlay: Overlay, path: str) -> dict[str, Any]:
+def _describe_overlay(overlay: Overlay, path: str, series: Series) -> dict[str, Any]:
     about = {"path": path, "size": overlay.voxels.shape[::-1]}
     if overlay.code:
-        return about | {"code": overlay.code, "side": overlay.side, "point": overlay.hottest_point()}
+        majors = [(each.code, each.side) for each in series.items if isinstance(each, Finding)]
+        return about | {"is_major": (overlay.code, overlay.side) in majors}
     labels = np.flatnonzero(np.bincount(overlay.voxels.ravel())).tolist()
     return about | {"names": {label: Tissue(label).name.lower() for label in labels if label != Tissue.AIR}}
 
 
-def _assessed_series(scan: Scan, overlays: Sequence[Overlay]) -> Series:
+def _assessed_series(scan: Scan, overlays: Sequence[Overlay], items: Sequence[Finding | Note]) -> Series:
     images = []
     if scan.pre and scan.post:
         # All phases have the grey scale of the first post-contrast one, so that a flicker shows only what changed.
@@ -154,7 +190,7 @@ def _assessed_series(scan: Scan, overlays: Sequence[Overlay]) -> Series:
     images += [Image(f"Post {each.number}", each.load, "later_post", 1, each.name) for each in scan.later_posts]
     images += [Image(f"Stored {each.name}", each.load, phase=each.name) for each in scan.stored_subtractions]
     name = f"Assessed, {scan.sides[0]} breast" if len(scan.sides) == 1 and scan.sides[0] else "Assessed"
-    return Series(name, images, scan.geometry_doubt, not scan.geometry_doubt, scan, overlays)
+    return Series(name, images, scan.geometry_doubt, not scan.geometry_doubt, scan, overlays, items)
 
 
 def _stored_series(study: Study) -> list[Series]:
@@ -162,10 +198,7 @@ def _stored_series(study: Study) -> list[Series]:
     if not isinstance(study, DicomStudy):
         return [_series_of_file(file) for file in map(VolumeFile, study.files) if file.readable_header]
     stacks = sorted((stack for series in study.series for stack in series.stacks), key=lambda stack: -stack.slices)
-    # Localisers and projections are single slices. They are shown only if there is nothing else.
-    return [
-        each for stack in [stack for stack in stacks if stack.slices > 1] or stacks for each in _series_of_stack(stack)
-    ]
+    return [each for stack in stacks for each in _series_of_stack(stack)]
 
 
 def _numbered(readers: Sequence[Callable[[], Volume]]) -> list[Image]:

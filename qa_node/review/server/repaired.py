@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from qa_node.dataset.fates import sound_sides
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
 from qa_node.pipeline.repair import RepairedStudy
@@ -11,27 +12,30 @@ from qa_node.pipeline.repairable import Repair
 from qa_node.pipeline.study import LoadedStudy
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.repairs.correction import post_phases
+from qa_node.reports.overlays import overlays_of
 from qa_node.review.server.images import Image, Series
 
 # The measurement that shows best what each repair has done.
 _SHOWN = {
-    Repair.ORIENTATION: "heart_offset_mm",
     Repair.PHASE_ORDER: "reversed_probability",
     Repair.SCALE: "intensity_scale_ratio",
     Repair.MOTION: "motion_mm",
     Repair.SUBTRACTION: "subtraction_error_percent",
 }
+_DIRECTIONS = {"L": "left", "R": "right", "A": "front", "P": "back", "H": "head", "F": "feet"}
 
 
 def before_and_after(source: LoadedStudy, repaired: RepairedStudy) -> list[Series]:
     """Returns a series for each scan: its subtractions before and after on one grey scale, and the repaired phases."""
     codes = ", ".join(repaired.assessment.codes)
-    verdict = f"One breast passes now; the other still has {codes}." if codes else "It passes now."
+    sound = sound_sides(repaired.assessment.to_json())
+    verdict = f"Only the {sound[0]} breast passes now; the other still has {codes}." if codes else "It passes now."
     remark = " ".join([*map(_in_words, repaired.repairs), verdict])
     befores = source.scans or [None] * len(repaired.scans)  # a study that lacked slices could not be read
+    tissue_maps = [each for each in overlays_of(repaired.scans, repaired.scoring) if not each.code]
     return [
-        Series("Repaired", _images(before, after), remark, scan=after)
-        for before, after in zip(befores, repaired.scans, strict=True)
+        Series("Repaired", _images(before, after), remark, True, after, tissue_maps[number : number + 1], (), sound)
+        for number, (before, after) in enumerate(zip(befores, repaired.scans, strict=True))
     ]
 
 
@@ -67,6 +71,10 @@ def _on_grid(load: Callable[[], Volume], scan: Scan) -> Volume:
 
 def _in_words(record: dict[str, Any]) -> str:
     """Says which repair was made, and how it changed its measurement."""
+    if turns := record["parameters"].get("stated_and_true"):
+        wrong = [f"“{_DIRECTIONS[a]}” is the {_DIRECTIONS[b]}" for a, b in turns.items() if a != b]
+        verb = "Mirrored" if record["parameters"]["mirrored"] else "Turned"
+        return f"{verb}: what the file calls {', and '.join(wrong)}."
     kind, name = record["kind"].replace("_", " "), _SHOWN.get(record["kind"], "")
     before, after = ([each[name] for each in record[key].values() if name in each] for key in ("before", "after"))
     if not before or not after:

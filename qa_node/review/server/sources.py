@@ -9,9 +9,10 @@ from pathlib import Path
 from qa_node.cohort.audit import Audit, Entry
 from qa_node.cohort.leaks import Leak
 from qa_node.cohort.store import AuditStore
+from qa_node.dataset.fates import sound_sides
 from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyRef
-from qa_node.node.worklist import Worklist
+from qa_node.node.worklist import StudyStatus, Worklist
 from qa_node.pipeline.details import StudyDetails, fingerprint
 from qa_node.pipeline.repair import repair_study
 from qa_node.pipeline.study import LoadedStudy, assess, load_study
@@ -43,12 +44,18 @@ class Source(ABC):
     def __init__(self, folder: Path) -> None:
         self._open = ExitStack()
         self._store = self._open.enter_context(open_store(folder))  # a node's studies are in the node's own store
-        take_decisions(self._store, folder)
+        # It stores the rows of a decisions.csv in the folder, as `export` will.
+        self.take_table = partial(take_decisions, self._store, folder)
+        self.take_table()
         self.folder, self.decisions = folder, self._open.enter_context(closing(DecisionLog(folder)))
 
     def close(self) -> None:
         """Closes the databases."""
         self._open.close()
+
+    def stamp(self) -> str:
+        """Changes when another program writes the results again. An open page is then out of date."""
+        return ""
 
     @abstractmethod
     def audit(self) -> Audit:
@@ -76,7 +83,7 @@ class Source(ABC):
             raise Unavailable("Its files have changed since they were assessed. Assess them again to view them.")
         overlays = self._store.overlays(study_id)
         repair = partial(_repaired_series, loaded, settings) if entry.assessment.repairable else None
-        images = StudyImages(loaded, unpack_overlays(overlays) if overlays else [], repair)
+        images = StudyImages(loaded, entry.assessment, unpack_overlays(overlays) if overlays else [], repair)
         if not images.series:
             raise Unavailable("This study holds no image that can be shown.")
         return images
@@ -86,7 +93,7 @@ def _repaired_series(loaded: LoadedStudy, settings: Settings) -> list[Series]:
     """Repairs the study as `export --repair` would. Nothing is stored."""
     model = built_in_model(settings)
     repaired = repair_study(assess(loaded, model), model, settings)
-    if not repaired.repairs:
+    if not repaired.repairs or not sound_sides(repaired.assessment.to_json()):
         raise Unavailable(f"It cannot be repaired. {repaired.not_repaired or ''}".strip())
     return before_and_after(loaded, repaired)
 
@@ -103,8 +110,11 @@ class ResultsSource(Source):
         self._stamp: str | None = None
         self.audit()
 
+    def stamp(self) -> str:
+        return file_stamp(self.folder / PAGE)  # it is written last
+
     def audit(self) -> Audit:
-        stamp = file_stamp(self.folder / PAGE)  # it is written last
+        stamp = self.stamp()
         if stamp != self._stamp:
             self._audit = self._read_audit()
             self._entries = {entry.assessment.id: entry for entry in self._audit.entries}
@@ -151,6 +161,11 @@ class ResultsSource(Source):
         raise Unavailable("Its files are no longer where they were assessed, so only the stored pictures can be shown.")
 
 
+def is_finished(study: StudyStatus) -> bool:
+    """Whether the node's report has this study."""
+    return bool(study.verdict) or study.state == "failed"
+
+
 class NodeSource(Source):
     """A node's data folder. The decisions go to the folder that `qa-node report` writes by default."""
 
@@ -167,26 +182,20 @@ class NodeSource(Source):
     def audit(self) -> Audit:
         """Writes the report again if the node has finished a study since the last time."""
         finished: list[object] = [
-            (each.id, each.report, each.verdict)
-            for each in self.worklist.studies()
-            if each.verdict or each.state == "failed"
+            (each.id, each.report, each.verdict) for each in filter(is_finished, self.worklist.studies())
         ]
         if finished and finished != self._reported:
             self._audit, self._reported = report_node(self._settings, self.folder), finished
         return self._audit
 
     def entry(self, study_id: str) -> Entry:
-        result, record = self.worklist.result(study_id), self._store.record(study_id)
-        assessment = Assessment.from_json(result) if result else self._unassessed(study_id)
-        details = record.details if record else StudyDetails.unknown(assessment)
-        return Entry(assessment, details, site="", place=None)  # the worklist tells the site
-
-    def _unassessed(self, study_id: str) -> Assessment:
-        status = next((each for each in self.worklist.studies() if each.id == study_id), None)
-        if status is None:
-            raise Unavailable("The node has no study with this id.")
+        status = self.worklist.status(study_id)
+        result, record = self.worklist.result(status.id), self._store.record(status.id)
         note = Note(status.state, f"The node has no result for it: {status.reason or 'it is not yet assessed'}.")
-        return Assessment(study_id, self.worklist.folder.source(study_id), status.study_uid, notes=(note,))
+        unassessed = Assessment(status.id, self.worklist.folder.source(status.id), status.study_uid, notes=(note,))
+        assessment = Assessment.from_json(result) if result else unassessed
+        details = record.details if record else StudyDetails.unknown(assessment)
+        return Entry(assessment, details, status.site or status.sender, place=None)
 
     def picture(self, study_id: str) -> Path:
         return self.worklist.folder.picture(study_id)

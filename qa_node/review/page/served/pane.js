@@ -109,25 +109,14 @@ function finishDrawing(pane, { layers, caption }) {
   const box = sliceBox(pane);
   const context = clearedContext(pane);
   // From here on, both coordinates run from 0 to 1 along the volume's axes.
-  const isFlipped = plane.down === HEAD_AXIS;
-  context.transform(
-    box.width,
-    0,
-    0,
-    isFlipped ? -box.height : box.height,
-    box.left,
-    isFlipped ? box.top + box.height : box.top,
-  );
+  const [height, top] = plane.down === HEAD_AXIS ? [-box.height, box.top + box.height] : [box.height, box.top];
+  context.transform(box.width, 0, 0, height, box.left, top);
   for (const layer of layers) context.drawImage(layer, 0, 0, 1, 1);
   // Thin lines show where the other two planes lie. The large pane has them at its edges only.
   const [x, y] = [viewer.point[plane.across], viewer.point[plane.down]];
   context.fillStyle = "#7fd0ffb0";
-  for (const [from, length] of pane.isLarge
-    ? [
-        [0, 0.02],
-        [0.98, 0.02],
-      ]
-    : [[0, 1]]) {
+  const length = pane.isLarge ? 0.02 : 0.5;
+  for (const from of [0, 1 - length]) {
     context.fillRect(x, from, 1 / box.width, length);
     context.fillRect(from, y, length, 1 / box.height);
   }

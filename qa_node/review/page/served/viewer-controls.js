@@ -36,7 +36,7 @@ const VIEWER_KEYS = {
   m: thenDraw(() => (viewer.isMip = !viewer.isMip)),
   t: thenDraw(() => (viewer.showsTissues = !viewer.showsTissues)),
   h: thenDraw(toggleHeat),
-  b: () => toggleRepair(),
+  b: toggleRepair,
   "+": () => zoomBy(1.25),
   "=": () => zoomBy(1.25),
   "-": () => zoomBy(1 / 1.25),
@@ -55,91 +55,48 @@ function toggleButton(label, title, action, isOn, isAvailable = true) {
 
 function imageControls() {
   const { images } = viewer.series;
-  const buttons = images.slice(0, IMAGES_AS_BUTTONS).map((image, index) =>
-    toggleButton(
-      image.name,
-      `Key ${index + 1}`,
-      () => chooseImage(image),
-      () => viewer.image === image,
-    ),
-  );
+  const buttons = images.slice(0, IMAGES_AS_BUTTONS).map((image, index) => {
+    const choose = () => chooseImage(image);
+    return toggleButton(image.name, `Key ${index + 1}`, choose, () => viewer.image === image);
+  });
   const others = images.map((image, index) => [index, image.name]).slice(IMAGES_AS_BUTTONS);
   const choose = (index) => chooseImage(images[index]);
-  const list =
-    others.length > 0 && select([["", "More"], ...others], choose, { id: "more-images", "aria-label": "More images" });
-  return el("span", { class: "group" }, buttons, list);
-}
-
-function seriesList() {
-  const choose = (number) => showSeries(Number(number)).catch((error) => showPaneError(largePane(), error.message));
-  const list = select([...viewer.names.entries()], choose, { id: "series-list", "aria-label": "Series" });
-  list.value = viewer.number;
-  return viewer.names.length > 1 && list;
+  const list = select([["", "More"], ...others], choose, { id: "more-images", "aria-label": "More images" });
+  return el("span", { class: "group" }, buttons, others.length > 0 && list);
 }
 
 function toolbar() {
-  const { series } = viewer;
-  const planes = Object.keys(PLANES).map((name) =>
-    toggleButton(
-      words(name),
-      "Key P",
-      thenDraw(() => setPlanes(name)),
-      () => largePane().planeName === name,
-    ),
-  );
+  const { series, repaired } = viewer;
+  const planes = Object.keys(PLANES).map((name) => {
+    const choose = thenDraw(() => setPlanes(name));
+    return toggleButton(words(name), "Key P", choose, () => largePane().planeName === name);
+  });
+  const mode = (label, key, title, ...rest) =>
+    toggleButton(label, `${title}. Key ${key.toUpperCase()}`, VIEWER_KEYS[key], ...rest);
+  const canFlicker = Boolean(imageOfRole("pre") ?? imageOfRole("before"));
+  const isHeatShown = () => viewer.showsHeat && chosenHeatMaps().length > 0;
   const modes = [
-    toggleButton(
-      "Flicker",
-      "Alternate between pre- and post-contrast, which shows motion. Key F",
-      VIEWER_KEYS.f,
-      () => viewer.flicker !== null,
-      (imageOfRole("pre") ?? imageOfRole("before")) !== undefined,
-    ),
-    toggleButton(
-      "MIP",
-      "Maximum intensity projection: the brightest value through all slices. Key M",
-      VIEWER_KEYS.m,
-      () => viewer.isMip,
-    ),
-    toggleButton(
-      "Tissues",
-      "The tissue map on which the measurements rest. Key T",
-      VIEWER_KEYS.t,
-      () => viewer.showsTissues,
-      series.tissues !== null,
-    ),
-    toggleButton(
-      "Heat",
-      "Where the findings lie. Key H",
-      VIEWER_KEYS.h,
-      () => viewer.showsHeat && chosenHeatMaps().length > 0,
-      series.heat_maps.length > 0,
-    ),
-    viewer.repaired.length > 0 &&
-      toggleButton("Repair", "Before and after its repair. Key B", VIEWER_KEYS.b, () =>
-        viewer.repaired.includes(viewer.number),
-      ),
+    mode("Flicker", "f", "Alternate between two images, which shows motion", () => viewer.flicker !== null, canFlicker),
+    mode("MIP", "m", "Maximum intensity projection: the brightest value through all slices", () => viewer.isMip),
+    mode("Tissues", "t", "The map on which the measurements rest", () => viewer.showsTissues, series.tissues !== null),
+    mode("Heat", "h", "Where the findings lie", isHeatShown, series.heat_maps.length > 0),
+    repaired.length > 0 && mode("Repair", "b", "Before and after its repair", () => repaired.includes(viewer.number)),
   ];
-  return el(
-    "div",
-    { class: "toolbar" },
-    imageControls(),
-    el("span", { class: "group" }, planes),
-    el("span", { class: "group" }, modes),
-  );
+  const groups = [planes, modes].map((buttons) => el("span", { class: "group" }, buttons));
+  return el("div", { class: "toolbar" }, imageControls(), groups);
 }
 
 function bottomBar() {
+  const choose = (number) => chooseSeries(Number(number));
+  const list = select([...viewer.names.entries()], choose, { id: "series-list", "aria-label": "Series" });
   const input = (event) => goToSlice(event.target.valueAsNumber);
-  // After a drag the slider gives the focus back, so that the keys work again.
-  const pointerup = () => byId("study").focus();
+  const slider = el("input", { id: "slice", type: "range", min: 0, "aria-label": "Slice", input });
   const zoom = [
     button("−", VIEWER_KEYS["-"], { "aria-label": "Zoom out" }),
     button("+", VIEWER_KEYS["+"], { "aria-label": "Zoom in" }),
     button("Reset", VIEWER_KEYS[0], { title: "Zoom, position and window. Key 0" }),
   ];
-  const slider = el("input", { id: "slice", type: "range", min: 0, "aria-label": "Slice", input, pointerup });
-  return el("div", { class: "toolbar" }, seriesList(), slider, el("span", { class: "group" }, zoom));
+  return el("div", { class: "toolbar" }, list, slider, el("span", { class: "group" }, zoom));
 }
 
 function tissueLegend() {
@@ -150,32 +107,20 @@ function tissueLegend() {
 
 // Puts the viewer in the place of the stored pictures.
 function layOutViewer() {
-  const { series, study } = viewer;
-  const help = el(
-    "span",
-    { id: "viewer-help" },
-    "Wheel or ↑ ↓: slices · Drag: window · Shift + drag: pan · Ctrl + wheel: zoom · Click: move the other planes",
-  );
+  const mouse =
+    "Wheel or ↑ ↓: slices · Drag: window · Shift + drag: pan · Ctrl + wheel: zoom · Click: move the other planes";
+  const help = el("small", {}, el("span", { id: "viewer-help" }, mouse), tissueLegend());
+  const panes = viewer.panes.map((pane) => pane.node);
   for (const pane of viewer.panes) showPaneError(pane, ""); // they still hold the last study
-  fill(
-    byId("study-images"),
-    el(
-      "div",
-      { class: "viewer" },
-      toolbar(),
-      series.remark && el("p", { class: "remark" }, series.remark),
-      el(
-        "div",
-        { class: "panes" },
-        viewer.panes.map((pane) => pane.node),
-      ),
-      bottomBar(),
-      el("small", {}, help, tissueLegend()),
-    ),
-  );
-  const places = byId("study-facts").querySelectorAll(".show-finding");
-  [...study.findings, ...study.notes].forEach((item, index) => {
-    fill(places[index], heatMapOf(item) && linkButton("Show", () => showFinding(item)));
+  const parts = [toolbar(), el("p", { class: "remark", role: "status" }), el("div", { class: "panes" }, panes)];
+  fill(byId("study-images"), el("div", { class: "viewer" }, parts, bottomBar(), help));
+  document.querySelectorAll(".show-finding").forEach((node, index) => {
+    const view = viewer.series.views[index];
+    const show = () => {
+      viewer.showsHeat = true;
+      showView(view, viewer.series.heat_maps[view.heat_map]);
+    };
+    fill(node, view && linkButton("Show", show));
   });
   if (!document.activeElement.closest("dialog[open]")) byId("study").focus();
 }
@@ -185,7 +130,9 @@ function showViewerControls() {
   for (const node of byId("study-images").querySelectorAll(".toggle"))
     node.setAttribute("aria-pressed", node.isOn() && !node.disabled);
   const index = series.images.indexOf(image);
-  if (byId("more-images")) byId("more-images").value = index < IMAGES_AS_BUTTONS ? "" : index;
+  showValue(byId("more-images"), index < IMAGES_AS_BUTTONS ? "" : String(index));
+  showValue(byId("series-list"), String(viewer.number));
+  patch(document.querySelector(".viewer .remark"), viewer.message || series.remark);
   byId("slice").max = series.size[PLANES[largePane().planeName].through] - 1;
   byId("slice").value = sliceIndex();
   byId("viewer-help").hidden = viewer.showsTissues && series.tissues !== null;

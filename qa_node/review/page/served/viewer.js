@@ -1,26 +1,7 @@
-// The viewer: which image of the open study is shown, and how. review/images.py describes what the server sends.
+// The viewer: which image of the open study is shown, and how. review/server/images.py describes what the server sends.
 
 const FLICKER_MS = 450;
 const MAX_ZOOM = 16;
-// These faults show best on a phase itself, and all others on the subtraction.
-const SEEN_ON_PHASE = {
-  pre: ["contrast_in_pre"],
-  post: [
-    "fat_suppression_failure",
-    "signal_loss",
-    "metal_artefact",
-    "ghosting",
-    "wrap_around",
-    "stripes",
-    "low_snr",
-    "implant",
-    "mastectomy",
-    "wrong_crop",
-    "wrong_orientation",
-    "wrong_anatomy",
-    "breast_not_visible",
-  ],
-};
 
 const viewer = {
   study: null,
@@ -41,6 +22,8 @@ const viewer = {
   showsHeat: true,
   onlyHeatMap: null, // if one finding's map was asked for
   panes: [true, false, false].map(makePane), // the large one comes first
+  message: "", // what the viewer is doing, or why it could not
+  isRepairing: false,
   needsLoading: false,
   isLoading: false,
 };
@@ -50,7 +33,7 @@ const imageOfRole = (role) => viewer.series.images.find((image) => image.role ==
 
 function closeViewer() {
   stopFlicker();
-  Object.assign(viewer, { study: null, series: null });
+  Object.assign(viewer, { study: null, series: null, message: "", isRepairing: false });
 }
 
 // The stored pictures show at once, and stay if the images cannot be read.
@@ -70,9 +53,8 @@ async function loadViewer() {
     viewer.needsLoading = false;
     await showFirstSeries(viewer.study);
     for (const step of [1, -1]) {
-      const neighbour = gallery.studies[gallery.cursor + step];
       const isUserWaiting = viewer.needsLoading || !viewer.study;
-      if (neighbour && !isUserWaiting) await request(`studies/${neighbour.id}/series`).catch(() => {});
+      if (!isUserWaiting && neighbour(step)) await request(`studies/${neighbour(step).id}/series`).catch(() => {});
     }
   }
   viewer.isLoading = false;
@@ -89,64 +71,52 @@ async function showFirstSeries(study) {
   }
 }
 
-// Shows one series of the open study, at its first finding.
+// Shows one series of the open study, where the server says: at its first finding, or in a breast.
 async function showSeries(number) {
   const study = viewer.study;
   const series = await getJson(`studies/${study.id}/series/${number}`);
   if (viewer.study !== study) return;
-  stopFlicker();
-  Object.assign(viewer, { number, series, point: [...series.point], isMip: false, onlyHeatMap: null });
+  Object.assign(viewer, { number, series, isMip: false, message: "" });
   resetView();
   setPlanes(series.plane);
-  const finding = study.findings.find((each) => heatMapOf(each)) ?? study.findings[0];
-  viewer.image = imageFor(finding);
-  if (finding && heatMapOf(finding)) viewer.point = [...heatMapOf(finding).point];
   layOutViewer();
+  showView(series.start, null);
+}
+
+// `view` names an image, and a point in it.
+function showView({ image, point }, onlyHeatMap) {
+  stopFlicker();
+  Object.assign(viewer, { image: viewer.series.images[image], point: [...point], onlyHeatMap });
   drawViewer();
 }
 
-// Goes to the repaired study, or back. The place stays the same, if both series have one grid.
-async function toggleRepair() {
-  const { study, series, point, number, first, repaired } = viewer;
-  if (!repaired.length) return;
-  const isShown = repaired.includes(number);
-  if (!isShown) showPaneError(largePane(), "Repairing …");
-  await showSeries(isShown ? first : (repaired[first] ?? repaired[0])).catch((error) => {
-    if (viewer.study === study) showPaneError(largePane(), error.message);
-  });
-  const hasChanged = viewer.study === study && viewer.series !== series;
-  if (hasChanged && String(viewer.series.size) === String(series.size)) {
-    viewer.point = point;
-    drawViewer();
-  }
+// Goes to another series. The place stays the same, if both have one grid.
+async function chooseSeries(number) {
+  const { study, series, point } = viewer;
+  if (viewer.isRepairing) return drawViewer();
+  viewer.isRepairing = viewer.repaired.includes(number);
+  viewer.message = viewer.isRepairing ? "Repairing …" : "";
+  drawViewer();
+  const failure = await showSeries(number).catch((error) => error);
+  if (viewer.study !== study) return;
+  Object.assign(viewer, { isRepairing: false, message: failure?.message ?? "" });
+  if (String(viewer.series.size) === String(series.size) && !failure) viewer.point = point;
+  drawViewer();
 }
 
-function heatMapOf({ code, side }) {
-  return viewer.series.heat_maps.find((each) => each.code === code && (each.side ?? null) === (side ?? null));
+function toggleRepair() {
+  const { series, number, first, repaired } = viewer;
+  if (series && repaired.length) chooseSeries(repaired.includes(number) ? first : (repaired[first] ?? repaired[0]));
 }
 
 // Those of all findings, unless one was asked for. That of a minor fault is shown only if it is asked for.
 function chosenHeatMaps() {
-  return viewer.onlyHeatMap ? [viewer.onlyHeatMap] : viewer.study.findings.map(heatMapOf).filter(Boolean);
-}
-
-// The image on which a finding shows best.
-function imageFor(finding) {
-  const named = finding?.phase && viewer.series.images.find((image) => image.phase === finding.phase);
-  const role = Object.keys(SEEN_ON_PHASE).find((each) => SEEN_ON_PHASE[each].includes(finding?.code));
-  return named || imageOfRole(role) || imageOfRole("subtraction") || viewer.series.images[0];
-}
-
-// Goes to the place of one finding, and shows its heat map alone.
-function showFinding(finding) {
-  stopFlicker();
-  const heatMap = heatMapOf(finding);
-  Object.assign(viewer, { image: imageFor(finding), point: [...heatMap.point], showsHeat: true, onlyHeatMap: heatMap });
-  drawViewer();
+  return viewer.onlyHeatMap ? [viewer.onlyHeatMap] : viewer.series.heat_maps.filter((each) => each.is_major);
 }
 
 function drawViewer() {
   showViewerControls();
+  showDecisionControls(viewer.study);
   viewer.panes.forEach(drawPane);
 }
 

@@ -1,130 +1,118 @@
-// The node's worklist. It updates by itself, and its buttons do what the commands of the same names do.
+// The node's worklist. It updates by itself, and its buttons call the functions of the commands of the same names.
 
-// What each action asks before it is done. An action that is not listed here asks nothing.
-const CONFIRMATIONS = {
-  release: {
-    text: "Its images will be sent to the routes, although it did not pass. Your name and reason are recorded.",
-    field: "Reason",
-  },
-  discard: { text: "Its images will be deleted from the node. This cannot be taken back." },
-};
-
-const worklist = { query: { show: "all", search: "" }, shown: "", latestRequest: 0 };
+const worklist = { statuses: new Map(), latestRequest: 0 };
 
 function startWorklist() {
-  const change = (fields) => {
-    Object.assign(worklist.query, fields);
-    updateWorklist();
-  };
-  const kinds = [
-    ["all", "All"],
-    ["attention", "Those that need attention"],
-  ];
-  const search = el("input", {
-    id: "worklist-search",
-    type: "search",
-    input: (event) => change({ search: event.target.value }),
-  });
-  fill(
-    byId("worklist"),
-    el("h2", {}, "Worklist", el("small", {}, "newest first; it updates by itself")),
-    el(
-      "div",
-      { class: "filters" },
-      el(
-        "label",
-        {},
-        "Studies",
-        select(kinds, (show) => change({ show }), { id: "worklist-show" }),
-      ),
-      el("label", {}, "Accession number or id", search),
-      el("span", { id: "worklist-message", role: "status" }),
-    ),
-    el("div", { id: "worklist-rows", class: "box" }),
-  );
   byId("worklist").hidden = false;
+  byId("worklist-show").addEventListener("change", (event) => goTo({ ...place, show: event.target.value }));
+  byId("worklist-find").addEventListener("input", (event) => adjustPlace({ find: event.target.value }));
+  showWorklist(DATA.worklist);
   repeat(updateWorklist);
 }
 
 async function updateWorklist() {
   const number = ++worklist.latestRequest;
+  const query = { show: place.show ?? "", find: place.find ?? "", open: openedStudy?.id ?? "" };
+  for (const name of ["show", "find"]) showValue(byId(`worklist-${name}`), place[name]);
   try {
-    const answer = await getJson("worklist", worklist.query);
-    // Drawing the same rows again would take the focus from their buttons.
-    if (number !== worklist.latestRequest || JSON.stringify(answer) === worklist.shown) return;
-    worklist.shown = JSON.stringify(answer);
-    const heads = ["Received", "Scanner", "Accession", "State", "Verdict", "Report", "Routes", ""];
-    const more =
-      answer.total > answer.studies.length &&
-      el("p", { class: "muted" }, `The newest ${answer.studies.length} of ${count(answer.total)}.`);
-    fill(
-      byId("worklist-rows"),
-      answer.total ? table(heads, answer.studies.map(worklistRow), "worklist") : "No study.",
-      more,
-    );
+    const answer = await getJson("worklist", query, inTime());
+    if (number === worklist.latestRequest) showWorklist(answer);
   } catch (error) {
-    worklist.shown = "";
-    fill(byId("worklist-rows"), `The worklist cannot be read. ${error.message}`);
+    patch(byId("node-state"), el("span", { class: "badge flag" }, `Out of date. ${error.message}`));
   }
 }
 
-const deliveryText = (delivery) => (delivery === "kept" ? "Not sent" : words(delivery));
+function showWorklist({ state, studies, total, finished, open }) {
+  worklist.statuses = new Map([...studies, open].filter(Boolean).map((status) => [status.id, status]));
+  const update = linkButton("Update the overview", () => location.reload());
+  const kind = state === "stopped" ? "flag" : "pass";
+  patch(
+    byId("node-state"),
+    el("span", { class: `badge ${kind}` }, `The node is ${state}`),
+    finished !== STUDIES.length && update,
+  );
+  const heads = ["Received", "Accession", "State", "Verdict", "Report", "Routes", ""];
+  const rows = table(heads, studies.map(worklistRow), "worklist");
+  studies.forEach((status, index) => (rows.tBodies[0].rows[index].dataset.study = status.id));
+  const more =
+    total > studies.length && el("p", { class: "muted" }, `The newest ${studies.length} of ${count(total)}.`);
+  patch(byId("worklist-rows"), total ? rows : "No study.", more);
+  if (open?.id === openedStudy?.id && open) {
+    const heading = el("h3", {}, `Accession number ${open.accession || "unknown"}`, el("small", {}, words(open.state)));
+    const remark = open.actions.includes("release") && muted("Accepting it does not send it. Release does.");
+    patch(byId("study-node"), heading, routesOf(open), remark, actionsOf(open, false));
+  }
+}
+
+const withDetail = (text, detail) => el("div", {}, text, detail && el("small", {}, detail));
+
+const routesOf = ({ routes, releases }) => [
+  routes.map(({ route, state, reason }) => withDetail(el("span", { class: state }, `${route}: ${state}`), reason)),
+  releases.map(({ by, reason, at }) => withDetail(null, `Released by ${by} on ${localTime(at)}: ${reason}`)),
+];
+
+function actionsOf({ id, actions, verdict, has_images }, mayView) {
+  const view = mayView && (verdict || has_images) && button("View", () => withMessage(() => viewFromWorklist(id)));
+  const buttons = actions.map((action) => button(words(action), () => act(action, worklist.statuses.get(id))));
+  return el("div", { class: "actions once" }, view, buttons);
+}
 
 function worklistRow(status) {
-  const withDetail = (text, detail) => [text, detail && el("small", {}, detail)];
-  const route = ({ route: name, state, reason }) => el("div", {}, withDetail(`${name}: ${state}`, reason));
-  const release = ({ by, reason }) => el("small", {}, `Released by ${by}: ${reason}`);
-  const actions = status.actions.map((action) => button(words(action), () => act(action, status), { class: "once" }));
-  const view =
-    (status.verdict || status.has_images) && button("View", () => viewFromWorklist(status), { class: "once" });
+  const delivery = status.delivery === "kept" ? "Not sent" : status.delivery && words(status.delivery);
   return [
-    status.received_at ? localTime(status.received_at) : "–",
-    status.scanner || status.sender,
+    withDetail(status.received_at ? localTime(status.received_at) : "–", status.scanner || status.sender),
     withDetail(status.accession || "–", el("span", { class: "id" }, status.id)),
-    withDetail(words(status.state), status.reason),
+    withDetail(el("span", { class: status.state }, words(status.state)), status.reason),
     status.verdict ? withDetail(badge(status.verdict), [...new Set(status.findings)].map(words).join(", ")) : "–",
-    status.delivery ? withDetail(deliveryText(status.delivery), status.delivery_error) : "–",
-    status.routes.length ? [status.routes.map(route), status.releases.map(release)] : "–",
-    el("div", { class: "actions" }, view, actions),
+    withDetail(delivery || "–", status.delivery_error),
+    status.routes.length ? routesOf(status) : "–",
+    actionsOf(status, true),
   ];
 }
 
 // Does `work`, and shows the sentence that it returns, or the reason why it failed.
 async function withMessage(work) {
-  try {
-    fill(byId("worklist-message"), await work());
-  } catch (error) {
-    fill(byId("worklist-message"), el("span", { class: "toned flag" }, error.message));
-  }
+  const [text, kind] = await work().then(
+    (sentence) => [sentence, ""],
+    (error) => [error.message, "toned flag"],
+  );
+  fill(byId(openedStudy ? "last-action" : "worklist-message"), el("span", { class: kind }, text));
 }
 
+// A release names the faults of `status`, which the dialog shows. The node refuses it if there are others by then.
 async function act(action, status) {
-  const name = status.accession || status.id;
-  const question = CONFIRMATIONS[action];
-  const reason = question ? await ask({ title: `${words(action)} ${name}?`, confirm: words(action), ...question }) : "";
+  if (action === "release" && !hasOwnName()) await askReviewer();
+  if (action === "release" && !hasOwnName()) return;
+  const despite = status.faults.length ? `, despite: ${status.faults.join("; ")}` : "";
+  const question = {
+    release: {
+      text: `Its images will be sent${despite}. This is recorded with your name, ${reviewer}.`,
+      field: "Reason",
+      maxlength: DATA.max_reason,
+    },
+    discard: { text: "Its images will be deleted from the node. This cannot be taken back." },
+  }[action];
+  const title = `${words(action)} ${status.accession || status.id}?`;
+  const reason = question ? await ask({ title, confirm: words(action), ...question }) : "";
   if (reason === null) return;
-  await withMessage(async () => {
-    await postJson(`worklist/${status.id}/${action}`, { by: reviewer, reason });
-    return `${words(action)} of ${name}: the node has taken it on.`;
-  });
+  const sent = { by: reviewer, reason, seen: status.seen };
+  await withMessage(async () => (await post(`worklist/${status.id}/${action}`, sent)).text());
   updateWorklist();
 }
 
 // The study may have arrived, or been assessed again, since the page was loaded. So it is fetched anew.
-function viewFromWorklist(status) {
-  withMessage(async () => {
-    const fresh = { ...(await getJson(`studies/${status.id}`)), site: status.site ?? status.sender };
-    if (!STUDY_BY_ID.has(fresh.id)) {
-      STUDY_BY_ID.set(fresh.id, fresh);
-      STUDIES.unshift(fresh);
-    }
-    const study = STUDY_BY_ID.get(fresh.id);
-    // Only the comparison of all studies gives a place on the map, and notes such as "duplicate".
-    const isUnchanged = study.fingerprint === fresh.fingerprint && study.score === fresh.score;
-    if (!isUnchanged) Object.assign(study, fresh);
-    sliceCache.clear();
-    gallery.selection = null;
-    openStudy(study);
-    showDecisions();
-  });
+async function viewFromWorklist(id) {
+  const { study, standing } = await getJson(`studies/${id}`);
+  if (!STUDIES.length && worklist.statuses.get(id).verdict) {
+    history.pushState(null, "", `#at=${id}&view=study`);
+    return location.reload(); // the page of an empty node has no limits and no totals
+  }
+  const known = STUDY_BY_ID.get(id) ?? {};
+  // Only the comparison of all studies gives notes such as "duplicate", so an unchanged study stays as it is.
+  const isUnchanged = known.fingerprint === study.fingerprint && known.score === study.score;
+  STUDY_BY_ID.set(id, Object.assign(known, isUnchanged ? {} : study));
+  standings[id] = standing;
+  addUnsavedDecisions(browserDecisions());
+  sliceCache.clear();
+  openStudy(known);
 }

@@ -1,0 +1,51 @@
+"""What the served page says about each study: how it stands, and what `export` will do with it."""
+
+from functools import partial
+from typing import Any
+
+from qa_node.cohort.audit import Audit
+from qa_node.dataset.fates import Study, fates
+from qa_node.review.decision_log import Histories
+from qa_node.review.page_data import standing_data
+from qa_node.review.standing import review_of
+
+
+class Standings:
+    """Works out the standings of the studies of one audit, after each change of the decisions."""
+
+    def __init__(self, audit: Audit) -> None:
+        self._studies = [entry.to_json() for entry in audit.entries]
+        self._fingerprints = {study["id"]: study["fingerprint"] for study in self._studies}
+        self._later: dict[str, Study] = {}
+        self._fates = partial(
+            fates,
+            self._studies,
+            audit.duplicates,
+            [leak._asdict() for leak in audit.leaks],
+            with_masks={entry.assessment.id for entry in audit.entries if entry.details.has_mask},
+        )
+
+    def add(self, study: Study) -> None:
+        """For a node's study, which may have arrived or changed since the audit."""
+        if self._fingerprints.get(study["id"]) != study["fingerprint"]:
+            self._later[study["id"]] = study
+
+    def of(self, histories: Histories) -> dict[str, dict[str, Any]]:
+        """By study id. `fate` and `kept` are those of a plain `export`. `hint` tells what its options change."""
+        review = review_of(self._studies, histories)
+        with_options = {"--layout": self._fates(review), "--repair": self._fates(review, repair=True)}
+        # An export that has a repair to deliver writes images, and so can leave out one breast.
+        writes_images = any(each.use_repair for each in review.standings.values())
+        plain = with_options["--layout"] if writes_images else self._fates(review, by_breast=False)
+        found = {}
+        for study in self._studies:
+            name, fate = study["id"], plain[study["id"]]
+            sentences = {other[name].sentence: option for option, other in reversed(with_options.items())}
+            hints = [f"With {option}: {text}." for text, option in reversed(sentences.items()) if text != fate.sentence]
+            about_export = {"fate": fate.sentence, "kept": fate.kept, "hint": " ".join(hints)}
+            found[name] = standing_data(study, review) | about_export
+        later = list(self._later.values())
+        review = review_of(later, histories)
+        return found | {
+            study["id"]: standing_data(study, review) | {"fate": "Not yet in the report"} for study in later
+        }

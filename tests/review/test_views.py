@@ -1,0 +1,39 @@
+"""Where the viewer looks first."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from qa_node.imaging.volume import Volume
+from qa_node.quality.tissues import Tissue
+from qa_node.reports.overlays import Overlay
+from qa_node.review.server.images import Image
+from qa_node.review.server.views import point_in_a_breast, view_of
+from qa_node.taxonomy import Code
+
+VOLUME = Volume(np.zeros((10, 40, 40), np.float32), np.diag([2.0, 2.0, 5.0, 1.0]))
+IMAGES = [Image("Pre", VOLUME, "pre"), Image("Post", VOLUME, "post"), Image("Subtraction", VOLUME, "subtraction")]
+
+
+def test_a_finding_is_shown_at_its_position_and_without_one_at_the_peak_of_its_heat():
+    heat = np.zeros((10, 40, 40), np.uint8)
+    heat[1:4, 9:12, 29:32] = 255
+    heat_maps = [Overlay(0, heat, Code.METAL_ARTEFACT, "left")]
+    finding = SimpleNamespace(code=Code.METAL_ARTEFACT, side="left", phase=None, position_mm=None)
+    view = view_of(finding, IMAGES, heat_maps, VOLUME.grid)
+    assert (view["image"], view["point"]) == (1, pytest.approx([30.5 / 40, 10.5 / 40, 2.5 / 10]))
+    assert view_of(finding, IMAGES, [], VOLUME.grid) is None
+    finding.position_mm = (10.0, 40.0, 35.0)
+    assert view_of(finding, IMAGES, heat_maps, VOLUME.grid)["point"] == pytest.approx([5.5 / 40, 20.5 / 40, 7.5 / 10])
+
+
+@pytest.mark.parametrize("has_tissue_map", [True, False])
+@pytest.mark.parametrize("side", ["left", "right", None])
+def test_the_planes_cross_in_a_breast_wherever_it_lies(side, has_tissue_map):
+    labels = np.zeros((16, 64, 64), np.uint8)
+    labels[:, 36:] = Tissue.OTHER
+    labels[4:12, 8:36, 0:12] = labels[4:12, 8:36, 36:56] = Tissue.FAT
+    x, y, z = point_in_a_breast((labels > 0) * 100.0, Overlay(0, labels) if has_tissue_map else None, side)
+    assert labels[int(16 * z), int(64 * y), int(64 * x)] == Tissue.FAT
+    assert side in (None, "left" if x > 0.5 else "right")
