@@ -25,11 +25,13 @@ from qa_node.dataset.fates import Fate, Review, fates
 from qa_node.dataset.labels import Labels, read_labels
 from qa_node.dataset.outcomes import CaseNumbers
 from qa_node.dataset.splits import Placement, Unit
-from qa_node.imaging.volume_files import stem_of
+from qa_node.imaging.volume_files import SUFFIX, stem_of
 from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment
 from qa_node.runtime.user_tables import Row
+
+_MAX_VISITS = 8  # a folder with more cases is taken for a collection, and not for one patient's
 
 
 class Cohort:
@@ -119,6 +121,7 @@ class Cohort:
         """Two patients who have one ID at two sites stay together. That costs nothing, and they may be one."""
         same_id = groups_of({name: record.details.patient for name, record in self.records.items()})
         groups = [*groups_of(patients), *(group for group in same_id if len(group) <= MAX_STUDIES_OF_A_PATIENT)]
+        groups += self._cases_in_small_folders()
         units = []
         for members in joined(self.studies, groups):
             if studies := sorted(name for name in members if name in kept):
@@ -126,6 +129,17 @@ class Cohort:
                 has_mask = any(self.records[name].details.has_mask for name in studies)
                 units.append(Unit(studies, sorted(site_of_patient.values()), has_mask))
         return units
+
+    def _cases_in_small_folders(self) -> list[list[str]]:
+        """Volume files name no patient. Where their cases lie in several small folders, each may be one patient's."""
+        folders = {}
+        for name, study in self.studies.items():
+            source = Path(study["source"])
+            folder = source.parent.parent if SUFFIX.search(source.name) else source.parent
+            if not study["study_uid"] and folder.name.casefold() != self.sites[name].casefold():
+                folders[name] = folder
+        groups = groups_of(folders)
+        return [group for group in groups if len(group) <= _MAX_VISITS] if len(groups) > 1 else []
 
     @property
     def profile_name(self) -> str:

@@ -15,6 +15,7 @@ from qa_node.cohort.protocol import PARAMETERS
 from qa_node.dataset.fates import DUPLICATE
 from qa_node.dataset.outcomes import StudyOutcome
 from qa_node.dataset.printing import code_title, render, repair_title, share
+from qa_node.dataset.staging import digest_of
 from qa_node.imaging.folders import common_folder
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.reports.wording import what_was_seen
@@ -50,13 +51,13 @@ _PROTOCOL_ADVICE = {
 _COMPARED = ("snr", "motion_mm", "blood_enhancement_percent", "unsuppressed_fat_percent", "ghost_ratio")
 _OUTCOMES = ("Passed as sent", "Kept", "Repaired")
 _MAX_NAME_LENGTH = 60  # characters of a site's name in that of its file
-_FILE_NAME = re.compile(r".*-[0-9a-f]{6}\.html")
+_WRITTEN = ".hospitals"  # beside the folder: a line with the digest and the name of each sheet of the last export
 
 
 def write_hospital_sheets(
     folder: Path, studies: Sequence[StudyOutcome], duplicates: Sequence[Sequence[str]]
 ) -> list[Path]:
-    """Writes a sheet for each site into `folder`. It deletes the sheets of sites that are gone, and returns those."""
+    """Writes a sheet for each site into `folder`. It deletes its own sheets of sites that are gone, and returns those."""
     by_site: defaultdict[str, list[StudyOutcome]] = defaultdict(list)
     for study in studies:
         by_site[study.checked["site"]].append(study)
@@ -64,12 +65,19 @@ def write_hospital_sheets(
     copies = {name: group for group in duplicates for name in group}
     pages = {_file_name(site): _page(site, own, comparison, copies) for site, own in by_site.items()}
     make_folder(folder, private=True)
-    gone = [path for path in sorted(folder.iterdir()) if _FILE_NAME.fullmatch(path.name) and path.name not in pages]
+    record = folder.with_name(_WRITTEN)
+    written = record.read_text("utf-8").splitlines() if record.exists() else []
+    gone = [path for path in sorted(folder.glob("*.html")) if path.name not in pages and _line(path) in written]
     for path in gone:
         path.unlink()
     for name, page in pages.items():
         replace_file(folder / name, page, private=True)
+    replace_file(record, "\n".join(_line(folder / name) for name in pages), private=True)
     return gone
+
+
+def _line(path: Path) -> str:
+    return f"{digest_of(path)} {path.name}"
 
 
 def _file_name(site: str) -> str:

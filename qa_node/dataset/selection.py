@@ -56,6 +56,9 @@ class Selection:
             self._obtain(due)
             settled.update(due)
             self.fates = self._decide()
+        for name, result in self._results.items():  # what stopped a repair says more than the verdict
+            if isinstance(result, str) and result != GONE and not self.fates[name].kept:
+                self.fates[name] = Fate(False, result)
         kept = [name for name in self.fates if self.fates[name].kept]
         self.made = {name: made for name in kept if isinstance(made := self._results.get(name), Made) and made.files}
         self.reused = {name: self._reused[name] for name in kept if name in self._reused}

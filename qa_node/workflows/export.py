@@ -158,7 +158,9 @@ def _case_numbers(cohort: Cohort, found: Mapping[str, StudyRef], key: KeyTable) 
             for status in (status for status in worklist.studies() if status.id in known):
                 known[status.id] = known[status.id]._replace(accession=status.accession or "")
     known |= key.numbers()
-    return known | {name: numbers for name, source in found.items() if (numbers := case_numbers(source))}
+    # The headers of a study that a node gave up on may be what ended its worker.
+    readable = (each for name, each in found.items() if cohort.has_source_files or cohort.studies[name]["fingerprint"])
+    return known | {each.id: numbers for each in readable if (numbers := case_numbers(each))}
 
 
 def _set_test_percent(test_percent: int | None, cohort: Cohort, key: KeyTable) -> list[str]:

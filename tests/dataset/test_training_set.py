@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import qa_node as api
-from qa_node.dataset.fates import sound_sides
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets, write_files
@@ -273,14 +272,24 @@ def test_convert_records_its_repairs(root, tmp_path):
     assert sorted(entry["images"]) == ["Mask_tumour", "Post_1", "Pre", "Sub_1", "T2"]
 
 
-@pytest.mark.parametrize(
-    ("findings", "sound"),
-    [
-        ([("implant", "left")], ["right"]),
-        ([("mismatched_phases", "left")], []),
-        ([("implant", "left"), ("stripes", None)], []),
-    ],
-)
-def test_only_a_local_fault_leaves_the_other_breast_sound(findings, sound):
-    study = {"phases": None, "breasts": [{"side": "left"}, {"side": "right"}]}
-    assert sound_sides(study | {"findings": [{"code": code, "side": side} for code, side in findings]}) == sound
+def test_a_repair_that_a_reviewer_wants_is_made_without_being_asked_for(tmp_path):
+    write_case(tmp_path / "in/swapped", *phases(2, 2)[::-1])
+    (study,) = api.check(tmp_path / "in", tmp_path / "results").studies
+    (table := tmp_path / "decisions.csv").write_text(f"id,decision\n{study.id},repair")
+    (row,) = api.export(tmp_path / "results", tmp_path / "set", decisions=table, reviewed_only=True).kept
+    assert (row["reason"], row["repairs"]) == ("repaired", "phase_order")
+    assert (read_volume(tmp_path / f"set/data/{study.id}/Pre.nii.gz").voxels == phases(2, 2)[0].voxels).all()
+    (row,) = api.export(tmp_path / "results", tmp_path / "list", layout="manifest").excluded
+    assert row["reason"].startswith("needs its repair")
+
+
+@pytest.mark.parametrize("t2_is_flipped", [False, True])
+def test_t2_is_turned_only_if_it_has_the_fault_too(tmp_path, t2_is_flipped):
+    write_case(tmp_path / "in", *each_changed(TURNS["flipped"], phases(3, 2)))
+    pre = phases(3, 2)[0]
+    t2 = pre.with_voxels(np.sqrt(pre.voxels))
+    write_nifti(*each_changed(TURNS["flipped"] if t2_is_flipped else np.copy, [t2]), tmp_path / "in/T2.nii")
+    (entry,) = api.convert(tmp_path / "in", tmp_path / "set", repair=True)
+    written = read_volume(tmp_path / "set" / entry["folders"][0] / "T2.nii.gz")
+    assert [each["kind"] for each in entry["repairs"]] == ["orientation"]
+    np.testing.assert_allclose(written.resampled(t2.grid).voxels, t2.voxels, atol=0.01)

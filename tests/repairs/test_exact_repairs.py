@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from qa_node.imaging.volume import Volume
+from qa_node.pipeline.repairable import likely_repairs
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets, write_files
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.phantom import Site, make_phantom
+from qa_node.taxonomy import Code, Finding
 from tests.support.phantoms import check, out_of, phases, rows_of, write_case
 from tests.support.real_cases import patient_scan
 from tests.support.repairs import TURNS, each_changed, kinds, relative_error, repair_files, repair_folder
@@ -68,6 +70,24 @@ def test_a_run_in_reverse_is_not_mistaken_for_two_swapped_phases(tmp_path):
     late = post.with_voxels(2 * post.voxels - pre.voxels)
     assessed, repaired = repair_files(tmp_path, Pre=late, Post_1=post, Post_2=pre)
     assert repaired.assessment is assessed.assessment and assessed.assessment.verdict == "flag"
+
+
+@pytest.mark.parametrize("order", [(3, 0, 1, 2), (2, 0, 1)])
+def test_a_late_phase_that_is_stored_first_does_not_become_the_first_after_contrast(tmp_path, order):
+    names = ("Pre", "Post_1", "Post_2", "Post_3")
+    assessed, repaired = repair_files(
+        tmp_path, **{name: phases(0, 4)[n] for name, n in zip(names, order, strict=False)}
+    )
+    assert "reversed_subtraction" in assessed.assessment.codes
+    assert not repaired.repairs and "look later" in repaired.not_repaired
+
+
+def test_no_repair_is_promised_for_an_unexplained_finding(tmp_path):
+    pre, post, _ = phases()
+    assessed, _ = repair_files(tmp_path, Pre=post, Post_1=pre)
+    findings = assessed.assessment.findings
+    assert likely_repairs(findings, assessed) == ("phase_order",)
+    assert likely_repairs([*findings, Finding(Code.UNEXPLAINED, "")], assessed) == ()
 
 
 @pytest.mark.parametrize("lowest", [None, -40])

@@ -10,7 +10,8 @@ from qa_node.quality.repairs.correction import CannotRepair, Correction, post_ph
 from qa_node.taxonomy import NotAssessable
 
 _COMPARED_VOXEL_MM = 6.0  # large enough to average out noise and slight motion
-_BLOOD_PERCENTILE = 99.9  # of the gains. The heart and the large vessels fill more of a scan than the rest.
+_BLOOD_PERCENTILE = 99.9  # of the gains; the highest ones are those of the heart and the vessels
+_SPREAD_TOLERANCE = 1.1  # a factor; in the sample patients the spread grows by 1.2 or more from the first phase on
 _MAX_CLIPPED_SHARE = 1e-4  # of the voxels. Without clipping, only a few hold the lowest value.
 
 
@@ -31,15 +32,17 @@ def swap_phases(scan: Scan) -> tuple[Scan, Correction]:
 def starts_earliest(scan: Scan) -> bool:
     """Returns whether the first post-contrast phase looks earlier than each later one that can be read.
 
-    With time, the agent passes from the blood into all tissue. So the mean gain grows in relation to the highest ones.
+    With time, the agent passes from the blood into all tissue. So the mean gain grows, both by itself and in
+    relation to the highest gains.
     """
     assert scan.pre
-    pre, spreads = scan.pre.coarsened(_COMPARED_VOXEL_MM), []
+    pre, means, spreads = scan.pre.coarsened(_COMPARED_VOXEL_MM), [], []
     for phase in post_phases(scan):
         with suppress(NotAssessable):
             gains = phase.load().coarsened(_COMPARED_VOXEL_MM).voxels - pre.voxels
-            spreads.append(np.nanmean(gains) / np.nanpercentile(gains, _BLOOD_PERCENTILE))
-    return bool(spreads[0] <= min(spreads))
+            means.append(np.nanmean(gains))
+            spreads.append(means[-1] / np.nanpercentile(gains, _BLOOD_PERCENTILE))
+    return bool(means[0] <= min(means) and spreads[0] <= _SPREAD_TOLERANCE * min(spreads))
 
 
 def remake_subtractions(scan: Scan) -> tuple[Scan, Correction]:
