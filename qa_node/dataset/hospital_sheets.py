@@ -57,7 +57,7 @@ _WRITTEN = ".hospitals"  # beside the folder: a line with the digest and the nam
 def write_hospital_sheets(
     folder: Path, studies: Sequence[StudyOutcome], duplicates: Sequence[Sequence[str]]
 ) -> list[Path]:
-    """Writes a sheet for each site into `folder`. It deletes its own sheets of sites that are gone, and returns those."""
+    """Writes a sheet for each site into `folder`. It deletes its sheets of sites that are gone, and returns those."""
     by_site: defaultdict[str, list[StudyOutcome]] = defaultdict(list)
     for study in studies:
         by_site[study.checked["site"]].append(study)

@@ -167,7 +167,8 @@ def test_a_changed_nnunet_set_asks_for_a_new_preprocessing(project):
 
 
 def test_the_folder_that_is_sent_takes_no_data_set(project):
-    for project.out in (project.results / "share", project.results / "share/set"):
+    for name in ("share", "share/set"):
+        project.out = project.results / name
         project.refuses("meant to be sent", layout="manifest")
 
 
