@@ -1,6 +1,7 @@
 """Find every study under the paths that a user names."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from qa_node.runtime.identifiers import file_stamp, opaque_id
 from qa_node.runtime.parallel import map_on_processes, map_serially
 from qa_node.settings import FileNames
 
+_SEPARATE_HEADER = re.compile(r"\.(hdr|nhdr|mhd)$", re.IGNORECASE)
 _FILES_PER_BATCH = 2000
 _MIN_FILES_FOR_PROCESSES = 40_000  # one process reads fewer before new processes have started
 
@@ -57,12 +59,18 @@ def find_studies(
     refused: list[StudyFiles] = []
     batches: list[FileBatch] = []
     volume_files: dict[Path, list[Path]] = {}
+    with_headers: dict[str, list[str]] = {}
     for listing in list_folders(paths, skip):
         volume_files |= _volume_files(listing)
         if listing.error:
             refused += refused_files(str(listing.folder.parent), [listing.folder.name], listing.error)
         batches += _batches(str(listing.folder), [name for name in listing.names if not SUFFIX.search(name)])
-    dicom_studies = _dicom_studies(sorted(refused + _index(batches, cache)))
+        if listing.folder not in volume_files and (headers := list(filter(_SEPARATE_HEADER.search, listing.names))):
+            with_headers[str(listing.folder)] = headers
+    parts = _index(batches, cache)
+    for folder in with_headers.keys() - {part.place for part in parts}:  # beside a study, they are likely its masks
+        refused += refused_files(folder, with_headers[folder], "its voxels lie in another file; convert it to NIfTI")
+    dicom_studies = _dicom_studies(sorted(refused + parts))
     study_refs = attach_mask_files(find_cases(volume_files, names or FileNames()), list(dicom_studies))
     return sorted(study_refs, key=lambda study_ref: (study_ref.source, study_ref.id))
 

@@ -166,3 +166,10 @@ def test_each_case_is_a_study_named_without_its_path(tmp_path):
     assert left["id"].endswith("_left") and right["id"].endswith("_right")
     assert [study["verdict"] for study in (left, right, late, lone)] == ["pass"] * 4
     assert codes(late, "notes") == ["late_first_post", "duplicate"] and codes(unpaired) == ["not_a_subtraction"]
+
+
+def test_a_case_with_a_separate_header_is_not_passed_over(tmp_path):
+    for name in ("Pre.mhd", "Pre.raw"):
+        (tmp_path / name).write_text("ObjectType = Image")
+    (study,) = find_studies([tmp_path])
+    assert "Pre.mhd cannot be used: its voxels lie in another file" in study.read().problem().message
