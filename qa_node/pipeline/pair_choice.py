@@ -18,6 +18,7 @@ from qa_node.taxonomy import Code, NotAssessable, Note
 
 # Gains are shares of the signal of bright tissue before contrast.
 _MAX_GAIN = 0.25  # a repeated pre-contrast scan gains no more, even with another receiver gain
+_NOISE_GAIN = 0.05  # two scans of one state differ by no more
 _MIN_GAIN = 0.15  # the agent gives at least this much
 _TIMES_MORE = 3  # after the agent has arrived, no later phase gains this much more than the first did
 
@@ -115,16 +116,10 @@ def _from_arrival_of_agent(plan: PhasePlan, pair: SubtractedPair) -> SubtractedP
 
 
 def _around_first_rise(gains: Sequence[float]) -> tuple[int, int] | None:
-    """Returns the phase before the first plain rise, and the one after it; or None if there is no such rise."""
-    rises = np.diff(gains, prepend=0, append=gains[-1])
-    for post in range(2, len(gains)):
-        before = abs(gains[post - 1])
-        if before > _MAX_GAIN:
-            break
-        if rises[post] > max(_MIN_GAIN, _TIMES_MORE * before):
-            is_arriving = rises[post + 1] > _TIMES_MORE * rises[post]  # the agent has reached only the heart
-            return post - 1, post + 1 if is_arriving else post
-    return None
+    """Returns the last phase without agent and the first that plainly shows it; or None if there is no such rise."""
+    post = next(index for index, gain in enumerate(gains) if _TIMES_MORE * gain >= max(gains))
+    unenhanced = [index for index in range(post) if abs(gains[index]) <= max(abs(gains[1]), _NOISE_GAIN)]
+    return (unenhanced[-1], post) if post > 1 and gains[post] - gains[unenhanced[-1]] > _MIN_GAIN else None
 
 
 def _gains(scan: Scan) -> list[float]:

@@ -63,8 +63,10 @@ def test_the_pair_lies_around_the_arrival_of_the_agent(tmp_path, layout, baselin
     assert notes(study) == ["repeated_pre"] and (scan.post_number, scan.later_posts[0].number) == (1, 2)
 
 
-def test_a_phase_that_the_agent_has_barely_reached_is_skipped(tmp_path):
-    (scan,) = loaded(one_file(tmp_path, [again(0), PRE, PRE + 0.15 * (POST - PRE), POST])).scans
+def test_phases_that_the_agent_has_barely_reached_are_skipped(tmp_path):
+    (scan,) = loaded(
+        one_file(tmp_path, [again(0), PRE, *(PRE + share * (POST - PRE) for share in (0.1, 0.25)), POST])
+    ).scans
     np.testing.assert_array_equal([scan.pre.voxels, scan.post.voxels], [PRE, POST])
 
 
