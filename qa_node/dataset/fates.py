@@ -67,6 +67,11 @@ class Review(NamedTuple):
     standings: Mapping[str, Standing] = {}
     rejected_elsewhere: Collection[str] = ()
 
+    @property
+    def uses_a_repair(self) -> bool:
+        """Whether a reviewer wants a repaired study. An export then writes images, unless it is told otherwise."""
+        return any(standing.use_repair for standing in self.standings.values())
+
     def of(self, study_id: str) -> Standing:
         """Returns the standing of any study."""
         return self.standings.get(study_id, Standing())

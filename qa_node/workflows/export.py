@@ -100,8 +100,7 @@ def export_results(request: ExportRequest, settings: Settings, announce: Announc
     ):
         histories = _decisions(request, store)
         cohort = Cohort(request.results, results, used, records, review_of(results["studies"], histories))
-        uses_a_repair = any(standing.use_repair for standing in cohort.review.standings.values())
-        options = request.image_options(uses_a_repair=uses_a_repair)
+        options = request.image_options(uses_a_repair=cohort.review.uses_a_repair)
 
         def find(ids: Collection[str]) -> dict[str, StudyRef]:
             known = sorted(name for name in ids if name in cohort.studies) if data.is_dir() else []

@@ -35,8 +35,7 @@ class Standings:
         review = review_of(self._studies, histories)
         with_options = {"--layout": self._fates(review), "--repair": self._fates(review, repair=True)}
         # An export that has a repair to deliver writes images, and so can leave out one breast.
-        writes_images = any(each.use_repair for each in review.standings.values())
-        plain = with_options["--layout"] if writes_images else self._fates(review, by_breast=False)
+        plain = with_options["--layout"] if review.uses_a_repair else self._fates(review, by_breast=False)
         found = {}
         for study in self._studies:
             name, fate = study["id"], plain[study["id"]]
