@@ -1,7 +1,7 @@
 """The data that the page shows. It names studies by their ids alone. All but reviewers' notes may be shared."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -11,11 +11,14 @@ from qa_node.cohort.audit import Audit, Entry
 from qa_node.cohort.deviations import deviations_of
 from qa_node.cohort.protocol import PARAMETERS
 from qa_node.dataset.fates import Opinion, Review, Study
+from qa_node.dce.roles import Role
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.requirements import in_words
 from qa_node.reports.pictures import PANELS
 from qa_node.results import Requirement, Verdict
 from qa_node.review import decisions
+
+_USED_ROLES = (Role.PRE, Role.POST, Role.DYNAMIC)  # these series are listed first
 
 
 def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]], made: datetime) -> dict[str, Any]:
@@ -31,8 +34,7 @@ def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]], made:
         "settings": {name: value for name, value in audit.settings.items() if name != "limits"},
         "remarks": audit.remarks,
         "panels": PANELS,
-        "parameters": {name: {"label": each.label, "unit": each.unit} for name, each in PARAMETERS.items()},
-        "measurements": {name: each._asdict() | {"limit": limits.get(name)} for name, each in MEASUREMENTS.items()},
+        "measurements": {name: _measurement(name, limits.get(name)) for name in MEASUREMENTS},
         "studies": [study_data(entry) for entry in entries],
         "duplicates": audit.duplicates,
         "leaks": [leak._asdict() for leak in audit.leaks],
@@ -58,8 +60,34 @@ def shareable_study(entry: Entry) -> dict[str, Any]:
     del study["source"], study["study_uid"], study["phases"]
     del study["patient"], study["splits"]  # the page does not show them, and `splits` is text from a user's table
     study["requirements"] = [_requirement(each) for each in entry.assessment.requirements]
-    study["series"] = [row._asdict() for row in details.series]
-    return study | {"place": entry.place, "pair": details.has_phases}
+    study["protocol"] = {
+        each.label: each.text(details.protocol[name]) for name, each in PARAMETERS.items() if name in details.protocol
+    }
+    series = sorted(details.series, key=lambda row: [*_USED_ROLES, row.role].index(row.role))
+    study["series"] = [row._asdict() | {"is_used": row.role in _USED_ROLES} for row in series]
+    return study | {
+        "place": entry.place,
+        "pair": details.has_phases,
+        "card_panel": _card_panel(study, details.has_phases),
+    }
+
+
+def _measurement(name: str, limit: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`limit_text` is as "minor ≥ 3, major ≥ 5"."""
+    measurement, values = MEASUREMENTS[name], limit or {}
+    sign = "≥" if measurement.higher_is_worse else "≤"
+    levels = [f"{level} {sign}\u00a0{values[level]:g}" for level in ("minor", "major") if values.get(level) is not None]
+    return measurement._asdict() | {"limit": limit, "limit_text": ", ".join(levels) or "no limit"}
+
+
+def _card_panel(study: Study, has_phases: bool) -> str:
+    """The panel that shows most: the MIP of a normal study, the outline of a misplaced one, a local fault's heat."""
+    grades = [breast["grades"] for breast in study["breasts"]]
+    if study["verdict"] != Verdict.FLAG:
+        return "mip"
+    if any(each["orientation"] and not each["protocol"] for each in grades):
+        return "post" if has_phases else "mip"
+    return "heat" if any(each["extent"] == 1 for each in grades) else "subtraction"
 
 
 def _requirement(requirement: Requirement) -> dict[str, Any]:

@@ -9,17 +9,13 @@
 
 const MIN_MS_BETWEEN_WRITES = 100; // browsers refuse to change the address much more often
 
+const readAddress = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
 let place = readAddress();
 let lastWriteMs = -Infinity;
 let pendingWrite = null;
 
-function readAddress() {
-  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-}
-
-function addressOfPlace() {
-  return `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
-}
+const addressOfPlace = () => `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
 
 function writeAddress() {
   clearTimeout(pendingWrite);

@@ -8,7 +8,7 @@ const VERDICTS = { pass: "Pass", flag: "Flagged", not_assessed: "Not assessed" }
 const CATEGORIES = { far_ood: "Far", medium_far_ood: "Medium-far", near_ood: "Near", id: "In distribution" };
 const SPECIAL_WORDING = {
   no_dce: "No contrast pair",
-  unexplained: "Unlike the others",
+  unexplained: "Unexplained anomaly",
   misregistration: "Motion between phases",
   leak: "Leak between splits",
   low_snr: "Too noisy",
@@ -31,11 +31,6 @@ const breastsOf = (study) => study.breasts.toSorted((a, b) => (b.side === "right
 
 // The codes of some findings or notes, each once.
 const codesOf = (items) => [...new Set(items.map((item) => item.code))];
-
-// A protocol parameter's value, with its unit.
-function parameterText(name, value) {
-  return typeof value === "string" ? value : `${Number(value.toPrecision(4))}${DATA.parameters[name].unit}`;
-}
 
 // A Map from each key to the items that have it. `keysOf` returns a list, so an item can be in several groups.
 function grouped(items, keysOf) {

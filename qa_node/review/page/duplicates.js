@@ -9,9 +9,7 @@ const copiesOf = (study) => COPY_SETS.find((copies) => copies.includes(study)) ?
 
 function copyCard(study) {
   const panels = [study.pair ? PANEL.post : PANEL.subtraction, PANEL.mip].map((index) => panel(study, index));
-  const voxel = ["pixel_mm", "slice_mm"]
-    .filter((name) => name in study.protocol)
-    .map((name) => parameterText(name, study.protocol[name]));
+  const voxel = ["Pixel size", "Slice spacing"].filter((label) => label in study.protocol);
   const keep = button(study.verdict === "pass" ? "Keep this one" : "Accept and keep this one", () => chooseCopy(study));
   return el(
     "div",
@@ -19,7 +17,7 @@ function copyCard(study) {
     button(panels, () => openStudy(study), { class: "pair once", "aria-label": `Open ${study.id}` }),
     el("div", { class: "line" }, studyLink(study), badge(study.verdict)),
     el("div", {}, [study.site, study.date, ...codesOf(study.findings).map(words)].filter(Boolean).join(" · ")),
-    voxel.length === 2 && el("small", {}, `Pixels of ${voxel[0]}, slices ${voxel[1]} apart`),
+    el("small", {}, voxel.map((label) => `${label} ${study.protocol[label]}`).join(" · ")),
     study.source && el("small", { class: "id" }, study.source),
     el(
       "div",

@@ -1,7 +1,5 @@
 // What is known about one study: findings, notes, requirements, measurements, series, protocol and grades.
 
-const ROLES_IN_ORDER = ["pre", "post", "dynamic"]; // of the series that were used
-
 const GRADES = {
   protocol: "How far the protocol or the modality is from the expected one",
   anatomy: "How far the anatomy is from the expected one",
@@ -55,13 +53,8 @@ function valueAgainstLimit({ measurement, value, limit }, kind) {
   const title = DATA.measurements[measurement]?.title ?? words(measurement);
   const against =
     Number.isFinite(limit) && `; ${kind === "minor" ? "minor limit" : "limit"} ${measurementText(measurement, limit)}`;
-  return el(
-    "div",
-    { class: "against" },
-    `${title}: `,
-    el("b", { class: "toned" }, measurementText(measurement, value)),
-    against,
-  );
+  const measured = el("b", { class: "toned" }, measurementText(measurement, value));
+  return el("div", { class: "against" }, `${title}: `, measured, against);
 }
 
 function requirementTable(study) {
@@ -76,21 +69,14 @@ function requirementTable(study) {
 
 function gradeTable(study) {
   const row = (label, explanation, cellOf) => [[label, el("small", {}, explanation)], ...breastsOf(study).map(cellOf)];
+  const pValue = "The share of normal patients who look at least as unusual";
+  const category = "From the sum of the grades: 0 is in distribution, 1 to 2 near, 3 to 4 medium-far, and more is far";
   const hasPValue = study.breasts.some((breast) => breast.p_value !== null);
   const rows = [
     row("Score", "From 0 to 1. A breast with a finding scores 0.5 or more", (breast) => twoDecimals(breast.score)),
-    hasPValue &&
-      row(
-        "p",
-        "The share of normal patients who look at least as unusual",
-        (breast) => breast.p_value?.toPrecision(2) ?? "–",
-      ),
+    hasPValue && row("p", pValue, (breast) => breast.p_value?.toPrecision(2) ?? "–"),
     ...Object.entries(GRADES).map(([name, text]) => row(words(name), text, (breast) => breast.grades[name] ?? "–")),
-    row(
-      "Category",
-      "From the sum of the grades: 0 is in distribution, 1 to 2 near, 3 to 4 medium-far, and more is far",
-      (breast) => CATEGORIES[breast.category] ?? "Undetermined",
-    ),
+    row("Category", category, (breast) => CATEGORIES[breast.category] ?? "Undetermined"),
   ];
   const heads = ["", ...breastsOf(study).map((breast) => words(breast.side ?? "unknown side"))];
   return [
@@ -99,25 +85,18 @@ function gradeTable(study) {
   ];
 }
 
-// The phases that were used come first.
 function seriesTable(study) {
-  const rank = ({ role }) => (ROLES_IN_ORDER.includes(role) ? ROLES_IN_ORDER.indexOf(role) : ROLES_IN_ORDER.length);
-  const rows = study.series
-    .toSorted((a, b) => rank(a) - rank(b))
-    .map((series) => [
-      el(ROLES_IN_ORDER.includes(series.role) ? "b" : "span", {}, words(series.role)),
-      series.number ?? "",
-      [series.description, el("small", {}, series.reason)],
-      series.volumes ? `${series.volumes} × ${series.slices ?? "?"}` : "",
-    ]);
+  const rows = study.series.map((series) => [
+    el(series.is_used ? "b" : "span", {}, words(series.role)),
+    series.number ?? "",
+    [series.description, el("small", {}, series.reason)],
+    series.volumes ? `${series.volumes} × ${series.slices ?? "?"}` : "",
+  ]);
   return table(["Role", "No.", "Description, and why", term("Size", "Volumes × slices")], rows, "series");
 }
 
 function protocolList(study) {
-  const known = Object.entries(DATA.parameters).filter(([name]) => name in study.protocol);
-  const facts = known.map(([name, { label }]) =>
-    el("span", {}, el("small", {}, label), parameterText(name, study.protocol[name])),
-  );
+  const facts = Object.entries(study.protocol).map(([label, text]) => el("span", {}, el("small", {}, label), text));
   return facts.length > 0 && [el("h3", {}, "Protocol"), el("div", { class: "facts" }, facts)];
 }
 

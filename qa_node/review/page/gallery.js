@@ -94,7 +94,7 @@ function card(study) {
   return el(
     "button",
     { class: "card once", "data-id": study.id, click: () => openStudy(study), focus },
-    panel(study, mostTellingPanel(study)),
+    panel(study, PANEL[study.card_panel]),
     study.repairable.length > 0 && el("span", { class: "badge repairable" }, "Repairable"),
     el("span", { class: "line" }, badge(study.verdict), figure),
     el(

@@ -78,16 +78,9 @@ function strip(study, name) {
   return svg("svg", frame, zones, bars, axis, dots);
 }
 
-// "minor ≥ 3, major ≥ 5", or "no limit".
-function limitText(name) {
-  const sign = isHigherWorse(name) ? "≥" : "≤";
-  const limits = limitsOf(name).map(([level, value]) => `${level} ${sign}\u00a0${threeDigits(value)}`);
-  return limits.join(", ") || "no limit";
-}
-
 // One measurement. It opens to show what it means, why it has its limits, and why a value is missing.
 function measurementRow(study, breasts, name) {
-  const { title, unit, explanation, limit } = DATA.measurements[name];
+  const { title, unit, explanation, limit, limit_text } = DATA.measurements[name];
   const cells = breasts.map(({ measurements }) => {
     const value = measurements[name] ?? null;
     return value === null ? muted("–") : el("span", { class: `toned ${levelOf(name, value)}` }, threeDigits(value));
@@ -95,7 +88,7 @@ function measurementRow(study, breasts, name) {
   const reasons = [...new Set(breasts.map((breast) => breast.not_measured[name]).filter(Boolean))];
   const site = siteValues(study.site, name);
   const chart = valuesOf(study, name).length ? strip(study, name) : el("small", {}, "not measured");
-  const label = el("span", {}, title, unit && muted(` (${unit})`), el("small", {}, limitText(name)));
+  const label = el("span", {}, title, unit && muted(` (${unit})`), el("small", {}, limit_text));
   const median = site.length > 0 && measurementText(name, quantile(site, 0.5));
   const sort = linkButton("Sort the gallery by it", () => showOnly({ sort: name }));
   return el(

@@ -19,7 +19,7 @@ function dataAndSettings() {
     ]),
     summarySection("Settings and thresholds", null, [
       ...Object.entries(DATA.settings).map(([name, value]) => [words(name), settingText(value)]),
-      ...limited.map(([name, { title, unit }]) => [unit ? `${title} (${unit})` : title, limitText(name)]),
+      ...limited.map(([, { title, unit, limit_text }]) => [unit ? `${title} (${unit})` : title, limit_text]),
     ]),
     DATA.remarks.map((remark) => el("p", {}, remark)),
   ];

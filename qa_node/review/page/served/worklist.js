@@ -29,7 +29,7 @@ function showWorklist({ state, studies, total, finished, open }) {
   patch(
     byId("node-state"),
     el("span", { class: `badge ${kind}` }, `The node is ${state}`),
-    finished !== STUDIES.length && update,
+    finished > STUDIES.length && update,
   );
   const heads = ["Received", "Accession", "State", "Verdict", "Report", "Routes", ""];
   const rows = table(heads, studies.map(worklistRow), "worklist");
