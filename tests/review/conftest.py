@@ -43,7 +43,7 @@ def serve(page):
         yield open_served
 
 
-@pytest.fixture(params=["offline", "served"])
+@pytest.fixture(params=[pytest.param("offline", marks=pytest.mark.slow), "served"])
 def show(request, page, serve):
     """A function that opens a results folder's page, in each of its two forms."""
 

@@ -131,14 +131,14 @@ def test_a_key_decides_about_the_card_that_has_the_focus(page, folder):
     assert page.text("#last-card-action") == f"{IDS[3]}: Rejected the study."
 
 
-def test_another_reviewers_note_or_undo_leaves_a_rejection(page, show, folder, export):
+def test_another_reviewers_note_or_undo_leaves_a_rejection(page, folder, export):
     page.click(page.all(".card")[5])
     page.press("r", "ESCAPE")
     export()
     page.become("Bob")
     page.click(page.all(".card")[5])
     page.press("u", "n", "Looks fine to me", "ENTER", "a", "u")
-    assert page.stamps()[5] == "Rejected" or show.is_served
+    until(lambda: page.stamps()[5], "Rejected")
     assert export()[1][IDS[5]] == "rejected"
 
 

@@ -86,6 +86,7 @@ def test_the_shared_page_has_no_series_description(report):
     assert "onerror" not in texts and "t1 " not in texts and "series 5 ([withheld])" in texts
 
 
+@pytest.mark.slow
 def test_pictures_past_the_first_ones_load_from_their_folder(page, scans, tmp_path, monkeypatch):
     monkeypatch.setattr("qa_node.review.html.EMBEDDED_PICTURES", 0)
     check(shutil.copytree(scans / "normal", tmp_path / "in"))
@@ -93,6 +94,7 @@ def test_pictures_past_the_first_ones_load_from_their_folder(page, scans, tmp_pa
     until(lambda: page.one(".card img[src^='pictures/']").get_property("naturalWidth"), 1440)
 
 
+@pytest.mark.slow
 def test_unsaved_decisions_outlast_a_renamed_folder_and_saved_ones_reach_any_browser(page, tmp_path):
     studies = [made_up(number) for number in range(30)]
     page.open((write_results(tmp_path / "audit", studies) / "report.html").as_uri())

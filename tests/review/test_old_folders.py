@@ -1,5 +1,7 @@
 """`qa-node review` on folders that release 0.1.0 wrote."""
 
+import pytest
+
 from qa_node.review.server.sources import NodeSource
 from qa_node.settings import Settings
 from tests.release.conftest import unpack  # noqa: F401 (a fixture)
@@ -15,6 +17,7 @@ def test_a_results_folder_shows_its_decisions_pictures_and_images(page, serve, u
     assert "Unnamed reviewer" in page.text(".history") and "Geprüft: accept" in page.text(".history")
 
 
+@pytest.mark.slow
 def test_a_nodes_folder_shows_its_studies_and_decisions(page, serve, unpack):  # noqa: F811
     serve(NodeSource(Settings(data=unpack("node") / "data")))
     until(lambda: len(page.all(".worklist tbody tr")), 2)

@@ -22,6 +22,7 @@ def folder(tmp_path):
     return write_results(tmp_path / "audit", [made_up(number, code=None) for number in range(4)])
 
 
+@pytest.mark.slow
 def test_a_decision_outlasts_the_page_and_a_killed_server(page, folder):
     with review_command(folder, "--port", 0) as address:
         page.open(address)

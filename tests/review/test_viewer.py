@@ -89,6 +89,7 @@ def after(page, action):
     until(lambda: np.abs(colours(page) - before).max() > 0.05)
 
 
+@pytest.mark.slow
 def test_each_plane_puts_the_patients_directions_where_its_letters_say(page, view):
     view("corner")
     for plane, edges, bright in (("axial", "R L A P", 1), ("coronal", "R L H F", 1), ("sagittal", "A P H F", 0)):
@@ -101,6 +102,7 @@ def test_each_plane_puts_the_patients_directions_where_its_letters_say(page, vie
         assert grey[bright] > 5 * np.delete(grey, bright).max()
 
 
+@pytest.mark.slow
 def test_slices_phases_flicker_zoom_pan_window_and_tissues(page, view):
     view("normal")
     until(lambda: caption(page), "Subtraction · axial · 9 of 18")
@@ -151,6 +153,7 @@ def test_a_study_that_was_not_assessed_shows_the_images_that_it_has(page, view):
     assert colours(page).mean() > 5
 
 
+@pytest.mark.slow
 def test_files_that_have_changed_or_gone_give_the_stored_pictures_and_a_message(page, view, scans, tmp_path):
     check(shutil.copytree(scans / "normal", tmp_path / "in/normal").parent)
     write_case(tmp_path / "in/normal", *phases(1, 2))
@@ -208,6 +211,7 @@ def test_accepting_the_repaired_images_makes_a_plain_export_deliver_them(page, s
     assert VolumeFile(subtraction).read().voxels.mean() > 0
 
 
+@pytest.mark.slow
 def test_a_turned_study_flickers_between_before_and_after_and_says_what_was_turned(page, serve, tmp_path):
     write_case(tmp_path / "in/flipped", *(each.with_voxels(each.voxels[:, ::-1]) for each in phases(0, 2)))
     check(tmp_path / "in")

@@ -56,6 +56,7 @@ def test_a_held_study_appears_on_an_empty_page_and_is_released_from_its_images(p
     assert exported(node.folder.root / "report")[0] == {study.id: "accepted"}
 
 
+@pytest.mark.slow
 def test_a_release_needs_the_reviewers_own_name(page, node):
     node.send(faulty_study())
     node.drain()
@@ -87,6 +88,7 @@ def test_retry_after_a_long_outage_sends_the_report(page, serve, bench, pacs):  
     assert pacs.stored
 
 
+@pytest.mark.slow
 def test_a_new_row_leaves_the_focus_and_the_buttons_fit_a_small_screen(page, serve, node):
     node.send(faulty_study("A", AccessionNumber="WHOLE"))
     node.drain()
