@@ -81,7 +81,7 @@ class Experiment:
     """One run of the benchmark.
 
     With `with_checks`, the built-in checks are rated too, alone and together with the default detector.
-    `ensembles` names the members of each ensemble to rate as a whole. `fitted` holds models that are only rated.
+    `ensembles` holds the members of each ensemble to rate as a whole. `fitted` holds models that are only rated.
     """
 
     suite: SampleSource
@@ -92,7 +92,7 @@ class Experiment:
     out: Path
     parallel_map: ParallelMap
     with_checks: bool = False
-    ensembles: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    ensembles: Mapping[str, Sequence[Recipe]] = field(default_factory=dict)
     fitted: Mapping[str, Ensemble] = field(default_factory=dict)
     folds: list[Fold] = field(default_factory=list)
     _for_adapting: list[Sample] = field(default_factory=list)
@@ -269,10 +269,12 @@ class Experiment:
         return pd.concat([alone, together])
 
 
-def _scores_of_ensemble(name: str, members: Sequence[str], scores: pd.DataFrame) -> pd.DataFrame:
+def _scores_of_ensemble(name: str, members: Sequence[Recipe], scores: pd.DataFrame) -> pd.DataFrame:
     """Fuses the members' standardised scores of each sample, as a fitted ensemble does."""
     labels = ["seed", "fold", "part", "sample", "patient", "group"]
-    fused = scores[scores.detector.isin(members)].groupby(labels, sort=False).standard.agg(fused_score).reset_index()
+    of_members = scores[scores.detector.isin([recipe.name for recipe in members])]
+    z_scores = of_members.pivot_table("standard", labels, "detector", sort=False)
+    fused = z_scores.apply(fused_score, axis=1, recipes=members).rename("standard").reset_index()
     return fused.assign(detector=name, score=fused.standard)
 
 

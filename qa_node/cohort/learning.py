@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.cohort.store import FEATURES, AuditStore, StudyRecord, shuffled
-from qa_node.detectors.features import unpacked
 from qa_node.detectors.screening import PANEL_PATIENTS, CrossFitted, HeldOut, Screening, screen
+from qa_node.detectors.stored_inputs import unpacked
 from qa_node.pipeline.model import JUST_BELOW, DetectorResult
 from qa_node.quality.score import THRESHOLD, to_score
 from qa_node.runtime.identifiers import short_hash
@@ -37,6 +37,7 @@ def learn(
     patients: Mapping[str, str],
     sites: Mapping[str, str],
     false_discovery_rate: float,
+    device_setting: str,
 ) -> Learned:
     """Scores the studies that pass the checks, from their features in `store`.
 
@@ -48,7 +49,10 @@ def learn(
 
     @cache
     def detectors() -> CrossFitted:
-        return CrossFitted(list(panel), lambda patient: unpacked(store.array(panel[patient], FEATURES)))
+        from qa_node.detectors.devices import choose_device  # it imports PyTorch, which only training needs
+
+        device = choose_device(device_setting)
+        return CrossFitted(list(panel), lambda patient: unpacked(store.array(panel[patient], FEATURES)), device=device)
 
     held_out = {}
     with progress("Learning", len(stamps)) as bar, store.grouping_writes():

@@ -59,14 +59,15 @@ def _extended(ensemble: Ensemble, patients: Sequence[Inputs]) -> Ensemble:
 
 
 def _with_new_scales(ensemble: Ensemble, scores: Sequence[dict[str, Score]]) -> Ensemble:
-    """Sets each detector's scale so that the median of `scores` lies where the first site's median did.
+    """Sets each detector's scale so that the median fused score lies where that of the first site did.
 
     The spread may grow but never shrinks, because a few patients are too few to show that it is smaller.
     """
-    first_site_median = float(np.median(ensemble.reference))
     scales = {}
     for name, old in ensemble.scales.items():
         new = Scale.of([each[name].value for each in scores])
-        spread = max(new.spread, old.spread)
-        scales[name] = Scale(new.centre - first_site_median * spread, spread)
-    return replace(ensemble, scales=scales)
+        scales[name] = Scale(new.centre, max(new.spread, old.spread))
+    centred = replace(ensemble, scales=scales)
+    excess = float(np.median([centred.fuse(each).fused for each in scores]) - np.median(ensemble.reference))
+    shifted = {name: scale._replace(centre=scale.centre + excess * scale.spread) for name, scale in scales.items()}
+    return replace(ensemble, scales=shifted)

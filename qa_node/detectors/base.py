@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from qa_node.detectors.features import BreastFeatures
+from qa_node.detectors.phase_slices import PhaseSlices
 
 T = TypeVar("T")
 
@@ -27,6 +29,7 @@ class Need(Flag):
     CROP = auto()
     FEATURES = auto()
     COPIES = auto()  # within the features, those of the altered copies that a detector learns from
+    SLICES = auto()
 
 
 class DetectorInput(NamedTuple):
@@ -34,6 +37,7 @@ class DetectorInput(NamedTuple):
 
     crop: np.ndarray | None = None
     features: BreastFeatures | None = None
+    slices: PhaseSlices | None = None
 
 
 Inputs = Sequence[DetectorInput]
@@ -130,6 +134,12 @@ class Detector(ABC):
     def extended(self, breasts: Sequence[Any], /) -> Self:
         """Returns a copy that has also learned from these normal breasts of another site, if it can do that."""
         return self
+
+
+def evenly_spaced(breasts: Sequence[T], most: int) -> Lazy[T]:
+    """Returns all the breasts or, if there are more than `most`, that many."""
+    indices = np.linspace(0, len(breasts) - 1, min(len(breasts), most))
+    return Lazy([partial(breasts.__getitem__, round(index)) for index in indices])
 
 
 def unit_range(crop: np.ndarray) -> np.ndarray:

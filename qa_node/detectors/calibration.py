@@ -31,6 +31,11 @@ class Scale(NamedTuple):
         return (score - self.centre) / self.spread
 
 
+def soft_maximum(z_scores: ArrayLike) -> float:
+    """Returns the maximum, and a little more if several values are near it."""
+    return float(np.logaddexp.reduce(2 * np.asarray(z_scores)) / 2)
+
+
 def auroc(normal: ArrayLike, other: ArrayLike) -> float:
     """Returns the probability that a score of `other` is higher than a score of `normal`. A tie counts half."""
     ordered = np.sort(normal)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from qa_node import __version__
 from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Inputs, Need, Score
-from qa_node.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, Scale
+from qa_node.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, Scale, soft_maximum
 from qa_node.detectors.recipes import Recipe
 from qa_node.errors import UsageError
 from qa_node.runtime.files import replace_file
@@ -29,7 +29,7 @@ MANIFEST = "bundle.json"
 class EnsembleScore(NamedTuple):
     """An ensemble's result for one breast.
 
-    `raw` holds each detector's own score, `z_scores` their standardised scores, and `fused` the mean of those. `heat`
+    `raw` holds each detector's own score, `z_scores` their standardised scores, and `fused` joins those. `heat`
     and `affine` are those of the detector with the highest z-score.
     """
 
@@ -109,11 +109,11 @@ class Ensemble:
         return self.score_many([breast])[0]
 
     def fuse(self, scores: Mapping[str, Score]) -> EnsembleScore:
-        """Standardises each detector's score on its own scale, and takes the mean."""
+        """Standardises each detector's score on its own scale, and joins them."""
         standardised = {name: self.scales[name].standardise(score.value) for name, score in scores.items()}
         highest = scores[max(standardised, key=lambda name: standardised[name])]
         raw = {name: score.value for name, score in scores.items()}
-        fused = fused_score(list(standardised.values()))
+        fused = fused_score(list(standardised.values()), self.recipes)
         return EnsembleScore(raw, standardised, fused, highest.heat, highest.affine)
 
     def save(self, folder: Path) -> None:
@@ -170,8 +170,10 @@ class Ensemble:
         )
 
 
-def fused_score(z_scores: ArrayLike) -> float:
-    """Returns an ensemble's score from the standardised scores of its detectors."""
+def fused_score(z_scores: ArrayLike, recipes: Sequence[Recipe]) -> float:
+    """Returns an ensemble's score from the standardised scores of its detectors: their mean, or about the highest."""
+    if any(recipe.fusion == "highest" for recipe in recipes):
+        return soft_maximum(z_scores)
     return float(np.mean(np.asarray(z_scores)))
 
 
@@ -195,7 +197,7 @@ def needs_of(recipes: Sequence[Recipe]) -> Need:
 
 
 def _recipes(manifest: Mapping[str, Any]) -> list[Recipe]:
-    return [Recipe(entry["name"], entry["kind"], entry["options"]) for entry in manifest["detectors"]]
+    return [Recipe(**{key: value for key, value in each.items() if key != "scale"}) for each in manifest["detectors"]]
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

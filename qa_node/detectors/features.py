@@ -1,9 +1,7 @@
-"""The numbers that describe one breast to the default detector. They hold no image, and need no PyTorch."""
+"""The numbers that describe one breast to the detector `tiles`. They hold no image, and need no PyTorch."""
 
-import io
-import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -65,26 +63,3 @@ def features_of_slices(
     phases = [post] if pre is None else [pre, post]
     tiles, places, _ = tiles_of_slices(phases, (pixel_mm, pixel_mm))
     return features_of_tiles(tiles, places, np.eye(4), {}, copies=copies)
-
-
-def packed(breasts: Sequence[BreastFeatures]) -> np.ndarray:
-    """Returns the features of a study's breasts, with their copies, as an array of bytes to be stored."""
-    file = io.BytesIO()
-    for breast in breasts:
-        assert breast.copies
-        tiles, corrupted, kinds = breast.copies
-        values = np.frombuffer(json.dumps(breast.values).encode(), np.uint8)
-        for array in (*breast.tiles, *tiles, breast.places, breast.affine, values, corrupted, kinds):
-            np.save(file, array)
-    return np.frombuffer(file.getvalue(), np.uint8)
-
-
-def unpacked(stored: np.ndarray) -> list[BreastFeatures]:
-    """Reads what `packed` returned."""
-    file, breasts = io.BytesIO(stored.tobytes()), []
-    while file.tell() < stored.size:
-        own, copied = (TileFeatures(*(np.load(file) for _ in TileFeatures._fields)) for _ in range(2))
-        places, affine, values, corrupted, kinds = (np.load(file) for _ in range(5))
-        copies = CopyFeatures(copied, corrupted, kinds)
-        breasts.append(BreastFeatures(own, places, affine, json.loads(values.tobytes()), copies))
-    return breasts

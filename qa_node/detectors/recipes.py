@@ -19,39 +19,49 @@ from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Laz
 from qa_node.detectors.foreign_code import import_code, is_code_name
 from qa_node.errors import UsageError, needs_extra
 
-DEFAULT = "tiles"
+DEFAULT = "default"
 DEFAULT_WITH_BACKBONE = "patchcore-pe-robust"  # the default detector has no backbone to replace
 SIZES = ("quick", "small", "paper")
+FUSIONS = ("mean", "highest")
 
 # Some of these take seconds to import, so a class is imported only when a recipe needs it.
 _CLASSES = {
     "tiles": "qa_node.detectors.tiles.detector:TileDetector",
     "histogram": "qa_node.detectors.histogram:Histogram",
     "patchcore": "qa_node.detectors.patchcore:PatchCore",
+    "patchcore-phases": "qa_node.detectors.phase_patchcore:PhasePatchCore",
     "ra": "qa_node.detectors.ra:ReversedAutoEncoder",
     "transformer": "qa_node.detectors.transformer:TokenTransformer",
     "ddpm": "qa_node.detectors.ddpm:LatentDiffusion",
 }
 
+# The part of a `DetectorInput` that each of these kinds takes. All others take the crop.
+_NEEDS = {"tiles": Need.FEATURES, "patchcore-phases": Need.SLICES}
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """One detector: its name in results, its kind, and the options as the TOML file gives them."""
+    """One detector: its name in results, its kind, and the options as the TOML file gives them.
+
+    `fusion` is that of the ensemble that lists it: how that joins the scores of its members.
+    """
 
     name: str
     kind: str
     options: dict[str, Any]
+    fusion: str = "mean"
 
     @property
     def needs(self) -> Need:
         """What the detector needs to score a breast."""
-        return Need.FEATURES if self.kind == "tiles" else Need.CROP
+        return _NEEDS.get(self.kind, Need.CROP)
 
     def parts_of(self, inputs: Sequence[DetectorInput]) -> Sequence[Any]:
         """Returns the part of each input that the detector takes. An input is read only when its part is used."""
 
         def part(index: int) -> object:
-            return inputs[index].crop if self.needs is Need.CROP else inputs[index].features
+            breast = inputs[index]
+            return {Need.CROP: breast.crop, Need.FEATURES: breast.features, Need.SLICES: breast.slices}[self.needs]
 
         return Lazy([partial(part, index) for index in range(len(inputs))])
 
@@ -95,15 +105,17 @@ def load_recipes(names: Sequence[str], size: str = "small", backbone: str | None
     A recipe that lists `members` stands for those. `backbone` replaces the backbone of every PatchCore recipe.
     """
     recipes: dict[str, Recipe] = {}
-    pending, seen = list(names), set()
+    pending, seen = [(name, "mean") for name in names], set()
     while pending:
-        name = pending.pop(0)
-        if name in seen:
+        name, fusion = pending.pop(0)
+        if (name, fusion) in seen:
             continue
-        seen.add(name)
+        seen.add((name, fusion))
         options = _options(name, size)
         if "members" in options:
-            pending += options["members"]
+            if (fusion := options.get("fusion", fusion)) not in FUSIONS:
+                raise UsageError(f"recipe {name}: fusion must be {' or '.join(FUSIONS)}")
+            pending += [(member, fusion) for member in options["members"]]
             continue
         kind = options.pop("kind", "")
         if backbone and kind == "patchcore":
@@ -111,7 +123,7 @@ def load_recipes(names: Sequence[str], size: str = "small", backbone: str | None
         short_name = name_in_results(name)
         if short_name in recipes and recipes[short_name].options != options:
             raise UsageError(f"two different recipes are called {short_name}; rename one")
-        recipes.setdefault(short_name, Recipe(short_name, kind, options))
+        recipes[short_name] = Recipe(short_name, kind, options, fusion)
     if not recipes:
         raise UsageError("the recipes name no detector")
     return list(recipes.values())

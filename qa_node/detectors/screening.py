@@ -2,23 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, cast
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 from tqdm import tqdm
 
-from qa_node.detectors.base import DetectorContext
-from qa_node.detectors.features import BreastFeatures
+from qa_node.detectors.base import DetectorContext, DetectorInput, Inputs, Need
+from qa_node.detectors.calibration import Scale
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.detectors.tiles.detector import TileDetector
 from qa_node.detectors.tiles.signals import Signals, by_part, joined, scales_of, standardised
 from qa_node.detectors.tiles.suspects import suspects
 
+NEEDS = Need.FEATURES | Need.COPIES | Need.SLICES
 MIN_PATIENTS = 12
 PANEL_PATIENTS = 120
 _FOLDS = 3
 _BREASTS_PER_PATIENT = 2
+_PATCHES = "patches/distance"  # PatchCore's signal
 
 # The share of the scans that `fit` leaves out which may be normal. It is low, because a model that lacks normal scans
 # raises more false alarms.
@@ -36,40 +39,46 @@ class HeldOut(NamedTuple):
     z_scores: Signals
     form: str
     heat: np.ndarray
-    affine: np.ndarray
+    affine: np.ndarray | None
 
 
 class CrossFitted:
-    """Several default detectors. Each learns from a panel of patients, without a different part of it.
+    """Several default ensembles. Each learns from a panel of patients, without a different part of it.
 
     A detector takes every scan that it learns from for normal. So no patient is scored by one that has seen her, and
     none learns from the patients whom `suspects` names.
     """
 
     def __init__(
-        self, patients: Sequence[str], features_of: Callable[[str], Sequence[BreastFeatures]], seed: int = 0
+        self, patients: Sequence[str], inputs_of: Callable[[str], Inputs], seed: int = 0, device: str = "cpu"
     ) -> None:
-        """The first PANEL_PATIENTS of `patients` are the panel. `features_of` gives a patient's breasts."""
+        """The first PANEL_PATIENTS of `patients` are the panel. `inputs_of` gives a patient's breasts, with NEEDS."""
         self._folds = {patient: number % _FOLDS for number, patient in enumerate(patients[:PANEL_PATIENTS])}
-        breasts = {patient: _first_breasts(features_of(patient)) for patient in self._folds}
-        for patient in suspects(breasts):
-            breasts[patient] = []
-        self._detectors = []
+        recipes = load_recipes([DEFAULT])
+        breasts = {patient: list(islice(inputs_of(patient), _BREASTS_PER_PATIENT)) for patient in self._folds}
+        left_out = suspects({patient: recipes[0].parts_of(each) for patient, each in breasts.items()})
+        self._detectors, distances = [], []
         for fold in tqdm(range(_FOLDS), "Training", disable=None, leave=False):
-            detector = cast(TileDetector, load_recipes([DEFAULT])[0].build(DetectorContext(seed=seed)))
-            others = [patient for patient, own_fold in self._folds.items() if own_fold != fold]
-            detector.fit([breast for patient in others for breast in breasts[patient]], [])
-            self._detectors.append(detector)
+            own = [patient for patient, own_fold in self._folds.items() if own_fold == fold]
+            train = [each for patient in breasts if patient not in {*own, *left_out} for each in breasts[patient]]
+            tiles, patchcore = (recipe.build(DetectorContext(device, seed)) for recipe in recipes)
+            for recipe, detector in zip(recipes, (tiles, patchcore), strict=True):
+                detector.fit(recipe.parts_of(train), [])
+            self._detectors.append((tiles, patchcore))
+            distances += [patchcore.score(breasts[patient][0].slices).value for patient in own]
+        self._distance_scale = Scale.of(distances)
 
-    def held_out(self, patient: str, breast: BreastFeatures) -> HeldOut:
-        """Scores one of the patient's breasts."""
-        detector = self._detectors[self._folds.get(patient, 0)]
-        z_scores, heat = detector.z_scores(breast)
-        return HeldOut(z_scores, detector.form_of(breast), heat, breast.affine)
-
-
-def _first_breasts(breasts: Sequence[BreastFeatures]) -> list[BreastFeatures]:
-    return [breasts[index] for index in range(min(len(breasts), _BREASTS_PER_PATIENT))]
+    def held_out(self, patient: str, breast: DetectorInput) -> HeldOut:
+        """Scores one of the patient's breasts. PatchCore's score joins the signals of `tiles`."""
+        tiles, patchcore = self._detectors[self._folds.get(patient, 0)]
+        assert isinstance(tiles, TileDetector) and breast.features
+        z_scores, heat = tiles.z_scores(breast.features)
+        patches = patchcore.score(breast.slices)
+        distance = self._distance_scale.standardise(patches.value)
+        heat_map = (
+            (patches.heat, patches.affine) if distance > max(z_scores.values()) else (heat, breast.features.affine)
+        )
+        return HeldOut({**z_scores, _PATCHES: distance}, tiles.form_of(breast.features), *heat_map)
 
 
 class Screening(NamedTuple):
@@ -132,10 +141,10 @@ def _benjamini_hochberg_limit(p_values: Sequence[float], false_discovery_rate: f
     return float(max(limits_met, default=limit_by_rank[0]))
 
 
-def find_outliers(patients: Mapping[str, Sequence[BreastFeatures]], seed: int) -> dict[str, list[int]]:
+def find_outliers(patients: Mapping[str, Inputs], seed: int, device: str) -> dict[str, list[int]]:
     """Returns, for each patient who has any, the indices of her breasts that are unlike the other patients'."""
     shuffled = [str(patient) for patient in np.random.default_rng(seed).permutation(list(patients))]
-    detectors = CrossFitted(shuffled, patients.__getitem__, seed)
+    detectors = CrossFitted(shuffled, patients.__getitem__, seed, device)
     progress = tqdm(shuffled, "Screening", disable=None, leave=False)
     held_out = {patient: [detectors.held_out(patient, each) for each in patients[patient]] for patient in progress}
     screening = screen(held_out, dict.fromkeys(patients, "one site"), _TRAINING_FALSE_DISCOVERY_RATE)

@@ -7,16 +7,19 @@ import numpy as np
 from qa_node.dce.breasts import Breast, cut_breasts
 from qa_node.detectors.base import DetectorInput, Need
 from qa_node.detectors.features import BreastFeatures, features_of_tiles
+from qa_node.detectors.phase_slices import PhaseSlices, network_images
 from qa_node.detectors.tiles.images import CELL_MM, CELLS
 from qa_node.detectors.tiles.slices import tiles_of_slices
 from qa_node.pipeline.breast_values import breast_values
 from qa_node.quality.assess import ScanQuality
 from qa_node.quality.regions import BreastRegion
 from qa_node.quality.registration import box_mean
+from qa_node.quality.slice_stacks import AXIAL, SAGITTAL, SliceStack
 from qa_node.runtime.threads import map_in_two_threads
 
 _SLICE_DISTANCE_MM = 15
 _MAX_SLICES = 8
+_MIN_BREAST_SHARE = 0.5  # of a cell of the image network
 _MIN_BREAST_VOXELS = 400  # of the working grid; 11 mL
 
 
@@ -29,6 +32,9 @@ def inputs_of_scan(quality: ScanQuality, needs: Need) -> list[DetectorInput]:
     if Need.FEATURES in needs:
         features = map_in_two_threads(partial(_features, quality, copies=Need.COPIES in needs), prepared.breasts)
         inputs = [each._replace(features=found) for each, found in zip(inputs, features, strict=True)]
+    if Need.SLICES in needs:
+        slices = map_in_two_threads(phase_slices, prepared.breasts)
+        inputs = [each._replace(slices=found) for each, found in zip(inputs, slices, strict=True)]
     return inputs
 
 
@@ -59,6 +65,25 @@ def _features(quality: ScanQuality, breast: BreastRegion, *, copies: bool) -> Br
         position[:, 2] *= -1
     values = breast_values(quality, breast)
     return features_of_tiles(tiles._replace(position=position), places, affine, values, copies=copies)
+
+
+def phase_slices(breast: BreastRegion) -> PhaseSlices:
+    """Cuts slices through the breast for the image network. They are the scanner's own, unless those are coronal."""
+    scan = breast.scan
+    axis = SAGITTAL if scan.slice_axis == SAGITTAL else AXIAL
+    is_reformatted = axis != scan.slice_axis
+    stack = SliceStack(_region(breast), scan.first.native.grid, axis, across_slices=is_reformatted)
+    phases = [stack.cut(phase.native, phase.floor) for phase in (scan.first, scan.post) if phase]
+    shares, places = stack.breast_shares, stack.cell_places
+    inside = shares >= min(_MIN_BREAST_SHARE, shares.max())
+    low, high = places[inside].min(axis=0), places[inside].max(axis=0)
+    position = ((2 * places - low - high) / np.maximum(high - low, 1)).astype(np.float32)
+    if breast.side == "right":
+        position[..., 2] *= -1
+    first_mm, *next_mm = scan.grid.to_patient(places[[0, 0, 0, 1], [0, 0, 1, 0], [0, 1, 0, 0], ::-1])
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([*(next_mm - first_mm), first_mm])
+    return PhaseSlices(network_images(phases, stack.mask, across_slices=is_reformatted), inside, position, affine)
 
 
 def _region(breast: BreastRegion) -> np.ndarray:

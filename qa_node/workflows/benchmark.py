@@ -85,8 +85,8 @@ def run_benchmark(request: BenchmarkRequest, settings: Settings, *, as_flow: boo
     if request.ensemble:
         detectors.append(DEFAULT)
     recipes = [suite.adjusted(each) for each in load_recipes(detectors, size, request.backbone)] if detectors else []
-    members = {name_in_results(name): [each.name for each in load_recipes([name], size)] for name in detectors}
-    ensembles = {name: names for name, names in members.items() if names != [name]}
+    members = {name_in_results(name): load_recipes([name], size) for name in detectors}
+    ensembles = {name: each for name, each in members.items() if [recipe.name for recipe in each] != [name]}
     if twice := ensembles.keys() & {recipe.name for recipe in recipes}:
         raise UsageError(f"an ensemble and a detector are both called {min(twice)}; rename one")
     seed_count = request.seeds or (1 if request.quick else _SEEDS)

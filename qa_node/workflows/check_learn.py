@@ -7,7 +7,8 @@ from functools import partial
 
 from qa_node.cohort.learning import DETECTOR, learn
 from qa_node.cohort.store import StudyRecord
-from qa_node.pipeline.scoring import DetectorResult, with_detector_results
+from qa_node.pipeline.model import DetectorResult
+from qa_node.pipeline.scoring import with_detector_results
 from qa_node.quality.score import THRESHOLD
 from qa_node.results import ModelIdentity, Verdict
 from qa_node.runtime.failures import attempt
@@ -51,7 +52,7 @@ def learn_cohort(
         return Learning(identity, remarks=[hint])
 
     rate = run.settings.false_discovery_rate
-    learned = learn(passing, run.store, patients, sites, rate)
+    learned = learn(passing, run.store, patients, sites, rate, run.settings.device)
     digest = hashlib.sha256((identity.digest + learned.digest).encode()).hexdigest()
     return Learning(
         ModelIdentity(f"{identity.name}+{DETECTOR}", digest, identity.device),

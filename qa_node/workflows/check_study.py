@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from qa_node.detectors.base import Need
-from qa_node.detectors.features import packed
+from qa_node.detectors import screening
+from qa_node.detectors.stored_inputs import packed
 from qa_node.imaging.series import Phase
 from qa_node.imaging.study import DicomStudy, Study
 from qa_node.imaging.study_refs import StudyRef
@@ -68,8 +68,7 @@ def without_report(assessed: AssessedStudy, *, learn: bool) -> CheckedStudy:
     checked = CheckedStudy(assessed.assessment, report_assets(assessed))
     if not learn or checked.assessment.verdict is not Verdict.PASS:
         return checked
-    inputs = assessed.scoring.detector_inputs(Need.FEATURES | Need.COPIES)
-    return checked._replace(features=packed([each.features for each in inputs if each.features]))
+    return checked._replace(features=packed(assessed.scoring.detector_inputs(screening.NEEDS)))
 
 
 def check_with_learned(learned: LearnedStudy, settings: Settings, identity: ModelIdentity) -> CheckedStudy:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from qa_node.detectors import adaptation
+from qa_node.detectors import adaptation, screening
 from qa_node.detectors.base import DetectorContext, Need
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.ensemble import MANIFEST, Ensemble
@@ -67,10 +67,10 @@ def fit_model(
     recipes = load_recipes(detectors or [DEFAULT_WITH_BACKBONE if backbone else DEFAULT], size or "small", backbone)
     context = DetectorContext(choose_device(settings.device), seed, out / _CHECKPOINTS)
     ensemble = Ensemble.build(recipes, context)
-    needs = ensemble.needs_to_fit if keep_odd else ensemble.needs | Need.FEATURES | Need.COPIES
+    needs = ensemble.needs_to_fit if keep_odd else ensemble.needs | screening.NEEDS
     with _training_set(paths, out, settings, needs, decisions_file) as training_set:
         if not keep_odd:
-            training_set.screen(seed)
+            training_set.screen(seed, ensemble.device)
         split = fit_ensemble(ensemble, training_set, settings.false_alarm_rate, seed)
         summary = (
             f"Fitted {ensemble.name} on {ensemble.device}. Patients: {len(split.train)} to learn from, "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from qa_node.detectors import screening
 from qa_node.detectors.base import DetectorInput, Lazy, Need
 from qa_node.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, Split, split_patients
 from qa_node.detectors.ensemble import Ensemble
-from qa_node.detectors.features import BreastFeatures
 from qa_node.errors import ProcessingError, UsageError
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import fingerprint
@@ -59,9 +58,6 @@ class _StoredBreast(NamedTuple):
     load: Callable[[], DetectorInput]
     accepted: bool = False
 
-    def features(self) -> BreastFeatures:
-        return cast(BreastFeatures, self.load().features)
-
 
 @dataclass
 class TrainingSet:
@@ -80,13 +76,12 @@ class TrainingSet:
         """Returns the inputs of these patients' breasts. Each is read from disk when it is used."""
         return Lazy([breast.load for patient in patients for breast in self.kept[patient]])
 
-    def screen(self, seed: int) -> None:
+    def screen(self, seed: int, device: str) -> None:
         """Leaves out each study with a breast that is unlike the others, unless the curator has accepted it."""
         if len(self.kept) < screening.MIN_PATIENTS:
             return
         finding = Finding(Code.UNEXPLAINED, "It looks unlike the other scans, and no check finds the cause.")
-        features = {patient: Lazy([each.features for each in breasts]) for patient, breasts in self.kept.items()}
-        outliers = screening.find_outliers(features, seed)
+        outliers = screening.find_outliers({patient: self.inputs(patient) for patient in self.kept}, seed, device)
         for patient, indices in outliers.items():
             breasts = self.kept.pop(patient)
             assessments = [breasts[index].study.assessment for index in indices if not breasts[index].accepted]

@@ -19,7 +19,7 @@ from qa_node.benchmark.suites import folder_suite
 from qa_node.dce.scan import scan_of_pair
 from qa_node.detectors.base import DetectorContext, DetectorInput
 from qa_node.detectors.ensemble import Ensemble
-from qa_node.detectors.recipes import DEFAULT, Recipe, load_recipes
+from qa_node.detectors.recipes import DEFAULT, FUSIONS, Recipe, load_recipes
 from qa_node.runtime.parallel import map_serially
 from qa_node.simulate.injection import FAULTS
 from tests.support.phantoms import check, phases, write_case
@@ -142,9 +142,10 @@ def run(experiment):
     return pd.read_csv(experiment.out / "scores.csv").pivot_table("standard", "sample", "detector")
 
 
-def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path, monkeypatch):
+@pytest.mark.parametrize("fusion", FUSIONS)
+def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path, monkeypatch, fusion):
     monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
-    recipes = [Recipe(name, "histogram", {"bins": bins}) for name, bins in (("fine", 64), ("coarse", 8))]
+    recipes = [Recipe(name, "histogram", {"bins": bins}, fusion) for name, bins in (("fine", 64), ("coarse", 8))]
     experiment = Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially)
     experiment.prepare()
     train, validation, _ = (
@@ -153,7 +154,7 @@ def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path,
     )
     fitted = Ensemble.build(recipes, DetectorContext())
     fitted.fit(train, validation, [])
-    scores = run(replace(experiment, ensembles={"both": ["fine", "coarse"]}, fitted={"model:mine": fitted}))
+    scores = run(replace(experiment, ensembles={"both": recipes}, fitted={"model:mine": fitted}))
     assert set(scores) == {"fine", "coarse", "both", "model:mine", "model:mine/fine", "model:mine/coarse"}
     np.testing.assert_allclose(scores[["both", "fine"]], scores[["model:mine", "model:mine/fine"]], atol=1e-3)
     assert not np.allclose(scores.both, scores.fine, atol=0.1)
@@ -162,6 +163,6 @@ def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path,
 def test_the_default_detector_is_rated_with_the_checks_on_stored_crops(tmp_path, monkeypatch):
     monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
     recipes = load_recipes([DEFAULT], "quick")
-    run(Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially, with_checks=True))
+    run(Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially, True, {DEFAULT: recipes}))
     aurocs = pd.read_csv(tmp_path / "metrics.csv").query("group == 'reversed_subtraction'").set_index("detector").auroc
-    assert list(aurocs.index) == [DEFAULT, "built-in", "ensemble"] and aurocs.min() > 0.7
+    assert list(aurocs.index) == ["tiles", "patchcore-phases", DEFAULT, "built-in", "ensemble"] and aurocs.min() > 0.7

@@ -152,7 +152,9 @@ def test_the_command_rates_both_halves_and_the_external_site(some_real, tmp_path
     printed = benchmark("--slices", some_real, "--external", "ispy1", "--detector", DEFAULT, "--out", out)
     assert "held_out" in printed and "external_calibrated" in printed and "CONTROL FAILED" not in printed
 
-    by_fault, summary = (pd.read_csv(out / f"{name}.csv").set_index("group") for name in ("metrics", "summary"))
+    tables = [pd.read_csv(out / f"{name}.csv") for name in ("metrics", "summary")]
+    assert list(tables[0].detector.unique()) == ["tiles", "patchcore-phases", DEFAULT]
+    by_fault, summary = (each[each.detector == DEFAULT].set_index("group") for each in tables)
     assert by_fault.samples.to_dict() == dict.fromkeys(FAULTS, 4)
     assert summary.auroc.worst_group == by_fault.auroc.min() and summary.auroc.group_weighted > 0.7
     assert summary.auroc[["development", "held_out"]].mean() == pytest.approx(summary.auroc.group_weighted, abs=1e-5)

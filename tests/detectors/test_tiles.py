@@ -1,7 +1,4 @@
-"""The default detector, on phantoms."""
-
-import subprocess
-import sys
+"""The detector `tiles`, on phantoms."""
 
 import numpy as np
 import pytest
@@ -12,8 +9,8 @@ from hypothesis import strategies as st
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.detectors.base import DetectorContext, Need
 from qa_node.detectors.ensemble import Ensemble
-from qa_node.detectors.features import features_of_slices, packed, unpacked
-from qa_node.detectors.recipes import DEFAULT, load_recipes
+from qa_node.detectors.features import features_of_slices
+from qa_node.detectors.recipes import load_recipes
 from qa_node.detectors.screening import HeldOut, screen
 from qa_node.detectors.tiles import network, training
 from qa_node.detectors.tiles.statistics import OF_A_PAIR, OF_A_SUBTRACTION
@@ -39,7 +36,7 @@ def patients():
 
 @pytest.fixture(scope="module")
 def model(patients):
-    ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
+    ensemble = Ensemble.build(load_recipes(["tiles"]), DetectorContext())
     ensemble.fit([each for patient in patients[:6] for each in patient], [*patients[6], *patients[7]], [])
     return ensemble
 
@@ -60,7 +57,7 @@ def test_a_local_fault_raises_its_breasts_score_and_the_map_points_at_it(model, 
         model.score_many(inputs(scan_of_pair(pre.reoriented(direction), each.reoriented(direction))))
         for each in (post, with_noise_near(post, centre_mm))
     )
-    rise = [after.raw[DEFAULT] - before.raw[DEFAULT] for before, after in zip(normal, faulty, strict=True)]
+    rise = [after.raw["tiles"] - before.raw["tiles"] for before, after in zip(normal, faulty, strict=True)]
     assert rise[0] > 2 and abs(rise[1]) < 1
     added = np.maximum(faulty[0].heat - 0.7 * faulty[0].heat.max(), 0)
     middle = np.indices(added.shape).reshape(3, -1) @ added.ravel() / added.sum()
@@ -72,24 +69,14 @@ def test_a_model_of_pairs_also_judges_a_lone_subtraction(model):
     difference = post.voxels - pre.voxels
     stripes = 15 * (np.arange(difference.shape[2]) % 4 == 0)
     normal, faulty = (
-        max(score.raw[DEFAULT] for score in model.score_many(inputs(scan_of_subtraction(pre.with_voxels(each)))))
+        max(score.raw["tiles"] for score in model.score_many(inputs(scan_of_subtraction(pre.with_voxels(each)))))
         for each in (difference, difference + stripes)
     )
     assert normal < 3 and faulty > normal + 3  # in standard deviations of normal breasts
 
 
-def test_a_saved_model_scores_the_same_and_loads_without_pytorch(model, patients, tmp_path):
-    model.save(tmp_path)
-    assert Ensemble.load(tmp_path, "cpu").score(patients[7][0]).raw == model.score(patients[7][0]).raw
-    script = (
-        "import sys, pathlib; from qa_node.pipeline.model import Model; from qa_node.settings import Settings\n"
-        "Model.load(pathlib.Path(sys.argv[1]), Settings()); sys.exit('torch' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 0
-
-
 def test_the_shipped_graph_is_the_network_that_is_trained(model, patients):
-    weights, tiles = model.detectors[DEFAULT].weights, patients[7][0].features.tiles
+    weights, tiles = model.detectors["tiles"].weights, patients[7][0].features.tiles
     layers = {name: torch.from_numpy(each) for name, each in weights.items()}
     kinds, cells = training.forward(layers, *map(torch.from_numpy, network.standardised(tiles, weights, np.float32)))
     for scored, trained in zip(network.predict(weights, tiles), (kinds[:, 1:] - kinds[:, :1], cells), strict=True):
@@ -102,7 +89,7 @@ def test_adapting_moves_the_centres_towards_the_new_site(model):
         pair = [each.with_voxels(np.abs(rng.normal(each.voxels, 30))) for each in phases(seed, 2)]
         return [each.features for each in inputs(scan_of_pair(*pair))]
 
-    detector, new = model.detectors[DEFAULT], noisier(2)[0]
+    detector, new = model.detectors["tiles"], noisier(2)[0]
     before = detector.score(new).value
     assert detector.extended(noisier(0) + noisier(1)).score(new).value < 0.7 * before
     assert detector.score(new).value == before
@@ -114,11 +101,6 @@ def test_a_measurement_without_a_limit_is_no_input():
     without = profile.model_copy(update={"limits": profile.limits | {"snr": off}})
     every, rest = (set(inputs(scan, profile=each)[0].features.values) for each in (profile, without))
     assert every - rest == {"snr"}
-
-
-def test_stored_features_come_back_whole(patients):
-    breasts = [each.features for each in patients[0]]
-    np.testing.assert_equal(unpacked(packed(breasts)), breasts)
 
 
 def test_scans_that_share_a_fault_are_kept_out_of_training(patients):

@@ -20,7 +20,7 @@ def scan(seed):
     return scan_of_pair(phantom.phase(0), phantom.phase(1))
 
 
-def breasts(seeds, needs=Need.FEATURES):
+def breasts(seeds, needs=Need.FEATURES | Need.SLICES):
     return [each for seed in seeds for each in inputs_of_scan(assess_quality(scan(seed), load_profile()), needs)]
 
 

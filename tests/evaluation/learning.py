@@ -15,9 +15,10 @@ import numpy as np
 from qa_node.benchmark.slices import arrays, simulation
 from qa_node.benchmark.slices.suite import FAULTS
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors.base import Need
+from qa_node.detectors.base import DetectorInput
 from qa_node.detectors.features import features_of_slices
-from qa_node.detectors.screening import CrossFitted, screen
+from qa_node.detectors.phase_slices import slices_without_anatomy
+from qa_node.detectors.screening import NEEDS, CrossFitted, screen
 from qa_node.pipeline.detector_inputs import inputs_of_scan
 from qa_node.quality.assess import assess_quality
 from qa_node.quality.profile import load_profile
@@ -56,12 +57,15 @@ def summarise(what, trials):
 
 def switched_off(breasts, measurement):
     """As under a profile that has no limit for the measurement."""
-    return [each._replace(values={k: v for k, v in each.values.items() if k != measurement}) for each in breasts]
+    values = [{name: value for name, value in each.features.values.items() if name != measurement} for each in breasts]
+    return [
+        each._replace(features=each.features._replace(values=own)) for each, own in zip(breasts, values, strict=True)
+    ]
 
 
 def breasts_of(pre, post):
     quality = assess_quality(scan_of_pair(pre, post), load_profile())
-    return [each.features for each in inputs_of_scan(quality, Need.FEATURES | Need.COPIES)]
+    return inputs_of_scan(quality, NEEDS)
 
 
 def study_cohorts(samples, seed):
@@ -99,9 +103,10 @@ def slices(samples, seed, faults):
     sites = {str(index): "Duke" if patients[index].startswith("Breast_MRI") else "I-SPY2" for index in pool}
 
     def breast(pair):
-        return [features_of_slices(*pair, simulation.PIXEL_MM, copies=True)]
+        features = features_of_slices(*pair, simulation.PIXEL_MM, copies=True)
+        return [DetectorInput(None, features, slices_without_anatomy(pair, simulation.PIXEL_MM))]
 
-    normal_breast = cache(lambda index: breast(images[index, :2]))
+    normal_breast = cache(lambda index: breast(simulation.without_margin(images[index, :2])))
 
     def run(name, fault):
         drawn = rng.choice(pool, COHORT, replace=False).tolist()

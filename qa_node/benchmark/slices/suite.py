@@ -18,6 +18,7 @@ from qa_node.benchmark.slices.development_faults import DEVELOPMENT_FAULTS
 from qa_node.benchmark.slices.held_out_faults import HELD_OUT_FAULTS
 from qa_node.detectors.base import DetectorInput, Need
 from qa_node.detectors.features import features_of_slices
+from qa_node.detectors.phase_slices import slices_without_anatomy
 from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
 from qa_node.runtime.files import replacing
@@ -107,4 +108,6 @@ class SliceSuite:
         if Need.FEATURES in needs:
             features = features_of_slices(pre, post, simulation.PIXEL_MM, copies=Need.COPIES in needs)
             breast = breast._replace(features=features)
+        if Need.SLICES in needs:
+            breast = breast._replace(slices=slices_without_anatomy([pre, post], simulation.PIXEL_MM))
         return breast

@@ -1,4 +1,4 @@
-"""The default detector. It learns from the features of normal breasts, and of corrupted copies of their tiles."""
+"""The detector `tiles`. It learns from the features of normal breasts, and of corrupted copies of their tiles."""
 
 import copy
 import json
@@ -12,7 +12,7 @@ from pydantic import Field
 from safetensors.numpy import load_file, save_file
 from scipy import special
 
-from qa_node.detectors.base import Detector, DetectorContext, Score
+from qa_node.detectors.base import Detector, DetectorContext, Score, evenly_spaced
 from qa_node.detectors.calibration import Scale
 from qa_node.detectors.features import BreastFeatures, CopyFeatures
 from qa_node.detectors.tiles import network
@@ -34,7 +34,7 @@ from qa_node.detectors.tiles.statistics import TileFeatures
 
 PAIR, SUBTRACTION = "pair", "subtraction"
 _LOG_ODDS_UNIT, _LOG_DISTANCE_UNIT = 1.1, 0.05  # smaller differences mean nothing
-_MIN_PAIRS = 10  # among lone subtractions, fewer pairs than this are judged by their subtraction too
+MIN_PAIRS = 10  # among lone subtractions, fewer pairs than this are judged by their subtraction too
 _MIN_STEPS, _EXAMPLES_PER_STEP = 100, 12
 _SITE_PRIOR_BREASTS = 3  # in `extended`, the first site's centres count as much as this many new breasts
 
@@ -70,7 +70,7 @@ class TileDetector(Detector):
         """Trains the network, and measures what is normal. `train` must have its copies."""
         from qa_node.detectors.tiles import training  # it needs PyTorch, and scoring does not
 
-        breasts, held_out = self._at_most_max_breasts(train), self._at_most_max_breasts(validation)
+        breasts, held_out = (list(evenly_spaced(each, self.options.max_breasts)) for each in (train, validation))
         examples = _examples(breasts)
         steps = min(_MIN_STEPS + len(examples.kinds) // _EXAMPLES_PER_STEP, self.options.max_steps)
         self.weights = training.train(examples, steps, self.context.seed, self.context.device)
@@ -79,12 +79,8 @@ class TileDetector(Detector):
         if len(pairs) == len(breasts):
             # A stored subtraction gets another tissue map and zero level than a pair, and the distance would show that.
             del self.normal[SUBTRACTION].parts[DISTANCE]
-        if len(pairs) >= min(_MIN_PAIRS, len(breasts)):
+        if len(pairs) >= min(MIN_PAIRS, len(breasts)):
             self.normal[PAIR] = self._normal(PAIR, pairs, [each for each in held_out if each.tiles.is_pair])
-
-    def _at_most_max_breasts(self, breasts: Sequence[BreastFeatures]) -> list[BreastFeatures]:
-        indices = np.linspace(0, len(breasts) - 1, min(len(breasts), self.options.max_breasts))
-        return [breasts[round(index)] for index in indices]
 
     def _normal(self, form: str, train: Sequence[BreastFeatures], held_out: Sequence[BreastFeatures]) -> _Normal:
         harmless = [_copies(each).tiles.take(_copies(each).kinds == 0) for each in train]

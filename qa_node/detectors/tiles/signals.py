@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import special
 
-from qa_node.detectors.calibration import Scale
+from qa_node.detectors.calibration import Scale, soft_maximum
 
 NETWORK, DISTANCE, WHOLE = "network", "distance", "whole"
 _WORST_TILES = 3  # a local fault shows in a few tiles only
@@ -55,14 +55,9 @@ def by_part(z_scores: Signals) -> dict[str, float]:
     parts = defaultdict(list)
     for name, value in z_scores.items():
         parts[name.partition("/")[0]].append(value)
-    return {part: _soft_maximum(values) for part, values in parts.items()}
+    return {part: soft_maximum(values) for part, values in parts.items()}
 
 
 def joined(parts: Signals, scales: Scales) -> float:
     """Returns a breast's score from the result of `by_part`, and the scales of that on normal breasts."""
-    return _soft_maximum(list(standardised(parts, scales).values()))
-
-
-def _soft_maximum(values: Sequence[float]) -> float:
-    """The maximum, and a little more if several values are near it."""
-    return float(np.logaddexp.reduce(2 * np.array(values)) / 2)
+    return soft_maximum(list(standardised(parts, scales).values()))
