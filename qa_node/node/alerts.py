@@ -35,11 +35,18 @@ def is_breast_mr(assessed: AssessedStudy) -> bool:
 
 
 def queue_alerts(
-    row: StudyRow, assessed: AssessedStudy, findings: Sequence[Finding], settings: Settings, ledger: Ledger
+    row: StudyRow,
+    assessed: AssessedStudy,
+    findings: Sequence[Finding],
+    settings: Settings,
+    ledger: Ledger,
+    *,
+    is_early: bool = False,
 ) -> None:
     """Queues alerts for the faults that no standing alert has named, one for each code. Call it in a transaction.
 
-    If there are no findings, it queues a message that withdraws the standing alerts.
+    If there are no findings, it queues a message that withdraws the standing alerts. An early assessment sees only
+    two phases, so it does not raise again what the complete study has withdrawn.
     """
     if settings.shadow or not (settings.notify and row.origin == Origin.LIVE and is_breast_mr(assessed)):
         return
@@ -49,7 +56,7 @@ def queue_alerts(
     place = " / ".join(filter(None, [label, scanner])) or row.sender
     facts = f"Scanner: {place}\nTime: {_time(header)}"
     footer = f"Study: {row.id}\nThis is technical QA, and not diagnostic."
-    standing = ledger.alerts.standing(row.id)
+    standing = ledger.alerts.told(row.id, also_withdrawn=is_early)
     new = [fault for fault in faults_of(findings, assessed) if not any(fault in told for told in standing)]
     alerts = []
     for code in dict.fromkeys(Code(fault.code) for fault in new if fault.code not in settings.notify_ignore):

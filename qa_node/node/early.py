@@ -116,7 +116,7 @@ class EarlyAssessor:
         log.info("study %s: its first two phases show %s", row.id, " ".join(f.code for f in findings) or "no fault")
         if findings and not assessed.problem:
             with self._ledger.transaction():
-                queue_alerts(row, assessed, findings, self._settings, self._ledger)
+                queue_alerts(row, assessed, findings, self._settings, self._ledger, is_early=True)
 
 
 def _whole_pair(planned: PlannedStudy) -> frozenset[str]:

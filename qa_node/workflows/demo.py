@@ -63,7 +63,8 @@ def run_demo(out: Path, say: Callable[[str], None]) -> Demo:
     say(f"Fitting a small model on {_TRAINING_PATIENTS} phantom patients (it is good for phantoms only) ...")
     _fit(out / "model")
     say("Starting a node between a scanner and an AI product, and sending it phantom studies by C-STORE ...")
-    folder, sent = DataFolder(out / "data"), {}
+    folder = DataFolder(out / "data")
+    sent: dict[str, tuple[str, list[str]]] = {}
     with (
         ai_product() as (destination, images_at_ai),
         webhook() as (url, alerts),

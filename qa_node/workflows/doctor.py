@@ -39,7 +39,9 @@ def check_machine(settings: Settings) -> list[CheckResult]:
         return _check(settings)
     with Worklist(settings.data) as worklist:
         of_node, folder = worklist.node_settings(), worklist.node_working_folder()
-    running = Settings(**of_node | {"data": settings.data.absolute(), "notify": settings.notify})
+    # Whether a model's own code may run in this process is for its user to say.
+    own = {"data": settings.data.absolute(), "notify": settings.notify, "allow_code": settings.allow_code}
+    running = Settings.model_validate(of_node | own)
     with chdir(folder):
         return [CheckResult("node", True, "is running; these are its own settings"), *_check(running)]
 

@@ -10,7 +10,7 @@ import pytest
 
 from qa_node.simulate.dicom import study_datasets
 from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Code
-from tests.node.runs import good_run, run_without_contrast
+from tests.node.runs import good_run, run_without_contrast, t2_series
 from tests.support.peers import free_port
 from tests.support.phantoms import phases, qa_node
 from tests.support.studies import SLICES, faulty_study, small_study
@@ -62,6 +62,9 @@ def test_an_alert_is_withdrawn_if_the_complete_study_passes(bench, hook):
     two_seconds(node)
     node.send(images[2 * SLICES :])
     assert node.work().verdict == "pass"
+    node.send(t2_series("two baselines"))
+    two_seconds(node)
+    node.drain()
     assert [alert["title"].split(": ")[1] for alert in alerts] == ["no enhancement", "the alert is withdrawn"]
 
 

@@ -34,10 +34,12 @@ sys.addaudithook(watch)
 """
 
 
+@pytest.mark.slow
 def test_short_soak(tmp_path):
     assert f"{(8 + 3) * 36} objects," in Soak(tmp_path, studies=8, kills=2, harms=1, seed=1).run()
 
 
+@pytest.mark.slow
 def test_a_node_at_work_leaks_nothing_survives_a_kill_and_a_frozen_prefect_and_drains(tmp_path, capsys):
     (tmp_path / "sitecustomize.py").write_text(WATCH)
     (tmp_path / "s.toml").write_text('ui_auth = "admin:secret"\n[senders.MR1]\nlabel = "North"')
@@ -145,6 +147,7 @@ def test_doctor_names_what_is_wrong(tmp_path, capsys):
     assert len(failed) == 3 and "no connection" in failed[2]
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_load_stops_the_node(tmp_path):
     with Node(tmp_path, "--model", tmp_path) as node:
         assert node.process.wait(120) == 2

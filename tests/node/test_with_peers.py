@@ -20,7 +20,7 @@ from tests.support.peers import Node, eventually, free_port, http, orthanc
 from tests.support.phantoms import phases, qa_node, read_studies
 from tests.support.reports import assert_valid
 
-pytestmark = pytest.mark.xdist_group("peers")
+pytestmark = [pytest.mark.xdist_group("peers"), pytest.mark.slow]
 STUDIES = ["hff-13", "duke-001", "nact-06"]
 
 

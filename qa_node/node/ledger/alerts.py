@@ -40,12 +40,12 @@ class Alerts(Table):
                     *(*alert[:4], to_json(alert.faults), target),
                 )
 
-    def standing(self, study_id: str) -> list[list[Fault]]:
-        """Returns the faults of each alert about this study that has not been withdrawn."""
+    def told(self, study_id: str, *, also_withdrawn: bool) -> list[list[Fault]]:
+        """Returns the faults of each alert about this study since the last withdrawal, or else of all its alerts."""
         rows = self._run(
-            "SELECT faults FROM alerts WHERE study_id = ?1 AND rowid > "
-            "(SELECT coalesce(max(rowid), 0) FROM alerts WHERE study_id = ?1 AND subject = ?2)",
-            *(study_id, WITHDRAWN),
+            "SELECT faults FROM alerts WHERE study_id = ?1 AND (?3 OR rowid > "
+            "(SELECT coalesce(max(rowid), 0) FROM alerts WHERE study_id = ?1 AND subject = ?2))",
+            *(study_id, WITHDRAWN, also_withdrawn),
         )
         return [from_json(faults) for (faults,) in rows]
 
