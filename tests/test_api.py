@@ -31,6 +31,7 @@ def test_the_manuals_examples_run_as_a_script_without_a_main_guard(scans):
     assert printed.count("reversed_subtraction") == 1 and printed.endswith("3 ['flag']\npass []\n1\n")
 
 
+@pytest.mark.usefixtures("one_process")
 def test_paths_to_a_data_frame_and_a_filtered_dataset(scans):
     results = qa_node.check(str(scans))
     assert repr(results) == "<Results: 3 pass, 1 flag, 0 not_assessed; 1 with reversed_subtraction>"

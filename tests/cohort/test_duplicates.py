@@ -2,6 +2,7 @@ import sqlite3
 from contextlib import closing
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import coo_array, csgraph
@@ -40,6 +41,7 @@ def test_other_formats_and_phases_scaled_one_by_one(tmp_path):
     assert groups(audit(tmp_path / "in")) == [["dicom", "lone.nii", "scaled"]]
 
 
+@pytest.mark.slow
 def test_patients_of_one_build_and_blank_scans_are_no_duplicates(tmp_path):
     build = Build.random(COARSE.space(np.random.default_rng(0)))
     for seed in range(8):
@@ -55,6 +57,7 @@ def test_a_scan_too_small_for_a_fingerprint_is_known_by_its_number_of_files(tmp_
     assert audit(tmp_path / "in")["studies"][0]["fingerprint"] == "s6b86b273ff34fce"  # as release 0.1.0 gives
 
 
+@pytest.mark.usefixtures("one_process")
 def test_flipped_and_mirrored_copies(tmp_path):
     for name, axes in {"plain": (), "mirrored": 2, "upside-down": (0, 1)}.items():
         write_case(tmp_path / "in" / name, *(each.with_voxels(np.flip(each.voxels, axes)) for each in phases(0, 2)))

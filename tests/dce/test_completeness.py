@@ -77,6 +77,7 @@ def test_an_aborted_last_phase_is_left_out(whole, arrived):
     assert loaded_values(plan) == true_values(0, 1, 2) and len(plan.run_sources) == 3 * SLICES + arrived
 
 
+@pytest.mark.slow
 @given(lost_phase=st.integers(0, 3), lost=st.sets(st.integers(0, SLICES - 1), min_size=1, max_size=20))
 def test_lost_slices_never_mix_the_phases(whole, lost_phase, lost):
     plan = plan_with(whole, lambda phase, index: phase != lost_phase or index not in lost)
@@ -124,6 +125,7 @@ def test_a_volume_that_is_absent_from_a_series_leaves_a_gap(tmp_path):
     assert notes(plan) == ["missing_phase"] and loaded_values(plan) == true_values(0, 1, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("copied", "offsets"),

@@ -204,6 +204,7 @@ def test_a_phase_that_the_verdict_does_not_cover_is_named(tmp_path):
     assert unassessed_files(plan) == [tmp_path / "Pre.nii"] and plan.notes[0].code == "not_assessed_files"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "flags"),
     [

@@ -147,6 +147,7 @@ def test_volume_files(tmp_path, names):
     assert_is_the_phantom(*read_studies([tmp_path]))
 
 
+@pytest.mark.usefixtures("one_process")
 def test_each_case_is_a_study_named_without_its_path(tmp_path):
     pre, post, later = phases()
     subtraction = pre.with_voxels(post.voxels - pre.voxels)

@@ -132,6 +132,7 @@ def test_header_values(layout, keyword, value, every):
     outcome([with_value(file, keyword, value) if i % every == 0 else file for i, file in enumerate(encoded(layout))])
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(layouts, st.integers(0, 99), st.one_of(st.integers(132, 1400), st.integers(-4000, -1)))
 def test_a_truncated_file_never_passes(layout, which, length):

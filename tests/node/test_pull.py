@@ -99,6 +99,7 @@ def test_a_description_is_refused_if_no_mr_study_has_one(bench, tmp_path, progra
         assert capsys.readouterr().out == "1 found, 1 to fetch.\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["scanner, pull, archive", "pull, scanner, archive", "pull, archive, scanner"])
 def test_a_study_that_also_comes_by_itself_is_reported_although_it_is_pulled(bench, images, pacs, order):
     node = bench(forward=str(pacs))

@@ -30,6 +30,7 @@ assert "faiss" not in sys.modules  # on macOS, it aborts a process that also has
 """
 
 
+@pytest.mark.slow
 def test_the_commands_need_no_posix_module(tmp_path):
     write_case(tmp_path / "in/a", *phases(0, 2))
     write_case(tmp_path / "in/b", *phases(0, 2))

@@ -60,7 +60,11 @@ def test_only_the_owner_can_read_what_names_a_patient(tmp_path):
     readable = {path.relative_to(out).as_posix() for path in files if path.stat().st_mode & 0o077}
     pages = ["report.html", f"pictures/{study['id']}.jpg"]
     assert readable <= {*pages, *(f"share/{name}" for name in pages)}
-    assert all((out / "share" / name).read_bytes() == (out / name).read_bytes() for name in pages)
+    assert (out / "share" / pages[1]).read_bytes() == (out / pages[1]).read_bytes()
+    expected = page_data(out)
+    for series in expected["studies"][0]["series"]:
+        series["description"] = ""
+    assert page_data(out / "share") == expected
     stored = (out / "audit.sqlite").read_bytes() + shared_bytes(out)
     assert [word for word in (b"Quixote", b"Dulcinea", b"4815162", b"19610203", b"ACC9988") if word in stored] == []
 
@@ -121,6 +125,8 @@ def test_no_layout_of_volume_files_puts_a_file_name_on_the_page(tmp_path):
         "e/Quixote_mask.nii": pre,
         "f/Quixote one.nii": pre,
         "f/Quixote two.nii": post,
+        "g/Quixote 0s.nii": post,
+        "g/Quixote 90s.nii": pre,
     }
     for name, volume in layouts.items():
         write_nifti(volume, tmp_path / "in" / name)

@@ -54,6 +54,7 @@ def test_only_changes_are_assessed_again(folder, assessed, tmp_path):
     assert again("--config", tmp_path / "s.toml") == (["pass", "pass"], "ab")
 
 
+@pytest.mark.usefixtures("one_process")
 def test_export_follows_decisions_then_verdicts_and_keeps_one_duplicate(folder):
     shutil.copytree(folder / "b", folder / "d")
     check(folder)
@@ -74,6 +75,7 @@ def test_a_decision_survives_a_rerun_but_not_other_images(folder, capsys):
     assert export(folder) == [{"a": "pass", "b": "accepted"}, {"c": "changed"}]
 
 
+@pytest.mark.usefixtures("one_process")
 def test_a_rejection_follows_volume_files_that_move(folder, capsys):
     study, table = check(folder)[0], folder.with_name("reviewed.csv")
     table.write_text(f"id,decision,fingerprint\n{study['id']},reject,{study['fingerprint']}")
@@ -87,6 +89,7 @@ def test_a_rejection_follows_volume_files_that_move(folder, capsys):
     assert export(moved, "--decisions", decide(moved, a="accept"))[0] == {"a": "accepted", "b": "pass"}
 
 
+@pytest.mark.slow
 def test_an_edited_export_beats_the_original_for_good(folder):
     study = check(folder)[0]["id"]
     for path, word in ((out_of(folder) / "decisions.csv", "accept"), (folder.with_name("edited.csv"), "reject")):
