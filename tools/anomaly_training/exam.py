@@ -63,6 +63,8 @@ def cut_exam(source: Source, draws: Draws) -> Exam:
     zoom, stretch, flip = draws.log_between(0.75, 1.35), draws.log_between(0.87, 1.15), draws.sign()
     if source.across_slices:
         zoom **= 0.4
+    elif draws.chance(0.15):  # the coil presses the breast flat
+        zoom, stretch = 1.15 * zoom, draws.between(0.68, 0.85)
     cos, sin = np.cos(angle), np.sin(angle)
     matrix = np.array([[cos, -sin], [sin, cos]]) * [stretch, flip / stretch] * zoom * PIXEL_MM / source.pixel_mm
     centre = _centre_of_a_breast(source, draws) + np.array([draws.between(-18, 25), draws.between(-22, 22)])

@@ -25,28 +25,30 @@ _CORRUPTIONS: list[tuple[Callable[..., np.ndarray | None], Artefact, float]] = [
     (scanner_faults.ghosts, Artefact.GHOST, 2),
     (scanner_faults.motion_in_k_space, Artefact.GHOST, 2),
     (scanner_faults.blur, Artefact.GHOST, 1),
-    (scanner_faults.stripes, Artefact.STRIPES, 1.3),
+    (scanner_faults.stripes, Artefact.STRIPES, 0.9),
     (scanner_faults.zipper, Artefact.STRIPES, 0.8),
     (scanner_faults.noise, Artefact.NOISE, 1.5),
     (scanner_faults.wrap, Artefact.WRAP, 2.5),
-    (scanner_faults.bright_fat, Artefact.FAT, 3),
-    (scanner_faults.fat_only, Artefact.FAT, 1),
+    (scanner_faults.bright_fat, Artefact.FAT, 4),
+    (scanner_faults.fat_only, Artefact.FAT, 1.6),
     (scanner_faults.signal_loss, Artefact.SIGNAL_LOSS, 2.5),
     (scanner_faults.shading_in_one_phase, Artefact.OTHER, 0.5),
-    (scanner_faults.metal, Artefact.METAL, 2),
-    (scanner_faults.blank_slices, Artefact.BLANK, 1.3),
+    (scanner_faults.metal, Artefact.METAL, 1.5),
+    (scanner_faults.blank_slices, Artefact.BLANK, 0.9),
     (scanner_faults.implant, Artefact.IMPLANT, 2),
     (image_faults.saturation, Artefact.OTHER, 1.2),
-    (image_faults.intensity_curve, Artefact.OTHER, 1.2),
+    (image_faults.intensity_curve, Artefact.OTHER, 2),
     (image_faults.low_resolution, Artefact.OTHER, 1.8),
     (image_faults.random_filter, Artefact.OTHER, 1),
-    (image_faults.fringes, Artefact.OTHER, 1.3),
-    (image_faults.texture, Artefact.OTHER, 1.5),
-    (image_faults.drawing, Artefact.OTHER, 1.3),
+    (image_faults.fringes, Artefact.OTHER, 1),
+    (image_faults.texture, Artefact.OTHER, 1),
+    (image_faults.impulses, Artefact.OTHER, 0.5),
+    (image_faults.blocks, Artefact.OTHER, 1.4),
+    (image_faults.drawing, Artefact.OTHER, 0.9),
     (image_faults.step_in_gain, Artefact.OTHER, 1.3),
-    (image_faults.warp, Artefact.OTHER, 1),
+    (image_faults.warp, Artefact.OTHER, 1.3),
     (image_faults.foreign_patch, Artefact.OTHER, 1.3),
-    (image_faults.slice_order, Artefact.OTHER, 3),
+    (image_faults.slice_order, Artefact.OTHER, 2.2),
 ]
 _ODDS = np.cumsum([share for *_, share in _CORRUPTIONS])
 _NEED_ANOTHER_PATIENT = (scanner_faults.mismatch, scanner_faults.wrap, image_faults.foreign_patch)
@@ -161,11 +163,12 @@ def _example(exam: Exam, image: np.ndarray, labels: np.ndarray, kind: SliceKind,
         image, kind = -image, SliceKind.REVERSED
     if kind is SliceKind.PHASE and draws.chance(0.15):  # a lone volume is read less its commonest value
         image = image - (image != 0) * np.percentile(image[::4, ::4], draws.between(3, 30))
-    near_breast = cv2.blur(exam.breast, (9, 9))
+    near_breast, around_breast = (cv2.blur(exam.breast, (width, width)) for width in (9, 25))
     mask = (near_breast > draws.between(0.1, 0.7)) & ((image != 0) | draws.chance(0.5))
     inputs = network_input(image[None].astype(np.float32), mask[None], across_slices=exam.slice_mm is not None)[0]
-    in_breast = _cell_means(near_breast) > 0.15
-    weights = np.where(in_breast, 1, np.where(_cell_means(exam.chest) > 0.5, 0.1, 0.25)).astype(np.float32)
+    in_chest = _cell_means(exam.chest) > 0.5
+    is_judged = (_cell_means(near_breast) > 0.2) | ((_cell_means(around_breast) > 0.02) & ~in_chest)
+    weights = np.where(is_judged, 1, np.where(in_chest, 0.1, 0.3)).astype(np.float32)
     upside_down = UNKNOWN if exam.upside_down is None or exam.source.enhancement == "known" else int(exam.upside_down)
     return Example(inputs, labels, weights, kind if is_sound else UNKNOWN, upside_down, name)
 

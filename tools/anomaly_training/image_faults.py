@@ -37,13 +37,19 @@ def saturation(exam: Exam, draws: Draws) -> np.ndarray:
 
 
 def intensity_curve(exam: Exam, draws: Draws) -> np.ndarray:
-    """Maps the intensities through a curve that no protocol gives: it falls somewhere, or is a threshold."""
+    """Maps the intensities through a curve that no protocol gives: it falls somewhere, or has steps."""
     top, kind = _breast_percentile(exam, 97), draws.rng.random()
-    if kind < 0.25:
+    if kind < 0.22:
         return _within(exam, draws, lambda phase: np.maximum(1.3 * top - phase, 0))
-    if kind < 0.45:
+    if kind < 0.35:
         threshold, width = _breast_percentile(exam, draws.between(30, 70)), top * draws.log_between(0.003, 0.03)
         return _within(exam, draws, lambda phase: top * sigmoid((phase - threshold) / (width + 1e-6)))
+    if kind < 0.7:
+        step = top * draws.between(0.28, 0.7) + 1e-6
+        return _within(exam, draws, lambda phase: np.round(phase / step) * step, 0.85)
+    if kind < 0.85:
+        modulus = top * draws.between(0.2, 0.7) + 1e-6
+        return _within(exam, draws, lambda phase: phase % modulus, 0.85)
     period, start = top * draws.between(0.25, 1) + 1e-6, draws.between(0, 7)
     return _within(exam, draws, lambda phase: top * (0.5 + 0.5 * np.sin(phase * (2 * np.pi / period) + start)))
 
@@ -67,13 +73,18 @@ def low_resolution(exam: Exam, draws: Draws) -> np.ndarray:
 
 
 def random_filter(exam: Exam, draws: Draws) -> np.ndarray:
-    """Takes out the low frequencies, amplifies a band, or convolves with a random kernel."""
+    """Takes frequencies out, amplifies some, or convolves with a random kernel."""
     kind, sigma_mm = draws.rng.random(), draws.log_between(2, 14)
-    if kind < 0.4:
+    if kind < 0.35:
         return _within(exam, draws, lambda phase: 2 * np.abs(phase - blurred(phase, sigma_mm)), 0.8)
-    if kind < 0.6:
+    if kind < 0.55:
         gain = draws.between(4, 9)
         return _within(exam, draws, lambda phase: np.abs(phase + gain * (phase - blurred(phase, sigma_mm / 2))), 0.7)
+    if kind < 0.8:  # a part of k-space next to its centre is lost
+        down, right = draws.direction()
+        along = fft.fftfreq(SIZE)[:, None] * down + fft.fftfreq(SIZE) * right
+        kept = (along < draws.between(-0.02, 0.015)) | (along > draws.log_between(0.08, 1))
+        return _within(exam, draws, lambda phase: np.abs(fft.ifft2(fft.fft2(phase) * kept)), 1)
     kernel = draws.noise((draws.integer(1, 9), draws.integer(5, 9)))
     kernel = (kernel - kernel.mean()) * (2 / np.linalg.norm(kernel)) + draws.choice([0, 1]) / kernel.size
     return _within(exam, draws, lambda phase: np.abs(cv2.filter2D(phase, -1, kernel)), 0.7)
@@ -113,6 +124,40 @@ def texture(exam: Exam, draws: Draws) -> np.ndarray:
     if draws.chance(0.5):
         return _within(exam, draws, lambda phase: phase * np.abs(1 + (0.2 + strength) * pattern)) * exam.body
     return _within(exam, draws, lambda phase: np.abs(phase + strength * pattern))
+
+
+def impulses(exam: Exam, draws: Draws) -> np.ndarray:
+    """Single pixels, or small groups of them, are black or white."""
+    size = draws.choice([SIZE, SIZE, draws.integer(40, SIZE)])
+    values = cv2.resize(draws.noise((size, size)), (SIZE, SIZE), interpolation=cv2.INTER_NEAREST)
+    threshold, white = draws.between(1, 2.1), draws.choice([0, 1, 1, 1]) * draws.log_between(0.8, 5)
+    hit = blurred((np.abs(values) > threshold * (1 if white else 0.6)).astype(np.float32), (exam.slice_mm or 0) / 3, 0)
+    return _within(exam, draws, lambda phase: phase + hit * (white * (values > 0) - phase), 0.8)
+
+
+def blocks(exam: Exam, draws: Draws) -> np.ndarray:
+    """Each block of a grid gets a gain or a shift of its own, or loses its detail."""
+    count = round(SIZE * PIXEL_MM / draws.log_between(5, 36))
+    shape, kind = (draws.choice([1, count, SIZE // 2]) if exam.slice_mm else count, count), draws.rng.random()
+
+    def enlarged(values: np.ndarray) -> np.ndarray:
+        return cv2.resize(values.astype(np.float32), (SIZE, SIZE), interpolation=cv2.INTER_NEAREST)
+
+    if kind < 0.35:
+        signs = 2 * (np.indices(shape).sum(axis=0) % 2) - 1 if draws.chance(0.5) else draws.noise(shape)
+        gains = enlarged(np.exp(draws.between(0.3, 0.8) * signs))
+        return _within(exam, draws, lambda phase: phase * gains, 0.7) * exam.body
+    if kind < 0.75:
+        size_mm = draws.log_between(7, 35)
+        rows, columns = (enlarged(size_mm * draws.noise(shape)) for _ in range(2))
+        return _within(exam, draws, lambda phase: displaced(phase, rows * (shape[0] > 1), columns))
+    threshold = draws.log_between(0.1, 0.4)
+
+    def flattened(phase: np.ndarray) -> np.ndarray:
+        means = enlarged(cv2.resize(phase, (min(count * 2, 36), max(shape[0], 16)), interpolation=cv2.INTER_AREA))
+        return means + np.trunc((blurred(phase, 1.2) - means) / threshold) * threshold
+
+    return _within(exam, draws, flattened, 0.9)
 
 
 def drawing(exam: Exam, draws: Draws) -> np.ndarray:
@@ -170,6 +215,14 @@ def _edges(region: np.ndarray) -> np.ndarray:
 def warp(exam: Exam, draws: Draws) -> np.ndarray:
     """A distortion that is too sharp for anatomy."""
     size_mm = draws.log_between(5, 28)
+    if draws.chance(0.3):  # a twist, a bulge or a pinch
+        centre, radius_mm = draws.point_in(exam.breast), draws.between(20, 45)
+        places = draws.ramp(centre, (1, 0)) + 1j * draws.ramp(centre, (0, 1))
+        nearness = np.exp(-((np.abs(places) / radius_mm) ** 2))
+        exponent = draws.sign() * draws.between(1.8, 4.5) * draws.choice([1j, 1j, 0.6])
+        shift = places * (np.exp(exponent * nearness) - 1)
+        change_phases(exam, draws, lambda phase: displaced(phase, shift.real, shift.imag), 0.7)
+        return np.minimum(3 * nearness, 1) * exam.body
     if draws.chance(0.4):
         wave = np.sin(draws.ramp((0, 0), draws.choice([(1, 0), (0, 1), None])) * (np.pi / size_mm))
         rows, columns = (size_mm * draws.between(0.35, 0.8) * part * wave for part in draws.direction())

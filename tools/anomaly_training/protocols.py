@@ -92,8 +92,11 @@ def acquire(exam: Exam, draws: Draws) -> None:
     sigma = cv2.resize(exam.noise * uneven, size)
     smoothing, ringing = draws.choice([0, 0, draws.between(0.5, 1)]), draws.choice([0, 0, draws.between(0, 1.2)])
     floor, method = draws.choice([0, 0.8, 2]), draws.choice([cv2.INTER_LINEAR] * 4 + [cv2.INTER_CUBIC])
+    sampling = (
+        cv2.INTER_LINEAR if exam.slice_mm and draws.chance(0.4) else cv2.INTER_AREA
+    )  # gaps give steps in the skin
     for index, phase in enumerate(exam.phases):
-        phase = cv2.resize(phase, size, interpolation=cv2.INTER_AREA)
+        phase = cv2.resize(phase, size, interpolation=sampling)
         if ringing:
             phase = phase + ringing * (phase - cv2.blur(phase, (3, 3)))
         noise = draws.noise(phase.shape)

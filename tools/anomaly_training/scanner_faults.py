@@ -177,17 +177,19 @@ def bright_fat(exam: Exam, draws: Draws) -> np.ndarray | None:
         fat = np.maximum(fat, draws.between(0.3, 1) * exam.body)
     signal = draws.log_between(0.8, 2.8) * region * fat
     kept = 1 - draws.choice([0, 0, draws.between(0.3, 0.9)]) * region
-    change_phases(exam, draws, lambda phase: phase * kept + signal, 0.5)
+    is_partial = (region * exam.breast).sum() < 0.75 * exam.breast.sum()  # all fat may be bright by protocol
+    change_phases(exam, draws, lambda phase: phase * kept + signal, 0.6 * is_partial)
     return region * exam.body
 
 
 def fat_only(exam: Exam, draws: Draws) -> np.ndarray | None:
     """Water is suppressed in the whole image, or Dixon's method has swapped fat and water."""
-    if not exam.suppresses_fat or (exam.gland * exam.breast).sum() < 0.12 * exam.breast.sum():
+    if not exam.suppresses_fat or (exam.gland * exam.breast).sum() < 0.07 * exam.breast.sum():
         return None
-    fat = np.clip(1 - draws.between(1.1, 2) * exam.gland, 0, 1) * (exam.breast + draws.between(0, 1) * exam.chest)
-    signal, kept = draws.between(0.8, 2) * fat, draws.between(0, 0.1)
-    change_phases(exam, draws, lambda phase: np.abs(kept * phase + signal + exam.noise * draws.noise()), 0.7)
+    inside = np.clip(2 * cv2.blur(exam.body, (3, 3)) - 1, 0, 1) * (1 - draws.choice([0, 0.5, 1]) * exam.chest)
+    fat = np.clip(1 - draws.between(1, 1.8) * exam.gland, 0, 1) * inside
+    signal, kept = draws.between(0.8, 2) * fat, draws.between(0, 0.13)
+    change_phases(exam, draws, lambda phase: np.abs(kept * phase + signal + exam.noise * draws.noise()), 0.85)
     return exam.body
 
 
