@@ -161,8 +161,8 @@ def _example(exam: Exam, image: np.ndarray, labels: np.ndarray, kind: SliceKind,
     is_sound = not labels.any()
     if kind is SliceKind.SUBTRACTION and is_sound and image.min() < -0.05 and draws.chance(0.1):
         image, kind = -image, SliceKind.REVERSED
-    if kind is SliceKind.PHASE and draws.chance(0.15):  # a lone volume is read less its commonest value
-        image = image - (image != 0) * np.percentile(image[::4, ::4], draws.between(3, 30))
+    if kind is SliceKind.PHASE and is_sound and draws.chance(0.15):  # a lone volume is read less its commonest value
+        image = image - (image != 0) * np.percentile(image[::4, ::4], draws.between(3, 60))
     near_breast, around_breast = (cv2.blur(exam.breast, (width, width)) for width in (9, 25))
     mask = (near_breast > draws.between(0.1, 0.7)) & ((image != 0) | draws.chance(0.5))
     inputs = network_input(image[None].astype(np.float32), mask[None], across_slices=exam.slice_mm is not None)[0]
@@ -170,7 +170,7 @@ def _example(exam: Exam, image: np.ndarray, labels: np.ndarray, kind: SliceKind,
     is_judged = (_cell_means(near_breast) > 0.2) | ((_cell_means(around_breast) > 0.02) & ~in_chest)
     weights = np.where(is_judged, 1, np.where(in_chest, 0.1, 0.3)).astype(np.float32)
     upside_down = UNKNOWN if exam.upside_down is None or exam.source.enhancement == "known" else int(exam.upside_down)
-    return Example(inputs, labels, weights, kind if is_sound else UNKNOWN, upside_down, name)
+    return Example(inputs, labels, weights, kind, upside_down, name)
 
 
 def cropped(example: Example, cells: int, rng: np.random.Generator) -> Example:

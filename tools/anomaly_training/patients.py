@@ -35,7 +35,7 @@ def _add_uptake(exam: Exam, draws: Draws) -> None:
         behind = (cv2.blur(exam.chest, (25, 25)) > 0.97).astype(np.float32)
         heart = sigmoid((1 - draws.blob(draws.point_in(behind), draws.between(20, 55), 0.2)) * 12)
         in_chest += heart * cv2.blur(behind, (5, 5)) * draws.log_between(0.3, 2.5) * (1 + 0.15 * draws.field(5, 12))
-    share_in_breast = np.maximum(exam.breast, 1 - exam.body)
+    share_in_breast = np.maximum(exam.breast, 1 - exam.body) * draws.choice([1, 1, 1, draws.between(0.3, 0.7)])
     exam.phases[POST] = exam.phases[PRE] + gain * share_in_breast + in_chest * exam.chest
 
 

@@ -10,13 +10,16 @@ from tools.anomaly_training.exam import Exam
 
 def vary_contrast(exam: Exam, draws: Draws) -> None:
     """Changes how bright fat is, and how the coil shades the image."""
-    if exam.suppresses_fat:
+    is_fat_shaded = draws.chance(0.5)  # a uniformity correction leaves fat flat
+    if exam.suppresses_fat and is_fat_shaded:
         _vary_fat(exam, draws)
     shading = draws.between(0, 0.28) * draws.field(draws.between(70, 160))
     shading += draws.between(-0.8, 0.6) * (COLUMNS / SIZE - 0.5) + draws.between(-0.5, 0.5) * (ROWS / SIZE - 0.5)
     if draws.chance(0.25):  # the skin lies nearest to the coil
         shading -= draws.between(0, 0.9) * (cv2.blur(exam.body, (31, 31)) - 0.7)
     exam.multiply(np.exp(shading))
+    if exam.suppresses_fat and not is_fat_shaded:
+        _vary_fat(exam, draws)
     if draws.chance(0.12):  # a saturation band over the heart
         start = COLUMNS[0, exam.breast[SIZE // 4 : -SIZE // 4].mean(axis=0) > 0.1].max(initial=SIZE / 2)
         behind = draws.ramp((SIZE / 2, start + draws.between(-4, 22)), (draws.between(-0.15, 0.15), 1))
@@ -26,11 +29,11 @@ def vary_contrast(exam: Exam, draws: Draws) -> None:
 
 def _vary_fat(exam: Exam, draws: Draws) -> None:
     kind = draws.rng.random()
-    if kind < 0.16:
+    if kind < 0.22:
         _remove_fat_suppression(exam, draws)
-    elif kind < 0.3:  # Dixon's method leaves almost no fat
-        exam.multiply(1 - draws.between(0.3, 0.9) * (1 - exam.gland) ** 2 * exam.body)
-    elif kind < 0.55:
+    elif kind < 0.38:  # Dixon's method leaves almost no fat
+        exam.multiply(1 - draws.between(0.4, 0.95) * (1 - exam.gland) ** draws.between(2, 6) * exam.body)
+    elif kind < 0.58:
         exam.add(draws.between(0, 0.35) * _body_fat(exam, draws) * np.exp(0.25 * draws.field(60)))
         _darken_borders(exam, draws)
     if exam.suppresses_fat and draws.chance(0.15):  # a bright patch at a fold of the skin
@@ -53,7 +56,12 @@ def _darken_borders(exam: Exam, draws: Draws) -> None:
 
 
 def _remove_fat_suppression(exam: Exam, draws: Draws) -> None:
-    exam.add(draws.between(1.3, 3.5) * _body_fat(exam, draws) * (1 + 0.03 * draws.field(4)))
+    fat = _body_fat(exam, draws) if draws.chance(0.6) else exam.fat
+    if draws.chance(0.5):  # most pixels hold nothing but fat
+        fat = blurred(sigmoid((fat - draws.between(0.3, 0.75)) * draws.log_between(8, 40)), draws.between(0, 0.9))
+    if draws.chance(0.5):  # skin holds none
+        fat = fat * np.clip(3 * cv2.blur(exam.body, (3, 3)) - 2, 0, 1)
+    exam.add(draws.between(1.2, 3.5) * fat * (1 + draws.choice([0, 0.03]) * draws.field(4)))
     _darken_borders(exam, draws)
     exam.multiply(EVERYWHERE * 0.55)
     exam.suppresses_fat = False
@@ -85,6 +93,8 @@ def acquire(exam: Exam, draws: Draws) -> None:
         row_mm = min(row_mm, 2.5)  # the source has thick slices already
     size = tuple(min(round(SIZE * PIXEL_MM / each), SIZE) for each in (pixel_mm, row_mm))
     exam.noise = draws.log_between(0.006, 0.085) * (0.3 if exam.source.enhancement == "real" else 1)
+    if not exam.suppresses_fat:
+        exam.noise *= 0.5
     # Parallel imaging and uniformity filters make the noise uneven.
     uneven = np.exp(draws.between(0, 0.35) * draws.field(draws.between(35, 120)) + draws.between(0, 0.6) * exam.chest)
     if draws.chance(0.25):
