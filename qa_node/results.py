@@ -122,7 +122,7 @@ class Assessment:
         """Reads a study of results.json. Format 1 has no measurements and no requirements; 1 and 2 name no repairs."""
         return cls(
             **{name: study[name] for name in ("id", "source", "study_uid", "score", "phases")},
-            findings=tuple(Finding(**each | {"code": Code(each["code"])}) for each in study["findings"]),
+            findings=tuple(map(Finding.from_json, study["findings"])),
             notes=tuple(Note(**each) for each in study["notes"]),
             breasts=tuple(BreastResult.from_json(each) for each in study["breasts"]),
             requirements=tuple(Requirement(**each) for each in study.get("requirements", [])),

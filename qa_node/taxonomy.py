@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 Side = Literal["left", "right"]
 
@@ -104,6 +104,7 @@ GRADES = {
     Code.BLANK_SLICES: Grades(1, 0, 0, 1),
     Code.SUBTRACTION_MISMATCH: Grades(1, 0, 0, 2),
     Code.PROTOCOL_VIOLATION: Grades(1, 0, 0, 0),
+    Code.UNEXPLAINED: Grades(1, 0, 0, 1),
 }
 
 _LEAVE_OUT = "Leave the study out, or have it repeated."
@@ -134,6 +135,7 @@ CURATOR_ADVICE = {
     Code.IMPLANT: "Check the patient's history.",
     Code.MASTECTOMY: "Check the patient's history.",
     Code.SUBTRACTION_MISMATCH: "Make it again from the phases.",
+    Code.UNEXPLAINED: "Look at the image where the heat map points.",
 }
 
 _REPEAT = "repeat the dynamic run when a new injection is allowed"
@@ -188,11 +190,27 @@ class _Measured:
 
 @dataclass(frozen=True)
 class Finding(_Measured):
-    """A major fault. The message says what was seen and what to do. No side means the whole study."""
+    """A major fault. The message says what was seen and what to do. No side means the whole study.
+
+    A fault that has a place gives it as `position_mm`, in LPS coordinates. `extent` is set if it was measured.
+    """
 
     code: Code
     message: str
     side: Side | None = None
+    position_mm: tuple[float, ...] | None = None
+    extent: int | None = None
+
+    @property
+    def grades(self) -> Grades:
+        """Those of its code. A code that leaves a study not assessed has none, and counts as normal here."""
+        grades = GRADES.get(self.code, NORMAL)
+        return grades._replace(extent=self.extent or grades.extent)
+
+    @classmethod
+    def from_json(cls, finding: dict[str, Any]) -> Self:
+        position_mm = finding.get("position_mm")
+        return cls(**finding | {"code": Code(finding["code"]), "position_mm": position_mm and tuple(position_mm)})
 
 
 @dataclass(frozen=True)
@@ -213,8 +231,8 @@ class NotAssessable(Exception):
 
 
 def grade(findings: Iterable[Finding]) -> Grades:
-    """The highest grade in each dimension, over the findings whose cause is known."""
-    rows = [NORMAL, *(GRADES[finding.code] for finding in findings if finding.code in GRADES)]
+    """The highest grade in each dimension, over the findings."""
+    rows = [NORMAL, *(finding.grades for finding in findings)]
     return Grades(*(max(column) for column in zip(*rows, strict=True)))
 
 

@@ -13,11 +13,12 @@ from qa_node.imaging.volume import LPS, Volume
 from qa_node.pipeline.detector_inputs import inputs_of_scan
 from qa_node.pipeline.model import JUST_BELOW, DetectorResult, Model
 from qa_node.quality.assess import ScanQuality, assess_quality
-from qa_node.quality.heat_maps import heat_map
+from qa_node.quality.findings import remarks
+from qa_node.quality.heat_maps import heat_map, hottest_point_mm
 from qa_node.quality.profile import Profile
 from qa_node.quality.score import THRESHOLD
 from qa_node.results import Assessment, BreastResult
-from qa_node.taxonomy import NORMAL, Code, Finding, Grades, NotAssessable, Note, Side, grade
+from qa_node.taxonomy import CURATOR_ADVICE, NORMAL, Code, Finding, NotAssessable, Note, Side, grade
 
 
 class HeatMap(NamedTuple):
@@ -31,9 +32,9 @@ class HeatMap(NamedTuple):
 
 @dataclass
 class ScoringResult:
-    """`qualities` and `tissue_maps` have one entry for each scan, and `heat_maps` one for each finding.
+    """`qualities` and `tissue_maps` have one entry for each scan, and `notes` are the minor faults.
 
-    `notes` are the minor faults.
+    `heat_maps` has one for each code and side of the findings that have a place.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -73,9 +74,9 @@ def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:
     learned = list(map(model.detector_result, model.ensemble.score_many(result.detector_inputs(model.ensemble.needs))))
     for number, each in enumerate(learned):
         result.breasts[number], unexplained = _with_detector_result(result.breasts[number], each)
-        result.findings += unexplained
-        if unexplained:
+        for finding in unexplained:
             result.heat_maps.append(result.detector_heat_map(number, each))
+            result.findings.append(replace(finding, position_mm=hottest_point_mm(result.heat_maps[-1].where)))
     return result
 
 
@@ -84,18 +85,24 @@ def _add_measured(result: ScoringResult, scan: Scan, profile: Profile, side: Sid
     quality = assess_quality(scan, profile)
     result.qualities.append(quality)
     result.tissue_maps.append(quality.tissue_map)
-    for fault in quality.faults:
-        remark = replace(fault.remark(), side=fault.side or side)
+    own: list[Finding] = []
+    heat_of: dict[tuple[Code, Side | None], Volume | None] = {}  # the worst phase's map stands for all phases
+    for fault, remark in remarks(quality.faults):
+        remark = replace(remark, side=remark.side or side)
         if remark.code is Code.NOT_A_SUBTRACTION and scan.grouping_doubt:
             remark = replace(remark, message=f"This is a single image, not a subtraction. {scan.grouping_doubt}")
         if isinstance(remark, Note):
             result.notes.append(remark)
-        else:
-            result.findings.append(remark)
-            result.heat_maps.append(HeatMap(scan, heat_map(quality.prepared, fault), remark.code, remark.side))
+            continue
+        key = remark.code, remark.side
+        if key not in heat_of:
+            heat_of[key] = heat_map(quality.prepared, fault)
+        heat = heat_of[key]
+        own.append(replace(remark, position_mm=heat and hottest_point_mm(heat)))
+    result.findings += own
+    result.heat_maps += [HeatMap(scan, heat, *key) for key, heat in heat_of.items() if heat]
     for breast in quality.prepared.breasts:
-        own = [fault.remark() for fault in quality.faults if fault.reading.breast in (None, breast)]
-        grades = grade(each for each in own if isinstance(each, Finding))
+        grades = grade(each for each in own if each.side in (None, breast.side))
         score = round(quality.score(breast), 4)
         values, reasons = quality.measurements(breast)
         score = score if grades != NORMAL else min(score, JUST_BELOW)
@@ -124,12 +131,10 @@ def _with_detector_result(breast: BreastResult, result: DetectorResult) -> tuple
     )
     if result.strength < THRESHOLD or breast.grades != NORMAL:
         return merged, []
-    message = (
-        "This breast looks unlike the scans that the model learned from, and no measurement finds the cause. "
-        "Look at the subtraction where the heat map points."
-    )
-    grades = Grades(None, None, None, _extent(result.heat))
-    return replace(merged, grades=grades), [Finding(Code.UNEXPLAINED, message, breast.side)]
+    what = "This breast looks unlike the scans that the model learned from, and no measurement finds the cause."
+    message = f"{what} {CURATOR_ADVICE[Code.UNEXPLAINED]}"
+    finding = Finding(Code.UNEXPLAINED, message, breast.side, extent=_extent(result.heat))
+    return replace(merged, grades=finding.grades), [finding]
 
 
 def _extent(heat: np.ndarray) -> int:

@@ -1,29 +1,32 @@
 """From one scan to its measurements and faults."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
 from qa_node.quality.catalogue import MEASUREMENTS
-from qa_node.quality.findings import Fault, all_faults, causes, score_of
-from qa_node.quality.measure import Reading, measure
+from qa_node.quality.causes import Fault, faults_among, without_meaningless
+from qa_node.quality.measure import measure
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Profile
+from qa_node.quality.readings import Reading
 from qa_node.quality.regions import BreastRegion
 from qa_node.quality.tissues import BREAST_MASK_DEPTH_MM, VOXEL_MM, Tissue
 
 
 @dataclass(frozen=True, eq=False)
 class ScanQuality:
-    """`faults` are the causes, the major ones first. `explained` are the major faults that a cause explains."""
+    """`faults` are all the readings that reach a limit: the major ones first, and among them the causes."""
 
     prepared: PreparedScan
-    profile: Profile
     readings: list[Reading]
     faults: list[Fault]
-    explained: list[Fault]
+
+    @property
+    def profile(self) -> Profile:
+        return self.prepared.profile
 
     @property
     def tissue_map(self) -> Volume:
@@ -40,17 +43,17 @@ class ScanQuality:
         return Volume(labels, prepared.grid.affine)
 
     def score(self, breast: BreastRegion) -> float:
-        """Returns the breast's worst reading, on the common scale from 0 to 1. Explained faults do not count."""
-        explained = {fault.reading for fault in self.explained}
-        own = [each for each in self.readings if each.breast in (None, breast) and each not in explained]
-        return max(score_of(reading, self.profile) for reading in own)
+        """Returns the breast's worst reading, on the common scale from 0 to 1."""
+        limits = self.profile.limits
+        own = [each for each in self.readings if each.touches(breast.side) and each.name in limits]
+        return max(limits[each.name].score(each.value) for each in own)
 
     def measurements(self, breast: BreastRegion) -> tuple[dict[str, float | None], dict[str, str]]:
         """Returns the worst value of each measurement over the phases, and the reason for each that is None."""
         values: dict[str, float | None] = {}
         reasons = {}
         for name, measurement in MEASUREMENTS.items():
-            own = [each for each in self.readings if each.name == name and each.breast in (None, breast)]
+            own = [each for each in self.readings if each.name == name and each.touches(breast.side)]
             known = [each.value for each in own if each.value is not None]
             values[name] = (max if measurement.higher_is_worse else min)(known, default=None)
             if not known:
@@ -61,16 +64,5 @@ class ScanQuality:
 def assess_quality(scan: Scan, profile: Profile) -> ScanQuality:
     """Finds the anatomy, measures, and compares with the limits of `profile`."""
     prepared = PreparedScan(scan, profile)
-    readings = measure(prepared)
-    found = all_faults(readings, profile)
-    faults = causes(found)
-    explained = [fault for fault in found if fault.is_major and not any(fault.is_like(each) for each in faults)]
-    if any(fault.is_major and fault.spoils_the_tissue_map for fault in faults):
-        reason = "the image shows no breast in its normal position"
-        readings = [
-            each
-            if each.name in {fault.reading.name for fault in faults} or each.name.endswith("_probability")
-            else replace(each, value=None, reason=reason)
-            for each in readings
-        ]
-    return ScanQuality(prepared, profile, readings, faults, explained)
+    readings = without_meaningless(measure(prepared), profile, scan.sides)
+    return ScanQuality(prepared, readings, faults_among(readings, profile))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 _UCUM = {"mm": "mm", "%": "%", "mL": "mL", "": "1"}
 
 
@@ -20,7 +22,9 @@ class Measurement(NamedTuple):
 
     def text(self, value: float) -> str:
         """A value with its unit, for a message."""
-        number = f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        number = (
+            f"{value:.0f}" if abs(value) >= 100 else np.format_float_positional(value, 3, fractional=False, trim="-")
+        )
         return f"{number} {self.unit}".strip()
 
 
@@ -29,10 +33,13 @@ def _lower_is_worse(title: str, unit: str, explanation: str) -> Measurement:
 
 
 def _probability(title: str, that: str) -> Measurement:
-    return Measurement(f"Probability of {title}", "", f"How sure the tissue network is that {that}.")
+    return Measurement(f"Probability of {title}", "", f"How sure the shipped networks are that {that}.")
 
 
 MEASUREMENTS = {
+    "anomaly_score": Measurement(
+        "Anomaly score", "", "The anomaly network's log odds of an artefact that no other measurement explains."
+    ),
     "snr": _lower_is_worse(
         "Signal-to-noise ratio", "", "The signal of gland, skin or muscle over the noise in the breast."
     ),
@@ -59,6 +66,9 @@ MEASUREMENTS = {
     ),
     "fat_change_percent": Measurement(
         "Fat that changes between phases", "%", "The share of the breast in which fat is dark in one phase only."
+    ),
+    "water_to_fat_ratio": _lower_is_worse(
+        "Water over fat", "", "The signal of muscle, blood or enhancing tissue over that of the fat under the skin."
     ),
     "side_signal_ratio": _lower_is_worse(
         "Signal over that of the other breast", "", "Left over right for the left breast, and right over left."
@@ -122,6 +132,7 @@ MEASUREMENTS = {
     ),
     "flipped_probability": _probability("a flip", "the breasts point to the back"),
     "rotated_probability": _probability("a rotation", "the breasts point to a side, the head or the feet"),
+    "upside_down_probability": _probability("being upside down", "head and feet are exchanged"),
     "thorax_only_probability": _probability("no breast in view", "the image shows only the inside of the chest"),
     "other_anatomy_probability": _probability("other anatomy", "the image shows another part of the body"),
     "ct_soft_tissue_percent": Measurement(

@@ -1,13 +1,11 @@
-"""Compare readings with a profile's limits, and keep the causes among the faults that this finds."""
+"""Turn faults into findings and notes, with their texts."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from qa_node.quality.catalogue import MEASUREMENTS
-from qa_node.quality.measure import Reading
-from qa_node.quality.profile import Limit, Profile
-from qa_node.quality.score import to_score
-from qa_node.taxonomy import CURATOR_ADVICE, Code, Finding, Note, Side
+from qa_node.quality.causes import DEGREES_OF_ONE_FAULT, Fault
+from qa_node.taxonomy import CURATOR_ADVICE, Code, Finding, Note
 
 _WHAT_IS_WRONG = {
     Code.WRONG_MODALITY: "The image is a CT.",
@@ -33,12 +31,16 @@ _WHAT_IS_WRONG = {
     Code.WRONG_CROP: "The edge of the image is close to the breast, or cuts it.",
     Code.IMPLANT: "The breast has an implant.",
     Code.MASTECTOMY: "The chest is flat where this breast should be.",
+    Code.UNEXPLAINED: "The image does not look like a sound scan, and no measurement finds the cause.",
     Code.SUBTRACTION_MISMATCH: "A stored subtraction is not post minus pre.",
 }
 # For measurements that say more than their code does.
 _WHAT_IT_SHOWS = {
     "flipped_probability": "The breasts point to the back: the image is flipped.",
     "rotated_probability": "The breasts do not point forwards: the image is rotated.",
+    "upside_down_probability": "Head and feet are exchanged.",
+    "water_to_fat_ratio": "The image shows fat and no water: fat and water are swapped, or water was suppressed.",
+    "breast_volume_ml": "Neither a breast nor a flat chest can be found on this side.",
     "heart_offset_mm": "The heart lies on the right: the image is mirrored, unless she has the rare situs inversus.",
     "clipped_percent": "Negative values were set to zero, which can hide motion and a failed injection.",
     "overflow_percent": "The subtraction was made in unsigned integers, so its negative values became very large.",
@@ -47,135 +49,43 @@ _WHAT_IT_SHOWS = {
     "blur_mm": "Motion during a phase has blurred it.",
 }
 
-_NO_UPRIGHT_BREAST = {Code.WRONG_MODALITY, Code.WRONG_ANATOMY, Code.BREAST_NOT_VISIBLE, Code.WRONG_ORIENTATION}
 
-_ALL = set(Code)
-_OF_BRIGHTNESS = {Code.SCALE_MISMATCH, Code.FAT_SUPPRESSION_FAILURE}
-_OF_ADDED_SIGNAL = {Code.GHOSTING, Code.WRAP_AROUND}
-_OF_THE_CONTRAST = {Code.NO_ENHANCEMENT, Code.WEAK_ENHANCEMENT, Code.CONTRAST_IN_PRE}
-_OF_THE_MATCH = {Code.MISMATCHED_PHASES, Code.MISREGISTRATION}
-_OF_THE_SHAPE = {Code.MASTECTOMY, Code.IMPLANT, Code.WRONG_CROP}
+def remarks(faults: Sequence[Fault]) -> list[tuple[Fault, Finding | Note]]:
+    """Returns a finding for each major code, side and phase, and a note for each other code and side.
 
-# Each cause, with the faults that it also makes appear. A cause that an earlier one explains, explains nothing itself.
-# A cause is a code, or the name of a measurement whose evidence is stronger than that of others with its code.
-_SYMPTOMS: dict[Code | str, set[Code]] = {
-    Code.WRONG_MODALITY: _ALL,
-    Code.WRONG_ANATOMY: _ALL,
-    Code.BREAST_NOT_VISIBLE: _ALL,
-    "flipped_probability": _ALL,
-    "rotated_probability": _ALL,
-    Code.NOT_A_SUBTRACTION: _ALL,
-    Code.BLANK_SLICES: _ALL - {Code.SUBTRACTION_MISMATCH, Code.MISMATCHED_PHASES},
-    Code.REVERSED_SUBTRACTION: _OF_THE_CONTRAST | _OF_THE_MATCH | _OF_BRIGHTNESS | {Code.IMPLANT},
-    "aliased_percent": _OF_THE_MATCH
-    | _OF_THE_SHAPE
-    | _OF_THE_CONTRAST
-    | _OF_BRIGHTNESS
-    | {Code.GHOSTING, Code.STRIPES, Code.SIGNAL_LOSS, Code.METAL_ARTEFACT, Code.WRONG_ORIENTATION},
-    Code.SIGNAL_LOSS: _OF_THE_MATCH
-    | _OF_THE_SHAPE
-    | _OF_BRIGHTNESS
-    | _OF_ADDED_SIGNAL
-    | {Code.LOW_SNR, Code.METAL_ARTEFACT, Code.WRONG_ORIENTATION},
-    Code.MASTECTOMY: _OF_THE_MATCH
-    | _OF_THE_SHAPE
-    | _OF_BRIGHTNESS
-    | _OF_ADDED_SIGNAL
-    | {Code.STRIPES, Code.METAL_ARTEFACT},
-    Code.STRIPES: _OF_THE_MATCH
-    | _OF_BRIGHTNESS
-    | _OF_ADDED_SIGNAL
-    | {Code.LOW_SNR, Code.WEAK_ENHANCEMENT, Code.IMPLANT},
-    Code.LOW_SNR: _OF_THE_MATCH | _OF_THE_SHAPE | _OF_THE_CONTRAST | _OF_BRIGHTNESS | _OF_ADDED_SIGNAL,
-    "subtraction_motion_mm": {Code.MISMATCHED_PHASES},
-    Code.MISMATCHED_PHASES: _OF_THE_CONTRAST
-    | _OF_THE_MATCH
-    | _OF_BRIGHTNESS
-    | _OF_ADDED_SIGNAL
-    | {Code.BLANK_SLICES, Code.IMPLANT},
-    Code.WRONG_CROP: {Code.WRAP_AROUND, Code.MISMATCHED_PHASES},
-    Code.WRAP_AROUND: _OF_THE_SHAPE | _OF_BRIGHTNESS | _OF_ADDED_SIGNAL,
-    "ghost_ratio": _OF_BRIGHTNESS,
-    "intensity_scale_ratio": {Code.FAT_SUPPRESSION_FAILURE, Code.IMPLANT},
-    "fat_change_percent": {Code.GHOSTING, Code.MISREGISTRATION, Code.IMPLANT},
-    Code.GHOSTING: _OF_BRIGHTNESS | {Code.IMPLANT},
-    Code.MISREGISTRATION: {Code.IMPLANT},
-    Code.CONTRAST_IN_PRE: _OF_THE_CONTRAST | {Code.IMPLANT},
-    Code.NO_ENHANCEMENT: {Code.WEAK_ENHANCEMENT, Code.IMPLANT},
-    Code.SCALE_MISMATCH: {Code.WEAK_ENHANCEMENT},
-    Code.IMPLANT: {Code.METAL_ARTEFACT},
-}
-
-
-class Fault(NamedTuple):
-    """A reading that reaches a limit."""
-
-    reading: Reading
-    limit: Limit
-    is_major: bool
-
-    @property
-    def side(self) -> Side | None:
-        return self.reading.breast.side if self.reading.breast else None
-
-    @property
-    def spoils_the_tissue_map(self) -> bool:
-        """Whether the image shows no breast in its normal position. A mirror image does show one."""
-        return self.limit.code in _NO_UPRIGHT_BREAST and self.reading.name != "heart_offset_mm"
-
-    def is_like(self, other: "Fault") -> bool:
-        """Whether both have one code, and concern the same breast."""
-        return self.limit.code is other.limit.code and self.shares_a_breast(other)
-
-    def shares_a_breast(self, other: "Fault") -> bool:
-        breasts = self.reading.breast, other.reading.breast
-        return None in breasts or breasts[0] is breasts[1]
-
-    def remark(self) -> Finding | Note:
-        """Returns a finding for a major fault, and a note for a minor one."""
-        reading, limit = self.reading, self.limit
-        measurement = MEASUREMENTS[reading.name]
-        what = _WHAT_IT_SHOWS.get(reading.name) or _WHAT_IS_WRONG.get(limit.code, "")
-        level = limit.major if self.is_major else limit.minor
-        assert reading.value is not None and level is not None
-        where = f" in {reading.phase}" if reading.phase else ""
-        value = f"{measurement.title}{where}: {measurement.text(reading.value)}"
-        if self.is_major:
-            message = f"{what} {value}; the limit is {measurement.text(level)}. {CURATOR_ADVICE.get(limit.code, '')}"
+    `faults` are in the order of `faults_among`. Of several that would give the same remark, the first is taken.
+    """
+    major = {fault.code for fault in faults if fault.is_major}
+    lesser_degrees = [code for code in DEGREES_OF_ONE_FAULT if code in major][1:]
+    kept: list[Fault] = []
+    for fault in faults:
+        alike = [each for each in kept if each.code is fault.code]
+        if fault.is_major:
+            is_new = all((each.side, each.reading.phase) != (fault.side, fault.reading.phase) for each in alike)
         else:
-            message = f"Minor: {what} {value}; notes start at {measurement.text(level)}."
-        kind = Finding if self.is_major else Note
-        measured = {"phase": reading.phase, "measurement": reading.name, "value": reading.value, "limit": level}
-        return kind(limit.code, message.strip(), self.side, **measured)  # type: ignore[arg-type]
+            is_new = not any(each.side in (None, fault.side) for each in alike)
+        if is_new:
+            kept.append(fault)
+    return [(fault, _remark(fault, is_included=fault.code in lesser_degrees)) for fault in kept]
 
 
-def score_of(reading: Reading, profile: Profile) -> float:
-    """Returns a reading on the common scale from 0 to 1; 0 if it has no value or no major limit."""
-    limit = profile.limits.get(reading.name)
-    if reading.value is None or limit is None or limit.major is None:
-        return 0.0
-    return to_score(reading.value, typical=limit.typical, limit=limit.major)
-
-
-def all_faults(readings: Iterable[Reading], profile: Profile) -> list[Fault]:
-    """Returns each reading that reaches a limit: the major ones first, and then the worst first."""
-    faults = []
-    for reading in readings:
-        limit = profile.limits.get(reading.name)
-        if limit and reading.value is not None and (level := limit.level(reading.value)):
-            faults.append(Fault(reading, limit, level == "major"))
-    return sorted(faults, key=lambda fault: (not fault.is_major, -score_of(fault.reading, profile)))
-
-
-def causes(faults: Sequence[Fault]) -> list[Fault]:
-    """Drops the faults that a major one explains, and keeps the first of each code and side."""
-    kept = list(faults)
-    for key, symptoms in _SYMPTOMS.items():
-        for cause in [fault for fault in kept if fault.is_major and key in (fault.limit.code, fault.reading.name)]:
-            explained = symptoms - {cause.limit.code}
-            kept = [each for each in kept if not (each.limit.code in explained and each.shares_a_breast(cause))]
-    firsts: list[Fault] = []
-    for fault in kept:
-        if not any(fault.is_like(each) for each in firsts):
-            firsts.append(fault)
-    return firsts
+def _remark(fault: Fault, *, is_included: bool) -> Finding | Note:
+    reading, measurement = fault.reading, MEASUREMENTS[fault.reading.name]
+    what = _WHAT_IT_SHOWS.get(reading.name) or _WHAT_IS_WRONG.get(fault.code, "")
+    level = fault.limit.major if fault.is_major else fault.limit.minor
+    assert reading.value is not None and level is not None
+    where = f" in {reading.phase}" if reading.phase else ""
+    value, limit = f"{measurement.title}{where}: {measurement.text(reading.value)}", measurement.text(level)
+    measured: dict[str, Any] = {
+        "phase": reading.phase,
+        "measurement": reading.name,
+        "value": reading.value,
+        "limit": level,
+    }
+    if not fault.is_major:
+        return Note(fault.code, f"Minor: {what} {value}; notes start at {limit}.", fault.side, **measured)
+    if is_included:
+        message = f"{value}; the limit is {limit}. The finding about the contrast agent explains this."
+        return Note(fault.code, message, fault.side, **measured)
+    message = f"{what} {value}; the limit is {limit}. {CURATOR_ADVICE.get(fault.code, '')}"
+    return Finding(fault.code, message.strip(), fault.side, extent=reading.extent, **measured)

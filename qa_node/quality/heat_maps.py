@@ -4,17 +4,27 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
+from scipy import ndimage
 
 from qa_node.imaging.volume import Volume
-from qa_node.quality.findings import Fault
-from qa_node.quality.measurements import fat, implant, voids, wrap
+from qa_node.quality.artefacts import Artefact
+from qa_node.quality.causes import Fault
+from qa_node.quality.measurements import anomaly, fat, implant, voids, wrap
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import Tissue
+from qa_node.taxonomy import Code
+
+_EDGE_VOXELS = 4  # so much of a breast is marked at an edge that cuts it
 
 
 def _change(breast: BreastRegion) -> np.ndarray:
     return np.abs(breast.scan.subtraction[breast.box]) * breast.mask[breast.box]
+
+
+def _moved_edges(breast: BreastRegion) -> np.ndarray:
+    return _change(breast) * np.square(breast.in_post.displacement).sum(axis=0)
 
 
 def _bright_fat(breast: BreastRegion) -> np.ndarray:
@@ -22,9 +32,9 @@ def _bright_fat(breast: BreastRegion) -> np.ndarray:
     return found.like_skin | found.over_gland
 
 
-# Each gives a map of a breast's box. Any other fault of a breast concerns all of it.
+# Each gives a map of a breast's box.
 _WITHIN_A_BREAST: dict[str, Callable[[BreastRegion], np.ndarray]] = {
-    "motion_mm": _change,
+    "motion_mm": _moved_edges,
     "subtraction_motion_mm": _change,
     "phase_correlation": _change,
     "fat_change_percent": _change,
@@ -34,19 +44,58 @@ _WITHIN_A_BREAST: dict[str, Callable[[BreastRegion], np.ndarray]] = {
     "wrap_percent": wrap.wrapped_region,
     "implant_volume_ml": implant.implant_region,
 }
+_OF_THE_HEART = {"heart_offset_mm", "blood_enhancement_percent", "pre_blood_to_muscle_ratio"}
+_OF_THE_WHOLE_BREAST = {"side_signal_ratio", "breast_to_muscle_ratio"}
+_AXIS_OF_MARGIN = {"head_foot_margin_mm": 0, "front_margin_mm": 1, "side_margin_mm": 2}
+_SEEN_BY_THE_NETWORK = {Code.GHOSTING, Code.STRIPES, Code.BLANK_SLICES}
 
 
-def heat_map(scan: PreparedScan, fault: Fault) -> Volume:
-    """Returns a map on the working grid. Its values are 0 or more, on any scale."""
-    breast, name = fault.reading.breast, fault.reading.name
+def heat_map(scan: PreparedScan, fault: Fault) -> Volume | None:
+    """Returns a map on the working grid, with values of 0 or more on any scale. None if the fault has no place."""
     heat = np.zeros(scan.subtraction.shape, np.float32)
-    if breast and name in _WITHIN_A_BREAST:
-        with suppress(NotMeasurable):  # the fault may be of a stored subtraction, which has a tissue map of its own
-            heat[breast.box] = _WITHIN_A_BREAST[name](breast)
-    elif breast and name == "flat_chest_percent":
-        heat[:] = scan.tissues.mask(Tissue.FLAT_CHEST) & breast.columns
+    for breast in scan.breasts:
+        if fault.reading.touches(breast.side):
+            with suppress(NotMeasurable):  # the fault may be of a stored subtraction, which has its own tissue map
+                heat = np.maximum(heat, _heat_of(breast, fault), dtype=np.float32)
+    return Volume(heat, scan.grid.affine) if heat.any() else None
+
+
+def _heat_of(breast: BreastRegion, fault: Fault) -> np.ndarray:
+    scan, name = breast.scan, fault.reading.name
+    heat = np.zeros(breast.mask.shape, np.float32)
+    if name in _WITHIN_A_BREAST:
+        heat[breast.box] = _WITHIN_A_BREAST[name](breast)
+    elif name in _OF_THE_HEART:
+        return scan.tissues.mask(Tissue.BLOOD_POOL)
+    elif name in _OF_THE_WHOLE_BREAST:
+        return breast.mask
+    elif name == "flat_chest_percent":
+        return scan.tissues.mask(Tissue.FLAT_CHEST) & breast.columns
     elif name == "aliased_percent":
-        heat[:] = wrap.aliased_region(scan)
-    if not heat.any() and not fault.spoils_the_tissue_map:
-        heat[:] = np.logical_or.reduce([each.mask for each in ([breast] if breast else scan.breasts)])
-    return Volume(heat if heat.any() else np.abs(scan.first.image), scan.grid.affine)
+        return wrap.aliased_region(scan)
+    elif name in _AXIS_OF_MARGIN:
+        faces = np.moveaxis(heat, _AXIS_OF_MARGIN[name], 0)
+        faces[:_EDGE_VOXELS] = 1
+        faces[-_EDGE_VOXELS:] = name != "front_margin_mm"
+        return heat * breast.mask
+    elif (name == "anomaly_score" or fault.code in _SEEN_BY_THE_NETWORK) and fault.reading.phase in breast.anomaly_maps:
+        probability = anomaly_volume(
+            breast, fault.reading.phase, anomaly.unexplained_artefacts(scan, fault.reading.phase, ())
+        )
+        return np.maximum(probability - probability.max() / 2, 0)
+    return heat
+
+
+def anomaly_volume(breast: BreastRegion, image: str, artefacts: set[Artefact]) -> np.ndarray:
+    """Returns, on the working grid, the probability of any of `artefacts` in one image of a breast."""
+    near_breast = box_mean(breast.region, 3) > 0
+    return box_mean(breast.anomaly_maps[image].volume(artefacts, breast.mask.shape), 3) * near_breast
+
+
+def hottest_point_mm(heat: Volume) -> tuple[float, ...]:
+    """Returns the LPS position where the heat is densest. It is the middle of a region that is evenly hot."""
+    density = ndimage.gaussian_filter(heat.voxels[::2, ::2, ::2], 2, mode="constant") * (heat.voxels[::2, ::2, ::2] > 0)
+    index = 2 * np.array(np.unravel_index(density.argmax(), density.shape))
+    if not density.any():
+        index = np.array(np.unravel_index(heat.voxels.argmax(), heat.voxels.shape))
+    return tuple(heat.grid.to_patient(index[::-1]).round(1).tolist())

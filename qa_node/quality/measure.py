@@ -1,16 +1,19 @@
 """Run every measurement on a scan: on each breast, each phase and each stored subtraction."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from qa_node.dce.scan import DeferredPhase, scan_of_subtraction
+from qa_node.imaging.volume import Volume
+from qa_node.quality.anomaly_map import map_anomalies
 from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.quality.causes import faults_among, without_meaningless
 from qa_node.quality.measurements import (
     anatomy,
+    anomaly,
     classes,
     copies,
     coverage,
@@ -25,16 +28,17 @@ from qa_node.quality.measurements import (
     voids,
     wrap,
 )
-from qa_node.quality.prepared import PreparedScan
-from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable, Phase
+from qa_node.quality.prepared import SUBTRACTION, PreparedScan
+from qa_node.quality.profile import default_profile
+from qa_node.quality.readings import Reading, read
+from qa_node.quality.regions import BreastInPhase, BreastRegion, Phase
 from qa_node.quality.tissues import Content, View
 from qa_node.runtime.threads import map_in_two_threads
-
-_DIGITS = 4  # significant ones. A verdict rests on the value as it is reported.
 
 _OF_THE_SCAN: dict[str, Callable[[PreparedScan], float]] = {
     "flipped_probability": partial(classes.view_probability, View.FLIPPED),
     "rotated_probability": partial(classes.view_probability, View.ROTATED),
+    "upside_down_probability": classes.upside_down_probability,
     "thorax_only_probability": partial(classes.view_probability, View.THORAX),
     "other_anatomy_probability": partial(classes.view_probability, View.OTHER_ANATOMY),
     "ct_soft_tissue_percent": modality.ct_soft_tissue_percent,
@@ -48,6 +52,7 @@ _OF_THE_SCAN: dict[str, Callable[[PreparedScan], float]] = {
     "clipped_percent": subtraction.clipped_percent,
     "overflow_percent": subtraction.overflow_percent,
     "heart_offset_mm": anatomy.heart_offset_mm,
+    "water_to_fat_ratio": fat.water_to_fat_ratio,
     "aliased_percent": wrap.aliased_percent,
 }
 _OF_THE_ANATOMY: dict[str, Callable[[BreastRegion], float]] = {
@@ -84,33 +89,9 @@ _OF_A_BREAST_AFTER_CONTRAST: dict[str, Callable[[BreastInPhase], float]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """One value of a measurement, or None and the `reason`. No `breast` means the whole scan, and no `phase` all."""
-
-    name: str
-    value: float | None
-    breast: BreastRegion | None = None
-    phase: str | None = None
-    reason: str = ""
-
-
-def _read(name: str, measurement: Callable[..., float], *arguments: object) -> Reading:
-    try:
-        with np.errstate(all="ignore"):
-            value = float(measurement(*arguments))
-    except NotMeasurable as error:
-        return Reading(name, None, reason=str(error))
-    return (
-        Reading(name, float(f"{value:.{_DIGITS}g}"))
-        if math.isfinite(value)
-        else Reading(name, None, reason="the image has no signal there")
-    )
-
-
 def measure(scan: PreparedScan) -> list[Reading]:
     """Returns at least one reading of each measurement in the catalogue."""
-    readings = [_read("changed_voxels_percent", subtraction.changed_voxels_percent, scan)]
+    readings = [read("changed_voxels_percent", subtraction.changed_voxels_percent, scan)]
     if not readings[0].value:
         reason = "the subtraction is blank"
     else:
@@ -121,17 +102,54 @@ def measure(scan: PreparedScan) -> list[Reading]:
 
 
 def _of_all_images(scan: PreparedScan) -> list[Reading]:
-    """The longest tasks come first, so that both threads end together. The last ones use what those have found."""
-    tasks: list[Callable[[], Iterable[Reading]]] = [partial(_of_the_image, scan, scan.first)]
+    """Within each round the longest tasks come first, so that both threads end together."""
+    for breast in scan.breasts:
+        breast.stacks  # noqa: B018 - made here, so that the threads do not wait for each other
+    of_images: list[Callable[[], Iterable[Reading]]] = [partial(_of_the_image, scan, scan.first)]
     if scan.post:
         phases: list[Phase | DeferredPhase] = [scan.post, *scan.scan.later_posts, scan.first]
-        tasks = [partial(_of_a_phase, scan, phase) for phase in phases]
-    tasks += [*(partial(_of_a_breast, breast) for breast in scan.breasts), partial(_of_the_scan, scan)]
-    return [reading for found in map_in_two_threads(lambda task: list(task()), tasks) for reading in found]
+        of_images = [*(partial(_of_a_phase, scan, phase) for phase in phases), partial(_of_the_difference, scan)]
+    of_anatomy = [*(partial(_of_a_breast, breast) for breast in scan.breasts), partial(_of_the_scan, scan)]
+    readings = [
+        reading
+        for tasks in (of_images, of_anatomy)  # the second round uses the anomaly maps of the first
+        for found in map_in_two_threads(lambda task: list(task()), tasks)
+        for reading in found
+    ]
+    return readings + _anomaly_scores(scan, readings)
+
+
+def _anomaly_scores(scan: PreparedScan, readings: list[Reading]) -> list[Reading]:
+    """Scores what the other `readings` do not explain.
+
+    The shipped limits decide what is explained. So a fault that a user's profile allows does not come back as an
+    anomaly, and the score does not depend on that profile's limits.
+    """
+    shipped = default_profile()
+    faults = faults_among(without_meaningless(readings, shipped, scan.scan.sides), shipped)
+    scores = []
+    for breast in scan.breasts:
+        measured = [fault.code for fault in faults if fault.is_major and fault.reading.touches(breast.side)]
+        images = sorted(breast.anomaly_maps) or [SUBTRACTION]
+        scores += [anomaly.anomaly_reading(breast, image, measured) for image in images]
+    return scores
+
+
+def _map_anomalies(scan: PreparedScan, name: str, native: Volume, floor: float) -> None:
+    for breast in scan.breasts:
+        if breast.stacks:
+            breast.anomaly_maps[name] = map_anomalies(breast.stacks, native, floor)
+
+
+def _of_the_difference(scan: PreparedScan) -> list[Reading]:
+    """The subtraction of a pair has an anomaly map, and no measurement of its own."""
+    assert scan.post
+    _map_anomalies(scan, SUBTRACTION, scan.without_padding(scan.scan.subtraction), scan.post.floor - scan.first.floor)
+    return []
 
 
 def _of_the_scan(scan: PreparedScan) -> list[Reading]:
-    return [_read(name, function, scan) for name, function in _OF_THE_SCAN.items()]
+    return [read(name, function, scan) for name, function in _OF_THE_SCAN.items()]
 
 
 def _of_further_subtractions(scan: PreparedScan) -> list[Reading]:
@@ -147,19 +165,19 @@ def _of_further_subtractions(scan: PreparedScan) -> list[Reading]:
         )
         lone = replace(lone, sides=scan.scan.sides, native_direction=scan.scan.native_direction)
         other = PreparedScan(lone, scan.profile)
-        same_breast = dict(zip(other.breasts, scan.breasts, strict=True))
         for each in measure(other):
             if each.value is not None and each.name not in _OF_THE_ANATOMY:
-                readings.append(replace(each, breast=each.breast and same_breast[each.breast], phase=stored.name))
+                readings.append(replace(each, phase=stored.name))
     return readings
 
 
 def _of_a_breast(breast: BreastRegion) -> list[Reading]:
-    return [replace(_read(name, function, breast), breast=breast) for name, function in _OF_A_BREAST.items()]
+    return [replace(read(name, function, breast), side=breast.side) for name, function in _OF_A_BREAST.items()]
 
 
 def _of_the_image(scan: PreparedScan, phase: Phase) -> list[Reading]:
-    return [replace(_read(name, function, scan, phase), phase=phase.name) for name, function in _OF_ANY_PHASE.items()]
+    _map_anomalies(scan, phase.name, phase.native, phase.floor)
+    return [replace(read(name, function, scan, phase), phase=phase.name) for name, function in _OF_ANY_PHASE.items()]
 
 
 def _of_a_phase(scan: PreparedScan, phase: Phase | DeferredPhase) -> Iterator[Reading]:
@@ -172,17 +190,15 @@ def _of_a_phase(scan: PreparedScan, phase: Phase | DeferredPhase) -> Iterator[Re
     functions = _OF_A_BREAST_IN_ANY_PHASE | ({} if phase is scan.first else _OF_A_BREAST_AFTER_CONTRAST)
     for seen in views:
         for name, function in functions.items():
-            yield replace(_read(name, function, seen), breast=seen.breast, phase=phase.name)
+            yield replace(read(name, function, seen), side=seen.breast.side, phase=phase.name)
     if phase is scan.first:
         return
     enhanced = enhancement.Enhancement(views)
-    yield replace(_read("peak_enhancement_percent", enhanced.peak_percent), phase=phase.name)
+    yield replace(read("peak_enhancement_percent", enhanced.peak_percent), phase=phase.name)
     if phase is scan.post:  # blood loses the agent in later phases
-        yield _read("blood_enhancement_percent", enhanced.blood_percent)
-        yield _read("pre_blood_to_muscle_ratio", enhanced.pre_blood_to_muscle_ratio)
+        yield read("blood_enhancement_percent", enhanced.blood_percent)
+        yield read("pre_blood_to_muscle_ratio", enhanced.pre_blood_to_muscle_ratio)
     for stored in scan.scan.stored_subtractions:
         if stored.number == number:
-            error = _read(
-                "subtraction_error_percent", subtraction.subtraction_error_percent, scan, phase, stored.load()
-            )
+            error = read("subtraction_error_percent", subtraction.subtraction_error_percent, scan, phase, stored.load())
             yield replace(error, phase=stored.name)

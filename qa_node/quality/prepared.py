@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from qa_node.dce.scan import Scan, field_of_view
 from qa_node.imaging.volume import Volume
-from qa_node.quality.profile import Profile, load_profile
+from qa_node.quality.profile import Profile, default_profile
 from qa_node.quality.regions import MIN_VOXELS, Box, BreastRegion, NotMeasurable, Phase
 from qa_node.quality.registration import box_mean
 from qa_node.quality.resampling import Averager
@@ -20,24 +20,25 @@ from qa_node.quality.tissue_map import map_tissues
 from qa_node.quality.tissues import BREAST_TISSUES, VOXEL_MM, Region, Tissue
 from qa_node.runtime.threads import map_in_two_threads
 
+SUBTRACTION = "the subtraction"  # the name of that image in results
 SPARSE = np.s_[::2, ::3, ::3]  # enough of the native voxels for a percentile
 
 
 class PreparedScan:
     """`first` is the pre-contrast phase, or the lone volume. `post` is the first post-contrast phase, or None.
 
-    `parameters` are those of the profile, or else of the default one.
+    `parameters` are those of the profile, or else of the default one. `voxel_mm` is the scanner's, as (z, y, x).
     """
 
     def __init__(self, scan: Scan, profile: Profile | None = None) -> None:
-        self.scan, self.profile = scan, profile or load_profile()
+        self.scan, self.profile = scan, profile or default_profile()
         self.parameters, self.slice_axis = self.profile.parameters, scan.slice_axis
         volumes = [scan.pre, scan.post] if scan.pre and scan.post else [scan.subtraction]
         self._box = _without_padding(volumes)
         self._has_offset = scan.pre is not None and _has_offset(self.without_padding(scan.pre))
         self._averager = Averager(volumes[0].cropped(self._box).grid, scan.native_direction)
-        self.grid = self._averager.grid
-        names = ["the pre-contrast phase", "the first post-contrast phase"] if scan.pre else ["the subtraction"]
+        self.grid, self.voxel_mm = self._averager.grid, scan.subtraction.grid.spacing_mm[::-1]
+        names = ["the pre-contrast phase", "the first post-contrast phase"] if scan.pre else [SUBTRACTION]
         self.first, *posts = map_in_two_threads(self.phase, names, volumes)
         self.post = posts[0] if posts else None
         self.subtraction = self.post.image - self.first.image if self.post else self.first.image
@@ -145,7 +146,11 @@ class PreparedScan:
 
     @cached_property
     def upper_fat_signal(self) -> float:
-        """As `fat_signal`. But half of a lone breast may be dark, so its upper quartile counts if suppressed."""
+        """The level of fat that has not lost its signal. With two breasts, that is `fat_signal`.
+
+        With one breast, half of the fat may be dark, so its upper quartile is taken. That is not done if the quartile
+        is brighter than muscle, since it then belongs to fat whose suppression has failed.
+        """
         upper = float(np.percentile(self._in_each_breast(lambda breast: breast.fat)[0], 75))
         return upper if len(self.breasts) == 1 and upper < self.muscle_signal else self.fat_signal
 

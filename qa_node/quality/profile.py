@@ -2,6 +2,7 @@
 
 import hashlib
 import tomllib
+from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError,
 from qa_node.errors import UsageError
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.requirements import parse_requirements
+from qa_node.quality.score import to_score
 from qa_node.taxonomy import GRADES, Code
 
 DEFAULT = "default"
@@ -52,6 +54,10 @@ class Limit(BaseModel):
             return "minor"
         return None
 
+    def score(self, value: float | None) -> float:
+        """Returns `value` on the common scale from 0 to 1; 0 without a value or without a major limit."""
+        return 0.0 if value is None or self.major is None else to_score(value, typical=self.typical, limit=self.major)
+
 
 class Profile(BaseModel):
     """`limits` is keyed by the names of measurements. `parameters` and `requirements` are the file's tables."""
@@ -86,6 +92,12 @@ def load_profile(name_or_path: str | Path = DEFAULT) -> Profile:
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         raise UsageError(f"wrong profile {path}: {'; '.join(problems)}") from None
+
+
+@cache
+def default_profile() -> Profile:
+    """The shipped default, read once. Do not change it."""
+    return load_profile()
 
 
 def _locate(name_or_path: str, folder: Path) -> Path:

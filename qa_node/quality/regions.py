@@ -9,7 +9,9 @@ import numpy as np
 from scipy import ndimage
 
 from qa_node.imaging.volume import Volume
+from qa_node.quality.anomaly_map import AnomalyMap
 from qa_node.quality.registration import Displacement, Registration, box_mean
+from qa_node.quality.slice_stacks import AXIAL, SAGITTAL, SliceStack
 from qa_node.quality.tissues import BREAST_TISSUES, Tissue
 from qa_node.taxonomy import Side
 
@@ -59,6 +61,7 @@ class BreastRegion:
         sizes = np.bincount(parts[parts > 0], minlength=2)
         # An artefact can split a breast. Much smaller parts are errors of the tissue map.
         self.mask = (sizes > 0.2 * sizes.max())[parts]
+        self.anomaly_maps: dict[str, AnomalyMap] = {}  # by the name of the image; `measure` fills it
 
     @property
     def scan(self) -> "PreparedScan":
@@ -109,6 +112,32 @@ class BreastRegion:
         if fat.sum() < MIN_VOXELS:
             raise NotMeasurable("the breast has too little fat")
         return fat
+
+    @cached_property
+    def region(self) -> np.ndarray:
+        """The breast, or the flat chest in its place, with its skin and without small holes."""
+        flat = self.scan.tissues.mask(Tissue.FLAT_CHEST) & self.columns
+        return box_mean(self.mask | flat, 3) > 0.3
+
+    @property
+    def why_no_anomaly_map(self) -> str:
+        """Why the anomaly network cannot look at this breast; empty if it can."""
+        scan = self.scan
+        is_thick = scan.slice_axis == 1 and scan.voxel_mm[1] > scan.parameters["anomaly_slice_mm"]
+        if is_thick or np.delete(scan.voxel_mm, scan.slice_axis).max() > scan.parameters["anomaly_pixel_mm"]:
+            return "the voxels are too large for the anomaly network"
+        return "too little of a breast is in view" if self.region.sum() < 4 * MIN_VOXELS else ""
+
+    @cached_property
+    def stacks(self) -> list[SliceStack]:
+        """The slices that the anomaly network looks at. Very thick slices are not reformatted."""
+        if self.why_no_anomaly_map:
+            return []
+        scan = self.scan
+        is_thin = scan.voxel_mm[scan.slice_axis] <= scan.parameters["anomaly_slice_mm"]
+        axes = [axis for axis in (AXIAL, SAGITTAL) if is_thin or axis == scan.slice_axis]
+        grid = scan.first.native.grid
+        return [SliceStack(self.region, grid, axis, across_slices=axis != scan.slice_axis) for axis in axes]
 
     @cached_property
     def in_post(self) -> "BreastInPhase":

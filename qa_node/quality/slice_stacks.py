@@ -1,5 +1,6 @@
 """Cut the axial and the sagittal slices through one breast that the anomaly network looks at."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,19 @@ class SliceStack:
         slices = np.stack([rows.weights @ plane @ columns.weights.T for plane in planes])
         return slices - np.float32(floor) * self._in_view
 
+    def spread(self, cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Puts one value for each cell onto a working grid of this shape. Each voxel gets that of the nearest cell."""
+        slices, rows, columns = self.places
+        centres = slices, *(each.reshape(-1, CELL_PIXELS).mean(1) for each in (rows, columns))
+        for axis, places in enumerate(centres):
+            cells = cells.take(np.abs(np.arange(shape[self._order[axis]])[:, None] - places).argmin(axis=1), axis)
+        return cells.transpose(np.argsort(self._order))
+
     @property
+    def is_sagittal(self) -> bool:
+        return self.axis == SAGITTAL
+
+    @cached_property
     def breast_shares(self) -> np.ndarray:
         """(slice, row, column): the share of each of the network's cells that is breast."""
         count, rows, columns = self.mask.shape

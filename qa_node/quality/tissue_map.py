@@ -1,19 +1,15 @@
 """Run the tissue network (models/tissue.md) with ONNX Runtime."""
 
 import hashlib
-import os
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
 from qa_node.quality.tissues import SIZE_STEP, Region, Tissue
-
-if TYPE_CHECKING:
-    import onnxruntime
+from qa_node.runtime.onnx import session
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +44,6 @@ def network_file() -> bytes:
     return (resources.files("qa_node.models") / "tissue.onnx").read_bytes()
 
 
-@cache
-def _session() -> "onnxruntime.InferenceSession":
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it must be set before the import, or the library contacts its maker
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1 if os.environ.get("OMP_NUM_THREADS") == "1" else 2
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # waiting threads would take a core
-    return onnxruntime.InferenceSession(network_file(), options, providers=["CPUExecutionProvider"])
-
-
 def map_tissues(image: np.ndarray, deviation: np.ndarray, subtraction: np.ndarray | None) -> TissueMap:
     """Labels a scan. All arrays are on the working grid, in LPS order.
 
@@ -85,5 +69,5 @@ def _run_network(image: np.ndarray, deviation: np.ndarray, subtraction: np.ndarr
     channels[0], channels[1], channels[3] = image / scale, deviation / scale, 1
     if subtraction is not None:
         channels[2], channels[4] = subtraction / scale, 1
-    labels, regions, view, content = (output[0] for output in _session().run(None, {"inputs": inputs}))
+    labels, regions, view, content = (output[0] for output in session(network_file()).run(None, {"inputs": inputs}))
     return TissueMap(np.ascontiguousarray(labels[box]), special.softmax(view), special.softmax(content), regions)

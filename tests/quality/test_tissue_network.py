@@ -32,6 +32,7 @@ def test_surgery_is_found_on_its_side(tmp_path, surgery, code):
     assert [(each["code"], each["side"]) for each in study["findings"]] == [(code, "right")]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_training_lowers_the_loss_and_the_export_gives_the_same_labels(tmp_path, monkeypatch):
     torch.manual_seed(0)
@@ -56,7 +57,6 @@ def test_training_lowers_the_loss_and_the_export_gives_the_same_labels(tmp_path,
 
     export(network, tmp_path / "network.onnx")
     monkeypatch.setattr(tissue_map, "network_file", (tmp_path / "network.onnx").read_bytes)
-    monkeypatch.setattr(tissue_map, "_session", tissue_map._session.__wrapped__)
     inputs = made[0].inputs.float()
     image, deviation, subtraction = inputs[:3].numpy()
     found = tissue_map.map_tissues(image, deviation, subtraction if made[0].is_pair else None)

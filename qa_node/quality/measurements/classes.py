@@ -1,15 +1,19 @@
-"""What kind of image this is, as probabilities from the tissue network."""
+"""What kind of image this is, as probabilities from the two networks."""
 
 from contextlib import suppress
 
 import numpy as np
+from scipy import special
 
+from qa_node.quality.artefacts import SliceKind
+from qa_node.quality.measurements import anatomy, anomaly
 from qa_node.quality.prepared import SPARSE, PreparedScan
 from qa_node.quality.regions import NotMeasurable
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import BREAST_TISSUES, Content, Tissue, View
 
 _MIN_VOXELS = 200
+_NETWORK_WEIGHT, _SURE_LOG_ODDS = 0.6, 5.0
 # The faults that the network judges. The others have measurements of their own.
 _OF_A_PAIR = [Content.REVERSED]
 _OF_A_LONE_VOLUME = [Content.REVERSED, Content.SINGLE_PHASE, Content.NO_AGENT, Content.MISMATCHED]
@@ -29,8 +33,9 @@ def view_probability(view: View, scan: PreparedScan) -> float:
 def content_probability(content: Content, scan: PreparedScan) -> float:
     """Returns the probability that the lone volume, or the difference of the pair, shows `content`.
 
-    The network sees means of 3 mm, and so misses the clearest sign of a subtraction: single voxels in the body that are
-    darker than air. That sign is measured here, and multiplies the odds of a single phase.
+    The tissue network sees means of 3 mm, and so misses the clearest sign of a subtraction: single voxels in the body
+    that are darker than air. That sign is measured here, and multiplies the odds of a single phase. The anomaly network
+    sees finer detail, and its odds count too.
     """
     faults = _OF_A_PAIR if scan.post else _OF_A_LONE_VOLUME
     if content not in faults:
@@ -40,10 +45,27 @@ def content_probability(content: Content, scan: PreparedScan) -> float:
     if not scan.post:
         probabilities[Content.SINGLE_PHASE] += scan.tissues.content[Content.CT]  # a CT is a single image too
     probabilities[Content.ENHANCEMENT] = max(1 - probabilities.sum(), 1e-6)
+    probabilities[Content.REVERSED] *= _network_odds(scan, SliceKind.REVERSED)
     if not scan.post:
+        probabilities[Content.SINGLE_PHASE] *= _network_odds(scan, SliceKind.PHASE)
         with suppress(NotMeasurable):
             probabilities[Content.SINGLE_PHASE] *= _likelihood_ratio(scan)
     return _of_fault(probabilities / probabilities.sum(), content)
+
+
+def _network_odds(scan: PreparedScan, kind: SliceKind) -> float:
+    """Both networks see the same image, so their evidence is not independent. Only a part of it is counted."""
+    return float(np.exp(_NETWORK_WEIGHT * np.clip(anomaly.kind_log_odds(scan, kind), -_SURE_LOG_ODDS, _SURE_LOG_ODDS)))
+
+
+def upside_down_probability(scan: PreparedScan) -> float:
+    """Returns the probability that head and feet are exchanged, from the shape of the breasts and of the chest.
+
+    Neither kind of evidence is enough alone, unless the anomaly network is sure.
+    """
+    of_the_chest = np.clip(-anatomy.head_is_up(scan), -_SURE_LOG_ODDS, _SURE_LOG_ODDS / 2)
+    evidence = _NETWORK_WEIGHT * (anomaly.upside_down_log_odds(scan) + of_the_chest)
+    return float(special.expit(evidence - np.log(scan.parameters["upright_odds"])))
 
 
 def _likelihood_ratio(scan: PreparedScan) -> float:

@@ -69,7 +69,8 @@ def intensity_scale_ratio(seen: BreastInPhase) -> float:
 def _receiver_gain(seen: BreastInPhase) -> float:
     """Post over pre in what the agent does not change: fat, and the noise in air.
 
-    Fat enhances a little, and ghosts brighten the air. Both raise an estimate, so the lower one is taken.
+    Fat enhances a little, and ghosts brighten the air. Both raise an estimate, so the lower one is taken. A higher
+    gain must also show in the bright tissues, to which ghosts and noise add little.
     """
     scan, logs = seen.scan, []
     levels = scan.air_level(scan.first), scan.air_level(seen.phase)
@@ -86,6 +87,11 @@ def _receiver_gain(seen: BreastInPhase) -> float:
     if not air_has_noise and 0 < logs[0] < np.log(scan.parameters["fat_enhancement_ratio"]):
         raise NotMeasurable("the air has no noise, and the fat may have enhanced")
     agreed = 0 if min(logs) < 0 < max(logs) else min(logs)
+    if agreed > 0:
+        pre, post = seen.aligned(seen.breast.mask[seen.breast.box], _SAMPLE)
+        is_bright = pre > max(np.percentile(pre, 75), 0)
+        if is_bright.any():
+            agreed = np.clip(np.log(np.percentile(post[is_bright] / pre[is_bright], 35)), 0, agreed)
     return float(np.exp(agreed))
 
 

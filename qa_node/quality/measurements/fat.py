@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from qa_node.quality.measurements.enhancement import above_noise
 from qa_node.quality.prepared import PreparedScan
-from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.regions import MIN_VOXELS, BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import VOXEL_ML, Tissue
+
+_GAINING_VOXELS = round(2 / VOXEL_ML)
 
 
 class UnsuppressedFat(NamedTuple):
@@ -102,3 +105,22 @@ def _was_fat(scan: PreparedScan, pre: np.ndarray, change: np.ndarray) -> np.ndar
     gland_share = (pre - scan.fat_signal) / max(scan.tissue_signal - scan.fat_signal, 1e-20)
     gains_too_much = change > scan.parameters["gland_gain_ratio"] * gland_share
     return (is_dark | gains_too_much) & (pre < scan.parameters["fat_below_gland_share"] * scan.tissue_signal)
+
+
+def water_to_fat_ratio(scan: PreparedScan) -> float:
+    """Returns the brightest sign of water after contrast over the fat under the skin, both above the noise floor.
+
+    The signs are the chest wall, the blood pool, and the 2 mL of the breasts that gain most. Even without fat
+    suppression, one of them has a quarter of the signal of fat. An image of fat alone shows none.
+    """
+    if not scan.post:
+        raise NotMeasurable("the study has a subtraction and no phases")
+    air, is_air = scan.air_level(scan.post), scan.tissues.labels == Tissue.AIR
+    under_skin = scan.front & (box_mean(is_air, 7) > 0) & (box_mean(is_air, 3) == 0)
+    wall, blood = (scan.post.image[scan.tissues.mask(each)] for each in (Tissue.CHEST_WALL, Tissue.BLOOD_POOL))
+    if min(under_skin.sum(), np.count_nonzero(wall)) < 4 * MIN_VOXELS:
+        raise NotMeasurable("too little fat or chest wall is in view")
+    gains = box_mean(scan.subtraction, 3)[scan.front]
+    signs = [above_noise(np.percentile(each, 60), air) for each in (wall, blood) if each.size >= MIN_VOXELS]
+    signs.append(np.partition(gains, -_GAINING_VOXELS)[-_GAINING_VOXELS])
+    return float(max(signs) / max(above_noise(np.median(scan.post.image[under_skin]), air), 0.01 * scan.tissue_signal))

@@ -74,7 +74,7 @@ def side_signal_ratio(seen: BreastInPhase) -> float:
         raise NotMeasurable("too little of a breast is in view")
     for own, other in zip(*(np.percentile(each, [30, 95]) for each in values), strict=True):
         if max(own, other) > 2 * air:
-            ratios.append(above_noise(own, air) / max(above_noise(other, air), 0.01 * own))
+            ratios.append(above_noise(own, air) / max(above_noise(other, air), 0.01 * own, 1e-20))
     if not ratios:
         raise NotMeasurable("neither breast gives more signal than air")
     return min(ratios, key=lambda ratio: abs(np.log(ratio + 1e-9)))

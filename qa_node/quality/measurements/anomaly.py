@@ -1,0 +1,115 @@
+"""Measurements that are read from the anomaly network's maps."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from qa_node.quality.anomaly_map import AnomalyMap
+from qa_node.quality.artefacts import Artefact, SliceKind
+from qa_node.quality.prepared import SUBTRACTION, PreparedScan
+from qa_node.quality.readings import Reading, read
+from qa_node.quality.regions import BreastRegion, NotMeasurable
+from qa_node.taxonomy import Code
+
+_FAULTS = frozenset(Artefact) - {Artefact.NONE}
+_CODES = {
+    Artefact.MOTION: Code.MISREGISTRATION,
+    Artefact.MISMATCH: Code.MISMATCHED_PHASES,
+    Artefact.GHOST: Code.GHOSTING,
+    Artefact.STRIPES: Code.STRIPES,
+    Artefact.NOISE: Code.LOW_SNR,
+    Artefact.WRAP: Code.WRAP_AROUND,
+    Artefact.FAT: Code.FAT_SUPPRESSION_FAILURE,
+    Artefact.SIGNAL_LOSS: Code.SIGNAL_LOSS,
+    Artefact.METAL: Code.METAL_ARTEFACT,
+    Artefact.BLANK: Code.BLANK_SLICES,
+}
+_OF_THE_PAIR = {Artefact.MOTION, Artefact.MISMATCH}
+_WITHOUT_SIGNAL = {Artefact.NOISE, Artefact.SIGNAL_LOSS, Artefact.METAL, Artefact.IMPLANT}
+
+# What the network may take a measured fault for. Only a fault that covers the image explains everything.
+_EXPLAINED_BY: dict[Code, Collection[Artefact]] = {
+    Code.STRIPES: _FAULTS,
+    Code.GHOSTING: _FAULTS,
+    Code.WRAP_AROUND: _FAULTS,
+    Code.BLANK_SLICES: _FAULTS,
+    Code.LOW_SNR: {Artefact.NOISE, Artefact.SIGNAL_LOSS},
+    Code.SIGNAL_LOSS: _WITHOUT_SIGNAL,
+    Code.METAL_ARTEFACT: _WITHOUT_SIGNAL - {Artefact.NOISE},
+    Code.IMPLANT: _WITHOUT_SIGNAL,
+    Code.MASTECTOMY: _FAULTS - {Artefact.STRIPES, Artefact.OTHER},
+    Code.FAT_SUPPRESSION_FAILURE: {Artefact.FAT, Artefact.OTHER, Artefact.IMPLANT},
+}
+_ANATOMY = {Code.IMPLANT, Code.MASTECTOMY, Code.METAL_ARTEFACT, Code.WRONG_CROP, Code.WRONG_ORIENTATION}
+
+
+def unexplained_artefacts(scan: PreparedScan, image: str, measured: Iterable[Code]) -> set[Artefact]:
+    """Returns the artefacts that count in one image of a breast, given the major faults that were `measured` in it."""
+    left = set(_FAULTS)
+    for code in measured:
+        # Any fault of the phases also changes their difference.
+        left -= _FAULTS if image == SUBTRACTION and code not in _ANATOMY else set(_EXPLAINED_BY.get(code, ()))
+    if scan.post:  # motion is measured, and a lack of signal shows far better in the phases
+        left -= _OF_THE_PAIR | (_WITHOUT_SIGNAL if image == SUBTRACTION else set())
+    return left
+
+
+def anomaly_reading(breast: BreastRegion, image: str, measured: Iterable[Code]) -> Reading:
+    """Returns the anomaly score of one image: the mean log odds of an unexplained artefact in the worst cells.
+
+    If one artefact has most of the probability there, the reading names it as the cause.
+    """
+    if image not in breast.anomaly_maps:
+        return Reading("anomaly_score", None, breast.side, image, breast.why_no_anomaly_map)
+    counted = sorted(unexplained_artefacts(breast.scan, image, measured))
+    if not counted:
+        return Reading("anomaly_score", None, breast.side, image, "a measured fault covers the image")
+    parameters, (cells, shares) = breast.scan.parameters, breast.anomaly_maps[image].in_breast()
+    others = [each for each in Artefact if each not in counted]
+    odds = special.logsumexp(cells[:, counted], axis=1) - special.logsumexp(cells[:, others], axis=1)
+    worst = np.argsort(-odds)[: round(parameters["anomaly_cell_count"])]
+    kinds = special.softmax(cells[worst][:, counted], axis=1).mean(axis=0)
+    return replace(
+        read("anomaly_score", odds[worst].mean),
+        side=breast.side,
+        phase=image,
+        cause=_CODES.get(counted[kinds.argmax()]) if kinds.max() >= parameters["named_cause_probability"] else None,
+        extent=2 if np.average(odds > 0, weights=shares) >= parameters["whole_breast_share"] else 1,
+    )
+
+
+def artefact_share(found: AnomalyMap, artefact: Artefact) -> float:
+    """Returns the share of the breast in which `artefact` is likelier than not."""
+    cells, shares = found.in_breast()
+    return float(np.average(cells[:, artefact] > np.log(0.5), weights=shares))
+
+
+def kind_log_odds(scan: PreparedScan, kind: SliceKind) -> float:
+    """Returns the network's evidence that the subtraction is really of this `kind`; 0 if the network has not run."""
+    with suppress(NotMeasurable):
+        logits = np.concatenate([each for found in _maps(scan, SUBTRACTION) for each in found.whole]).mean(axis=0)
+        return float(logits[kind] - logits[SliceKind.SUBTRACTION])
+    return 0.0
+
+
+def upside_down_log_odds(scan: PreparedScan) -> float:
+    """Returns the network's evidence that head and feet are exchanged, as a mean over the sagittal slices."""
+    sagittal = [
+        whole[:, -1]
+        for found in _maps(scan, scan.first.name)
+        for stack, whole in zip(found.stacks, found.whole, strict=True)
+        if stack.is_sagittal
+    ]
+    if not sagittal:
+        raise NotMeasurable("the slices are too thick for the anomaly network")
+    return float(np.mean(sagittal))
+
+
+def _maps(scan: PreparedScan, image: str) -> list[AnomalyMap]:
+    maps = [breast.anomaly_maps[image] for breast in scan.breasts if image in breast.anomaly_maps]
+    if not maps:
+        raise NotMeasurable(scan.breasts[0].why_no_anomaly_map)
+    return maps
