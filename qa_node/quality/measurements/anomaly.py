@@ -67,17 +67,18 @@ def anomaly_reading(breast: BreastRegion, image: str, measured: Iterable[Code]) 
     counted = sorted(unexplained_artefacts(breast.scan, image, measured))
     if not counted:
         return Reading("anomaly_score", None, breast.side, image, "a measured fault covers the image")
-    parameters, (cells, shares) = breast.scan.parameters, breast.anomaly_maps[image].in_breast()
+    scan, (cells, shares) = breast.scan, breast.anomaly_maps[image].in_breast()
     others = [each for each in Artefact if each not in counted]
     odds = special.logsumexp(cells[:, counted], axis=1) - special.logsumexp(cells[:, others], axis=1)
-    worst = np.argsort(-odds)[: round(parameters["anomaly_cell_count"])]
+    worst = np.argsort(-odds)[: round(scan.parameters["anomaly_cell_count"])]
     kinds = special.softmax(cells[worst][:, counted], axis=1).mean(axis=0)
+    is_named = kinds.max() >= scan.parameters["named_cause_probability"]
     return replace(
         read("anomaly_score", odds[worst].mean),
         side=breast.side,
         phase=image,
-        cause=_CODES.get(counted[kinds.argmax()]) if kinds.max() >= parameters["named_cause_probability"] else None,
-        extent=2 if np.average(odds > 0, weights=shares) >= parameters["whole_breast_share"] else 1,
+        cause=_CODES.get(counted[kinds.argmax()]) if is_named else None,
+        extent=2 if np.average(odds > 0, weights=shares) >= scan.parameters["whole_breast_share"] else 1,
     )
 
 
