@@ -31,7 +31,7 @@ class Options:
     max_breasts: Annotated[int, Field(ge=1)]  # it learns from no more than these, which bounds time and memory
     max_bank: Annotated[int, Field(ge=1)]  # the most patches that the memory bank keeps
     position_weight: Annotated[float, Field(ge=0)]  # moving across the breast costs this many typical distances
-    top_share: Annotated[float, Field(ge=0, le=1)]  # the score is the mean over this share of the patches
+    top_patches: Annotated[int, Field(ge=1)]  # the score is the mean over this many of the most anomalous patches
 
 
 class _Patches(NamedTuple):
@@ -64,7 +64,7 @@ class PhasePatchCore(Detector):
         self.banks: dict[str, _Bank] = {}
 
     def _patches(self, breast: PhaseSlices) -> _Patches:
-        """Returns the patch around each cell in the breast."""
+        """Returns the patch around each cell in the breast: its features, and the probability of each artefact."""
         features, artefacts = breast.outputs(self.network, self.context.device)
         features = features[..., : self.options.channels]
         # At unit length, a feature tells the kind of texture, and not its contrast, which differs among normal breasts.
@@ -93,14 +93,17 @@ class PhasePatchCore(Detector):
         self.banks = {form: self._bank(breasts, form) for form, breasts in by_form.items()}
 
     def _bank(self, breasts: Sequence[_Patches], form: str) -> _Bank:
-        mean, whitening = _whitening(np.concatenate([each.of(form) for each in breasts]))
-        halves = np.array_split(np.concatenate([each.of(form) - mean for each in breasts]) @ whitening, 2)
+        """The typical distance is that from the patches of one half of the breasts to those of the other."""
+        features = np.concatenate([each.of(form) for each in breasts])
+        mean, whitening = _whitening(features)
+        halves = np.array_split((features - mean) @ whitening, 2)
         first, second = (half[:: len(half) // self.options.max_bank + 1] for half in halves)
         typical = float(np.median(_nearest_distances(first, second))) if len(second) else 0
         bank = _Bank(mean, whitening / np.float32(typical or 1), np.empty(0))
         return bank._replace(rows=self._chosen(self._rows(breasts, form, bank), self.options.max_bank))
 
     def _chosen(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """Draws rows at random. A coreset would favour the oddest patches, and real training scans have some faults."""
         return rows[np.random.default_rng(self.context.seed).permutation(len(rows))[:count]]
 
     def extended(self, breasts: Sequence[PhaseSlices]) -> Self:
@@ -120,8 +123,7 @@ class PhasePatchCore(Detector):
         distances = _nearest_distances(bank.rows, self._rows([self._patches(breast)], form, bank))
         heat = np.full(breast.inside.shape, distances.min(), np.float32)
         heat[breast.inside] = distances
-        top_count = max(1, round(self.options.top_share * len(distances)))
-        return Score(float(np.sort(distances)[-top_count:].mean()), heat, breast.affine)
+        return Score(float(np.sort(distances)[-self.options.top_patches :].mean()), heat, breast.affine)
 
     def save(self, bundle: Path, name: str) -> None:
         """Writes the network and the memory banks."""

@@ -15,18 +15,20 @@ class PhaseSlices(NamedTuple):
     """Some slices of one breast. The network gives features for each cell of a slice.
 
     Attributes:
-        images: (view, slice, 2, row, column), from `network_input`. The views are the subtraction and, if the scan has
+        images: (view, slice, row, column), from `network_images`. The views are the subtraction and, if the scan has
             them, the pre-contrast and the first post-contrast phase.
         inside: (slice, cell row, cell column). Whether each cell lies in the breast. At least one does.
         position: (slice, cell row, cell column, 3). Where each cell lies in its breast, from -1 to 1: towards the
             head, the back and the side. It is 0 if the anatomy is not known.
         affine: Places the cells in the patient, as that of a Volume does.
+        across_slices: Whether the slices are reformatted.
     """
 
     images: np.ndarray
     inside: np.ndarray
     position: np.ndarray
     affine: np.ndarray
+    across_slices: bool = False
 
     @property
     def is_pair(self) -> bool:
@@ -39,15 +41,16 @@ class PhaseSlices(NamedTuple):
         Both are (view, slice, cell row, cell column, channel).
         """
         run = session(network, device).run
-        views = [run(["features", "artefacts"], {"inputs": view.astype(np.float32)}) for view in self.images]
+        inputs = np.stack([self.images, np.full_like(self.images, self.across_slices)], axis=2, dtype=np.float32)
+        views = [run(["features", "artefacts"], {"inputs": view}) for view in inputs]
         features, logits = (np.moveaxis(np.stack(each), 2, -1) for each in zip(*views, strict=True))
         return features, special.softmax(logits, axis=-1)
 
 
-def network_images(phases: Sequence[np.ndarray], mask: np.ndarray, *, across_slices: bool = False) -> np.ndarray:
+def network_images(phases: Sequence[np.ndarray], mask: np.ndarray) -> np.ndarray:
     """Returns `PhaseSlices.images` of a pair or of a lone subtraction. Each phase is (slice, row, column)."""
     views = [phases[1] - phases[0], *phases] if len(phases) == 2 else phases
-    return np.stack([network_input(view, mask, across_slices=across_slices) for view in views]).astype(np.float16)
+    return np.stack([network_input(view, mask, across_slices=False)[:, 0] for view in views], dtype=np.float16)
 
 
 def slices_without_anatomy(phases: Sequence[np.ndarray], pixel_mm: float) -> PhaseSlices:

@@ -83,7 +83,7 @@ def phase_slices(breast: BreastRegion) -> PhaseSlices:
     first_mm, *next_mm = scan.grid.to_patient(places[[0, 0, 0, 1], [0, 0, 1, 0], [0, 1, 0, 0], ::-1])
     affine = np.eye(4)
     affine[:3] = np.column_stack([*(next_mm - first_mm), first_mm])
-    return PhaseSlices(network_images(phases, stack.mask, across_slices=is_reformatted), inside, position, affine)
+    return PhaseSlices(network_images(phases, stack.mask), inside, position, affine, is_reformatted)
 
 
 def _region(breast: BreastRegion) -> np.ndarray:
