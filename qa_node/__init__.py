@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         fit,
         report,
         run_benchmark,
+        study_arrays,
     )
     from qa_node.detectors.base import Detector, Score
     from qa_node.errors import ProcessingError, UsageError
@@ -39,6 +40,7 @@ __all__ = [
     "pull",
     "report",
     "run_benchmark",
+    "study_arrays",
 ]
 
 

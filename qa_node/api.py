@@ -34,6 +34,7 @@ from qa_node.workflows.export import ExportRequest, Layout, export_results
 from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
 from qa_node.workflows.results_folder import settings_used, with_current_ids
+from qa_node.workflows.study_arrays import StudyArrays, arrays_of_study
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -144,6 +145,19 @@ def check_arrays(
     """
     with _settings(config, model=model, profile=profile, **settings) as resolved:
         return assess_arrays(affine, pre, post, subtraction, side, resolved)
+
+
+def study_arrays(
+    paths: Paths,
+    *,
+    model: PathLike | None = None,
+    profile: PathLike | None = None,
+    config: PathLike | None = None,
+    **settings: Any,
+) -> StudyArrays:
+    """Assesses one study, and returns each breast's crop, tissue map, anomaly map and features with their geometry."""
+    with _settings(config, model=model, profile=profile, **settings) as resolved:
+        return arrays_of_study(_paths(paths), resolved)
 
 
 def report(

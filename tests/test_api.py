@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -8,11 +9,13 @@ import numpy as np
 import pytest
 from monai.data import Dataset
 from monai.transforms import LoadImage, LoadImaged
+from nibabel.processing import resample_from_to
 
 import qa_node
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.simulate.dicom import study_datasets, write_files
-from tests.support.phantoms import phases, write_case
+from qa_node.simulate.phantom import make_phantom
+from tests.support.phantoms import COARSE, phases, write_case
 
 
 @pytest.fixture
@@ -77,6 +80,31 @@ def test_arrays_give_what_their_files_give(scans):
 
 
 @pytest.mark.slow
+def test_a_studys_images_come_with_their_geometry(tmp_path):
+    phantom = make_phantom(0, replace(COARSE, spacing_mm=(1.5, 1.5, 4.0)))
+    pre, post = phantom.phase(0), phantom.phase(1)
+    case = write_case(tmp_path / "case", pre, post)
+    model = qa_node.fit(case, tmp_path / "model", detector="histogram").folder
+    arrays = qa_node.study_arrays(case, model=model)
+    difference = nib.load(case / "Post_1.nii").get_fdata() - nib.load(case / "Pre.nii").get_fdata()
+    subtraction = nib.Nifti1Image(difference, nib.load(case / "Pre.nii").affine)
+    assert arrays.assessment.verdict == "pass" and "256 x 256 x 32 of float32" in repr(arrays)
+    for breast, towards_right in zip(arrays.breasts, (-1, 1), strict=True):
+        crop = nib.Nifti1Image(*breast.crop).slicer[::8, ::8, 4:-4:4]
+        assert (
+            np.corrcoef(crop.get_fdata().ravel(), resample_from_to(subtraction, crop, 1).get_fdata().ravel())[0, 1]
+            > 0.99
+        )
+        assert breast.anomaly_map.array.shape == breast.tissue_map.array.shape
+        assert 0 <= breast.anomaly_map.array.min() < breast.anomaly_map.array.max() <= 1.001
+        assert set(breast.features) == {"pre", "post", "subtraction"} and breast.features["pre"].array.ndim == 4
+        for array, affine in (breast.features["post"], breast.model_map):
+            assert towards_right * nib.affines.apply_affine(affine, np.array(array.shape[:3]) / 2)[0] > 30
+    write_case(tmp_path / "other", *phases(1, 2))
+    with pytest.raises(qa_node.UsageError, match="found 2 studies"):
+        qa_node.study_arrays([case, tmp_path / "other"])
+
+
 def test_convert_fit_and_calibrate(scans, tmp_path):
     (entry,) = qa_node.convert(scans / "0", tmp_path / "set")
     assert entry["verdict"] == "pass" and (tmp_path / "set" / entry["folders"][0] / "Sub_1.nii.gz").exists()

@@ -1,0 +1,96 @@
+"""What qa-node computes from one study, as arrays with their geometry, for a Python program."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from qa_node.dce.breasts import cut_breasts
+from qa_node.errors import UsageError
+from qa_node.imaging.discover import find_studies
+from qa_node.imaging.volume import Volume
+from qa_node.imaging.volume_header import LPS_RAS
+from qa_node.pipeline.detector_inputs import phase_slices
+from qa_node.pipeline.study import assess, load_study
+from qa_node.quality.anomaly_map import network_file
+from qa_node.quality.artefacts import Artefact
+from qa_node.quality.regions import BreastRegion
+from qa_node.results import Assessment
+from qa_node.settings import Settings
+from qa_node.taxonomy import Side
+from qa_node.workflows.loaded_models import model_for
+
+_VIEWS = ("subtraction", "pre", "post")  # in the order of `PhaseSlices.images`
+_FAULTS = [each for each in Artefact if each is not Artefact.NONE]
+
+
+class Image(NamedTuple):
+    """An image as nibabel holds it: `affine` maps the first three indices of `array` to RAS millimetres."""
+
+    array: np.ndarray
+    affine: np.ndarray
+
+    @classmethod
+    def of(cls, voxels: np.ndarray, affine_lps: np.ndarray) -> Self:
+        """Converts from the order of a Volume. `voxels` may have a fourth axis."""
+        return cls(voxels.swapaxes(0, 2), LPS_RAS @ affine_lps)
+
+    def __repr__(self) -> str:
+        spacing = " x ".join(f"{each:.3g}" for each in np.linalg.norm(self.affine[:3, :3], axis=0))
+        return f"<Image: {' x '.join(map(str, self.array.shape))} of {self.array.dtype}, voxels of {spacing} mm>"
+
+
+@dataclass(frozen=True)
+class BreastArrays:
+    """One breast's images. docs/python.md describes each."""
+
+    side: Side | None
+    crop: Image
+    tissue_map: Image
+    anomaly_map: Image | None
+    features: dict[str, Image]
+    model_map: Image | None
+
+
+@dataclass(frozen=True)
+class StudyArrays:
+    """A study's verdict, and the images of each of its breasts. It has none if its images could not be judged."""
+
+    assessment: Assessment
+    breasts: list[BreastArrays]
+
+
+def arrays_of_study(paths: list[Path], settings: Settings) -> StudyArrays:
+    """Assesses the one study under `paths`."""
+    study_refs = find_studies(paths, names=settings.file_names)
+    if len(study_refs) != 1:
+        raise UsageError(f"name the files of one study; found {len(study_refs)} studies")
+    model = model_for(settings)
+    assessed = assess(load_study(study_refs[0].read(), settings.rules), model)
+    scoring, breasts = assessed.scoring, []
+    scores = model.ensemble.score_many(scoring.detector_inputs(model.ensemble.needs)) if model.ensemble else []
+    for quality in scoring.qualities:
+        for region, (side, crop) in zip(quality.prepared.breasts, cut_breasts(quality.prepared.scan), strict=True):
+            number, model_map = len(breasts), None
+            if scores:
+                model_map = _image(scoring.detector_heat_map(number, model.detector_result(scores[number])).where)
+            images = _image(crop), _image(quality.tissue_map), _anomaly_map(region), _features(region)
+            breasts.append(BreastArrays(side, *images, model_map))
+    return StudyArrays(assessed.assessment, breasts)
+
+
+def _image(volume: Volume) -> Image:
+    return Image.of(volume.voxels, volume.affine)
+
+
+def _anomaly_map(breast: BreastRegion) -> Image | None:
+    """Returns the probability of any artefact, in whichever image of the scan that is highest."""
+    maps = [each.volume(_FAULTS, breast.mask.shape) for each in breast.anomaly_maps.values()]
+    return Image.of(np.max(maps, axis=0).astype(np.float32), breast.scan.grid.affine) if maps else None
+
+
+def _features(breast: BreastRegion) -> dict[str, Image]:
+    slices = phase_slices(breast)
+    features, _ = slices.outputs(network_file())
+    return {view: Image.of(each, slices.affine) for view, each in zip(_VIEWS, features, strict=False)}
