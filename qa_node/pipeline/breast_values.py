@@ -1,4 +1,4 @@
-"""The numbers of a whole breast that the default detector compares with those of normal breasts.
+"""The numbers of a whole breast that the detector `tiles` compares with those of normal breasts.
 
 Tiles cannot show what is wrong with a breast as a whole, such as a weak side or a cut. These numbers can. They are
 the measurements, and contrasts between the regions of the tissue map. In each, higher is worse, and the unit is about
@@ -21,6 +21,8 @@ _LOG_RATIO_UNIT = 0.1  # 10 %
 _CUT_UNIT = 0.08  # of the breast's largest cross-section
 _FLOOR = 0.05  # of the tissue's signal; it keeps the ratio of two dark regions from being noise
 _MIN_VOXELS = 50
+# These change with the image network's weights, so a later release would move the scores of a stored bundle.
+_OF_THE_IMAGE_NETWORK = {"anomaly_score", "upside_down_probability"}
 
 
 def breast_values(quality: ScanQuality, breast: BreastRegion) -> dict[str, float]:
@@ -40,7 +42,7 @@ def _measurements(quality: ScanQuality, breast: BreastRegion) -> Iterator[tuple[
     measured, _ = quality.measurements(breast)
     for name, limit in quality.profile.limits.items():
         shipped = _shipped_limits().get(name)  # a user's own limits must not change the unit
-        value = measured[name]
+        value = None if name in _OF_THE_IMAGE_NETWORK else measured[name]
         if value is None or shipped is None or (limit.minor is None and limit.major is None):
             continue
         end, units = (shipped.minor, _UNITS_TO_MINOR) if shipped.major is None else (shipped.major, _UNITS_TO_MAJOR)

@@ -16,9 +16,11 @@ from qa_node.detectors.tiles import network, training
 from qa_node.detectors.tiles.statistics import OF_A_PAIR, OF_A_SUBTRACTION
 from qa_node.detectors.tiles.suspects import suspects
 from qa_node.imaging.volume import Volume
+from qa_node.pipeline.breast_values import breast_values
 from qa_node.pipeline.detector_inputs import inputs_of_scan
 from qa_node.quality.assess import assess_quality
 from qa_node.quality.profile import load_profile
+from qa_node.quality.readings import Reading
 from tests.support.phantoms import phases
 
 pytestmark = pytest.mark.xdist_group("tiles")
@@ -101,6 +103,15 @@ def test_a_measurement_without_a_limit_is_no_input():
     without = profile.model_copy(update={"limits": profile.limits | {"snr": off}})
     every, rest = (set(inputs(scan, profile=each)[0].features.values) for each in (profile, without))
     assert every - rest == {"snr"}
+
+
+def test_the_image_networks_score_is_no_input():
+    quality = assess_quality(scan_of_pair(*phases(0, 2)), load_profile())
+    quality.readings.append(Reading("anomaly_score", 5.0))
+    breast = quality.prepared.breasts[0]
+    assert quality.measurements(breast)[0]["anomaly_score"] == 5 and "anomaly_score" not in breast_values(
+        quality, breast
+    )
 
 
 def test_scans_that_share_a_fault_are_kept_out_of_training(patients):
