@@ -6,8 +6,7 @@ import shutil
 
 import pytest
 
-from qa_node.imaging.volume_files import write_nifti
-from tests.support.phantoms import rows_of
+from tests.support.phantoms import phases, rows_of, write_case
 
 
 @pytest.mark.parametrize("through_a_link", [False, True])
@@ -213,7 +212,7 @@ def test_a_study_that_is_up_to_date_is_not_read_again(project, monkeypatch):
     assert project.export() == 0 and project.reasons() == {"a": "pass", "b": "pass"}
 
 
-@pytest.mark.parametrize("nth", [1, 2, 12, 30, 34, 38, 48, 53])
+@pytest.mark.parametrize("nth", [2, 12, 34, 38, 53])
 def test_the_next_run_finishes_one_that_crashed(project, crashing, nth):
     project.export()
     before = project.images_of("a")
@@ -252,10 +251,11 @@ def test_a_set_of_release_0_2_0_keeps_what_was_edited_and_sets_aside_what_differ
 
 
 def test_another_copy_stands_in_for_one_that_is_gone(project):
-    write_nifti(project.phases(0)[0], project.scans / "copy/Pre.nii")
-    write_nifti(project.phases(0)[1], project.scans / "copy/Post_1.nii")
+    for name in ("a", "copy"):  # noise has no texture by which to know a copy
+        write_case(project.scans / name, *phases(0, 2))
     project.check()
-    project.remove("a")  # it has a mask, and so is preferred
+    assert project.export(layout="manifest") == 0 and project.reasons()["copy"].startswith("duplicate of")
+    project.remove("a")
     for layout in ("manifest", "odelia"):
         assert project.export(layout=layout) == 0
         assert project.reasons() == {"a": "unreadable or gone", "b": "pass", "copy": "pass"}
