@@ -103,8 +103,9 @@ def export_results(request: ExportRequest, settings: Settings, announce: Announc
         options = request.image_options(uses_a_repair=cohort.review.uses_a_repair)
 
         def find(ids: Collection[str]) -> dict[str, StudyRef]:
-            known = sorted(name for name in ids if name in cohort.studies) if data.is_dir() else []
-            return {each.id: each for each in find_checked_studies(request.results, store, known)}
+            known = sorted(name for name in ids if name in cohort.studies)
+            found = find_checked_studies(request.results, store, known) if known and data.is_dir() else []
+            return {each.id: each for each in found}
 
         def standing_of_images(study_id: str, fingerprint: str) -> Standing:
             fingerprint = fingerprint or cohort.studies.get(study_id, {}).get("fingerprint", "")  # 0.1.0 stored none

@@ -123,6 +123,14 @@ def test_exported_images_stay_when_their_source_has_gone_or_is_damaged(folder):
     assert images(folder.with_name("set")) == before
 
 
+def test_another_copy_stands_in_for_one_that_is_gone(folder):
+    shutil.copytree(folder / "b", folder / "d")
+    check(folder)
+    assert export(folder)[1]["d"] == "duplicate"
+    shutil.rmtree(folder / "b")
+    assert export(folder) == export(folder, *IMAGES) == [{"a": "pass", "d": "pass"}, {"b": "unreadable", "c": "flag"}]
+
+
 def test_export_deletes_nothing_that_is_not_its_own(folder, capsys):
     out = folder.with_name("set")
     check(folder)

@@ -13,6 +13,7 @@ from tests.release.conftest import unpack  # noqa: F401 (a fixture)
 from tests.support.phantoms import check, codes, export, out_of, page_data, phases, write_case
 
 
+@pytest.mark.slow
 def test_the_filter_leaves_out_what_reviewers_reject_or_dispute(tmp_path):
     seeds = {"rejected": 0, "copy of rejected": 0, "disputed": 1, "half": 2, "kept": 3, "kept copy": 3}
     cases = [write_case(tmp_path / "in" / name, *phases(seed, 2)) for name, seed in seeds.items()]

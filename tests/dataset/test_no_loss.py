@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.support.phantoms import phases, rows_of, write_case
+from tests.support.phantoms import rows_of
 
 
 @pytest.mark.parametrize("through_a_link", [False, True])
@@ -248,14 +248,3 @@ def test_a_set_of_release_0_2_0_keeps_what_was_edited_and_sets_aside_what_differ
     os.utime(image, (recorded - 60, recorded - 60))
     assert project.export(layout="nnunet") == 0
     assert list(project.files("set_aside/*/*/*.gz").values()) == [b"as another version wrote it"]
-
-
-def test_another_copy_stands_in_for_one_that_is_gone(project):
-    for name in ("a", "copy"):  # noise has no texture by which to know a copy
-        write_case(project.scans / name, *phases(0, 2))
-    project.check()
-    assert project.export(layout="manifest") == 0 and project.reasons()["copy"].startswith("duplicate of")
-    project.remove("a")
-    for layout in ("manifest", "odelia"):
-        assert project.export(layout=layout) == 0
-        assert project.reasons() == {"a": "unreadable or gone", "b": "pass", "copy": "pass"}

@@ -98,6 +98,7 @@ def assert_names_nobody(out, root):
         assert [secret for secret in secrets if secret.encode() in text.lower()] == [], path
 
 
+@pytest.mark.slow
 def test_odelias_layout(root, results, tmp_path):
     out = tmp_path / "set"
     export = api.export(results, out, repair=True, tissue_map=True, labels=root / "labels.csv", label_columns="pCR")
@@ -160,6 +161,7 @@ def test_odelias_layout(root, results, tmp_path):
     assert by_folder(again.excluded)["Panza"]["reason"] == "rejected" and not whole.exists()
 
 
+@pytest.mark.slow
 def test_nnunets_layout(root, results, tmp_path):
     out = tmp_path / "Dataset001_Breast"
     (split := tmp_path / "split.csv").write_text("case,split\nvisit 1,train\nPanza,val\nimplant,test")
@@ -187,6 +189,7 @@ def test_nnunets_layout(root, results, tmp_path):
         api.export(results, out, layout="odelia")
 
 
+@pytest.mark.slow
 def test_a_repaired_copy_is_a_leak_too(root, results, tmp_path):
     (split := tmp_path / "split.csv").write_text("case,split\nvisit 1,train\ncopy,test\nPanza,test")
     export = api.export(results, tmp_path / "set", repair=True, split=split)
@@ -198,6 +201,7 @@ def test_a_repaired_copy_is_a_leak_too(root, results, tmp_path):
     assert splits == {"Panza": "test", "visit 2": "", "visit 3": "", "implant": ""}
 
 
+@pytest.mark.slow
 def test_pseudonyms_and_splits_outlast_growth_and_another_key(tmp_path):
     def exported(out, **settings):
         api.check(tmp_path / "in", tmp_path / "results", site_level=1, **settings)
@@ -223,6 +227,7 @@ def test_the_split_of_the_check_is_carried_along(folder, tmp_path):
         api.export(tmp_path / "results", tmp_path / "set", test_percent=10)
 
 
+@pytest.mark.slow
 def test_a_study_that_lacked_a_slice_stays_repaired_when_its_source_has_gone(tmp_path):
     phantom = make_phantom(0, replace(COARSE, field_mm=(352.0, 336.0, 224.0)))  # it ends well above the breasts
     write_files(study_datasets([phantom.phase(0), phantom.phase(1)], "A")[:-1], tmp_path / "in/short")
@@ -246,6 +251,7 @@ def test_each_of_two_runs_is_a_case_with_its_part_of_the_mask(tmp_path):
     assert (left.sum(), right.sum()) == (tumour(phases(0, 2)[0]).voxels.sum(), 0)
 
 
+@pytest.mark.slow
 def test_a_study_is_not_mirrored_once_a_reviewer_has_decided_about_its_sides(tmp_path):
     write_case(tmp_path / "in/mirrored", *each_changed(TURNS["mirrored"], phases(0, 2)))
     (profile := tmp_path / "profile.toml").write_text('name = "mild"\n[limits.heart_offset_mm]\nmajor = false')
@@ -266,6 +272,7 @@ def test_the_sheets_take_a_site_whose_folder_name_is_not_unicode(tmp_path):
     assert "K\\udcf6ln" in (tmp_path / "set/datasheet.html").read_text()
 
 
+@pytest.mark.slow
 def test_convert_records_its_repairs(root, tmp_path):
     (entry,) = api.convert(root / "in/South/Panza", tmp_path / "set", repair=True)
     assert (entry["verdict"], [each["kind"] for each in entry["repairs"]]) == ("pass", ["phase_order"])

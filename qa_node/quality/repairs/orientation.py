@@ -14,13 +14,13 @@ from scipy.special import entr
 from qa_node.dce.coverage import is_bilateral
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Grid, Volume
-from qa_node.quality.measurements.anatomy import heart_offset_mm
+from qa_node.quality.measurements.anatomy import head_is_up, heart_offset_mm
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Profile
 from qa_node.quality.regions import NotMeasurable
 from qa_node.quality.repairs.correction import CannotRepair, Correction, with_each_image
 from qa_node.quality.repairs.subtraction import swap_phases
-from qa_node.quality.tissues import VOXEL_MM, Content, Tissue, View
+from qa_node.quality.tissues import Content, View
 
 # A turn is a matrix that takes a direction (left, back, head) in the source to that in the repaired scan.
 _LEFT_RIGHT, _FRONT_BACK, _HEAD_FOOT = (np.diag(np.where(np.arange(3) == axis, -1, 1)) for axis in range(3))
@@ -29,10 +29,6 @@ _ABOUT_HEAD_AXIS = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
 _ABOUT_LEFT_AXIS = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])
 _QUARTER_TURNS = (_ABOUT_HEAD_AXIS, _ABOUT_HEAD_AXIS.T, _ABOUT_LEFT_AXIS, _ABOUT_LEFT_AXIS.T)
 _LETTERS = ("RL", "AP", "FH")
-
-_BESIDE_STERNUM_MM, _BEHIND_WALL_MM = 90, (30, 90)  # where liver or lung lies
-# Each of these is one unit of evidence that the head is up. Patients have 3 units or more.
-_LIVER_RATIO, _WALL_SLOPE_DEGREES = 1.2, 4.0
 
 _COMPARED_VOXEL_MM, _GREY_LEVELS = 6.0, 16
 _CLEARLY_BETTER = 1.15  # the ratio of the mutual information of the best placement to that of the next
@@ -43,7 +39,7 @@ def turn_upright(scan: Scan, profile: Profile) -> tuple[Scan, Correction]:
     turn, prepared = _breasts_forwards(scan, profile)
     # The heart is found by its enhancement, so swapped phases are put in order for that.
     enhanced = swap_phases(scan)[0] if prepared.tissues.content[Content.REVERSED] > 0.5 else scan
-    evidence = _head_is_up(prepared)
+    evidence = head_is_up(prepared)
     if abs(evidence) < profile.parameters["head_or_feet_evidence"]:
         raise CannotRepair("The image shows too little of the liver and the chest to tell head from feet.")
     if evidence < 0:
@@ -95,29 +91,6 @@ def _breasts_forwards(scan: Scan, profile: Profile) -> tuple[np.ndarray, Prepare
             if prepared.tissues.view[View.UPRIGHT] >= profile.parameters["upright_probability"]:
                 return turn, prepared
     raise CannotRepair("No flip or quarter turn shows both breasts upright, which telling left from right needs.")
-
-
-def _head_is_up(prepared: PreparedScan) -> float:
-    """Returns the evidence that the last slices are the upper ones. It is negative if they are the lower ones.
-
-    Behind the chest wall, the liver is brighter than the lungs above it. And the chest wall recedes towards the neck.
-    """
-    near_sternum = np.abs(np.arange(prepared.first.image.shape[2]) - prepared.midline) * VOXEL_MM < _BESIDE_STERNUM_MM
-    labels, image = prepared.tissues.labels[..., near_sternum], prepared.first.image[..., near_sternum]
-    wall = labels == Tissue.CHEST_WALL
-    levels = np.flatnonzero(wall.any(axis=(1, 2)))
-    if len(levels) < 8:
-        return 0.0
-    front = np.where(wall.any(axis=1), wall.argmax(axis=1), np.nan)
-    slope_degrees = np.degrees(np.arctan(np.polyfit(levels, np.nanmedian(front[levels], axis=1), 1)[0]))
-    depth_mm = (np.arange(labels.shape[1])[:, None] - front[:, None]) * VOXEL_MM
-    inside = (depth_mm > _BEHIND_WALL_MM[0]) & (depth_mm < _BEHIND_WALL_MM[1]) & (labels == Tissue.OTHER)
-    ends = np.s_[: len(labels) // 4], np.s_[-(len(labels) // 4) :]
-    if not all(inside[end].any() for end in ends):
-        return 0.0
-    # In a subtraction, the lungs may be 0 or less.
-    lower, upper = (max(np.median(image[end][inside[end]]), 0.02 * prepared.tissue_signal) for end in ends)
-    return float(np.log(lower / upper) / np.log(_LIVER_RATIO) + slope_degrees / _WALL_SLOPE_DEGREES)
 
 
 def _placement(grid: Grid, turn: np.ndarray) -> np.ndarray:
