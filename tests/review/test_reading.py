@@ -160,7 +160,7 @@ def test_many_sites_with_long_names_add_up_and_fit(page, report_of):
 
 
 def test_a_study_shows_values_limits_requirements_and_the_used_series_first(page, report_of):
-    limit, title = load_profile("default").limits[MOTION], MEASUREMENTS[MOTION].title
+    limit = load_profile("default").limits[MOTION]
     major, minor = 2 * limit.major, (limit.minor + limit.major) / 2
     assessment = {
         "findings": (
@@ -183,9 +183,9 @@ def test_a_study_shows_values_limits_requirements_and_the_used_series_first(page
     studies += [made_up(n, code=None, measurements=({MOTION: n / 10}, {MOTION: None})) for n in (1, 2, 3)]
     report_of(studies)
     page.click(".card")
-    assert page.texts(".against") == [
-        f"{title}: {major:.3g} mm; limit {limit.major:.3g} mm",
-        f"{title}: {minor:.3g} mm; minor limit {limit.minor:.3g} mm",
+    assert page.texts(".statement") == [
+        "Motion between phases (left) It moved.",
+        "Motion between phases (right) A little.",
     ]
     assert page.texts(".requirements tbody tr") == [
         "Slice thickness at most 3 mm 8.8 mm Not met",
@@ -193,7 +193,10 @@ def test_a_study_shows_values_limits_requirements_and_the_used_series_first(page
     ]
     assert page.texts(".series td:nth-child(2)") == ["8", "9", "1"]
     assert page.texts(".measurement summary :is(span.minor, span.major)") == [f"{minor:.3g}", f"{major:.3g}"]
+    assert f"minor ≥ {limit.minor:g}, major ≥ {limit.major:g}" in page.text(".measurement summary")
+    page.write_note("Saving this moves the measurements down, but only after the click")
     page.click(".measurement summary")
+    assert page.all(".measurement[open]") and "only after the click" in page.text(".history")
     assert "The median of this site's 5 breasts is 0.3 mm" in page.text(".measurement")
     assert MEASUREMENTS[MOTION].explanation in page.text(".measurement")
     assert overflowing(page, "#study, #study-side") == []

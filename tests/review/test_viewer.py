@@ -221,6 +221,7 @@ def test_a_turned_study_flickers_between_before_and_after_and_says_what_was_turn
     page.press("b")
     until(lambda: "what the file calls" in page.text(".viewer .remark"))
     assert "“back” is the front" in page.text(".viewer .remark")
+    until(lambda: page.text(".pane:last-child .caption"), "Sagittal, right")
     page.press("f")
     for name in ("Before", "After"):
         until(lambda name=name: caption(page).startswith(name))

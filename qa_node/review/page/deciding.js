@@ -95,8 +95,10 @@ function listenToDecisions() {
     onClick(side, (study) => decide(study, rowsFor(study, choiceFor(study, side), [side])));
   }
   byId("note").addEventListener("input", () => (isNoteEdited = true));
-  byId("note").addEventListener("blur", saveNote);
-  addEventListener("pagehide", saveNote);
+  // Saving a note adds to the history, which moves what lies below it. So that waits until a click has ended.
+  for (const kind of ["click", "keyup"])
+    addEventListener(kind, () => document.activeElement !== byId("note") && saveNote());
+  for (const kind of ["blur", "pagehide"]) addEventListener(kind, saveNote);
 }
 
 // The buttons and the note stay the same elements, so that no click is lost and the focus stays.

@@ -43,18 +43,8 @@ function statement(item, kind) {
     { class: `statement ${kind}` },
     el("b", {}, words(item.code), where && ` (${where})`),
     el("span", { class: "show-finding" }), // the viewer puts a button here
-    valueAgainstLimit(item, kind),
     el("div", {}, linked, " ", action),
   );
-}
-
-function valueAgainstLimit({ measurement, value, limit }, kind) {
-  if (!measurement || !Number.isFinite(value)) return null;
-  const title = DATA.measurements[measurement]?.title ?? words(measurement);
-  const against =
-    Number.isFinite(limit) && `; ${kind === "minor" ? "minor limit" : "limit"} ${measurementText(measurement, limit)}`;
-  const measured = el("b", { class: "toned" }, measurementText(measurement, value));
-  return el("div", { class: "against" }, `${title}: `, measured, against);
 }
 
 function requirementTable(study) {

@@ -18,7 +18,7 @@ function worstValue(study, name) {
 }
 
 function measurementText(name, value) {
-  return `${threeDigits(value)}\u00a0${DATA.measurements[name]?.unit ?? ""}`.trim();
+  return `${threeDigits(value)}\u00a0${DATA.measurements[name].unit}`.trim();
 }
 
 // "major" or "minor" if the value reaches that limit, and otherwise "".

@@ -45,6 +45,7 @@ class Series:
     """Images on one grid. `scan` and `overlays` are given for a series that was assessed.
 
     `items` are the study's findings and notes. A repaired series has `sound_sides` instead: the breasts that now pass.
+    It `is_turned` if the repair has changed its orientation.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Series:
     overlays: Sequence[Overlay] = ()
     items: Sequence[Finding | Note] = ()
     sound_sides: Sequence[Side | None] | None = None
+    is_turned: bool = False
 
 
 class StudyImages:
@@ -128,6 +130,7 @@ class StudyImages:
             "remark": series.remark,
             "sides": scan.sides if scan else [],
             "sound_sides": series.sound_sides,
+            "is_turned": series.is_turned,
             "images": images,
             "tissues": next((each for each in overlays if "names" in each), None),
             "heat_maps": [each for each in overlays if "is_major" in each],

@@ -33,8 +33,10 @@ def before_and_after(source: LoadedStudy, repaired: RepairedStudy) -> list[Serie
     remark = " ".join([*map(_in_words, repaired.repairs), verdict])
     befores = source.scans or [None] * len(repaired.scans)  # a study that lacked slices could not be read
     tissue_maps = [each for each in overlays_of(repaired.scans, repaired.scoring) if not each.code]
+    is_turned = any(each["kind"] == Repair.ORIENTATION for each in repaired.repairs)
+    series = partial(Series, "Repaired", remark=remark, sound_sides=sound, is_turned=is_turned)
     return [
-        Series("Repaired", _images(before, after), remark, True, after, tissue_maps[number : number + 1], (), sound)
+        series(_images(before, after), scan=after, overlays=[each for each in tissue_maps if each.scan == number])
         for number, (before, after) in enumerate(zip(befores, repaired.scans, strict=True))
     ]
 

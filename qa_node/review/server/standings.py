@@ -39,8 +39,11 @@ class Standings:
         found = {}
         for study in self._studies:
             name, fate = study["id"], plain[study["id"]]
-            sentences = {other[name].sentence: option for option, other in reversed(with_options.items())}
-            hints = [f"With {option}: {text}." for text, option in reversed(sentences.items()) if text != fate.sentence]
+            hints, before = [], fate
+            for option, others in with_options.items():
+                if others[name].kept and others[name].sentence not in (fate.sentence, before.sentence):
+                    hints.append(f"With {option}: {others[name].sentence}.")
+                before = others[name]
             about_export = {"fate": fate.sentence, "kept": fate.kept, "hint": " ".join(hints)}
             found[name] = standing_data(study, review) | about_export
         later = list(self._later.values())

@@ -90,7 +90,7 @@ function showView({ image, point }, onlyHeatMap) {
   drawViewer();
 }
 
-// Goes to another series. The place stays the same, if both have one grid.
+// Goes to another series. The place stays the same, if both have one grid and neither was turned.
 async function chooseSeries(number) {
   const { study, series, point } = viewer;
   if (viewer.isRepairing) return drawViewer();
@@ -100,7 +100,8 @@ async function chooseSeries(number) {
   const failure = await showSeries(number).catch((error) => error);
   if (viewer.study !== study) return;
   Object.assign(viewer, { isRepairing: false, message: failure?.message ?? "" });
-  if (String(viewer.series.size) === String(series.size) && !failure) viewer.point = point;
+  const isTurned = series.is_turned || viewer.series.is_turned;
+  if (String(viewer.series.size) === String(series.size) && !isTurned && !failure) viewer.point = point;
   drawViewer();
 }
 
