@@ -99,7 +99,7 @@ def test_back_esc_and_reload_keep_the_filters_and_the_place(page, show, tmp_path
     page.reload()
     until(scrolled, at_duplicates)
     assert len(page.all(".copies")) == 2
-    page.click("#show-summary")
+    page.one("#show-summary").click()
     page.press("ESCAPE")
     assert scrolled() == at_duplicates
 

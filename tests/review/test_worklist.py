@@ -51,6 +51,8 @@ def test_a_held_study_appears_on_an_empty_page_and_is_released_from_its_images(p
     node.wait(2 * 86400)
     page.reload()
     assert page.stamps() == ["Accepted"]
+    page.press("ESCAPE")
+    page.click(page.button("View"))
     until(lambda: "The node has deleted its images" in page.text("#study-images"))
     until(lambda: page.one("#study img").get_property("naturalWidth"), 1440)
     assert exported(node.folder.root / "report")[0] == {study.id: "accepted"}
