@@ -41,7 +41,7 @@ class Hospital:
         self.received, self.is_aborted, self.totals = set(), False, Counter()
 
     def live(self, steps):
-        weights = {self.scan: 4, self.work: 6, self.release: 5, self.restart: 2, self.send_again: 2, self.look: 2}
+        weights = {self.scan: 5, self.work: 6, self.release: 5, self.restart: 2, self.send_again: 2, self.look: 2}
         weights |= {self.switch_ai: 2, self.deliver: 1, self.retry: 1, self.add_capture: 1}
         try:
             for step in [self.restart, self.scan, *self.random.choices(list(weights), weights.values(), k=steps)]:
@@ -73,8 +73,9 @@ class Hospital:
         """An abort comes after the last image, so that nothing but the abort says that the run may be incomplete."""
         images = tiny_run(len(self.faults))
         self.attempt_of |= dict.fromkeys(uids(images), len(self.faults))
-        self.faults.append({fault for fault in FAULTS if self.chance(0.4)})
-        self.is_aborted = self.chance(0.25)
+        is_no_better = self.faults and self.chance(0.5)
+        self.faults.append(self.faults[-1] if is_no_better else {fault for fault in FAULTS if self.chance(0.4)})
+        self.is_aborted = self.chance(0.2)
         self.node.send(images, abort=self.is_aborted)
         if self.chance(0.6):
             self.work()
@@ -88,7 +89,7 @@ class Hospital:
         self.node.send(capture(), title="VIEWER")
 
     def switch_ai(self):
-        self.ai.status = 0 if self.ai.status else 0xA700
+        self.ai.status = 0xA700 if self.chance(0.4) else 0
 
     def look(self):
         """The person sees the verdict on the latest run, if there is one."""

@@ -47,7 +47,8 @@ def test_a_node_at_work_leaks_nothing_survives_a_kill_and_a_frozen_prefect_and_d
     first, second, third = (
         study_datasets(phases()[:2], name, SeriesDescription="Hiddenword") for name in ("Secretone", "Secrettwo", "C")
     )
-    first[0].PatientBirthDate = first[0].StudyDate = "19610203"
+    for image in first:
+        image.PatientBirthDate = image.StudyDate = "19610203"
     port = free_port()
     with (
         Pacs() as pacs,
