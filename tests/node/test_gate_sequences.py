@@ -133,7 +133,7 @@ class Hospital:
             assert self.received >= set(uids(tiny_run(latest)))
 
 
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 30), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 30), marks=pytest.mark.slow)], ids=str)
 def test_the_ai_gets_no_fault_that_was_neither_tolerated_nor_seen(tmp_path, ai, monkeypatch, seeds):
     monkeypatch.setattr(job, "load_scans", lambda planned: LoadedStudy(**vars(planned)))
     monkeypatch.setattr(job, "report_assets", lambda assessed: None)
