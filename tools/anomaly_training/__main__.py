@@ -40,10 +40,10 @@ def validate(network: AnomalyNetwork, chosen: list[Example], device: str) -> str
     """Rates each slice by its worst cells in the breast. Returns a line that names the hardest corruptions."""
     scores, turned = [], []
     for start in range(0, len(chosen), _BATCH):
-        inputs, _, weights, _, upside_down = as_batch(chosen[start : start + _BATCH], device)
+        inputs, _, weights, kinds, upside_down = as_batch(chosen[start : start + _BATCH], device)
         with torch.autocast(device, torch.bfloat16):
             logits, whole, *_ = network.outputs(inputs)
-        odds = losses.fault_logits(logits.float()).masked_fill(weights < 1, -30)
+        odds = losses.fault_logits(losses.of_own_kind(logits, kinds)).masked_fill(weights < 1, -30)
         scores += odds.flatten(1).topk(4).values.mean(1).tolist()
         turned += ((whole[:, -1] > 0) == upside_down)[upside_down != UNKNOWN].tolist()
     is_sound = np.array([not each.labels.any() for each in chosen])
@@ -81,7 +81,7 @@ def train(model: nn.ModuleDict, stream: Iterator[Example], seconds: float, devic
         with torch.autocast(device, torch.bfloat16):
             cells, whole, *features = outputs(inputs)
             taught = model["distillation"](teacher, inputs[_TAUGHT].bfloat16(), [each[_TAUGHT] for each in features])
-        of_cells = losses.cell_losses(cells.float(), labels, weights)
+        of_cells = losses.cell_losses(losses.of_own_kind(cells, kinds), labels, weights)
         terms = torch.cat([of_cells, losses.slice_losses(whole.float(), kinds, upside_down), 0.4 * taught])
         optimizer.step(terms.sum(), _LEARNING_RATE * min((step + 1) / 60, 1, 1.6 * (1 - elapsed / seconds) + 0.01))
         recent.append(terms.detach())

@@ -20,15 +20,15 @@ _SPOILED_SHARE = 0.62
 
 # Each corruption, what it is called, and how often it is drawn.
 _CORRUPTIONS: list[tuple[Callable[..., np.ndarray | None], Artefact, float]] = [
-    (scanner_faults.motion, Artefact.MOTION, 3),
-    (scanner_faults.mismatch, Artefact.MISMATCH, 0.7),
+    (scanner_faults.motion, Artefact.MOTION, 5),
+    (scanner_faults.mismatch, Artefact.MISMATCH, 1.3),
     (scanner_faults.ghosts, Artefact.GHOST, 2),
     (scanner_faults.motion_in_k_space, Artefact.GHOST, 2),
     (scanner_faults.blur, Artefact.GHOST, 1),
     (scanner_faults.stripes, Artefact.STRIPES, 0.9),
     (scanner_faults.zipper, Artefact.STRIPES, 0.8),
     (scanner_faults.noise, Artefact.NOISE, 1.5),
-    (scanner_faults.wrap, Artefact.WRAP, 2.5),
+    (scanner_faults.wrap, Artefact.WRAP, 3),
     (scanner_faults.bright_fat, Artefact.FAT, 4),
     (scanner_faults.fat_only, Artefact.FAT, 1.6),
     (scanner_faults.signal_loss, Artefact.SIGNAL_LOSS, 2.5),

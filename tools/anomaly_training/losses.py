@@ -13,6 +13,11 @@ TEACHER = "microsoft/resnet-18"
 _WORST_CELLS = 4
 
 
+def of_own_kind(logits: Tensor, kinds: Tensor) -> Tensor:
+    """Picks for each slice the logits of the cells that are meant for its kind."""
+    return torch.where((kinds == SliceKind.PHASE)[:, None, None, None], logits[:, 0], logits[:, 1]).float()
+
+
 def fault_logits(logits: Tensor) -> Tensor:
     """The log odds of any artefact against none, for each cell."""
     return logits[:, 1:].logsumexp(1) - logits[:, Artefact.NONE]

@@ -40,25 +40,29 @@ class AnomalyNetwork(nn.Module):
         self.up = nn.Conv2d(coarse, middle, 1)
         self.decode = _Residual(middle)
         self.artefacts = nn.Conv2d(middle, len(Artefact), 1)
+        self.by_kind = nn.Sequential(nn.Conv2d(middle, 64, 1), nn.ReLU(), nn.Conv2d(64, 2 * len(Artefact), 1))
         self.whole = nn.Sequential(nn.Linear(coarse, coarse), nn.ReLU(), nn.Linear(coarse, len(SliceKind) + 1))
 
     def outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Returns the logits of Artefact for each cell, the logits of the whole slice, and two levels of features.
 
+        The cells have two sets of logits: for a slice that should be a phase, and for one that should be a subtraction.
         The logits of the whole slice are those of SliceKind, and then that of a sagittal slice being upside down.
         """
         middle = self.middle(self.fine(inputs))
         coarse = self.coarse(middle)
         wide = self.wide(coarse + self.context(coarse.mean((2, 3), keepdim=True)))
         decoded = self.decode(middle + functional.interpolate(self.up(wide), scale_factor=2.0))
-        return self.artefacts(decoded), self.whole(wide.mean((2, 3))), middle, coarse
+        by_kind = self.by_kind(decoded).unflatten(1, (2, len(Artefact))) + self.artefacts(decoded)[:, None]
+        return by_kind, self.whole(wide.mean((2, 3))), middle, coarse
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         """As `outputs`, with both levels of features on the grid of the cells."""
         artefacts, whole, middle, coarse = self.outputs(inputs)
-        return artefacts, whole, torch.cat([middle, functional.interpolate(coarse, scale_factor=2.0)], dim=1)
+        features = torch.cat([middle, functional.interpolate(coarse, scale_factor=2.0)], dim=1)
+        return artefacts[:, 0], artefacts[:, 1], whole, features
 
 
 def export(network: AnomalyNetwork, path: Path) -> None:
     example = torch.ones(1, 2, 2 * SIZE_STEP, 2 * SIZE_STEP)
-    export_network(network, example, path, ["artefacts", "whole", "features"], {0: "slice", 2: "row", 3: "column"})
+    export_network(network, example, path, ["artefacts", "artefacts_of_subtraction", "whole", "features"], {0: "slice", 2: "row", 3: "column"})

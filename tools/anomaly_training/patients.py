@@ -122,4 +122,11 @@ def move_slightly(exam: Exam, draws: Draws) -> None:
     exam.phases[POST] = (post + through_plane) * draws.between(0.95, 1.08)
 
 
-_FINDINGS = ((0.25, _tumour), (0.14, _cyst_or_haematoma), (0.12, _clips), (0.08, _marker))
+def _near_the_skin(exam: Exam, draws: Draws) -> None:
+    """A slice near the side of a breast cuts through the skin at a flat angle, or through the fold below it."""
+    depth = cv2.blur(exam.body, (draws.choice([9, 15, 25]),) * 2)
+    skin = exam.body * np.exp(-(((depth - draws.between(0.55, 0.85)) / draws.between(0.06, 0.2)) ** 2))
+    exam.add(draws.between(0.2, 1.2) * blurred(skin * np.exp(0.5 * draws.field(60)), 2))
+
+
+_FINDINGS = ((0.1, _near_the_skin), (0.25, _tumour), (0.14, _cyst_or_haematoma), (0.12, _clips), (0.08, _marker))

@@ -45,6 +45,8 @@ def motion(exam: Exam, draws: Draws) -> np.ndarray:
         distance = draws.blob(draws.point_in(exam.breast), draws.between(30, 70))
         share = np.exp(-(distance ** draws.choice([2, 4])))
     exam.phases[POST] = displaced(exam.phases[POST], size_mm * down * share, size_mm * right * share)
+    if draws.chance(0.4):  # the tissue also leaves the slice
+        exam.phases[POST] = exam.phases[POST] + draws.between(1, 2) * share * (exam.neighbour - exam.clean)
     return np.clip((size_mm * share - 2) / 4, 0, 1)
 
 
@@ -155,12 +157,12 @@ def wrap(exam: Exam, draws: Draws, other: Exam) -> np.ndarray:
         folded, body = other.phases, other.body
         visible = sigmoid(draws.ramp(draws.point_in(exam.breast), draws.choice([(1, 0), (-1, 0), (0, -1)])) / 3 + 6)
     if draws.chance(0.35):  # the back of the patient has its skin behind
-        folded, body = [each[:, ::-1] for each in folded], body[:, ::-1]
+        folded, body = [np.ascontiguousarray(each[:, ::-1]) for each in folded], body[:, ::-1]
     weight = draws.between(0.5, 1.3) * visible.astype(np.float32)
     exam.phases = [
         phase + weight * np.roll(copy, steps, (0, 1)) for phase, copy in zip(exam.phases, folded, strict=True)
     ]
-    return np.roll(body, steps, (0, 1)) * visible
+    return np.roll(body * np.minimum(4 * cv2.blur(folded[POST], (7, 7)), 1), steps, (0, 1)) * visible
 
 
 def bright_fat(exam: Exam, draws: Draws) -> np.ndarray | None:
@@ -200,7 +202,7 @@ def signal_loss(exam: Exam, draws: Draws) -> np.ndarray:
         region = np.minimum(draws.between(1, 1.6) * np.exp(-(distance ** draws.choice([2, 2, 4]))), 1)
     else:
         region = sigmoid((draws.ramp(centre) + 15) / draws.log_between(2, 14))
-    _attenuate(exam, draws, 1 - draws.between(0.86, 1) * region, 0.75)
+    _attenuate(exam, draws, 1 - draws.between(0.82, 1) * region, 0.75)
     return region**2 * exam.body
 
 
