@@ -1,6 +1,6 @@
 """Run the anomaly network (models/anomaly.md) on one breast."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -35,11 +35,17 @@ class AnomalyMap:
     cells: list[np.ndarray]
     whole: list[np.ndarray]
 
+    def by_slice(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields for each slice (cell, Artefact) of the cells that touch the breast, and how much of each is breast."""
+        for stack, slices in zip(self.stacks, self.cells, strict=True):
+            for cells, shares in zip(slices, stack.breast_shares, strict=True):
+                if (touching := shares > _TOUCHING_SHARE).any():
+                    yield cells[touching], shares[touching]
+
     def in_breast(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns (cell, Artefact) of the cells that touch the breast, and the share of each that is breast."""
-        shares = np.concatenate([stack.breast_shares.ravel() for stack in self.stacks])
-        cells = np.concatenate([each.reshape(-1, len(Artefact)) for each in self.cells])
-        return cells[shares > _TOUCHING_SHARE], shares[shares > _TOUCHING_SHARE]
+        """Returns the same as `by_slice`, for all slices together."""
+        cells, shares = zip(*self.by_slice(), strict=True)
+        return np.concatenate(cells), np.concatenate(shares)
 
     def volume(self, artefacts: Iterable[Artefact], shape: tuple[int, ...]) -> np.ndarray:
         """Returns the probability of any of `artefacts` on a working grid of this shape, as a mean over the planes."""
@@ -48,12 +54,12 @@ class AnomalyMap:
         return np.mean([stack.spread(np.exp(cells[..., chosen]).sum(-1), shape) for stack, cells in planes], axis=0)
 
 
-def map_anomalies(stacks: Sequence[SliceStack], volume: Volume, floor: float) -> AnomalyMap:
+def map_anomalies(stacks: Sequence[SliceStack], volume: Volume, floor: float, *, is_subtraction: bool) -> AnomalyMap:
     """Runs the network on the slices that `stacks` cut from a phase or a subtraction, whose zero is at `floor`."""
-    cells, whole = [], []
+    cells, whole, output = [], [], "artefacts_of_subtraction" if is_subtraction else "artefacts"
     for stack in stacks:
         inputs = network_input(stack.cut(volume, floor), stack.mask, across_slices=stack.across_slices)
-        logits, of_slices = session(network_file()).run(["artefacts", "whole"], {"inputs": inputs})
+        logits, of_slices = session(network_file()).run([output, "whole"], {"inputs": inputs})
         cells.append(special.log_softmax(np.moveaxis(logits, 1, -1), axis=-1))
         whole.append(of_slices)
     return AnomalyMap(stacks, cells, whole)

@@ -138,7 +138,7 @@ def _anomaly_scores(scan: PreparedScan, readings: list[Reading]) -> list[Reading
 def _map_anomalies(scan: PreparedScan, name: str, native: Volume, floor: float) -> None:
     for breast in scan.breasts:
         if breast.stacks:
-            breast.anomaly_maps[name] = map_anomalies(breast.stacks, native, floor)
+            breast.anomaly_maps[name] = map_anomalies(breast.stacks, native, floor, is_subtraction=name == SUBTRACTION)
 
 
 def _of_the_difference(scan: PreparedScan) -> list[Reading]:

@@ -16,7 +16,7 @@ AXIAL, SAGITTAL = 0, 2  # the array axis across which a slice lies
 _SLICE_COUNT = 6
 _MIN_PIXELS, _MAX_PIXELS = 96, 160
 _MARGIN_MM = 12
-_THINNEST_SHARE = 0.3  # of the breast's largest cross-section. A slice with less only touches the breast.
+_THINNEST_SHARE = 0.35  # of the breast's largest cross-section. A slice with less only touches the breast.
 
 
 class _Axis(NamedTuple):

@@ -65,4 +65,10 @@ class AnomalyNetwork(nn.Module):
 
 def export(network: AnomalyNetwork, path: Path) -> None:
     example = torch.ones(1, 2, 2 * SIZE_STEP, 2 * SIZE_STEP)
-    export_network(network, example, path, ["artefacts", "artefacts_of_subtraction", "whole", "features"], {0: "slice", 2: "row", 3: "column"})
+    export_network(
+        network,
+        example,
+        path,
+        ["artefacts", "artefacts_of_subtraction", "whole", "features"],
+        {0: "slice", 2: "row", 3: "column"},
+    )

@@ -19,7 +19,8 @@ from qa_node.simulate.injection import Host, Unavailable
 from tests.support import real_cases
 from tests.support.everyday_cases import EVERYDAY
 from tests.support.second_everyday_set import SECOND_EVERYDAY_SET, suppresses_fat
-from tools.evaluation.gross_faults import LEFT_OUT_KINDS, TRAINED_KINDS
+from tools.evaluation.gross_faults import TRAINED_KINDS
+from tools.evaluation.left_out_faults import LEFT_OUT_KINDS
 from tools.evaluation.preparations import PREPARATIONS
 
 # Each artefact, with the codes that name it. TorchIO's motion moves the patient during the phase.

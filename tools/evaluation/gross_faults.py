@@ -1,7 +1,6 @@
 """Gross faults that no measurement was written for. Each takes and returns the two phases, in LPS order.
 
-The anomaly network has learned from faults like those of TRAINED_KINDS, which were made by other code and in 2D.
-Nothing in its training was written to imitate one of LEFT_OUT_KINDS.
+The anomaly network has learned from faults like these, which were made by other code and in 2D.
 """
 
 import io
@@ -13,7 +12,7 @@ from scipy import fft, ndimage
 from tools.evaluation.tissues import bright_level, fat_share, places_mm
 
 
-def _slice_wise(change):
+def slice_wise(change):
     """Makes a fault from `change(slices, context)`, which gets a phase as (slice, row, column) of the scanner's."""
 
     def fault(pre, post, where, rng):
@@ -165,27 +164,25 @@ def _each_slice_rescaled(slices, at):
 
 
 TRAINED_KINDS = {
-    "moiré fringes": _slice_wise(_moire),
-    "repeated slices": _slice_wise(_repeated_slices),
-    "shuffled slices": _slice_wise(_shuffled_slices),
-    "resolution of 6 mm": _slice_wise(_coarse),
-    "saturated": _slice_wise(_saturated),
-    "burned-in text": _slice_wise(_text),
-    "zipper": _slice_wise(_zipper),
+    "moiré fringes": slice_wise(_moire),
+    "repeated slices": slice_wise(_repeated_slices),
+    "shuffled slices": slice_wise(_shuffled_slices),
+    "resolution of 6 mm": slice_wise(_coarse),
+    "saturated": slice_wise(_saturated),
+    "burned-in text": slice_wise(_text),
+    "zipper": slice_wise(_zipper),
     "head and feet exchanged": _upside_down,
     "water suppressed": _water_suppressed,
-}
-LEFT_OUT_KINDS = {
-    "few grey levels": _slice_wise(_few_grey_levels),
-    "JPEG blocks": _slice_wise(_jpeg),
-    "chessboard": _slice_wise(_chessboard),
-    "integer overflow": _slice_wise(_overflow),
-    "swapped bytes": _slice_wise(_swapped_bytes),
-    "dead pixels": _slice_wise(_dead_pixels),
-    "radial streaks": _slice_wise(_radial_streaks),
-    "half of k-space lost": _slice_wise(_lost_half_of_k_space),
-    "swirl": _slice_wise(_swirl),
-    "shuffled tiles": _slice_wise(_shuffled_tiles),
-    "every second slice mirrored": _slice_wise(_every_second_slice_mirrored),
-    "a gamma for each slice": _slice_wise(_each_slice_rescaled),
+    "few grey levels": slice_wise(_few_grey_levels),
+    "JPEG blocks": slice_wise(_jpeg),
+    "chessboard": slice_wise(_chessboard),
+    "integer overflow": slice_wise(_overflow),
+    "swapped bytes": slice_wise(_swapped_bytes),
+    "dead pixels": slice_wise(_dead_pixels),
+    "radial streaks": slice_wise(_radial_streaks),
+    "half of k-space lost": slice_wise(_lost_half_of_k_space),
+    "swirl": slice_wise(_swirl),
+    "shuffled tiles": slice_wise(_shuffled_tiles),
+    "every second slice mirrored": slice_wise(_every_second_slice_mirrored),
+    "a gamma for each slice": slice_wise(_each_slice_rescaled),
 }

@@ -58,27 +58,33 @@ def unexplained_artefacts(scan: PreparedScan, image: str, measured: Iterable[Cod
 
 
 def anomaly_reading(breast: BreastRegion, image: str, measured: Iterable[Code]) -> Reading:
-    """Returns the anomaly score of one image: the mean log odds of an unexplained artefact in the worst cells.
+    """Returns the anomaly score of one image: the log odds of an unexplained artefact in its worst slices.
 
-    If one artefact has most of the probability there, the reading names it as the cause.
+    A slice has the mean of its worst cells. The worst slice is left out, since one slice that grazes the skin can look
+    wrong, while a fault shows in several. If one artefact has most of the probability there, it is named as the cause.
     """
-    if image not in breast.anomaly_maps:
-        return Reading("anomaly_score", None, breast.side, image, breast.why_no_anomaly_map)
-    counted = sorted(unexplained_artefacts(breast.scan, image, measured))
-    if not counted:
-        return Reading("anomaly_score", None, breast.side, image, "a measured fault covers the image")
-    scan, (cells, shares) = breast.scan, breast.anomaly_maps[image].in_breast()
+    scan, counted = breast.scan, sorted(unexplained_artefacts(breast.scan, image, measured))
+    if image not in breast.anomaly_maps or not counted:
+        reason = breast.why_no_anomaly_map or "a measured fault covers the image"
+        return Reading("anomaly_score", None, breast.side, image, reason)
     others = [each for each in Artefact if each not in counted]
-    odds = special.logsumexp(cells[:, counted], axis=1) - special.logsumexp(cells[:, others], axis=1)
-    worst = np.argsort(-odds)[: round(scan.parameters["anomaly_cell_count"])]
-    kinds = special.softmax(cells[worst][:, counted], axis=1).mean(axis=0)
+
+    def log_odds(cells: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(cells[:, counted], axis=1) - np.logaddexp.reduce(cells[:, others], axis=1)
+
+    found, count = breast.anomaly_maps[image], round(scan.parameters["anomaly_cell_count"])
+    slices = [cells[np.argsort(-log_odds(cells))[:count]] for cells, _ in found.by_slice()]
+    slices.sort(key=lambda cells: -log_odds(cells).mean())
+    worst = np.concatenate(slices[1 : 1 + round(scan.parameters["anomaly_slice_count"])] or slices)
+    kinds = special.softmax(worst[:, counted], axis=1).mean(axis=0)
     is_named = kinds.max() >= scan.parameters["named_cause_probability"]
+    cells, shares = found.in_breast()
     return replace(
-        read("anomaly_score", odds[worst].mean),
+        read("anomaly_score", log_odds(worst).mean),
         side=breast.side,
         phase=image,
         cause=_CODES.get(counted[kinds.argmax()]) if is_named else None,
-        extent=2 if np.average(odds > 0, weights=shares) >= scan.parameters["whole_breast_share"] else 1,
+        extent=2 if np.average(log_odds(cells) > 0, weights=shares) >= scan.parameters["whole_breast_share"] else 1,
     )
 
 
