@@ -15,6 +15,7 @@ from qa_node.pipeline.detector_inputs import phase_slices
 from qa_node.pipeline.study import assess, load_study
 from qa_node.quality.anomaly_map import network_file
 from qa_node.quality.artefacts import Artefact
+from qa_node.quality.heat_maps import anomaly_volume
 from qa_node.quality.regions import BreastRegion
 from qa_node.results import Assessment
 from qa_node.settings import Settings
@@ -22,7 +23,7 @@ from qa_node.taxonomy import Side
 from qa_node.workflows.loaded_models import model_for
 
 _VIEWS = ("subtraction", "pre", "post")  # in the order of `PhaseSlices.images`
-_FAULTS = [each for each in Artefact if each is not Artefact.NONE]
+_FAULTS = set(Artefact) - {Artefact.NONE}
 
 
 class Image(NamedTuple):
@@ -86,7 +87,7 @@ def _image(volume: Volume) -> Image:
 
 def _anomaly_map(breast: BreastRegion) -> Image | None:
     """Returns the probability of any artefact, in whichever image of the scan that is highest."""
-    maps = [each.volume(_FAULTS, breast.mask.shape) for each in breast.anomaly_maps.values()]
+    maps = [anomaly_volume(breast, image, _FAULTS) for image in breast.anomaly_maps]
     return Image.of(np.max(maps, axis=0).astype(np.float32), breast.scan.grid.affine) if maps else None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from qa_node.api import run_benchmark
 from qa_node.benchmark.experiment import Experiment, folds
 from qa_node.benchmark.groups import GROUPS
 from qa_node.benchmark.metrics import evaluate, failed_controls
@@ -35,7 +36,7 @@ def test_the_phantom_suite_has_all_groups_and_resumes(tmp_path):
     out = tmp_path / "out"
     benchmark("--out", out, "--detector", "histogram")
     first = next(out.glob("work/*/scores-histogram*")).stat().st_mtime_ns
-    printed = benchmark("--out", out, "--detector", "histogram", "--detector", "patchcore-pe")
+    printed = repr(run_benchmark(out, detector=["histogram", "patchcore-pe"], quick=True))
     assert next(out.glob("work/*/scores-histogram*")).stat().st_mtime_ns == first
 
     metrics, summary = (pd.read_csv(out / f"{name}.csv") for name in ("metrics", "summary"))
