@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qa_node.dataset.fates import Opinion, Standing
 from qa_node.dataset.folder import DataSetFolder, Entry
-from qa_node.dataset.images import TISSUE_MAP, ImageOptions, sides_shown
+from qa_node.dataset.images import TISSUE_MAP, ImageLayout, ImageOptions, sides_shown
 from qa_node.dataset.making import Job, Made, Maker
 from qa_node.dataset.plan import Evidence, FileRecord
 from qa_node.dataset.selection import was_turned
@@ -59,5 +59,5 @@ def _options_of(entry: Entry, folder: DataSetFolder) -> ImageOptions:
     """Returns the options that give a study's earlier images."""
     images, is_nnunet = entry.get("images", ()), folder.record.layout == "nnunet"
     channels = tuple(name for name in images if name not in entry.get("highest_labels", ())) if is_nnunet else ()
-    layout = "nnunet" if is_nnunet else "odelia"
+    layout: ImageLayout = "nnunet" if is_nnunet else "odelia"
     return ImageOptions(layout, folder.record.is_shifted, bool(entry.get("repairs")), TISSUE_MAP in images, channels)

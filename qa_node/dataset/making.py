@@ -162,7 +162,7 @@ class Maker:
 
 def entry_of(assessment: Assessment, source_fingerprint: str) -> Entry:
     """Returns the entry of conversion.json for a study that has no files and no repairs."""
-    more = {"fingerprint": source_fingerprint, "repairs": [], "not_repaired": None}
+    more: Entry = {"fingerprint": source_fingerprint, "repairs": [], "not_repaired": None}
     return assessment.to_json() | more | asdict(Written())
 
 

@@ -71,7 +71,8 @@ def write_study(
 
     The files are named "case/image". If only one breast of a scan is among `sides`, the case is that half of the scan.
     """
-    written, files = Written(), {}
+    written = Written()
+    files: _Files = {}
     for index, scan in enumerate(study.scans):
         images = ScanImages(study, index, options, written)
         name, grid = images.name, scan.subtraction.grid

@@ -42,7 +42,8 @@ def write_study(
     study: RepairedStudy, stage: Stage, options: ImageOptions, sides: Collection[str] | None
 ) -> tuple[Written, dict[str, StagedFile]]:
     """Stages the study's images, and returns them by path. With `sides`, no image shows another breast."""
-    written, files = Written(), {}
+    written = Written()
+    files: dict[str, StagedFile] = {}
     for index, scan in enumerate(study.scans):
         images = ScanImages(study, index, options, written)
         grids = {side: grid for side, grid in crop_grids(scan).items() if sides is None or side in sides}

@@ -10,7 +10,7 @@ import pytest
 from tests.support.phantoms import rows_of
 
 NAMES, BOTH = "abcd", ("left", "right")
-STEPS = 60
+MAX_STEPS = 400
 
 
 class Curator:
@@ -24,6 +24,7 @@ class Curator:
         self.rejected = set()  # seeds, each with a side
         self.own = {}  # the content of each file that she has made or edited, by its path
         self.seeds, self.finished_runs = iter(range(1000)), 0
+        self.saved_copies = 0  # how often a run has kept an only copy that it would rather have deleted
 
     def scan(self):
         """Adds a case, or overwrites one with other images."""
@@ -98,6 +99,7 @@ class Curator:
         before, may_crash = project.files(), self.random.random() < 0.25
         status = self.crashing(command, project.out, self.random.randint(1, 40) if may_crash else 0)
         after = project.files()
+        self.saved_copies += "only copy" in project.printed
         assert status in (0, 2, 130), project.printed
         assert status != 2 or after == before, "a refusal has changed the folder"
         assert self.own.items() <= after.items(), "a file of hers is lost"
@@ -124,6 +126,8 @@ def test_no_sequence_of_steps_loses_a_file(empty_project, crashing, seed):
         **{curator.scan: 2, curator.change_a_source: 4, curator.check: 3, curator.decide: 2},
         **{curator.change_the_output: 2, curator.export: 7, curator.convert: 0.5},
     }
-    for step in curator.random.choices(list(weights), list(weights.values()), k=STEPS):
-        step()
-    assert curator.finished_runs >= 5 and len(set(curator.seed_of.values())) >= 2
+    for _ in range(MAX_STEPS):
+        curator.random.choices(list(weights), list(weights.values()))[0]()
+        if curator.finished_runs >= 12 and curator.saved_copies >= 4:
+            return
+    pytest.fail("the steps have put too little at risk")

@@ -76,7 +76,8 @@ def best_fitting(placements: Sequence[Volume], scan: Scan) -> Volume | None:
 def _mutual_information(image: Volume, reference: Volume) -> float:
     """Where the image does not reach, it counts as air. So a placement beside the scan tells nothing about it."""
     values = image.resampled(reference.grid, image.voxels.min()).voxels.ravel(), reference.voxels.ravel()
-    joint, _, _ = np.histogram2d(*(each.clip(max=np.percentile(each, 99)) for each in values), bins=_GREY_LEVELS)
+    first, second = (each.clip(max=np.percentile(each, 99)) for each in values)
+    joint, _, _ = np.histogram2d(first, second, bins=_GREY_LEVELS)
     joint /= joint.sum()
     return float(entr(joint.sum(axis=0)).sum() + entr(joint.sum(axis=1)).sum() - entr(joint).sum())
 
