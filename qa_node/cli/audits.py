@@ -13,7 +13,7 @@ _MAX_STUDIES_OF_A_LEAK = 4
 
 
 def show_audit(audit: Audit, out: Path) -> None:
-    """Prints the studies that did not pass, the leaks, and the totals. `out` is the results folder."""
+    """Prints the studies that did not pass, the leaks, the trends and the totals. `out` is the results folder."""
     assessments = [entry.assessment for entry in audit.entries]
     not_passed = [assessment for assessment in assessments if assessment.verdict is not Verdict.PASS]
     for assessment in not_passed[:_MAX_LISTED]:
@@ -33,6 +33,9 @@ def show_audit(audit: Audit, out: Path) -> None:
     for leak in audit.leaks[:_MAX_LISTED]:
         where = ", ".join(sources[study] for study in leak.studies[:_MAX_STUDIES_OF_A_LEAK])
         show(f"leak between {' and '.join(leak.splits)} ({leak.cause}): {where}")
+
+    for trend in audit.trends[:_MAX_LISTED]:
+        show(f"trend at {trend.place}: {trend.text()}.")
 
     for remark in audit.remarks:
         show(remark)

@@ -1,4 +1,4 @@
-"""Compare the studies of a cohort with each other: duplicates, leaks between splits, and sites."""
+"""Compare the studies of a cohort with each other: duplicates, leaks between splits, sites and trends."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT, merged_patients, o
 from qa_node.cohort.shift import FeatureSpace
 from qa_node.cohort.site_summary import summarise_site
 from qa_node.cohort.store import SITE_FEATURES, AuditStore, StudyRecord, shuffled
+from qa_node.cohort.trends import Point, Trend, by_month, scanner_of, timelines, trends_of
 from qa_node.pipeline.details import StudyDetails
 from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.runtime.identifiers import opaque_id
@@ -34,9 +35,15 @@ class Entry(NamedTuple):
     splits: Sequence[Row] = ()
 
     def to_json(self) -> dict[str, Any]:
-        """Returns the study as results.json holds it."""
+        """Returns the study as results.json holds it, but for its date, scanner and coil."""
         more = {"site": self.site, "protocol": self.details.protocol, "fingerprint": self.details.fingerprint}
         return self.assessment.to_json() | more | {"patient": self.patient, "splits": list(self.splits)}
+
+    def private_json(self) -> dict[str, Any]:
+        """Returns the study as results.json holds it. Its date must not get into anything that is shared."""
+        details = self.details
+        more = {"date": details.iso_date, "scanner": details.scanner, "coil": details.coil}
+        return self.to_json() | {name: value or None for name, value in more.items()}
 
 
 @dataclass
@@ -54,6 +61,8 @@ class Audit:
     reused: int = 0  # how many studies did not have to be assessed again
     failed: int = 0  # how many studies met a fault of the machine or of qa-node
     personal_sites: set[str] = field(default_factory=set)  # names that may be those of patients' folders
+    trends: list[Trend] = field(default_factory=list)
+    scanners: list[dict[str, Any]] = field(default_factory=list)  # as in results.json
 
     def for_sharing(self) -> "Audit":
         """Returns the audit with a pseudonym in place of each of the `personal_sites`."""
@@ -61,7 +70,19 @@ class Audit:
         entries = [entry._replace(site=names.get(entry.site, entry.site)) for entry in self.entries]
         sites = [summary | {"site": names.get(summary["site"], summary["site"])} for summary in self.sites]
         # The order of the true names would give a hint of them.
-        return replace(self, entries=entries, sites=sorted(sites, key=lambda summary: summary["site"].casefold()))
+        return replace(
+            self,
+            entries=entries,
+            sites=sorted(sites, key=lambda summary: summary["site"].casefold()),
+            trends=sorted(
+                (trend._replace(site=names.get(trend.site, trend.site)) for trend in self.trends),
+                key=lambda trend: trend.site.casefold(),
+            ),
+            scanners=sorted(
+                (each | {"site": names.get(each["site"], each["site"])} for each in self.scanners),
+                key=lambda each: each["site"].casefold(),
+            ),
+        )
 
 
 def site_pseudonym(site: str) -> str:
@@ -94,7 +115,8 @@ def compare(
     placeholders = sum(patients[record.id] == only_patient_of(record.id) for record in records)
     patients = merged_patients(with_table(patients, records, split_rows, sites), duplicates)
     leaks = find_leaks(split_rows, duplicates, patients)
-    space = _feature_space(records, store, patients, duplicates)
+    copies = {study for group in duplicates for study in group[1:]}
+    space = _feature_space(records, store, patients, copies)
 
     by_site = records_by_site(records, sites)
     summaries = [summarise_site(name, by_site[name], space) for name in sorted(by_site, key=str.casefold)]
@@ -111,6 +133,10 @@ def compare(
         place, patient = places.get(record.id), patients[record.id]
         entries.append(Entry(assessment, record.details, sites[record.id], place, patient, splits))
     audit = Audit(model, entries, duplicates, leaks, [summary.json for summary in summaries])
+    points = ((scanner_of(each, sites[each.id]), Point.of(each)) for each in records if each.id not in copies)
+    for scanner, timeline in timelines(points).items():
+        audit.trends += trends_of(scanner, timeline)
+        audit.scanners.append(scanner._asdict() | {"studies": len(timeline), "months": by_month(timeline)})
     if split and len(split_rows) < len(records):
         audit.remarks.append(f"Studies that are not in the table of splits: {len(records) - len(split_rows)}.")
     if placeholders:
@@ -122,11 +148,10 @@ def compare(
 
 
 def _feature_space(
-    records: Sequence[StudyRecord], store: AuditStore, patients: Mapping[str, str], duplicates: list[list[str]]
+    records: Sequence[StudyRecord], store: AuditStore, patients: Mapping[str, str], copies: set[str]
 ) -> FeatureSpace:
     """The normal studies are those that pass, with each set of duplicates counted once."""
     with_images = [record for record in shuffled(records) if record.details.has_picture]
-    copies = {study for group in duplicates for study in group[1:]}
     normal = [each.id for each in with_images if each.assessment.verdict is Verdict.PASS and each.id not in copies]
     return FeatureSpace({each.id: store.array(each.id, SITE_FEATURES) for each in with_images}, normal, patients)
 

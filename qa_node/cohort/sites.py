@@ -78,8 +78,7 @@ class Sites:
             return folders[self._level] if self._level < len(folders) else ""
         if self._header:
             return headers.get(self._header, "")
-        scanner = " ".join(headers.get(name, "") for name in ("Manufacturer", "ManufacturerModelName"))
-        return headers.get("InstitutionName") or scanner
+        return headers.get("InstitutionName") or record.details.scanner_model
 
     def _folders_from_root(self, record: StudyRecord) -> list[str]:
         """Returns the folder names from the input path down to the study."""

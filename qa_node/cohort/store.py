@@ -20,7 +20,7 @@ from qa_node.results import Assessment
 from qa_node.runtime.database import DamagedDatabaseError, Database
 from qa_node.runtime.identifiers import current_id
 
-FORMAT = 3
+FORMAT = 4
 FILE = "audit.sqlite"
 
 # The kinds of array that are stored for a study. The values are part of the format.
@@ -98,7 +98,11 @@ def _from_format_2(database: sqlite3.Connection) -> None:
         database.execute(*_storing(study_id, EMBEDDINGS, embeddings_of(textures)))
 
 
-_MIGRATIONS = {1: _from_format_1, 2: _from_format_2}
+def _from_format_3(database: sqlite3.Connection) -> None:
+    """Changes nothing. Format 4 adds fields to the details, which an earlier release could not read."""
+
+
+_MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}
 
 
 def _storing(study_id: str, kind: str, array: np.ndarray) -> _Statement:

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import asdict, dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Self
 
@@ -59,6 +60,27 @@ class StudyDetails:
     birth: str = ""
     has_running_number: bool = True  # another hospital may have given her ID to another patient
     age_years: int | None = None
+    time: str = ""  # HHMMSS
+    coil: str = ""
+
+    @property
+    def iso_date(self) -> str:
+        """The study's date as YYYY-MM-DD, or "" if it has no valid one."""
+        try:
+            return date.fromisoformat(self.date).isoformat()
+        except ValueError:
+            return ""
+
+    @property
+    def scanner_model(self) -> str:
+        """The scanner's make and model."""
+        return " ".join(filter(None, map(self.headers.get, ("Manufacturer", "ManufacturerModelName"))))
+
+    @property
+    def scanner(self) -> str:
+        """The make and model, with the station name or else the serial number, which tell two of a kind apart."""
+        station = self.headers.get("StationName") or self.headers.get("DeviceSerialNumber", "")
+        return f"{self.scanner_model} {station}".strip()
 
     def public(self, message: str) -> str:
         """Returns the message of a finding or a note, without file names and the patient's identity."""
@@ -152,6 +174,8 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
         birth=_birth(text("PatientID"), _date(text("PatientBirthDate"))),
         has_running_number=privacy.is_running_number(text("PatientID")),
         age_years=_age_years(text("PatientAge"), _date(text("PatientBirthDate")), _date(text("StudyDate"))),
+        time=text("StudyTime")[:6],
+        coil=privacy.without(text("ReceiveCoilName")[:_MAX_HEADER_LENGTH], identity),
     )
 
 

@@ -22,6 +22,7 @@ STUDY_COLUMNS = ("id", "source", "study_uid", "site", "verdict", "score", "categ
 _BREAST_COLUMNS = ("side", "breast_score", "p_value", "breast_category", *Grades._fields)
 _COLUMNS = (*STUDY_COLUMNS, "findings", *_BREAST_COLUMNS, "messages", "notes")
 _PROFILE_COLUMNS = ("values_and_limits", "unmet_requirements", "unknown_requirements")
+ORIGIN_COLUMNS = ("date", "scanner", "coil")  # formats 1 to 3 have none
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -34,6 +35,8 @@ def write_json(audit: Audit, studies: Sequence[Mapping[str, Any]], path: Path) -
         "duplicates": audit.duplicates,
         "leaks": [leak._asdict() for leak in audit.leaks],
         "sites": audit.sites,
+        "scanners": audit.scanners,
+        "trends": [trend._asdict() for trend in audit.trends],
     }
     with replacing(path, private=True) as partial, partial.open("w", encoding="utf-8") as file:
         json.dump(results, file, indent=1, allow_nan=False)
@@ -107,7 +110,7 @@ def _detector_cells(breast: Mapping[str, Any]) -> dict[str, float]:
 def _study_row(study: Mapping[str, Any], findings: Sequence[Mapping[str, Any]]) -> dict[str, object]:
     """Returns a row in which the columns of the breast are empty."""
     row: dict[str, object] = dict.fromkeys(_COLUMNS)
-    row |= {column: study.get(column) for column in STUDY_COLUMNS}
+    row |= {column: study.get(column) for column in (*STUDY_COLUMNS, *ORIGIN_COLUMNS)}
     row["findings"] = codes_text(findings)
     row["messages"] = " ".join(finding["message"] for finding in findings)
     row["repairable"] = repairs_text(study)
@@ -125,5 +128,5 @@ def write_csv(studies: Sequence[Mapping[str, Any]], path: Path) -> None:
     """Writes results.csv. Each learned detector adds two columns: its raw and its standardised score."""
     breasts = [breast for study in studies for breast in study["breasts"]]
     detectors = sorted({name for breast in breasts for name in _detector_cells(breast)})
-    columns = [*_COLUMNS, *detectors, *_PROFILE_COLUMNS, *MEASUREMENTS, "repairable"]
+    columns = [*_COLUMNS, *detectors, *_PROFILE_COLUMNS, *MEASUREMENTS, "repairable", *ORIGIN_COLUMNS]
     write_rows(path, columns, (row for study in studies for row in breast_rows(study)))

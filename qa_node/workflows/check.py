@@ -82,7 +82,7 @@ def _loading_model(settings: Settings) -> AbstractContextManager[BatchedModel | 
 
 
 def _compare(run: CheckRun, records: list[StudyRecord], sites: Sites, split: Table | None, *, learn: bool) -> Audit:
-    """Does all that needs the whole cohort: sites, duplicates, learning, leaks and drift."""
+    """Does all that needs the whole cohort: sites, duplicates, learning, leaks and trends."""
     site_of = sites.of(records)
     patients = patients_of(records, site_of if sites.are_named else None)
     duplicates = find_duplicates(run.store, list(run.study_refs))

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from qa_node import __version__
 from qa_node.cohort import store as audit_store
 from qa_node.cohort.audit import Audit
 from qa_node.cohort.store import AuditStore
@@ -49,11 +50,12 @@ def write_audit(audit: Audit, out: Path, settings: Settings, inputs: dict[str, A
 
     `inputs` says where the images are. It is stored with the settings, so that `export` can find them.
     """
-    studies = [entry.to_json() for entry in audit.entries]
+    studies = [entry.private_json() for entry in audit.entries]
     write_json(audit, studies, out / RESULTS)
     write_csv(studies, out / "results.csv")
     stored_settings = settings.model_dump(mode="json", include=_STORED_SETTINGS) | inputs
     stored_settings |= {"profile_name": audit.settings.get("profile"), "personal_sites": sorted(audit.personal_sites)}
+    stored_settings |= {"version": __version__, "limits": audit.settings.get("limits", {})}
     replace_file(out / SETTINGS, json.dumps(stored_settings, indent=1), private=True)
     write_page(audit.for_sharing(), out / PAGE, lambda study_id: picture_path(out, study_id))
     audit.remarks += remarks_on(audit.decisions, studies)  # the page counts these itself, as they change
