@@ -65,9 +65,10 @@ def test_the_page_says_what_export_does(page, tmp_path, seed, turns):
             page.driver.switch_to.window(tab)
             page.open(where)
             page.become(name)
+        shown = page.stamps(), fates(page)
         for turn in range(turns):
             page.driver.switch_to.window(tabs[turn % 2])
-            until(lambda: page.run("return server.decisionsRead"), len(logged(folder)))
+            until(lambda: (page.stamps(), fates(page)), shown)  # the other's decisions have arrived
             page.click(rng.choice(page.all(".card")))
             for _ in range(6):
                 act(page, rng, notes)
@@ -78,6 +79,7 @@ def test_the_page_says_what_export_does(page, tmp_path, seed, turns):
             assert fates(page) == [SENTENCES[(kept | left_out)[name].split(" k0")[0]] for name in IDS]
             assert page.text("#progress").endswith(f"{len(kept)} to export")
             assert page.errors() is None
+            shown = page.stamps(), fates(page)
     written = [each for each in logged(folder) if each.note]
     assert {each.id for each in written} == notes
     assert all(set(each.note.split()) == {each.id} for each in written)

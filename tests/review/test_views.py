@@ -1,6 +1,6 @@
 """Where the viewer looks first."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from qa_node.quality.tissues import Tissue
 from qa_node.reports.overlays import Overlay
 from qa_node.review.server.images import Image
 from qa_node.review.server.views import point_in_a_breast, view_of
-from qa_node.taxonomy import Code
+from qa_node.taxonomy import Code, Finding
 
 VOLUME = Volume(np.zeros((10, 40, 40), np.float32), np.diag([2.0, 2.0, 5.0, 1.0]))
 IMAGES = [Image("Pre", VOLUME, "pre"), Image("Post", VOLUME, "post"), Image("Subtraction", VOLUME, "subtraction")]
@@ -20,11 +20,11 @@ def test_a_finding_is_shown_at_its_position_and_without_one_at_the_peak_of_its_h
     heat = np.zeros((10, 40, 40), np.uint8)
     heat[1:4, 9:12, 29:32] = 255
     heat_maps = [Overlay(0, heat, Code.METAL_ARTEFACT, "left")]
-    finding = SimpleNamespace(code=Code.METAL_ARTEFACT, side="left", phase=None, position_mm=None)
+    finding = Finding(Code.METAL_ARTEFACT, "A void.", "left")
     view = view_of(finding, IMAGES, heat_maps, VOLUME.grid)
     assert (view["image"], view["point"]) == (1, pytest.approx([30.5 / 40, 10.5 / 40, 2.5 / 10]))
     assert view_of(finding, IMAGES, [], VOLUME.grid) is None
-    finding.position_mm = (10.0, 40.0, 35.0)
+    finding = replace(finding, position_mm=(10.0, 40.0, 35.0))
     assert view_of(finding, IMAGES, heat_maps, VOLUME.grid)["point"] == pytest.approx([5.5 / 40, 20.5 / 40, 7.5 / 10])
 
 

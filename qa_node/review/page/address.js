@@ -17,16 +17,16 @@ let pendingWrite = null;
 
 const addressOfPlace = () => `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
 
-function writeAddress() {
+function writeAddress(state = null) {
   clearTimeout(pendingWrite);
   pendingWrite = null;
   lastWriteMs = performance.now();
-  history.replaceState(null, "", addressOfPlace());
+  history.replaceState(state, "", addressOfPlace());
 }
 
 // Goes to a new place. Back returns to the present one.
 function goTo(newPlace) {
-  if (pendingWrite) writeAddress();
+  writeAddress({ top: scrollY });
   place = newPlace;
   history.pushState(null, "", addressOfPlace());
   showPlace();
@@ -40,7 +40,7 @@ function adjustPlace(change) {
   showPlace();
 }
 
-function onBackOrForward() {
+function onBackOrForward({ state }) {
   clearTimeout(pendingWrite);
   pendingWrite = null;
   const left = place;
@@ -48,7 +48,11 @@ function onBackOrForward() {
   // Back from an open study leads to that study's card, even if another study was opened first.
   const staysAtStudy = left.view === "study" && !place.view && selectionOf(left) === selectionOf(place);
   adjustPlace(staysAtStudy ? { at: left.at } : {});
-  if (staysAtStudy) setTimeout(returnToCard); // after the browser has scrolled back
+  // The browser scrolls back by itself, but Firefox does so before the gallery has its earlier length again.
+  setTimeout(() => {
+    if (state) scrollTo(state);
+    if (staysAtStudy) returnToCard();
+  });
 }
 
 // Makes the page show `place`.

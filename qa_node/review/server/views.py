@@ -35,12 +35,13 @@ def image_for(item: Finding | Note | None, images: Sequence["Image"]) -> int:
     return ranks.index(min(ranks))
 
 
-def view_of(item: Finding | Note, images: Sequence["Image"], heat_maps: Sequence[Overlay], grid: Grid) -> Any:
+def view_of(
+    item: Finding | Note, images: Sequence["Image"], heat_maps: Sequence[Overlay], grid: Grid
+) -> dict[str, Any] | None:
     """The image, the point and the index of the heat map that show a finding or a note. None if it has no place."""
     index = next((n for n, each in enumerate(heat_maps) if (each.code, each.side) == (item.code, item.side)), None)
-    position_mm = getattr(item, "position_mm", None)
-    if position_mm is not None:
-        point = np.clip((grid.to_index(np.array(position_mm)) + 0.5) / grid.size, 0, 1).tolist()
+    if isinstance(item, Finding) and item.position_mm:
+        point = np.clip((grid.to_index(np.array(item.position_mm)) + 0.5) / grid.size, 0, 1).tolist()
     elif index is not None:
         point = heat_maps[index].hottest_point()
     else:
