@@ -112,6 +112,13 @@ class PreparedScan:
         is_padding = box_mean(is_constant, 3) > 0.3
         return box_mean(((self.tissues.labels != Tissue.AIR) | is_padding), 5) == 0
 
+    @cached_property
+    def blanked(self) -> np.ndarray:
+        """If a mask or a threshold has set the air to zero: where it has done so, and the voxels next to that."""
+        is_zero = np.abs(self.first.image) <= 1e-6 * np.ptp(self.first.image)
+        is_air = self.tissues.labels == Tissue.AIR
+        return box_mean(is_zero, 3) > 0 if (is_zero & is_air).sum() > 0.5 * is_air.sum() else np.zeros_like(is_zero)
+
     def air_level(self, phase: Phase, percent: int = 30) -> float:
         """The signal of air that holds no ghost, which is the floor that noise gives a magnitude image."""
         if self._air_sample.size < MIN_VOXELS:

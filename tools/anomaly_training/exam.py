@@ -39,6 +39,7 @@ class Exam:
     upside_down: bool | None
     suppresses_fat: bool
     noise: float = 0.03
+    has_saturation_band: bool = False
 
     @property
     def chest(self) -> np.ndarray:

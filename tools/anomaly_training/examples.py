@@ -34,7 +34,7 @@ _CORRUPTIONS: list[tuple[Callable[..., np.ndarray | None], Artefact, float]] = [
     (scanner_faults.signal_loss, Artefact.SIGNAL_LOSS, 2.5),
     (scanner_faults.shading_in_one_phase, Artefact.OTHER, 0.5),
     (scanner_faults.metal, Artefact.METAL, 1.5),
-    (scanner_faults.blank_slices, Artefact.BLANK, 0.9),
+    (scanner_faults.blank_slices, Artefact.BLANK, 1.8),
     (scanner_faults.implant, Artefact.IMPLANT, 2),
     (image_faults.saturation, Artefact.OTHER, 1.2),
     (image_faults.intensity_curve, Artefact.OTHER, 2),
@@ -110,6 +110,7 @@ def _views(exam: Exam, other: Exam, draws: Draws, *, is_spoiled: bool) -> Iterat
     spoiled = list(exam.phases)
     if not is_prepared_first:
         kept = protocols.prepare(exam, draws)
+    protocols.resample(exam, draws)
     in_view = protocols.field_of_view(exam, draws)
     changed = [index for index in (PRE, POST) if spoiled[index] is not sound[index]]
     phase = draws.choice(changed or [PRE, POST])
@@ -168,7 +169,9 @@ def _example(exam: Exam, image: np.ndarray, labels: np.ndarray, kind: SliceKind,
     inputs = network_input(image[None].astype(np.float32), mask[None], across_slices=exam.slice_mm is not None)[0]
     in_chest = _cell_means(exam.chest) > 0.5
     is_judged = (_cell_means(near_breast) > 0.2) | ((_cell_means(around_breast) > 0.02) & ~in_chest)
-    weights = np.where(is_judged, 1, np.where(in_chest, 0.1, 0.3)).astype(np.float32)
+    if exam.has_saturation_band and is_sound:  # the tissue network may take a part of the band for breast
+        is_judged |= in_chest
+    weights = np.where(is_judged, 1, np.where(in_chest, 0.15, 0.3)).astype(np.float32)
     upside_down = UNKNOWN if exam.upside_down is None or exam.source.enhancement == "known" else int(exam.upside_down)
     return Example(inputs, labels, weights, kind, upside_down, name)
 

@@ -22,9 +22,10 @@ def vary_contrast(exam: Exam, draws: Draws) -> None:
         _vary_fat(exam, draws)
     if draws.chance(0.12):  # a saturation band over the heart
         start = COLUMNS[0, exam.breast[SIZE // 4 : -SIZE // 4].mean(axis=0) > 0.1].max(initial=SIZE / 2)
-        behind = draws.ramp((SIZE / 2, start + draws.between(-4, 22)), (draws.between(-0.15, 0.15), 1))
-        band = sigmoid(behind / draws.log_between(0.2, 4)) * (behind < draws.between(35, 150))
+        behind = draws.ramp((SIZE / 2, start + draws.between(-12, 18)), (draws.between(-0.15, 0.15), 1))
+        band = sigmoid(behind / draws.log_between(0.2, 4)) * (behind < draws.between(25, 110))
         exam.multiply(1 - draws.between(0.7, 1) * band)
+        exam.has_saturation_band = True
 
 
 def _vary_fat(exam: Exam, draws: Draws) -> None:
@@ -159,6 +160,14 @@ def _mask(exam: Exam, draws: Draws) -> np.ndarray:
         kept = cv2.resize(coarse, (SIZE, SIZE), interpolation=cv2.INTER_NEAREST)
     exam.multiply(kept)
     return kept
+
+
+def resample(exam: Exam, draws: Draws) -> None:
+    """Softens both phases as a new grid does. It comes last, so that no fault is known by the sharpness of its edge."""
+    if draws.chance(0.45):
+        column_sigma_mm = draws.between(0, 0.8)
+        row_sigma_mm = draws.between(0.6, 1.7) if exam.slice_mm else column_sigma_mm
+        exam.phases = [blurred(phase, row_sigma_mm, column_sigma_mm) for phase in exam.phases]
 
 
 def field_of_view(exam: Exam, draws: Draws) -> np.ndarray:

@@ -225,7 +225,8 @@ def blank_slices(exam: Exam, draws: Draws) -> np.ndarray:
     axis = 0 if exam.slice_mm or draws.chance(0.7) else 1
     width_mm = max(exam.slice_mm or 0, PIXEL_MM) * draws.choice([1, 1, 2, 3, 4, 6, 10])
     region = draws.band(draws.point_in(cv2.blur(exam.breast, (1, 21)) - 0.3), min(width_mm, 40), axis)
-    change_phases(exam, draws, lambda phase: phase * (1 - region), 0.3)
+    for index in draws.choice([(PRE,), (PRE,), (POST,), (PRE, POST)]):
+        exam.phases[index] = exam.phases[index] * (1 - region)
     return region
 
 
@@ -241,9 +242,12 @@ def implant(exam: Exam, draws: Draws) -> np.ndarray | None:
     mask = sigmoid((1 - distance) * draws.log_between(20, 80)) * np.clip(3 * cv2.blur(exam.body, (9, 9)) - 2, 0, 1)
     if mask.sum() * PIXEL_MM**2 < 1900:
         return None
-    signal = draws.log_between(0.1, 0.7) * np.exp(0.1 * draws.field(70))
+    signal = draws.log_between(0.06, 0.7) * np.exp(0.2 * draws.field(70))
+    ghosts = draws.choice([0, 0.04, 0.1]) * sigmoid((right - draws.between(0, 10)) / 2).astype(
+        np.float32
+    )  # of the heart
     capsule = 4 * mask * (1 - mask)
     for index, rim in ((PRE, 0), (POST, draws.choice([0, draws.between(0, 0.5)]))):
-        inside = np.abs(signal + exam.noise * draws.between(0.7, 1) * draws.noise())
+        inside = np.abs(signal + ghosts * draws.field(4, 12) + exam.noise * draws.between(0.7, 1) * draws.noise())
         exam.phases[index] = exam.phases[index] + mask * (inside - exam.phases[index]) + rim * capsule
     return mask

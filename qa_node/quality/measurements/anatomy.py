@@ -10,9 +10,6 @@ _BESIDE_STERNUM_MM, _BEHIND_WALL_MM = 90, (30, 90)  # where liver or lung lies
 # Each of these is one unit of evidence that the head is up. Patients have 3 units or more.
 _LIVER_RATIO, _WALL_SLOPE_DEGREES = 1.2, 4.0
 
-_COMPARED_VOXEL_MM, _GREY_LEVELS = 6.0, 16
-_CLEARLY_BETTER = 1.15  # the ratio of the mutual information of the best placement to that of the next
-
 
 def breast_volume_ml(breast: BreastRegion) -> float:
     """Returns the volume of fat, skin, gland and implant."""

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import ndimage
 
 from qa_node.quality.measurements.enhancement import above_noise
-from qa_node.quality.measurements.texture import only_noise
 from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import VOXEL_MM, Tissue
@@ -13,8 +12,7 @@ from qa_node.quality.tissues import VOXEL_MM, Tissue
 def lost_region(seen: BreastInPhase) -> np.ndarray:
     """Returns, within the breast's box, where even the skin, and all that lies behind it, has lost its signal.
 
-    Dark fat and dark implants lie behind bright skin. So a dark region counts only if it reaches the surface, or if it
-    fades into nothing but noise.
+    Dark fat and dark implants lie behind bright skin. So a dark region counts only if it reaches the surface.
     """
     scan, breast = seen.scan, seen.breast
     air, mask, smooth = scan.air_level(seen.phase), breast.mask[breast.box], box_mean(seen.image, 3)
@@ -27,7 +25,7 @@ def lost_region(seen: BreastInPhase) -> np.ndarray:
     share = scan.parameters["lost_signal_share"] * min(scan.skin_ratio(seen.phase), 1)
     fat, skin = (np.hypot(air, share * above_noise(level, air)) for level in levels)
     # The mean of a small cube does not follow the noise. It halves the signal of skin, but that stays above the level.
-    dark = mask & (smooth < max(fat, scan.parameters["bare_noise_to_air_ratio"] * air))
+    dark = mask & ~scan.blanked[breast.box] & (smooth < max(fat, scan.parameters["bare_noise_to_air_ratio"] * air))
     if not dark.any():
         return dark
     is_bright = seen.image > max(skin, scan.parameters["visible_fat_to_air_ratio"] * air)
@@ -36,26 +34,7 @@ def lost_region(seen: BreastInPhase) -> np.ndarray:
     sizes, on_surface = np.bincount(parts.ravel()), np.bincount(parts[breast.skin], minlength=parts.max() + 1)
     reaches_surface = on_surface > scan.parameters["dark_surface_share"] * sizes ** (2 / 3)
     reaches_surface[0] = False
-    lost = reaches_surface[parts]
-    return lost | _faded_region(seen, smooth, dark) if seen.phase is scan.first else lost
-
-
-def _faded_region(seen: BreastInPhase, smooth: np.ndarray, dark: np.ndarray) -> np.ndarray:
-    """A `dark` core that holds only noise, and its surroundings if they are dim. Implants and voids end sharply."""
-    scan, breast = seen.scan, seen.breast
-    nothing, mask = np.zeros_like(dark), breast.mask[breast.box]
-    if dark.sum() < scan.parameters["faded_core_share"] * mask.sum():
-        return nothing
-    core = dark & only_noise(breast, scan.subtraction[breast.box])
-    core = box_mean(core, 3) > 0.6
-    if core.sum() < scan.parameters["faded_core_share"] * mask.sum():
-        return nothing
-    near, far = (box_mean(core, width) > 0.01 for width in (5, 9))
-    ring, rest, air = smooth[mask & far & ~near], smooth[mask & ~far], scan.air_level(seen.phase)
-    if not (ring.size and rest.size):
-        return nothing
-    in_ring, further_away = above_noise(np.median(ring), air), above_noise(np.percentile(rest, 60), air)
-    return mask & far if in_ring < scan.parameters["faded_ring_share"] * further_away else nothing
+    return reaches_surface[parts]
 
 
 def signal_loss_percent(seen: BreastInPhase) -> float:
@@ -83,7 +62,8 @@ def void_depth_mm(breast: BreastRegion) -> np.ndarray:
     # sides. One that has dimmed the skin has some signal on four, and then it must be black.
     enclosed = is_dark & (mask | is_air) & (_enclosing_sides(mask & (brighter > fat)) >= 5)
     dark = enclosed | (is_black & mask & (_enclosing_sides(mask & ~is_dark) >= 4))
-    return depth_mm(box_mean(dark, 3) > 0.6)  # the mean closes single noisy voxels
+    dark &= ~scan.blanked[breast.box]
+    return _depth_mm(box_mean(dark, 3) > 0.6)  # the mean closes single noisy voxels
 
 
 def _enclosing_sides(walls: np.ndarray) -> np.ndarray:
@@ -95,7 +75,7 @@ def _enclosing_sides(walls: np.ndarray) -> np.ndarray:
     return sides
 
 
-def depth_mm(region: np.ndarray) -> np.ndarray:
+def _depth_mm(region: np.ndarray) -> np.ndarray:
     """Returns the distance of each voxel of a mask from the nearest one outside it."""
     depth = np.zeros(region.shape, np.float32)
     for box in ndimage.find_objects(region.view(np.uint8)):

@@ -35,8 +35,14 @@ def wrapped_region(breast: BreastRegion) -> np.ndarray:
     around = box_mean(scan.tissues.mask(*BREAST_TISSUES)[breast.box], 5) == 0
     level = scan.air_level(scan.first) + scan.parameters["folded_signal_share"] * scan.tissue_signal
     bright = np.minimum(scan.first.image, scan.post.image)[breast.box] > level  # a ghost is mostly in one phase
-    shares = (bright & around).sum(axis=(0, 2)) / (around.sum(axis=(0, 2)) + 20)
-    return mask & ((shares > scan.parameters["folded_area_share"]) & is_free)[:, None]
+    folded = bright & around & is_free[:, None]
+    # A uniformity correction can raise the noise of air as high. But noise does not repeat in the next phase.
+    images = (phase.image[breast.box] for phase in (scan.first, scan.post))
+    pre, post = ((each - box_mean(each, 3))[folded] for each in images)
+    if pre @ post <= scan.parameters["edge_correlation"] * np.linalg.norm(pre) * np.linalg.norm(post):
+        return np.zeros_like(mask)
+    shares = folded.sum(axis=(0, 2)) / (around.sum(axis=(0, 2)) + 20)
+    return mask & (shares > scan.parameters["folded_area_share"])[:, None]
 
 
 def wrap_percent(breast: BreastRegion) -> float:
