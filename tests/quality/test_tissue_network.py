@@ -11,10 +11,10 @@ from qa_node.quality import tissue_map
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.tissues import Tissue
 from qa_node.simulate.phantom import make_phantom
-from qa_node.simulate.tissue_training import __main__ as training
-from qa_node.simulate.tissue_training.examples import examples
-from qa_node.simulate.tissue_training.network import TissueNetwork, export
 from tests.support.phantoms import COARSE, check, phases, write_case
+from tools.tissue_training import __main__ as training
+from tools.tissue_training.examples import examples
+from tools.tissue_training.network import TissueNetwork, export
 
 
 def test_the_shipped_network_labels_an_unseen_phantom():
@@ -44,7 +44,7 @@ def test_training_lowers_the_loss_and_the_export_gives_the_same_labels(tmp_path,
     monkeypatch.setitem(training._VOXELS_PER_BATCH, "cpu", 5e4)
     network = TissueNetwork().to(memory_format=torch.channels_last_3d)
     optimizer, losses, rng, totals = (
-        training.Optimizer(network),
+        training.Optimizer(network, weight_decay=0.02),
         training.Losses(network, "cpu"),
         np.random.default_rng(0),
         [],

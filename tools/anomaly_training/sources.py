@@ -53,7 +53,7 @@ class Source:
 def load_sources(samples: Path) -> list[Source]:
     sources = [*_single_phases(samples), *_real_pair(samples / "dce/nact-06")]
     for seed in range(FIRST_PHANTOM_SEED, FIRST_PHANTOM_SEED + _PHANTOMS):
-        sources += _phantom(seed)
+        sources += phantom_slices(seed)
     return [each for each in sources if each.tissues[..., 1].sum() * each.pixel_mm**2 > 1200]
 
 
@@ -150,7 +150,7 @@ def _real_pair(folder: Path) -> Iterator[Source]:
         yield Source(folder.name, signals, tissues, "real", is_sagittal=axis == 2, across_slices=axis == 0)
 
 
-def _phantom(seed: int) -> Iterator[Source]:
+def phantom_slices(seed: int) -> Iterator[Source]:
     site = Site.random(seed)
     phantom = make_phantom(seed, site, implants=("left", "right") if seed % 8 == 0 else ())
     pre = phantom.phase(0)

@@ -111,7 +111,7 @@ def water_to_fat_ratio(scan: PreparedScan) -> float:
     """Returns the brightest sign of water after contrast over the fat under the skin, both above the noise floor.
 
     The signs are the chest wall, the blood pool, and the 2 mL of the breasts that gain most. Even without fat
-    suppression, one of them has a quarter of the signal of fat. An image of fat alone shows none.
+    suppression, one of them has a third of the signal of fat. An image of fat alone shows none.
     """
     if not scan.post:
         raise NotMeasurable("the study has a subtraction and no phases")

@@ -3,13 +3,12 @@
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from qa_node.quality.tissues import SIZE_STEP, Content, Region, Tissue, View
+from tools.onnx_export import export_network
 
 INPUT_CHANNELS = 5  # image, its local standard deviation, subtraction, field of view, and "is a pair"
 WIDTHS = (24, 48, 64, 64)  # channels at 6, 12, 24 and 48 mm
@@ -149,23 +148,8 @@ class _WithLabels(nn.Module):
 
 
 def export(network: TissueNetwork, path: Path) -> None:
-    """Writes an ONNX file that takes one scan of any size. Weights are stored in half precision, and used in single."""
+    """Writes an ONNX file that takes one scan of any size."""
     example = torch.ones(1, INPUT_CHANNELS, *[2 * SIZE_STEP] * 3)
-    sizes = {2: "z", 3: "y", 4: "x"}
-    torch.onnx.export(
-        _WithLabels(network.cpu().float()).eval(),
-        (example,),
-        path,
-        input_names=["inputs"],
-        output_names=["labels", "regions", "view", "content"],
-        dynamic_axes={"inputs": sizes},
-        dynamo=False,
+    export_network(
+        _WithLabels(network), example, path, ["labels", "regions", "view", "content"], {2: "z", 3: "y", 4: "x"}
     )
-    model = onnx.load(path)
-    for weights in model.graph.initializer:
-        name = weights.name
-        weights.CopyFrom(
-            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights).astype(np.float16), f"{name}.half")
-        )
-        model.graph.node.insert(0, onnx.helper.make_node("Cast", [weights.name], [name], to=onnx.TensorProto.FLOAT))
-    onnx.save(model, path)

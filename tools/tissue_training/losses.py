@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from qa_node.quality.tissues import Region, Tissue
-from qa_node.simulate.tissue_training.examples import UNKNOWN
+from tools.tissue_training.examples import UNKNOWN
 
 _BREAST = [Tissue.FAT, Tissue.GLAND, Tissue.IMPLANT]
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from qa_node.quality.tissues import SIZE_STEP, Content, Region, Tissue, View
-from qa_node.simulate.tissue_training.examples import UNKNOWN, Example
-from qa_node.simulate.tissue_training.network import INPUT_CHANNELS
+from tools.tissue_training.examples import UNKNOWN, Example
+from tools.tissue_training.network import INPUT_CHANNELS
 
 _OPPOSITE = {Content.ENHANCEMENT: Content.REVERSED, Content.REVERSED: Content.ENHANCEMENT}
 

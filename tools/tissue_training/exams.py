@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from qa_node.quality.tissues import Content, Region, Tissue
-from qa_node.simulate.tissue_training import scanner
-from qa_node.simulate.tissue_training.scanner import Anatomy
+from tools.tissue_training import scanner
+from tools.tissue_training.scanner import Anatomy
 
 # How often each content is drawn, for a pair of phases and for a lone volume.
 _PAIRS = {

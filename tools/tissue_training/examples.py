@@ -14,10 +14,10 @@ from qa_node.simulate.breasts import SIGNS, Build
 from qa_node.simulate.fields import Space, Triple
 from qa_node.simulate.organs import ORGANS, hounsfield_units, make_organ
 from qa_node.simulate.patient import make_patient, placed
-from qa_node.simulate.tissue_training import scanner
-from qa_node.simulate.tissue_training.exams import Exam, shifted_anatomy, simulate_ct, simulate_exam
-from qa_node.simulate.tissue_training.scanner import Anatomy
 from qa_node.taxonomy import Side
+from tools.tissue_training import scanner
+from tools.tissue_training.exams import Exam, shifted_anatomy, simulate_ct, simulate_exam
+from tools.tissue_training.scanner import Anatomy
 
 UNKNOWN = -100  # a label that the loss ignores
 MAX_SHAPE = (80, 128, 128)  # of an example

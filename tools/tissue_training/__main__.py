@@ -1,4 +1,4 @@
-"""Train the tissue network: `python -m qa_node.simulate.tissue_training models/tissue.onnx`"""
+"""Train the tissue network: `python -m tools.tissue_training models/tissue.onnx`"""
 
 import argparse
 import time
@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qa_node.simulate.tissue_training.batches import random_batch
-from qa_node.simulate.tissue_training.examples import Example, examples
-from qa_node.simulate.tissue_training.losses import class_losses, map_losses
-from qa_node.simulate.tissue_training.network import TissueNetwork, export
+from tools.optimizer import Optimizer
+from tools.tissue_training.batches import random_batch
+from tools.tissue_training.examples import Example, examples
+from tools.tissue_training.losses import class_losses, map_losses
+from tools.tissue_training.network import TissueNetwork, export
 
 FIRST_SEED = 10**6  # the tests and the benchmark use lower ones
 _EXAMS_OF_A_PATIENT = 8
@@ -23,37 +24,6 @@ _LEARNING_RATE = 2e-3
 _NORM_STEPS = 250  # the batches are small and differ in padding, so batch normalisation is frozen after these steps
 _VOXELS_PER_BATCH = {"cpu": 1e6, "cuda": 1.2e7}
 _STEPS_PER_PATIENT = {"cpu": 8, "cuda": 1}
-
-
-class Optimizer:
-    """Muon for the hidden convolutions, which learns in fewer steps than Adam, and AdamW for all else."""
-
-    def __init__(self, network: TissueNetwork) -> None:
-        hidden = [module for module in network.modules() if isinstance(module, nn.Conv3d) and module.bias is None]
-        self._kernels = [module.weight for module in hidden]
-        self._matrices = [self._as_matrix(kernel.detach()) for kernel in self._kernels]
-        self._network = network
-        others = [each for each in network.parameters() if all(each is not kernel for kernel in self._kernels)]
-        self._optimizers = [
-            torch.optim.Muon(self._matrices, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0),
-        ]
-
-    @staticmethod
-    def _as_matrix(kernel: Tensor) -> Tensor:
-        """A view of a channels-last kernel, since Muon takes matrices only."""
-        return kernel.permute(0, 2, 3, 4, 1).view(len(kernel), -1)
-
-    def step(self, loss: Tensor, learning_rate: float) -> None:
-        self._network.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
-        for kernel, matrix in zip(self._kernels, self._matrices, strict=True):
-            assert kernel.grad is not None
-            matrix.grad = self._as_matrix(kernel.grad)
-        for optimizer in self._optimizers:
-            optimizer.param_groups[0]["lr"] = learning_rate
-            optimizer.step()
 
 
 class Losses:
@@ -90,7 +60,7 @@ def freeze_normalisation(network: TissueNetwork) -> None:
 def train(network: TissueNetwork, seconds: float, device: str, seed: int, norm_steps: int = _NORM_STEPS) -> None:
     """Simulates patients, and learns from the latest of their exams. Prints the mean losses as it goes."""
     network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-    optimizer, rng, start = Optimizer(network), np.random.default_rng(seed), time.monotonic()
+    optimizer, rng, start = Optimizer(network, weight_decay=0.02), np.random.default_rng(seed), time.monotonic()
     kept: list[Example] = []
     losses, recent = Losses(network, device), []
     for step in count():
