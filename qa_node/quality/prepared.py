@@ -53,7 +53,11 @@ class PreparedScan:
         """Prepares a volume that lies on the scan's grid."""
         native = self.without_padding(volume)
         floor = float(np.fmin.reduce(native.voxels[SPARSE], axis=None)) if self._has_offset else 0.0
-        return Phase(name, native, self._averager.means(native) - floor, floor)
+        return Phase(name, native, self.means(native) - floor, floor)
+
+    def means(self, native: Volume) -> np.ndarray:
+        """Averages a volume that has the voxels of a phase onto the working grid."""
+        return self._averager.means(native)
 
     def later_phase(self, name: str, volume: Volume) -> Phase:
         """As `phase`. Where `volume` does not reach and holds NaN, the first post-contrast phase is measured again."""

@@ -133,7 +133,7 @@ def test_motion_is_found_in_a_subtraction_whose_negative_values_were_clipped(pat
 @pytest.mark.filterwarnings("ignore")
 def test_training_lowers_the_loss_and_the_export_gives_the_same_map(tmp_path):
     torch.manual_seed(0)
-    made = list(islice(examples(list(sources.phantom_slices(1)), seed=0), 600))
+    made = list(islice(examples(list(sources.phantom_slices(3)), seed=0), 600))
     assert all(np.isfinite(each.inputs).all() for each in made)
     assert {int(each.labels.max()) for each in made} >= set(Artefact) - {Artefact.IMPLANT}
     inputs, labels, weights, kinds, _ = as_batch(

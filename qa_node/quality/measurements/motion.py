@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import fft, ndimage
 
+from qa_node.quality.prepared import SPARSE, PreparedScan
 from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean, correlation_peak
 from qa_node.quality.tissues import VOXEL_ML, VOXEL_MM, Region
@@ -48,13 +49,29 @@ def subtraction_motion_mm(breast: BreastRegion) -> float:
     noise = robust_spread(np.diff(image, axis=1)[near[:, 1:]], centre=0) / np.sqrt(2)
     brightest = np.percentile(np.abs(image[near]), 99.5)
     parts = [np.clip(sign * image - noise, 0, brightest) for sign in (-1, 1)]
+    needed = scan.parameters["dark_edge_correlation"]
+    if (solid := _solidly_clipped(scan)) is not None:
+        parts[0], needed = solid[breast.box], scan.parameters["clipped_edge_correlation"]
     dark, bright = (part - box_mean(part, 7) for part in parts)
     shape = [fft.next_fast_len(size + 2, real=True) for size in image.shape]
     surface = fft.irfftn(fft.rfftn(bright, shape) * fft.rfftn(dark, shape).conj(), shape)
     shift_mm, height = correlation_peak(surface, image.shape, np.full(3, VOXEL_MM))
-    if height > scan.parameters["dark_edge_correlation"] * np.linalg.norm(dark) * np.linalg.norm(bright):
+    if height > needed * np.linalg.norm(dark) * np.linalg.norm(bright):
         return float(np.linalg.norm(shift_mm))
     return float(np.percentile(scan.tissues.region(Region.MOTION)[breast.box][breast.mask[breast.box]], 75))
+
+
+def _solidly_clipped(scan: PreparedScan) -> np.ndarray | None:
+    """If the negative values of a lone subtraction were set to zero: how surely each working voxel was negative.
+
+    Noise alone is clipped in half of the scanner's voxels, and a dark edge in all. None if the air does not show that.
+    """
+    native = scan.first.native
+    lowest, air = native.voxels[SPARSE].min(), native.voxels[SPARSE][scan.sparse_mask(scan.air)]
+    if not air.size or not 0.25 < np.mean(air == lowest) < 0.8:
+        return None
+    shares = scan.means(native.with_voxels((native.voxels == lowest).astype(np.float32)))
+    return np.maximum(shares - np.mean(air == lowest), 0) ** 2
 
 
 def blur_mm(seen: BreastInPhase) -> float:
