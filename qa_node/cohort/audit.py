@@ -133,10 +133,12 @@ def compare(
         place, patient = places.get(record.id), patients[record.id]
         entries.append(Entry(assessment, record.details, sites[record.id], place, patient, splits))
     audit = Audit(model, entries, duplicates, leaks, [summary.json for summary in summaries])
+    models = {record.details.scanner: record.details.scanner_model for record in records}
     points = ((scanner_of(each, sites[each.id]), Point.of(each)) for each in records if each.id not in copies)
     for scanner, timeline in timelines(points).items():
         audit.trends += trends_of(scanner, timeline)
-        audit.scanners.append(scanner._asdict() | {"studies": len(timeline), "months": by_month(timeline)})
+        about = {"model": models[scanner.scanner], "studies": len(timeline), "months": by_month(timeline)}
+        audit.scanners.append(scanner._asdict() | about)
     if split and len(split_rows) < len(records):
         audit.remarks.append(f"Studies that are not in the table of splits: {len(records) - len(split_rows)}.")
     if placeholders:

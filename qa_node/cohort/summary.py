@@ -1,0 +1,162 @@
+"""What a site may send to others: figures about groups of studies, with no id, no day and nothing about one patient.
+
+The classes here are the whole content of summary.json. A field that they do not name cannot get into it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt
+
+from qa_node.cohort.protocol import PARAMETERS, settings_of
+from qa_node.cohort.sampling import Study
+from qa_node.cohort.trends import MIN_GROUP
+from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.results import Verdict
+
+FORMAT = 1
+_MIN_STUDIES_FOR_TAILS = 40  # with fewer, the 5th and the 95th percentile are nearly one patient's values
+_YearAndMonth = Annotated[str, Field(pattern=r"^\d{4}-\d\d$")]
+
+
+class Distribution(BaseModel):
+    """One measurement over the breasts of `studies` studies. `tails` are the 5th and the 95th percentile."""
+
+    studies: PositiveInt
+    median: FiniteFloat
+    quartiles: tuple[FiniteFloat, FiniteFloat]
+    tails: tuple[FiniteFloat, FiniteFloat] | None
+
+
+class Month(BaseModel):
+    """One month, or several with few studies. `medians` is by measurement and side."""
+
+    first: _YearAndMonth
+    last: _YearAndMonth
+    studies: PositiveInt
+    flag: NonNegativeInt
+    medians: dict[str, dict[str, FiniteFloat]]
+
+
+class Shift(BaseModel):
+    """A lasting shift of one measurement."""
+
+    measurement: str
+    side: Literal["left", "right"] | None
+    since: _YearAndMonth
+    before: FiniteFloat
+    after: FiniteFloat
+
+
+class ScannerSummary(BaseModel):
+    """One scanner with one coil. `scanner` is its make and model, and a number in place of its own name."""
+
+    scanner: str
+    coil: str
+    studies: PositiveInt
+    months: list[Month]
+    trends: list[Shift]
+
+
+class Interval(BaseModel):
+    """A share, with its 95 % interval."""
+
+    value: FiniteFloat | None
+    low: FiniteFloat
+    high: FiniteFloat
+
+
+class Validation(BaseModel):
+    """The result of `validate`. It is about all `studies` of a results folder, which may hold several sites."""
+
+    studies: PositiveInt
+    rated: NonNegativeInt
+    blind: bool
+    enough_ratings: bool
+    sensitivity: Interval
+    specificity: Interval
+    faulty_among_passing: Interval
+
+
+class SiteSummary(BaseModel):
+    """One site. `limits` has the major limits, and `protocol` the number of studies by parameter and value."""
+
+    site: str
+    version: str
+    digest: str
+    profile: str
+    limits: dict[str, FiniteFloat | None]
+    studies: PositiveInt
+    verdicts: dict[str, NonNegativeInt]
+    findings: dict[str, NonNegativeInt]
+    measurements: dict[str, Distribution]
+    protocol: dict[str, dict[str, NonNegativeInt]]
+    scanners: list[ScannerSummary]
+    validation: Validation | None
+
+
+class Summary(BaseModel):
+    """summary.json. `studies` is the total, and `differences` says in what the sites' checks were not alike."""
+
+    format: int = FORMAT
+    studies: NonNegativeInt
+    differences: list[str]
+    sites: list[SiteSummary]
+
+
+def figures_of(studies: Sequence[Study]) -> dict[str, Any]:
+    """Returns the fields of a SiteSummary that come from its studies. Of very few studies, it gives only the number."""
+    shown = studies if len(studies) >= MIN_GROUP else []
+    verdicts = Counter(study["verdict"] for study in shown)
+    findings = Counter(code for study in shown for code in {finding["code"] for finding in study["findings"]})
+    return {
+        "studies": len(studies),
+        "verdicts": {verdict.value: verdicts[verdict] for verdict in Verdict} if shown else {},
+        "findings": dict(sorted(findings.items())),
+        "measurements": {name: found for name in MEASUREMENTS if (found := _distribution(shown, name))},
+        "protocol": _protocol(shown),
+    }
+
+
+def _distribution(studies: Sequence[Study], name: str) -> Distribution | None:
+    by_study = [[breast.get("measurements", {}).get(name) for breast in study["breasts"]] for study in studies]
+    count = sum(any(value is not None for value in values) for values in by_study)
+    if count < MIN_GROUP:
+        return None
+    known = [value for values in by_study for value in values if value is not None]
+    low, first, median, third, high = (float(f"{each:.3g}") for each in np.percentile(known, [5, 25, 50, 75, 95]))
+    tails = (low, high) if count >= _MIN_STUDIES_FOR_TAILS else None
+    return Distribution(studies=count, median=median, quartiles=(first, third), tails=tails)
+
+
+def _protocol(studies: Sequence[Study]) -> dict[str, dict[str, int]]:
+    """A setting that only a few studies have is counted as "other"."""
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for usual, others in settings_of({study["id"]: study["protocol"] for study in studies}):
+        for name, value, members in (usual, *others):
+            counts[name][PARAMETERS[name].text(value) if len(members) >= MIN_GROUP else "other"] += len(members)
+    return dict(counts)
+
+
+def joined(sites: Sequence[SiteSummary]) -> Summary:
+    """Returns the summary of these sites. One that is given twice counts once."""
+    sites = list({site.model_dump_json(): site for site in sites}.values())
+    differences = []
+    if len({site.version for site in sites}) > 1:
+        differences.append(f"The versions of qa-node differ: {_by_site(sites, 'version')}.")
+    if len({site.profile for site in sites}) > 1:
+        differences.append(f"The profiles differ: {_by_site(sites, 'profile')}.")
+    limits: Mapping[str, set[float | None]] = {
+        name: {site.limits[name] for site in sites if name in site.limits} for each in sites for name in each.limits
+    }
+    if unequal := [name for name, values in limits.items() if len(values) > 1]:
+        differences.append(f"The profiles differ in the limits of {', '.join(unequal)}.")
+    if not differences and len({site.digest for site in sites}) > 1:
+        differences.append("The digests differ, so the fitted models, the profiles' details or the code differ.")
+    return Summary(studies=sum(site.studies for site in sites), differences=differences, sites=sites)
+
+
+def _by_site(sites: Sequence[SiteSummary], field: str) -> str:
+    return "; ".join(f"{site.site} has {getattr(site, field)}" for site in sites)
