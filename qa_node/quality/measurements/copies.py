@@ -83,13 +83,13 @@ def _copy_along(scan: PreparedScan, phase: Phase, texture: np.ndarray, axis: int
     shift, inverted_shift = (int(shifts[(sign * surface[shifts]).argmax()]) for sign in (1, -1))
     is_clear = bool(surface[shift] > needed) and _is_exact(scan, edges * front, np.roll(edges, -shift, 0), axis)
     samples, full_shares, full = [], [0.0], scan.parameters["strongest_ghost_ratio"]
-    for in_air, in_body in _edge_ratios(image, air, shift):
+    for in_air, in_body in _edge_ratios(scan, image, air, shift):
         anywhere = np.concatenate([in_air, in_body])
         samples += [in_air, anywhere] if is_clear else [in_air]  # tissue has edges of its own
         if anywhere.size >= _MIN_EDGES:  # by chance, edges of either sign meet equally often
             full_shares.append(float(np.mean(anywhere > full) - np.mean(anywhere < -full)))
     if -surface[inverted_shift] > needed:  # a ghost adds to tissue with any phase, so it may darken it
-        samples += [in_body for _, in_body in _edge_ratios(image, air, inverted_shift)]
+        samples += [in_body for _, in_body in _edge_ratios(scan, image, air, inverted_shift)]
     # A median ignores what lies in only a part of the air, such as a marker or skin that the tissue map missed.
     ratio = max([0.0, *(_median_lower_bound(each) for each in samples if each.size >= _MIN_EDGES)])
     return Copy(axis, min(shift, size - shift), is_clear, ratio, max(full_shares))
@@ -116,7 +116,9 @@ def _median_lower_bound(values: np.ndarray) -> float:
     return abs(float(np.median(values))) - 2.5 * robust_spread(values) / np.sqrt(values.size)
 
 
-def _edge_ratios(image: np.ndarray, air: np.ndarray, shift: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _edge_ratios(
+    scan: PreparedScan, image: np.ndarray, air: np.ndarray, shift: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each of the strongest edges along axis 0: the edge that lies `shift` voxels away, over this edge.
 
     Yields, for each direction, the ratios of those whose copy falls into air, and those of the others.
@@ -124,7 +126,10 @@ def _edge_ratios(image: np.ndarray, air: np.ndarray, shift: int) -> Iterator[tup
     step = np.roll(image, -1, 0) - np.roll(image, 1, 0)
     step[:_EDGE_VOXELS] = step[-_EDGE_VOXELS:] = 0
     heights = np.abs(step)
-    sources = np.nonzero(heights > 0.4 * np.percentile(heights[:, ::2], 99.5))
+    is_edge = heights > 0.4 * np.percentile(heights[:, ::2], 99.5)
+    # The two flat faces of a saturation band look like an edge and its copy. Skin is not that flat.
+    is_edge[is_edge.mean(axis=(1, 2)) > scan.parameters["flat_edge_share"]] = False
+    sources = np.nonzero(is_edge)
     for steps in (shift, -shift):
         targets = ((sources[0] + steps) % len(image), *sources[1:])
         ratios = step[targets] / step[sources]

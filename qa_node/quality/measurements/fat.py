@@ -110,17 +110,16 @@ def _was_fat(scan: PreparedScan, pre: np.ndarray, change: np.ndarray) -> np.ndar
 def water_to_fat_ratio(scan: PreparedScan) -> float:
     """Returns the brightest sign of water after contrast over the fat under the skin, both above the noise floor.
 
-    The signs are the chest wall, the blood pool, and the 2 mL of the breasts that gain most. Even without fat
-    suppression, one of them has a third of the signal of fat. An image of fat alone shows none.
+    The signs are the signal of the chest wall, and the gain of the 2 mL of the heart or the breasts that gain most.
+    Even without fat suppression, one of them has a third of the signal of fat. An image of fat alone shows neither.
     """
     if not scan.post:
         raise NotMeasurable("the study has a subtraction and no phases")
     air, is_air = scan.air_level(scan.post), scan.tissues.labels == Tissue.AIR
     under_skin = scan.front & (box_mean(is_air, 7) > 0) & (box_mean(is_air, 3) == 0)
-    wall, blood = (scan.post.image[scan.tissues.mask(each)] for each in (Tissue.CHEST_WALL, Tissue.BLOOD_POOL))
+    wall = scan.post.image[scan.tissues.mask(Tissue.CHEST_WALL)]
     if min(under_skin.sum(), np.count_nonzero(wall)) < 4 * MIN_VOXELS:
         raise NotMeasurable("too little fat or chest wall is in view")
-    gains = box_mean(scan.subtraction, 3)[scan.front]
-    signs = [above_noise(np.percentile(each, 60), air) for each in (wall, blood) if each.size >= MIN_VOXELS]
-    signs.append(np.partition(gains, -_GAINING_VOXELS)[-_GAINING_VOXELS])
+    gains = box_mean(scan.subtraction, 3)[scan.front | scan.tissues.mask(Tissue.BLOOD_POOL)]
+    signs = above_noise(np.percentile(wall, 60), air), np.partition(gains, -_GAINING_VOXELS)[-_GAINING_VOXELS]
     return float(max(signs) / max(above_noise(np.median(scan.post.image[under_skin]), air), 0.01 * scan.tissue_signal))
