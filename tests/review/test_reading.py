@@ -92,10 +92,10 @@ def test_back_esc_and_reload_keep_the_filters_and_the_place(page, show, tmp_path
 
     page.click(page.button("Next", "#duplicates"))
     page.run("document.querySelector('.sites .count').scrollIntoView({block: 'end'})")
-    at_duplicates = scrolled()
+    at_duplicates = pytest.approx(scrolled(), abs=1)  # a position can be a fraction of a pixel
     page.click(".sites .count")
     page.driver.back()
-    until(scrolled, at_duplicates)
+    until(lambda: (scrolled(), round(page.run("return history.state.top"))), (at_duplicates, at_duplicates))
     page.reload()
     until(scrolled, at_duplicates)
     assert len(page.all(".copies")) == 2

@@ -1,4 +1,5 @@
 // The user's place in the page is kept in the address, after the "#". So Back and reload return to it.
+// The history's state holds how far the page is scrolled, which Firefox would not restore by itself.
 //
 // `place` holds each filter of the gallery by its name, and:
 //   sort   the measurement by which the gallery is sorted
@@ -17,26 +18,30 @@ let pendingWrite = null;
 
 const addressOfPlace = () => `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
 
-function writeAddress(state = null) {
+function writeAddress() {
   clearTimeout(pendingWrite);
   pendingWrite = null;
   lastWriteMs = performance.now();
-  history.replaceState(state, "", addressOfPlace());
+  history.replaceState({ top: scrollY }, "", addressOfPlace());
+}
+
+function writeAddressSoon() {
+  if (performance.now() - lastWriteMs >= MIN_MS_BETWEEN_WRITES) writeAddress();
+  else pendingWrite ??= setTimeout(writeAddress, MIN_MS_BETWEEN_WRITES);
 }
 
 // Goes to a new place. Back returns to the present one.
 function goTo(newPlace) {
-  writeAddress({ top: scrollY });
+  writeAddress();
   place = newPlace;
-  history.pushState(null, "", addressOfPlace());
+  history.pushState({ top: scrollY }, "", addressOfPlace());
   showPlace();
 }
 
 // Changes the present place. This is for small steps, such as to the next study, which Back should skip.
 function adjustPlace(change) {
   place = { ...place, ...change };
-  if (performance.now() - lastWriteMs >= MIN_MS_BETWEEN_WRITES) writeAddress();
-  else pendingWrite ??= setTimeout(writeAddress, MIN_MS_BETWEEN_WRITES);
+  writeAddressSoon();
   showPlace();
 }
 
@@ -48,7 +53,6 @@ function onBackOrForward({ state }) {
   // Back from an open study leads to that study's card, even if another study was opened first.
   const staysAtStudy = left.view === "study" && !place.view && selectionOf(left) === selectionOf(place);
   adjustPlace(staysAtStudy ? { at: left.at } : {});
-  // The browser scrolls back by itself, but Firefox does so before the gallery has its earlier length again.
   setTimeout(() => {
     if (state) scrollTo(state);
     if (staysAtStudy) returnToCard();

@@ -11,6 +11,7 @@ function listen() {
   listenToDecisions();
   addEventListener("keydown", onKey);
   addEventListener("popstate", onBackOrForward);
+  addEventListener("scrollend", writeAddressSoon);
   addEventListener("beforeprint", showSummary);
   addEventListener("storage", () => {
     addUnsavedDecisions(browserDecisions()); // from another tab
@@ -36,8 +37,8 @@ showMap();
 showPlace();
 showNavigation();
 showDecisions();
-// After Back or a reload, the browser itself scrolls to where the user was.
-if (location.hash.length > 1 && performance.getEntriesByType("navigation")[0].type === "navigate") {
+if (history.state) scrollTo(history.state);
+else if (location.hash.length > 1) {
   byId("gallery").scrollIntoView();
   returnToCard();
 }

@@ -72,7 +72,7 @@ class StudyImages:
         overlays: Sequence[Overlay],
         repair: Callable[[], Sequence[Series]] | None = None,
     ) -> None:
-        items = [*assessment.findings, *assessment.notes]
+        items: list[Finding | Note] = [*assessment.findings, *assessment.notes]
         assessed = [
             _assessed_series(scan, [each for each in overlays if each.scan == number], items)
             for number, scan in enumerate(loaded.scans)

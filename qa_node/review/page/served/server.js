@@ -62,7 +62,7 @@ function keepInStep() {
   tabs.postMessage(server.token);
   tabs.onmessage = ({ data }) => {
     server.token = data;
-    history.replaceState(null, "", withToken("") + location.hash);
+    history.replaceState(history.state, "", withToken("") + location.hash);
   };
   repeat(synchronise);
   addEventListener("beforeunload", (event) => server.trouble && UNSAVED.size && event.preventDefault());

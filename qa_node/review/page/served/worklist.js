@@ -104,7 +104,7 @@ async function act(action, status) {
 async function viewFromWorklist(id) {
   const { study, standing } = await getJson(`studies/${id}`);
   if (!STUDIES.length && worklist.statuses.get(id).verdict) {
-    history.pushState(null, "", `#at=${id}&view=study`);
+    history.pushState({ top: scrollY }, "", `#at=${id}&view=study`);
     return location.reload(); // the page of an empty node has no limits and no totals
   }
   const known = STUDY_BY_ID.get(id) ?? {};
