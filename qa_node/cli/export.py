@@ -32,9 +32,15 @@ def run(arguments: Namespace, settings: Settings) -> int:
         show(f"See {request.out / MANIFEST} and {request.out / DATA_SHEET}")
         show(f"The key to the pseudonyms: {request.results / key_table.FILE}")
         show(f"A sheet for each hospital: {request.results / HOSPITALS}")
-        private = [name for name in (MANIFEST, EXCLUDED, RECORD, SET_ASIDE) if (request.out / name).exists()]
-        show(f"When you pass the data set on, leave out what is private: {', '.join(private)}")
+        show(_on_passing_it_on(request))
     return exit_status(failed=export.failed)
+
+
+def _on_passing_it_on(request: ExportRequest) -> str:
+    if request.results.resolve().is_relative_to(request.out.resolve()):
+        return f"Do not pass {request.out} on: it holds the results, which name patients. Export into a new folder."
+    private = [name for name in (MANIFEST, EXCLUDED, RECORD, SET_ASIDE) if (request.out / name).exists()]
+    return f"When you pass the data set on, leave out what is private: {', '.join(private)}"
 
 
 def show_plan(plan: Sequence[Step], *, dry_run: bool) -> None:

@@ -74,6 +74,8 @@ class Table:
         places = {record.id: _places(record, sites[record.id]) if sites else set() for record in records}
         # A column that names no site of the cohort cannot tell its studies apart. It may be the site of the tumour.
         sites_count = not set().union(*places.values()).isdisjoint(map(site_of, self.rows))
+        header_ids = {record.details.patient_id.loose for record in records if record.details.patient_id}
+        has_header_ids = any(_keyed_patient_id(row) in header_ids for row in self.rows)
         found: dict[str, list[Row]] = {}
         fitting: defaultdict[int, list[tuple[StudyRecord, Path | None]]] = defaultdict(list)
         for record in records:
@@ -82,6 +84,8 @@ class Table:
                 if sites_count and not is_unique:
                     rows = [row for row in rows if not site_of(row) or site_of(row) in places[record.id]]
                 if rows:
+                    if column == "id" and has_header_ids:
+                        self._refuse_row_numbers(rows, record)
                     found[record.id] = rows
                     for row in rows if not is_unique else ():
                         fitting[id(row)].append((record, folder))
@@ -108,6 +112,16 @@ class Table:
                     loose[column, keyed.loose].append(row)
         return exact, loose
 
+    def _refuse_row_numbers(self, rows: Sequence[Row], record: StudyRecord) -> None:
+        """A column `id` may only count the rows. Its numbers then equal other patients' IDs or folders by chance."""
+        own = record.details.patient_id
+        for row in rows:
+            if own and row["id"].isdecimal() and _keyed_patient_id(row) not in ("", own.loose):
+                raise UsageError(
+                    f"a row of {self.path} names one patient by its patient ID, and another by the number "
+                    f"{row['id']} in a column such as `id`. Rename or remove the column that does not name the study"
+                )
+
     def _refuse_two_patients(
         self, studies: Sequence[tuple[StudyRecord, Path | None]], patients: Mapping[str, str]
     ) -> None:
@@ -129,6 +143,10 @@ class Table:
 def site_of(row: Row) -> str:
     """Returns the site that a row states, in the form in which sites are compared; or ""."""
     return _compared(row.get("site", ""))
+
+
+def _keyed_patient_id(row: Row) -> str:
+    return row["patient_id"] and Name.of(row["patient_id"]).keyed().loose
 
 
 def _compared(site: str) -> str:

@@ -120,12 +120,13 @@ def export_cohort(
     for each in selection.made.values():
         staged |= each.files
         wanted |= each.records()
-    evidence = gather_evidence(folder, wanted, selection.made.values(), *sources)
+    readable = sources._replace(find=lambda ids: sources.find(list(filter(selection.may_be_readable, ids))))
+    evidence = gather_evidence(folder, wanted, selection.made.values(), *readable)
     reasons = {name: fate.reason for name, fate in selection.fates.items()}
     plan = check_plan(make_plan(folder.record.files, wanted, evidence, reasons), folder, layout, staged)
     announce(plan)
 
-    if any(step.path == nnunet.DESCRIPTION and step.action in (Action.REPLACE, Action.SET_ASIDE) for step in plan):
+    if any(step.path in nnunet.TABLES and step.action in (Action.REPLACE, Action.SET_ASIDE) for step in plan):
         remarks.append(
             f"The set has changed. Before nnU-Net plans it again, delete the folder {folder.root.resolve().name} in "
             "nnUNet_preprocessed, which holds the earlier cases and split."

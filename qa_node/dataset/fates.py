@@ -193,11 +193,23 @@ def sound_sides(study: Study) -> list[Side | None]:
     return [] if None in faulty else [breast["side"] for breast in study["breasts"] if breast["side"] not in faulty]
 
 
+def is_learned(finding: Mapping[str, Any]) -> bool:
+    """Returns whether a fitted model or `--learn` made a finding. Only such a finding outlasts every repair."""
+    return finding["code"] == Code.UNEXPLAINED and not finding.get("measurement")
+
+
+def may_turn(study: Study, standing: Standing) -> bool:
+    """A turn may exchange left and right. So nothing that outlasts it may name a breast as it was before."""
+    is_wanted = standing.is_undecided or (standing.use_repair and not standing.is_refused)
+    return is_wanted and not any(map(is_learned, study["findings"]))
+
+
 def _expected_repair(study: Study, standing: Standing) -> Study | None:
-    """Returns the study as its repair will probably leave it. No repair removes the finding `unexplained`."""
-    if not (standing.use_repair or study.get("repairable")):
+    """Returns the study as its repair will probably leave it."""
+    needs_a_turn = any(each["code"] == Code.WRONG_ORIENTATION for each in study["findings"])
+    if not (standing.use_repair or study.get("repairable")) or (needs_a_turn and not may_turn(study, standing)):
         return None
-    left = [each for each in study["findings"] if each["code"] == Code.UNEXPLAINED]
+    left = list(filter(is_learned, study["findings"]))
     return {**study, "findings": left, "verdict": Verdict.FLAG if left else Verdict.PASS}
 
 

@@ -151,6 +151,11 @@ class DataSetFolder:
         outermost = (name for name in names if str(name.parent) in known or len(name.parts) == 2)
         return sorted(str(name) for name in outermost if str(name) not in known)
 
+    @property
+    def lists_its_images(self) -> bool:
+        """Whether it has the tables that `export` writes about its images."""
+        return any(name in self.record.files and (self.root / name).exists() for name in odelia.TABLES)
+
     def refuse_other_kind(self, options: ImageOptions | None) -> None:
         """Raises UsageError if the folder holds images that would not go with those of `options`."""
         record = self.record

@@ -14,7 +14,7 @@ from qa_node.dataset.splits import DEFAULT_TEST_PERCENT, Placement
 from qa_node.errors import UsageError
 from qa_node.reports.tables import write_rows
 from qa_node.runtime.formats import refuse_later_format
-from qa_node.runtime.user_tables import Row, read_table
+from qa_node.runtime.user_tables import Row, read_headers, read_table
 
 FORMAT = 1
 FILE = "key.csv"
@@ -32,7 +32,10 @@ class KeyTable:
 
     def __init__(self, folder: Path, manifest: Path) -> None:
         self._path = folder / FILE
-        stored = read_table(self._path, dict.fromkeys(_COLUMNS, ())) if self._path.exists() else []
+        self._columns, stored = list(_COLUMNS), []
+        if self._path.exists():
+            self._columns += read_headers(self._path, dict.fromkeys(_COLUMNS, ()), one_of=["id"])  # the user's own
+            stored = read_table(self._path, dict.fromkeys(self._columns, ()))
         for version in {row["format"] for row in stored if row["format"].isdecimal()}:
             refuse_later_format(self._path, int(version), FORMAT)
         self._rows: dict[str, Row] = {row["id"]: row for row in stored}
@@ -71,9 +74,9 @@ class KeyTable:
         """Writes the table, with a new row for each of these studies."""
         for study in kept:
             cells = {**study.checked, **study.numbers._asdict(), **vars(study.placement), "patient": study.patient}
-            self._rows[study.id] = {name: cells.get(name) or "" for name in _COLUMNS}
+            self._rows[study.id] = self._rows.get(study.id, {}) | {name: cells.get(name) or "" for name in _COLUMNS}
         shared = {"test_percent": self.test_percent, "format": FORMAT}
-        write_rows(self._path, _COLUMNS, ({**row, **shared} for row in self._rows.values()))
+        write_rows(self._path, self._columns, ({**row, **shared} for row in self._rows.values()))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from qa_node import __version__
 from qa_node.dataset import nnunet, odelia
-from qa_node.dataset.fates import Standing, Study, own_fate
+from qa_node.dataset.fates import Standing, Study, is_learned, may_turn, own_fate
 from qa_node.dataset.folder import Entry
 from qa_node.dataset.images import ImageOptions, Written
 from qa_node.dataset.plan import FileRecord
@@ -59,8 +59,8 @@ class Job(NamedTuple):
 
     @property
     def may_turn(self) -> bool:
-        """A turn may exchange left and right. So a reviewer who has decided must have seen the turned images."""
-        return self.standing.is_undecided or (self.standing.use_repair and not self.standing.is_refused)
+        """Whether a repair may change its orientation."""
+        return not self.checked or may_turn(self.checked, self.standing)
 
 
 class Made(NamedTuple):
@@ -146,13 +146,12 @@ class Maker:
         if not (job.options and job.options.repair):
             return unchanged
         study = repair_study(assessed, self.model_for(self.settings), self.settings)
-        checked = Assessment.from_json(dict(job.checked)) if job.checked else assessed.assessment
-        # Nothing says what an unexplained finding is, so no repair can be known to remove it.
-        unexplained = [each for each in checked.findings if each.code == Code.UNEXPLAINED]
-        if any(each["kind"] == Repair.ORIENTATION for each in study.repairs) and (unexplained or not job.may_turn):
+        if any(each["kind"] == Repair.ORIENTATION for each in study.repairs) and not job.may_turn:
             why = "A turn may exchange the breasts, and a decision or a finding names them as they were."
             return replace(unchanged, not_repaired=why)
-        findings = tuple(dict.fromkeys((*study.assessment.findings, *unexplained)))
+        checked = Assessment.from_json(dict(job.checked)) if job.checked else assessed.assessment
+        learned = (each for each in checked.findings if is_learned(asdict(each)))
+        findings = tuple(dict.fromkeys((*study.assessment.findings, *learned)))
         study = replace(study, assessment=replace(study.assessment, findings=findings))
         if study.repairs and findings and not (job.is_rescue and own_fate(study.assessment.to_json(), Standing()).kept):
             still = ", ".join(study.assessment.codes)

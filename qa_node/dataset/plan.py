@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-ONLY_COPY = "it may be the only copy, since its source is gone or has changed"
+ONLY_COPY = "it may be the only copy, since its source is gone, has changed or cannot be read"
 _UNVERIFIED = "an earlier release wrote it, and recorded nothing that would show your edits"
 
 

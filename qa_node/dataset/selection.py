@@ -71,6 +71,10 @@ class Selection:
         """How many studies met a fault of the machine or of qa-node."""
         return sum(result == FAILED for result in self._results.values())
 
+    def may_be_readable(self, study_id: str) -> bool:
+        """Returns False if this run has failed to read the study. Its files may look unchanged all the same."""
+        return self._results.get(study_id) not in (GONE, FAILED)
+
     def entries(self) -> dict[str, Entry]:
         """Returns the entry of each kept study that has images."""
         entries = self.reused | {name: made.entry for name, made in self.made.items()}

@@ -70,7 +70,7 @@ def write_rows(
         replacing(path, private=private) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
-        file.write(",".join(columns) + "\r\n")
+        csv.writer(file).writerow(columns)
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([as_text(row.get(column)) for column in columns] for row in rows)
 

@@ -9,6 +9,7 @@ from qa_node.dataset.folder import DataSetFolder, Entry
 from qa_node.dataset.images import ImageOptions
 from qa_node.dataset.making import Maker
 from qa_node.dataset.sources import files_of
+from qa_node.errors import UsageError
 from qa_node.imaging.discover import studies_in
 from qa_node.pipeline.study import has_failed
 from qa_node.results import Assessment
@@ -32,6 +33,10 @@ def convert_paths(
     check_place(folder, "odelia", [], (path for each in study_refs for path in files_of(each)))
     with opened(folder, dry_run=dry_run) as stage:
         folder.refuse_other_kind(options)
+        if folder.lists_its_images:  # its repaired images would be replaced, and its rejected ones would come back
+            raise UsageError(
+                f"{out} is an exported data set, which only export may change; convert into another folder"
+            )
         study_refs = with_known_ids(study_refs, map(Assessment.from_json, folder.record.entries.values()))
         maker = Maker(settings, stage, assess_built_in, built_in_model, model.identity.digest)
         return convert_studies(study_refs, folder, maker, options, announce)

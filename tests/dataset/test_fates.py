@@ -90,3 +90,17 @@ def test_the_faulty_images_are_not_kept_in_place_of_a_repair_that_fails():
     use = Standing(dict.fromkeys(BOTH, "accept"), use_repair=True)
     assert reasons([study("a", "misregistration")], options={"repaired": {}}, a=use) == ["flag"]
     assert reasons([study("a", "misregistration", "unexplained")], a=use) == ["flag"]
+
+
+def test_no_turn_is_promised_once_one_breast_is_rejected():
+    flipped = [study("a", "wrong_orientation", repairable=["orientation"])]
+    assert reasons(flipped, a=Standing(dict.fromkeys(BOTH, "accept"), use_repair=True)) == ["repaired"]
+    assert reasons(flipped, a=Standing({"left": "reject", "right": "accept"}, use_repair=True)) == ["rejected"]
+
+
+def test_only_a_learned_finding_outlasts_a_repair():
+    moved = study("a", "misregistration", "unexplained left")
+    use = Standing(dict.fromkeys(BOTH, "accept"), use_repair=True)
+    assert reasons([moved], a=use) == ["right breast only"]
+    moved["findings"][1]["measurement"] = "anomaly_score"
+    assert reasons([moved], a=use) == ["repaired"]

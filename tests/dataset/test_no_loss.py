@@ -1,8 +1,10 @@
 """`export` and `convert` delete or replace only what they wrote, and can make again or a reviewer has rejected."""
 
+import errno
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
@@ -248,3 +250,41 @@ def test_a_set_of_release_0_2_0_keeps_what_was_edited_and_sets_aside_what_differ
     os.utime(image, (recorded - 60, recorded - 60))
     assert project.export(layout="nnunet") == 0
     assert list(project.files("set_aside/*/*/*.gz").values()) == [b"as another version wrote it"]
+
+
+def test_convert_does_not_change_what_the_tables_of_an_export_list(project):
+    project.decide("a", "reject", "left")
+    project.export()
+    before = project.files()
+    assert project.run("convert", project.scans, "--out", project.out) == 2
+    assert "is an exported data set" in project.printed and project.files() == before
+
+
+@pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), MemoryError()])
+def test_a_source_that_cannot_be_read_does_not_count_as_a_second_copy(project, monkeypatch, error):
+    project.export(layout="nnunet")
+    monkeypatch.setattr("qa_node.runtime.failures.PAUSE_SECONDS", 0)
+    monkeypatch.setattr("qa_node.pipeline.study.load_scans", Mock(side_effect=error))
+    project.refuses("only copy", layout="nnunet")
+
+
+def test_other_folds_alone_ask_for_a_new_preprocessing(project):
+    for first, second in (("train", "val"), ("val", "train")):
+        (split := project.root / "split.csv").write_text(f"case,split\na,{first}\nb,{second}")
+        assert project.export("--split", split, layout="nnunet") == 0
+    assert "nnUNet_preprocessed" in project.printed
+
+
+def test_a_column_that_the_user_adds_to_the_key_stays(project):
+    project.export(layout="manifest")
+    header, first, second = (key := project.results / "key.csv").read_text().splitlines()
+    key.write_text(f'{header},"Consent, given on"\n{first},2024-05-06\n{second},')
+    assert project.export(layout="manifest") == 0
+    assert [row["Consent, given on"] for row in rows_of(key)] == ["2024-05-06", ""]
+
+
+@pytest.mark.parametrize("out", ["results", "."])
+def test_a_data_set_that_holds_its_results_is_not_offered_for_passing_on(project, out):
+    project.out = project.root / out
+    assert project.export(layout="manifest") == 0
+    assert "Do not pass" in project.printed and "leave out what is private" not in project.printed

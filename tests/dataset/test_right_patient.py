@@ -221,3 +221,15 @@ def test_a_study_that_a_node_gave_up_on_is_not_named_by_its_spool(project):
     project.export(layout="manifest")
     (sheet,) = (path.read_text() for path in project.results.glob("hospitals/*"))
     assert "Study UID 1.2.3" in sheet and ".spool" not in sheet
+
+
+def test_a_row_number_is_not_taken_for_a_patients_number(empty_project):
+    project = empty_project
+    for seed, name in enumerate("ab"):
+        write_dicom(project, name, seed, PatientID=str(seed + 1))
+    project.check()
+    project.refuses("names one patient", "--labels", table(project, "id,patient_id,Lesion / 1,2,0 / 2,1,2"))
+    project.refuses("names one patient", "--split", table(project, "id,patient_id,split / 1,2,test / 2,77,train"))
+    labels = table(project, "id,patient_id,Lesion / 1,01,0 / 2,,2")
+    assert project.export("--labels", labels, layout="manifest") == 0
+    assert by_name(project, project.out / "cases.csv", "Lesion") == {"a": "0", "b": "2"}
