@@ -1,14 +1,13 @@
 """The flow that assesses one received study. Prefect sees only its id, its verdict and its finding codes.
 
-The worker runs the steps, and the flow follows them in a thread of its own, so no verdict waits for Prefect. If Prefect
-is slow or down, the flow records their outcome when it answers again.
+The flow has a thread of its own, in which its tasks run the steps. The worker waits for them. If Prefect is slow or
+down, the worker runs the steps itself, and the flow records their outcome when Prefect answers again.
 """
 
 import logging
 import queue
 import sqlite3
 import threading
-from concurrent.futures import Future
 from contextlib import suppress
 
 from prefect import flow, tags, task
@@ -17,15 +16,16 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.context import FlowRunContext, TagsContext
-from prefect.states import Crashed, State
+from prefect.states import Completed, Crashed, State
 
+from qa_node.flows.study_steps import StudySteps
 from qa_node.node.job import Job
 from qa_node.node.ledger import Ledger
-from qa_node.results import Assessment
 
 log = logging.getLogger(__name__)
 
 FLOW_NAME = "assess-study"
+_PATIENCE_SECONDS = 2  # a Prefect that works starts a step within a fraction of this, even on a busy machine
 _PROBE_SECONDS = 5
 _MAX_UNRECORDED_RUNS = 1000
 
@@ -34,40 +34,38 @@ class StepFailed(Exception):
     """A step raised an error. This holds only the error's type, because its text may quote a header."""
 
 
-class _Run:
-    """What the flow knows of a job. It holds no images, since it may be recorded much later.
-
-    Each of `outcomes` gets the type of the error that its step raised, or None.
-    """
-
-    def __init__(self, job: Job) -> None:
-        self.study_id = job.claim.id
-        self.assessment: Assessment | None = None
-        self.outcomes: dict[str, Future[str | None]] = {name: Future() for name in job.steps()}
-
-
-# A run is no flow parameter, since Prefect would store it.
-_runs: dict[str, _Run] = {}
+# The steps are no flow parameter, since Prefect would store them.
+_runs: dict[str, StudySteps] = {}
 
 
 @task(cache_policy=NO_CACHE)
-def _step(study_id: str, name: str) -> None:
-    if failure := _runs[study_id].outcomes[name].result():
-        raise StepFailed(failure)
+def _step(study_id: str) -> State | None:
+    steps = _runs[study_id]
+    if not steps.run_for_prefect():
+        return Completed(name="Skipped", message="The worker ran this step itself, since Prefect was slow.")
+    if steps.failure:
+        raise StepFailed(steps.failure)
+    return None
 
 
 @flow(name=FLOW_NAME, flow_run_name="{study_id}")
 def assess_study(study_id: str) -> None:
     """Has a task for each step of the study's job. The verdict and each finding become tags of the run."""
-    run, earlier = _runs[study_id], None
-    for name in run.outcomes:
+    steps, earlier = _runs[study_id], None
+    for name in steps.names:
+        if steps.without_prefect:
+            break
         with TagsContext(current_tags=set()):  # a tagged task would first ask the server whether it may run
             named = _step.with_options(name=name, task_run_name=name)
-            earlier = named(study_id, name, wait_for=[earlier], return_state=True)
+            earlier = named(study_id, wait_for=[earlier], return_state=True)
         earlier.result()
-    assessment, context = run.assessment, FlowRunContext.get()
+    steps.ended.wait()
+    if steps.failure:
+        raise StepFailed(steps.failure)
+    assessment, context = steps.assessment, FlowRunContext.get()
     assert assessment and context and context.flow_run
     labels = [f"verdict:{assessment.verdict}", *(f"finding:{code}" for code in assessment.codes)]
+    labels += ["without-prefect"] if steps.without_prefect else []
     context.client.update_flow_run(context.flow_run.id, tags=[*context.flow_run.tags, *labels])
     findings = ", ".join(f"`{code}`" for code in assessment.codes) or "none"
     summary = (
@@ -84,7 +82,7 @@ class FlowRunner:
 
     def __init__(self, node: str, ledger: Ledger) -> None:
         self._tag, self._ledger = f"qa-node-{node}", ledger
-        self._waiting: queue.Queue[_Run] = queue.Queue(_MAX_UNRECORDED_RUNS)
+        self._waiting: queue.Queue[StudySteps] = queue.Queue(_MAX_UNRECORDED_RUNS)
         self._answers: bool | None = None
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run_flows, daemon=True)
@@ -92,17 +90,10 @@ class FlowRunner:
 
     def run(self, job: Job) -> None:
         """Runs the job's steps. If one raises an error, that is raised here."""
-        run = _Run(job)
+        steps, is_next = StudySteps(job), self._answers and self._waiting.empty()
         with suppress(queue.Full):  # then Prefect never records this run
-            self._waiting.put_nowait(run)
-        for name, step in job.steps().items():
-            try:
-                step()
-            except Exception as error:
-                run.outcomes[name].set_result(type(error).__name__)
-                raise
-            run.assessment = job.assessment
-            run.outcomes[name].set_result(None)
+            self._waiting.put_nowait(steps)
+        steps.finish(_PATIENCE_SECONDS if is_next else 0)
 
     def finish(self, seconds: float) -> bool:
         """Gives the remaining flows some time. Returns whether Prefect has recorded them all."""
