@@ -22,7 +22,7 @@ _STUDIES_NAMED_IN_A_NOTE = 3
 
 
 class Entry(NamedTuple):
-    """One study of an audit. `place` is its position (x, y) on the map of the cohort, if it has images.
+    """One study of an audit.
 
     `patient` is a pseudonym. `splits` has the `split` and the `fold` of each of its rows in the table of splits.
     """
@@ -30,7 +30,6 @@ class Entry(NamedTuple):
     assessment: Assessment
     details: StudyDetails
     site: str
-    place: list[float] | None
     patient: str = ""
     splits: Sequence[Row] = ()
 
@@ -126,12 +125,11 @@ def compare(
     for study, note in [*_copy_notes(records, duplicates), *_leak_notes(leaks), *protocol_notes]:
         notes[study].append(note)
 
-    places, entries = space.places(), []
+    entries = []
     for record in records:
         assessment = replace(record.assessment, notes=(*record.assessment.notes, *notes[record.id]))
         splits = [{"split": row["split"], "fold": row["fold"]} for row in split_rows.get(record.id, ())]
-        place, patient = places.get(record.id), patients[record.id]
-        entries.append(Entry(assessment, record.details, sites[record.id], place, patient, splits))
+        entries.append(Entry(assessment, record.details, sites[record.id], patients[record.id], splits))
     audit = Audit(model, entries, duplicates, leaks, [summary.json for summary in summaries])
     models = {record.details.scanner: record.details.scanner_model for record in records}
     points = ((scanner_of(each, sites[each.id]), Point.of(each)) for each in records if each.id not in copies)

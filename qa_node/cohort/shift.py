@@ -1,8 +1,7 @@
-"""Measure the domain shift between groups of studies, such as two sites or two periods, and map the cohort."""
+"""Measure the domain shift between one site and the others."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +12,6 @@ _MAX_REFERENCE_STUDIES = 400  # keeps the time linear in the size of the cohort
 _NEIGHBOURS = 3
 _MIN_SPREAD = 0.02  # keeps a feature that hardly varies from being blown up
 _COMPRESS_FROM = 3  # standard deviations; larger values grow only logarithmically, so one feature cannot dominate
-
-
-class Separation(NamedTuple):
-    """How well two groups can be told apart. `z` is the AUROC's distance above 0.5, in standard errors."""
-
-    auroc: float
-    z: float
 
 
 class FeatureSpace:
@@ -50,15 +42,7 @@ class FeatureSpace:
         """Returns a random sample of the other normal studies, as large as `separation` uses."""
         return list(islice((study for study in self._normal if study not in studies), _MAX_REFERENCE_STUDIES))
 
-    def places(self) -> dict[str, list[float]]:
-        """Returns the position of each study on the first two principal components."""
-        if len(self._row_of) < 3:
-            return {}
-        centred = self._values - self._values.mean(axis=0)
-        components = np.linalg.eigh(centred.T @ centred).eigenvectors[:, [-1, -2]]  # the largest come last
-        return dict(zip(self._row_of, np.round(centred @ components, 2).tolist(), strict=True))
-
-    def separation(self, known: Sequence[str], new: Sequence[str]) -> Separation | None:
+    def separation(self, known: Sequence[str], new: Sequence[str]) -> float | None:
         """Returns how well a nearest-neighbour detector that knows only the `known` studies finds the `new` ones.
 
         This is the paper's external AUROC. It is None if either group is too small.
@@ -66,10 +50,7 @@ class FeatureSpace:
         if min(len(known), len(new)) < MIN_STUDIES:
             return None
         reference = sorted(known, key=self._row_of.__getitem__)[:_MAX_REFERENCE_STUDIES]
-        value = auroc(self._distances(reference, reference), self._distances(new, reference))
-        # The standard error of the Mann-Whitney statistic, if both groups come from one distribution.
-        error = np.sqrt((len(reference) + len(new) + 1) / (12 * len(reference) * len(new)))
-        return Separation(round(value, 3), float((value - 0.5) / error))
+        return round(auroc(self._distances(reference, reference), self._distances(new, reference)), 3)
 
     def _distances(self, studies: Sequence[str], reference: Sequence[str]) -> np.ndarray:
         """Returns each study's mean squared distance to the nearest reference studies of other patients."""

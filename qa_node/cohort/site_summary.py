@@ -1,4 +1,4 @@
-"""Summarise one site: its verdicts, its usual protocol, its distance from other sites, and its drift over time."""
+"""Summarise one site: its verdicts, its usual protocol, and its distance from other sites."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,10 +10,7 @@ from qa_node.cohort.store import StudyRecord
 from qa_node.results import Verdict
 from qa_node.taxonomy import Note
 
-_MAX_PERIODS = 16  # more do not fit on the page's chart
-# A period has drifted if it is clearly unlike the baseline, and chance cannot explain that.
-_DRIFT_AUROC = 0.75
-_DRIFT_STANDARD_DEVIATIONS = 3.5
+_MAX_PERIODS = 16
 
 
 class SiteSummary(NamedTuple):
@@ -38,17 +35,15 @@ def summarise_site(name: str, records: Sequence[StudyRecord], space: FeatureSpac
             deviations.append(deviation | {"studies": len(other.studies)} | extent)
             notes += [(study, _deviation_note(studies[study], usual.parameter, usual.value)) for study in other.studies]
 
-    normal = space.normal_among(studies)
-    external = space.separation(space.normal_outside(studies), normal)
     verdicts = Counter(record.assessment.verdict for record in records)
     entry = {
         "site": name,
         "studies": len(studies),
         **{verdict.value: verdicts[verdict] for verdict in Verdict},
-        "external_auroc": external.auroc if external else None,
+        "external_auroc": space.separation(space.normal_outside(studies), space.normal_among(studies)),
         "protocol": usual_values,
         "deviations": deviations,
-        "periods": _timeline(studies, period_of, normal, space),
+        "periods": _timeline(studies, period_of),
     }
     return SiteSummary(entry, notes)
 
@@ -76,24 +71,11 @@ def _periods(dates: Mapping[str, str]) -> dict[str, str]:
     return {study: year for study, (year, _) in months.items()}
 
 
-def _timeline(
-    studies: Mapping[str, StudyRecord], period_of: Mapping[str, str], normal: Sequence[str], space: FeatureSpace
-) -> list[dict[str, Any]]:
-    """Compares each period with a baseline: the first periods that hold a quarter of the site's normal studies."""
+def _timeline(studies: Mapping[str, StudyRecord], period_of: Mapping[str, str]) -> list[dict[str, Any]]:
     verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
     for study, period in period_of.items():
         verdicts[period].append(studies[study].assessment.verdict)
-    baseline_size = max(MIN_STUDIES, sum(study in period_of for study in normal) / 4)
-    baseline: list[str] = []
-    timeline = []
-    for period in sorted(verdicts):
-        own_normal = [study for study in normal if period_of.get(study) == period]
-        separation = None
-        if len(baseline) < baseline_size:
-            baseline += own_normal
-        else:
-            separation = space.separation(baseline, own_normal)
-        drift = bool(separation and separation.auroc >= _DRIFT_AUROC and separation.z >= _DRIFT_STANDARD_DEVIATIONS)
-        counts = {"studies": len(verdicts[period]), "pass": verdicts[period].count(Verdict.PASS)}
-        timeline.append({"period": period, **counts, "auroc": separation.auroc if separation else None, "drift": drift})
-    return timeline
+    return [
+        {"period": period, "studies": len(own), "pass": own.count(Verdict.PASS)}
+        for period, own in sorted(verdicts.items())
+    ]

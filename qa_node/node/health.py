@@ -14,6 +14,8 @@ from qa_node.node.receiver import Receiver
 from qa_node.results import Verdict
 from qa_node.settings import Settings
 
+_TREND_LABELS = ("site", "scanner", "coil", "measurement", "side")
+
 
 def metrics(folder: DataFolder, ledger: Ledger, receiver: Receiver, health: dict[str, bool]) -> Iterator[str]:
     """Yields the lines of /metrics, in Prometheus' text format."""
@@ -38,6 +40,15 @@ def metrics(folder: DataFolder, ledger: Ledger, receiver: Receiver, health: dict
         yield from (f'qa_node_{name}{{{label}="{key}"}} {value}' for key, value in values.items())
     for name, value in (("associations", receiver.open_associations()), ("free_bytes", folder.free_bytes())):
         yield from (f"# TYPE qa_node_{name} gauge", f"qa_node_{name} {value}")
+    trends = json.loads(ledger.recall("trends") or "[]")
+    yield from ("# TYPE qa_node_trends gauge", f"qa_node_trends {len(trends)}", "# TYPE qa_node_trend_change gauge")
+    for trend in trends:
+        labels = ",".join(f'{label}="{_escaped(trend[label])}"' for label in _TREND_LABELS)
+        yield f"qa_node_trend_change{{{labels}}} {trend['after'] - trend['before']:.3g}"
+
+
+def _escaped(label_value: str | None) -> str:
+    return (label_value or "").replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from qa_node.node.job import Job
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import Priority
 from qa_node.node.models import Models
+from qa_node.node.trend_watch import TrendWatch
 from qa_node.runtime.database import DamagedDatabaseError
 from qa_node.runtime.failures import cannot_write, log_failure
 from qa_node.settings import Settings
@@ -37,6 +38,7 @@ class Worker:
     ) -> None:
         self._settings, self._ledger, self._models, self._run_job = settings, ledger, models, run_job
         self._early = EarlyAssessor(settings, ledger, models)
+        self._trends = TrendWatch(settings, ledger)
         self._unrecorded_failure: tuple[str, bool] | None = None
         try:  # opening it upgrades it, which removes the patient data that release 0.1.0 stored there
             with closing(AuditStore(settings.data_folder())):
@@ -60,12 +62,14 @@ class Worker:
         self._early.assess_due()
         claim = self._ledger.studies.claim()
         if claim is None:
+            self._trends.update()
             return _POLL_SECONDS
         try:
             job = Job(claim, self._settings, self._ledger, self._models)
             if job.is_due(self._early.headers_of(claim.id)):
                 # A flow run costs more time and space than a study without MR images does.
                 (run_steps if claim.priority == Priority.NOT_MR else self._run_job)(job)
+                self._trends.note(claim)
         except Exception as error:  # no study may end the worker
             if isinstance(error, UsageError) and self._ledger.damage:
                 raise

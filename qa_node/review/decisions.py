@@ -28,8 +28,10 @@ NO_FINGERPRINT = "none"
 
 # What people type in a column, and what it means.
 _DECISION_SPELLINGS = {
-    **dict.fromkeys(("accept", "accepted", "keep", "include", "yes", "y", "a"), ACCEPT),
-    **dict.fromkeys(("reject", "rejected", "drop", "exclude", "no", "n", "r"), REJECT),
+    **dict.fromkeys(("accept", "accepted", "keep", "include", "usable", "yes", "y", "a"), ACCEPT),
+    **dict.fromkeys(
+        ("reject", "rejected", "drop", "exclude", "faulty", "not usable", "unusable", "no", "n", "r"), REJECT
+    ),
     **dict.fromkeys(("", "undecided"), NOTE_ONLY),
     **{word: word for word in (REPAIR, UNDO, REVERT)},
 }
@@ -40,11 +42,15 @@ _APPLIES_TO_SPELLINGS = {
     "duplicate": DUPLICATE,
 }
 # Each column, with the other names that it may have.
-_REQUIRED_COLUMNS = {"id": ("study", "study_uid"), "decision": ()}
+_REQUIRED_COLUMNS = {
+    "id": ("study", "study_uid", "accession", "accession_number", "case", "folder"),
+    "decision": ("rating", "usable"),
+}
 _OPTIONAL_COLUMNS = {
     "note": ("comment",),
     "applies_to": ("breast", "side"),
-    **dict.fromkeys(("reviewer", "settles", "decided_at", "fingerprint", "format"), ()),
+    "reviewer": ("rater",),
+    **dict.fromkeys(("settles", "decided_at", "fingerprint", "format"), ()),
 }
 
 

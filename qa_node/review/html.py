@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import resources
 from itertools import count
@@ -23,9 +23,9 @@ EMBEDDED_PICTURES = 120  # those of the worst studies; the others stay in their 
 # The files of page/, in the order in which they are joined. main.js comes after all of them.
 _SCRIPTS = (
     *("dom", "cohort", "address", "storage", "decisions", "progress", "deciding", "filters", "pictures"),
-    *("measurements", "gallery", "study", "facts", "duplicates", "overview", "sites", "map", "summary", "keys"),
+    *("measurements", "gallery", "study", "facts", "duplicates", "overview", "sites", "trends", "summary", "keys"),
 )
-_SERVED_SCRIPTS = ("server", "slices", "pane", "viewer", "viewer-controls", "worklist")
+_VIEWER_SCRIPTS = tuple(f"served/{name}" for name in ("server", "slices", "pane", "viewer", "viewer-controls"))
 _STYLES = ("page.css", "study.css")
 _DATA_START, _DATA_END = '<script type="application/json" id="data">', "</script>"
 
@@ -77,12 +77,19 @@ def _withhold_descriptions(study: dict[str, Any]) -> None:
 
 def page_html(data: Mapping[str, Any]) -> str:
     """The page that shows `data`. If that has the key "served", the page may talk to the server that it came from."""
+    served = (*_VIEWER_SCRIPTS, "served/worklist") if data.get("served") else ()
+    return _joined("page.html", (*_SCRIPTS, *served, "main"), data)
+
+
+def blind_page_html(data: Mapping[str, Any]) -> str:
+    """The page of the blind mode, which has only the viewer."""
+    return _joined("blind/page.html", ("dom", "blind/sample", *_VIEWER_SCRIPTS, "blind/rating"), data)
+
+
+def _joined(template: str, scripts: Sequence[str], data: Mapping[str, Any]) -> str:
     folder = resources.files("qa_node.review") / "page"
-    scripts = [folder / f"{name}.js" for name in _SCRIPTS]
-    if data.get("served"):
-        scripts += [folder / "served" / f"{name}.js" for name in _SERVED_SCRIPTS]
-    script = "\n".join(file.read_text("utf-8") for file in [*scripts, folder / "main.js"])
-    return Template((folder / "page.html").read_text("utf-8")).substitute(
+    script = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts)
+    return Template((folder / template).read_text("utf-8")).substitute(
         style="\n".join((folder / name).read_text("utf-8") for name in _STYLES),
         script=script,
         # The page's security policy cites this hash, so that no other script can run.

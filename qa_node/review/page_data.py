@@ -10,6 +10,7 @@ from qa_node import __version__
 from qa_node.cohort.audit import Audit, Entry
 from qa_node.cohort.deviations import deviations_of
 from qa_node.cohort.protocol import PARAMETERS
+from qa_node.cohort.trends import Trend
 from qa_node.dataset.fates import Opinion, Review, Study
 from qa_node.dce.roles import Role
 from qa_node.quality.catalogue import MEASUREMENTS
@@ -39,6 +40,8 @@ def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]], made:
         "duplicates": audit.duplicates,
         "leaks": [leak._asdict() for leak in audit.leaks],
         "sites": audit.sites,
+        "scanners": audit.scanners,
+        "trends": [_trend(each) for each in audit.trends],
         "deviations": [each._asdict() for each in deviations_of(audit.entries)],
         "decision_format": decisions.FORMAT,
         "decision_columns": decisions.Decision._fields,
@@ -66,10 +69,15 @@ def shareable_study(entry: Entry) -> dict[str, Any]:
     series = sorted(details.series, key=lambda row: [*_USED_ROLES, row.role].index(row.role))
     study["series"] = [row._asdict() | {"is_used": row.role in _USED_ROLES} for row in series]
     return study | {
-        "place": entry.place,
         "pair": details.has_phases,
         "card_panel": _card_panel(study, details.has_phases),
     }
+
+
+def _trend(trend: Trend) -> dict[str, Any]:
+    """The trend without its day."""
+    about = {"measurement": trend.measurement, "text": trend.text(), "is_warning": trend.is_current and trend.is_worse}
+    return trend.place._asdict() | about
 
 
 def _measurement(name: str, limit: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -49,10 +49,11 @@ def test_the_changed_protocol_is_noted_where_it_changed(results, names):
     assert all("copy_of" in TRUTH[name] for name in others - noted)
 
 
-def test_drift_and_distance_between_sites(results):
+def test_trends_and_distance_between_sites(results):
     sites = {site["site"]: site for site in results["sites"]}
-    drifting = {(name, each["period"]) for name, site in sites.items() for each in site["periods"] if each["drift"]}
-    assert drifting == {("Cork", "2025 Q3"), ("Cork", "2025 Q4")}
+    assert {(each["site"], each["since"][:6]) for each in results["trends"]} == {("Cork", "2025-0")}
+    noisier = [each for each in results["trends"] if each["measurement"] == "snr" and each["after"] < each["before"]]
+    assert {each["side"] for each in noisier} == {"left", "right"}
     assert sites["Delft"]["external_auroc"] > 0.95  # it alone has no fat suppression
 
 

@@ -7,10 +7,11 @@ from qa_node.node.faults import Fault, from_json, to_json
 from qa_node.node.ledger.table import Table, retry_seconds
 
 WITHDRAWN = "withdrawn"
+NO_STUDY = "(none)"  # the `study_id` of an alert about a scanner
 
 
 class Alert(NamedTuple):
-    """A message about one study. `subject` is the code of its `faults`, or WITHDRAWN."""
+    """A message about one study. `subject` is the code of its `faults`, WITHDRAWN, or "trend"."""
 
     study_id: str
     subject: str
@@ -53,7 +54,7 @@ class Alerts(Table):
         """Returns the next alert for a target. Those about one study go in their order."""
         rows = self._run(
             "SELECT study_id, subject, title, body, alerts.rowid, alerts.attempts, accession "
-            "FROM alerts JOIN studies ON id = study_id "
+            "FROM alerts LEFT JOIN studies ON id = study_id "
             "WHERE alerts.rowid IN (SELECT min(rowid) FROM alerts WHERE state = 'pending' AND target = ? "
             "GROUP BY study_id) AND next_attempt <= ? ORDER BY next_attempt LIMIT 1",
             *(target, self._clock()),

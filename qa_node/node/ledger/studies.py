@@ -39,6 +39,11 @@ _ROW = ", ".join([*StudyRow._fields[:-1], "(SELECT max(aborts.revision) FROM abo
 class Studies(Table):
     """The queue of studies, and their retention."""
 
+    def finished(self) -> dict[str, tuple[str, str | None]]:
+        """Returns the sender and the scanner of each study that is done or held, by its id."""
+        rows = self._run("SELECT id, sender, scanner FROM studies WHERE state IN ('done', 'held')")
+        return {study_id: (sender, scanner) for study_id, sender, scanner in rows}
+
     def get(self, study_id: str) -> StudyRow | None:
         """Returns the study with this id, or None."""
         rows = self._run(f"SELECT {_ROW} FROM studies WHERE id = ?", study_id)

@@ -33,7 +33,7 @@ if (DATA.worklist) startWorklist();
 showOverview();
 makeFilterControls();
 showSites();
-showMap();
+showTrends();
 showPlace();
 showNavigation();
 showDecisions();

@@ -36,7 +36,8 @@ function findingsBySite() {
   const heads = SITE_COLUMNS.map(([, label], index) =>
     el("span", { title: label }, siteNumber(index), el("span", { class: "name" }, label)),
   );
-  return rows.length ? table(["Finding", "All", ...heads], rows, "matrix") : "Nothing.";
+  const nothing = DATA.trends.length ? "No single study has a finding. See the lasting shifts above." : "Nothing.";
+  return rows.length ? table(["Finding", "All", ...heads], rows, "matrix") : nothing;
 }
 
 function verdictsBySite() {
@@ -60,6 +61,7 @@ function showOverview() {
     el("h2", { class: "headline" }, countLink({ verdict: "pass" }), " of ", countLink({}, studiesText), " passed"),
     el("p", { class: "muted" }, about),
     el("div", { class: "tiles" }, tiles()),
+    trendRemarks(),
     DATA.remarks.map((remark) => el("p", { class: "remark" }, remark)),
     el("div", { class: "columns" }, box("What went wrong", findingsBySite()), box("Where", verdictsBySite())),
   );

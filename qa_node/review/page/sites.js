@@ -1,4 +1,4 @@
-// For each site: its scores, how much it differs from the other sites, its drift and its protocol deviations.
+// For each site: its scores, how much it differs from the other sites, and its protocol deviations.
 
 const SCORE_BINS = 20;
 
@@ -24,30 +24,6 @@ function scoreHistogram(studies) {
   return svg("svg", { width, height: 56, role: "img", "aria-label": "Scores" }, bars, axes, labels);
 }
 
-// One bar for each period. Its height is the period's AUROC against the site's first studies.
-function driftChart({ periods }) {
-  if (periods.length < 2) return muted("Too few dates");
-  const width = 180;
-  const step = width / periods.length;
-  const bars = periods.map(({ period, studies, pass, auroc, drift }, index) => {
-    const height = 40 * (auroc ?? 0.5);
-    const distance =
-      auroc === null ? "the baseline, or too few to compare" : `AUROC ${twoDecimals(auroc)} against the baseline`;
-    const title = svg("title", {}, `${period}: ${pass} of ${studies} passed; ${distance}`);
-    const kind = drift ? "not_assessed" : auroc === null ? "faint" : "plain";
-    return svg("rect", { x: step * index, y: 42 - height, width: step * 0.85, height, class: kind }, title);
-  });
-  const labels = [
-    svg("text", { x: 0, y: 54 }, periods[0].period),
-    svg("text", { x: width, y: 54, "text-anchor": "end" }, periods.at(-1).period),
-  ];
-  const drifted = periods.find(({ drift }) => drift);
-  return [
-    svg("svg", { width, height: 56, role: "img", "aria-label": "Drift" }, bars, labels),
-    drifted && el("small", { class: "drift" }, `Looks different, first in ${drifted.period}`),
-  ];
-}
-
 const DEVIATIONS_BY_SITE = grouped(DATA.deviations, (deviation) => [deviation.site]);
 
 function showSites() {
@@ -61,13 +37,12 @@ function showSites() {
     countLink({ site: site.site }, (number) => [el("b", {}, site.site), el("small", {}, studiesText(number))]),
     scoreHistogram(BY_SITE.get(site.site)),
     twoDecimals(site.external_auroc),
-    driftChart(site),
     DEVIATIONS_BY_SITE.get(site.site)?.map(deviationLink) ?? muted("None"),
   ]);
   const method =
     "External AUROC is how well a site's passing studies can be told from the other sites' by their look: 0.5 is not " +
-    "at all, and 1 is always. Drift is the same for each period against the site's first studies. Neither changes a verdict.";
-  const heads = ["Site", "Scores", "External AUROC", "Drift", "Protocol deviations"];
+    "at all, and 1 is always. It changes no verdict.";
+  const heads = ["Site", "Scores", "External AUROC", "Protocol deviations"];
   const box = el("div", { class: "box" }, table(heads, rows, "sites"), el("p", { class: "muted" }, method));
   fill(byId("sites"), el("h2", {}, "Sites"), box);
 }

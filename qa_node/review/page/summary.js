@@ -41,6 +41,12 @@ function cohortSummary() {
   const leakRow = (leak) => [leak.studies.join(", "), leak.splits.join(", "), words(leak.cause)];
   return [
     summarySection("Sites", siteHeads, DATA.sites.map(siteRow)),
+    DATA.trends.length > 0 &&
+      summarySection(
+        "Lasting shifts",
+        null,
+        DATA.trends.map((trend) => [scannerName(trend), trend.text]),
+      ),
     summarySection("Findings", null, findingRows),
     summarySection("Duplicates", null, copyRows),
     DATA.leaks.length > 0 && summarySection("Leaks", null, DATA.leaks.map(leakRow)),

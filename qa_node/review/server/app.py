@@ -53,26 +53,51 @@ class _SentDecision(BaseModel):
 
 def make_app(source: Source) -> Starlette:
     """The application that serves `source`. It checks no token; wrap it in a Guard."""
-    api = _Api(source)
-    series = "/studies/{study}/series/{series:int}"
+    images = ImageCache(source.images)
+    api = _Api(source, images)
     routes = [
-        _route("GET", "/", api.page),
-        _route("GET", "/review", api.review),
-        _route("POST", "/decisions", api.add_decisions),
-        _route("GET", "/studies/{study}", api.study),
-        _route("GET", "/studies/{study}/picture", api.picture),
-        _route("GET", "/studies/{study}/series", api.series_names),
-        _route("GET", series, api.series),
-        _route("GET", series + "/images/{index:int}/window", api.window),
-        _route("GET", series + "/{kind}/{index:int}/{axis:int}/{position:int}", api.slice),
-        _route("GET", series + "/{kind}/{index:int}/{axis:int}/mip", api.slice),
+        route("GET", "/", api.page),
+        route("GET", "/review", api.review),
+        route("POST", "/decisions", api.add_decisions),
+        route("GET", "/studies/{study}", api.study),
+        route("GET", "/studies/{study}/picture", api.picture),
+        *image_routes(images),
     ]
     if source.worklist:
-        routes += [_route("GET", "/worklist", api.worklist), _route("POST", "/worklist/{study}/{action}", api.act)]
+        routes += [route("GET", "/worklist", api.worklist), route("POST", "/worklist/{study}/{action}", api.act)]
     return Starlette(routes=routes)
 
 
-def _route(method: str, path: str, answer: Callable[[Request], Response]) -> Route:
+def image_routes(images: ImageCache) -> list[Route]:
+    """The addresses that the viewer calls."""
+
+    def names(request: Request) -> Response:
+        return _json(images.get(request.path_params["study"]).names())
+
+    def describe(request: Request) -> Response:
+        study = images.get(request.path_params["study"])
+        return _json(_in_range(study.describe, request.path_params["series"], request.url.path.lstrip("/")))
+
+    def window(request: Request) -> Response:
+        study = images.get(request.path_params["study"])
+        return _json(_in_range(study.window, request.path_params["series"], request.path_params["index"]))
+
+    def one_slice(request: Request) -> Response:
+        study = images.get(request.path_params["study"])
+        where = [request.path_params.get(name) for name in ("series", "kind", "index", "axis", "position")]
+        return Response(_in_range(study.slice, *where), media_type="application/octet-stream")
+
+    series = "/studies/{study}/series/{series:int}"
+    return [
+        route("GET", "/studies/{study}/series", names),
+        route("GET", series, describe),
+        route("GET", series + "/images/{index:int}/window", window),
+        route("GET", series + "/{kind}/{index:int}/{axis:int}/{position:int}", one_slice),
+        route("GET", series + "/{kind}/{index:int}/{axis:int}/mip", one_slice),
+    ]
+
+
+def route(method: str, path: str, answer: Callable[[Request], Response]) -> Route:
     """`answer` runs in a thread, and finds the body in `request.state.body`. Each failure becomes one sentence."""
 
     async def endpoint(request: Request) -> Response:
@@ -101,8 +126,8 @@ def _route(method: str, path: str, answer: Callable[[Request], Response]) -> Rou
 class _Api:
     """One method for each address. `make_app` lists which."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._images = source, ImageCache(source.images)
+    def __init__(self, source: Source, images: ImageCache) -> None:
+        self._source, self._images = source, images
         self._page_lock = threading.Lock()
         self._audit: Audit | None = None  # the one from which `_data` and `_standings` were made
         self._update()
@@ -169,22 +194,6 @@ class _Api:
     def picture(self, request: Request) -> Response:
         entry = self._source.entry(request.path_params["study"])
         return Response(self._source.picture(entry.assessment.id).read_bytes(), media_type="image/jpeg")
-
-    def series_names(self, request: Request) -> Response:
-        return _json(self._images.get(request.path_params["study"]).names())
-
-    def series(self, request: Request) -> Response:
-        images = self._images.get(request.path_params["study"])
-        return _json(_in_range(images.describe, request.path_params["series"], request.url.path.lstrip("/")))
-
-    def window(self, request: Request) -> Response:
-        images = self._images.get(request.path_params["study"])
-        return _json(_in_range(images.window, request.path_params["series"], request.path_params["index"]))
-
-    def slice(self, request: Request) -> Response:
-        images = self._images.get(request.path_params["study"])
-        where = [request.path_params.get(name) for name in ("series", "kind", "index", "axis", "position")]
-        return Response(_in_range(images.slice, *where), media_type="application/octet-stream")
 
     def worklist(self, request: Request) -> Response:
         assert self._source.worklist

@@ -9,6 +9,7 @@ from pathlib import Path
 from qa_node.cohort.audit import Audit, Entry
 from qa_node.cohort.leaks import Leak
 from qa_node.cohort.store import AuditStore
+from qa_node.cohort.trends import Trend
 from qa_node.dataset.fates import sound_sides
 from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyRef
@@ -73,14 +74,18 @@ class Source(ABC):
     def _find(self, study_id: str) -> tuple[StudyRef, Settings]:
         """The study's files, and the settings with which it was assessed. Raises Unavailable if they are gone."""
 
-    def images(self, study_id: str) -> StudyImages:
-        """Reads the study's images. Raises Unavailable unless they are the ones that were assessed."""
-        entry = self.entry(study_id)
-        assessed = entry.details.fingerprint
+    def load(self, study_id: str) -> tuple[LoadedStudy, Settings]:
+        """Reads the study, as it was assessed. Raises Unavailable unless its images are still the same."""
+        assessed = self.entry(study_id).details.fingerprint
         study_ref, settings = self._find(study_id)
         loaded = load_study(study_ref.read(), settings.rules)
         if assessed and fingerprint(loaded) != assessed:
             raise Unavailable("Its files have changed since they were assessed. Assess them again to view them.")
+        return loaded, settings
+
+    def images(self, study_id: str) -> StudyImages:
+        """The study's images with its findings and maps. Raises Unavailable if there are none."""
+        entry, (loaded, settings) = self.entry(study_id), self.load(study_id)
         overlays = self._store.overlays(study_id)
         repair = partial(_repaired_series, loaded, settings) if entry.assessment.repairable else None
         images = StudyImages(loaded, entry.assessment, unpack_overlays(overlays) if overlays else [], repair)
@@ -126,15 +131,14 @@ class ResultsSource(Source):
 
     def _read_audit(self) -> Audit:
         results, page = read_results(self.folder), {}
-        with suppress(OSError, ValueError):  # only the map, the limits and the remarks come from the page
+        with suppress(OSError, ValueError):  # only the limits and the remarks come from the page
             page = read_page_data(self.folder / PAGE)
-        places = {current_id(study["id"]): study["place"] for study in page.get("studies", [])}
         entries = []
         for study in results["studies"]:
             assessment, record = Assessment.from_json(study), self._store.record(study["id"])
             details = record.details if record else StudyDetails.unknown(assessment)
             details = replace(details, fingerprint=study["fingerprint"], protocol=study["protocol"])
-            entries.append(Entry(assessment, details, study["site"], places.get(study["id"])))
+            entries.append(Entry(assessment, details, study["site"]))
         limits = {name: each["limit"] for name, each in page.get("measurements", {}).items()}
         return Audit(
             ModelIdentity(**results["model"]),
@@ -144,6 +148,8 @@ class ResultsSource(Source):
             results["sites"],
             settings=page.get("settings", {}) | {"limits": limits},
             remarks=page.get("remarks", []),
+            trends=[Trend(**trend) for trend in results.get("trends", [])],
+            scanners=results.get("scanners", []),
         )
 
     def entry(self, study_id: str) -> Entry:
@@ -195,7 +201,7 @@ class NodeSource(Source):
         unassessed = Assessment(status.id, self.worklist.folder.source(status.id), status.study_uid, notes=(note,))
         assessment = Assessment.from_json(result) if result else unassessed
         details = record.details if record else StudyDetails.unknown(assessment)
-        return Entry(assessment, details, status.site or status.sender, place=None)
+        return Entry(assessment, details, status.site or status.sender)
 
     def picture(self, study_id: str) -> Path:
         return self.worklist.folder.picture(study_id)

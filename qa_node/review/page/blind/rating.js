@@ -1,0 +1,104 @@
+// Blind rating: one study after the other. A rater sees her own ratings, and nobody else's.
+
+const NOTE_SEPARATOR = "; "; // between the fault and the free text
+let rater = "";
+let ratings = {}; // by study id, each with `decision` and `note`
+let isSaving = false;
+
+function show(newPosition) {
+  if (!STUDIES[newPosition]) return;
+  position = newPosition;
+  const parts = (ratings[STUDIES[position].id]?.note ?? "").split(NOTE_SEPARATOR);
+  byId("fault").value = DATA.faults.includes(parts[0]) ? parts.shift() : "";
+  byId("note").value = parts.join(NOTE_SEPARATOR);
+  byId("study").focus();
+  showProgress();
+  openViewer(STUDIES[position]);
+}
+
+function showProgress() {
+  const rated = Object.keys(ratings).length;
+  const end = rated === STUDIES.length ? ". That is all, thank you. You can close this page." : "";
+  fill(byId("study-title"), `Study ${position + 1} of ${STUDIES.length}`);
+  fill(byId("rated"), `${rated} rated${end}`);
+  for (const decision of ["accept", "reject"])
+    byId(decision).setAttribute("aria-pressed", ratings[STUDIES[position].id]?.decision === decision);
+}
+
+const showTrouble = (text) => fill(document.querySelector(".unsaved"), text);
+
+// The position of the next study without a rating, from `start` on and then from the beginning; or undefined.
+const nextUnrated = (start) =>
+  STUDIES.map((_, step) => (start + step) % STUDIES.length).find((index) => !ratings[STUDIES[index].id]);
+
+// Resolves to whether the server has stored it.
+async function save(decision) {
+  const { id } = STUDIES[position];
+  const note = [byId("fault").value, byId("note").value.trim()].filter(Boolean).join(NOTE_SEPARATOR);
+  try {
+    await post("ratings", { id, decision, note, rater }, inTime());
+  } catch (error) {
+    showTrouble(`This rating was not saved. ${error.message}`);
+    return false;
+  }
+  ratings[id] = { decision, note };
+  showTrouble("");
+  showProgress();
+  return true;
+}
+
+// A second press must not rate the next study before its images have been seen.
+async function rate(decision) {
+  if (isSaving || (viewer.isLoading && !viewer.series)) return;
+  isSaving = true;
+  if (await save(decision)) show(nextUnrated(position));
+  isSaving = false;
+}
+
+function saveChangedNote() {
+  const rating = ratings[STUDIES[position].id];
+  if (rating) save(rating.decision);
+}
+
+// The name is asked at every start, since raters may take turns at one computer.
+async function askRater() {
+  const text = "You see the images, and nothing of what qa-node found. Each rating is saved at once.";
+  const name = await ask({ title: "Who is rating?", text, confirm: "Start", field: "Your name" });
+  if (!name) return rater || askRater();
+  try {
+    [ratings, rater] = [await getJson("ratings", { rater: name }), name];
+  } catch (error) {
+    return showTrouble(error.message);
+  }
+  fill(byId("rater"), rater);
+  show(nextUnrated(0) ?? 0);
+}
+
+const RATING_KEYS = {
+  a: () => rate("accept"),
+  r: () => rate("reject"),
+  arrowleft: () => show(position - 1),
+  arrowright: () => show(position + 1),
+};
+
+function onKey(event) {
+  const key = event.key?.toLowerCase();
+  if (byId("question").open || event.ctrlKey || event.metaKey || event.altKey) return;
+  const leave = ["enter", "escape"].includes(key) && (() => byId("study").focus());
+  const isTyping = document.activeElement === byId("note");
+  const action = isTyping || key === "escape" ? leave : (RATING_KEYS[key] ?? viewerAction(key));
+  if (!action) return;
+  event.preventDefault();
+  if (!(event.repeat && key in RATING_KEYS)) action();
+}
+
+const faultOptions = DATA.faults.map((fault) => el("option", { value: fault }, words(fault)));
+fill(byId("fault"), el("option", { value: "" }, "Name the fault, if you wish"), faultOptions);
+for (const id of ["fault", "note"]) byId(id).addEventListener("change", saveChangedNote);
+for (const [id, key] of Object.entries({ accept: "a", reject: "r", previous: "arrowleft", next: "arrowright" }))
+  byId(id).addEventListener("click", RATING_KEYS[key]);
+byId("rater").addEventListener("click", askRater);
+addEventListener("keydown", onKey);
+ignoreSecondClicks();
+byId("study").showModal();
+askRater();
