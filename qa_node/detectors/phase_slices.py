@@ -10,6 +10,8 @@ from qa_node.detectors.tiles.images import resampling_matrix
 from qa_node.quality.artefacts import CELL_PIXELS, PIXEL_MM, SIZE_STEP, network_input
 from qa_node.runtime.onnx import session
 
+_ARTEFACTS = ("artefacts_of_subtraction", "artefacts", "artefacts")  # the network's output for each view
+
 
 class PhaseSlices(NamedTuple):
     """Some slices of one breast. The network gives features for each cell of a slice.
@@ -42,7 +44,7 @@ class PhaseSlices(NamedTuple):
         """
         run = session(network, device).run
         inputs = np.stack([self.images, np.full_like(self.images, self.across_slices)], axis=2, dtype=np.float32)
-        views = [run(["features", "artefacts"], {"inputs": view}) for view in inputs]
+        views = [run(["features", name], {"inputs": view}) for name, view in zip(_ARTEFACTS, inputs, strict=False)]
         features, logits = (np.moveaxis(np.stack(each), 2, -1) for each in zip(*views, strict=True))
         return features, special.softmax(logits, axis=-1)
 

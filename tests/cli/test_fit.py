@@ -49,10 +49,11 @@ def test_with_too_few_patients_the_model_scores_and_says_so_and_flags_nothing(mo
 
 def test_a_model_flags_at_the_rate_it_was_fitted_for_and_invents_no_cause(model, striped):
     (study,) = check(striped, "--model", model)
-    assert (study["verdict"], set(codes(study)), study["category"]) == ("flag", {"unexplained"}, None)
+    assert (study["verdict"], set(codes(study))) == ("flag", {"unexplained"})
     breast = max(study["breasts"], key=lambda breast: breast["score"])
     assert breast["p_value"] == 0.125 and breast["score"] >= 0.5
-    assert breast["grades"]["extent"] in (1, 2) and breast["grades"]["anatomy"] is None
+    assert breast["grades"]["extent"] in (1, 2) and breast["grades"]["anatomy"] == 0
+    assert breast["category"] == {1: "near_ood", 2: "medium_far_ood"}[breast["grades"]["extent"]]
     assert breast["detector_z_scores"].keys() == breast["detectors"].keys()
     assert max(breast["detector_z_scores"].values()) > 2
     assert float(rows_of(out_of(striped) / "results.csv")[0]["histogram_z"]) != 0

@@ -50,7 +50,8 @@ def test_patchcores_map_points_at_a_local_fault(model, direction):
         model.detectors[NAME].score_many(slices(scan_of_pair(pre.reoriented(direction), each.reoriented(direction))))
         for each in (post, with_noise_near(post, centre_mm))
     )
-    assert faulty[1].value > 1.2 * normal[1].value and faulty[0].value == pytest.approx(normal[0].value, rel=0.1)
+    rise = [after.value - before.value for before, after in zip(normal, faulty, strict=True)]
+    assert rise[1] > max(2 * abs(rise[0]), 0.15)  # in typical distances between normal patches
     heat = faulty[1].heat
     peak_mm = Volume(heat, faulty[1].affine).grid.to_patient(np.argwhere(heat == heat.max())[0, ::-1])
     assert np.linalg.norm(peak_mm - centre_mm) < 30
@@ -75,15 +76,15 @@ def test_patchcore_judges_a_lone_subtraction_on_the_scale_of_pairs(model):
     assert normal == pytest.approx(model.scales[NAME].centre, rel=0.25) and faulty > 1.3 * normal
 
 
-def test_a_normal_patch_in_the_wrong_place_is_anomalous(breasts):
+@pytest.mark.parametrize("weight", [0, 1])
+def test_a_known_patch_in_the_wrong_place_costs_the_weight_of_the_position(breasts, weight):
     (recipe,) = load_recipes([NAME])
+    detector = replace(recipe, options=recipe.options | {"position_weight": weight}).build(DetectorContext())
+    detector.fit([each.slices for each in breasts[:4]], [])
     breast = breasts[0].slices
-    turned, rise = breast._replace(position=-breast.position), []
-    for weight in (0, 1):
-        detector = replace(recipe, options=recipe.options | {"position_weight": weight}).build(DetectorContext())
-        detector.fit([each.slices for each in breasts[2:]], [])
-        rise.append(detector.score(turned).value / detector.score(breast).value)
-    assert rise[0] == 1 and rise[1] > 1.05
+    moved = breast._replace(position=breast.position + np.float32([0.5, 0, 0]))  # by a quarter of the breast
+    assert detector.score(breast).heat.min() == pytest.approx(0, abs=0.02)
+    assert detector.score(moved).heat.min() == pytest.approx(weight / 4, abs=0.02)
 
 
 def test_the_patches_of_a_new_site_join_the_bank(model):
