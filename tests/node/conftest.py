@@ -1,8 +1,14 @@
+import copy
 import logging
+import pickle
+import socketserver
 import threading
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import pytest
+from pynetdicom.transport import AssociationServer
 
 from qa_node.node.demo_peers import webhook
 from qa_node.node.folder import DataFolder
@@ -17,6 +23,8 @@ from qa_node.node.router import Router
 from qa_node.node.supervisor import Supervisor
 from qa_node.node.worker import Worker
 from qa_node.node.worklist import Worklist
+from qa_node.pipeline import scoring
+from qa_node.quality.assess import assess_quality
 from qa_node.settings import Settings
 from tests.support.peers import Pacs, eventually, free_port, send
 from tests.support.studies import small_study
@@ -105,6 +113,25 @@ class Bench:
 
     def failing(self):
         return {part for part, works in self.supervisor.health().items() if not works} - {"prefect"}
+
+
+@lru_cache(16)
+def _quality_of(pickled_arguments):
+    return assess_quality(*pickle.loads(pickled_arguments))
+
+
+def _quality_measured_once(scan, profile):
+    later = tuple(phase._replace(load=partial(copy.copy, phase.load())) for phase in scan.later_posts)
+    return _quality_of(pickle.dumps((replace(scan, later_posts=later), profile)))
+
+
+@pytest.fixture(autouse=True)
+def _without_waste(monkeypatch):
+    """The tests send the same few phantoms, so each is measured once. A server stops after 0.02 s, and not 0.5 s."""
+    monkeypatch.setattr(scoring, "assess_quality", _quality_measured_once)
+    server = socketserver.BaseServer
+    monkeypatch.setattr(server.serve_forever, "__defaults__", (0.02,))
+    monkeypatch.setattr(AssociationServer, "service_actions", server.service_actions)  # it only collects garbage
 
 
 @pytest.fixture
