@@ -25,7 +25,7 @@ CONFLICT = "it has conflicting identities"
 _NOT_ASKED_FOR = {
     "pulled": "it was pulled from an archive",
     "ledger_lost": "the ledger was lost",
-    "returned": "the destination sent it, and it has the images of a study that was routed there",
+    "returned": "it has the images of a study that was routed there, so it may be the destination's copy",
     "late_secondary": "late images of its run are marked SECONDARY, so they may be the destination's own",
 }
 # What holds a study apart from its findings.
@@ -42,10 +42,16 @@ def has_conflict(planned: PlannedStudy) -> bool:
 
 @dataclass(frozen=True)
 class Gate:
-    """The decisions about one study. `senders` maps each object's UID to the AE title that sent it."""
+    """The decisions about one study.
+
+    `senders` maps each object's UID to the AE title that sent it. `patient` is the hash of the study's patient, and
+    `patients` has that of each object which has come in more than one form.
+    """
 
     row: StudyRow
     senders: Mapping[str, str]
+    patient: str
+    patients: Mapping[str, str]
     ledger: Ledger
     shadow: bool
 
@@ -54,15 +60,12 @@ class Gate:
     ) -> list[Fault]:
         """Returns all that speaks against sending the study. `fingerprint` is None if it has not been assessed."""
         row, run = self.row, runs.run_name(planned)
-        is_returned = row.sender == route.ae_title and (
-            fingerprint is None or self.ledger.routings.has_same_images(route.label, fingerprint, row.id)
-        )
         late_in_run = self._late_objects(route, planned) & runs.in_run(planned)
         circumstances = {  # each that applies, with the name of what it applies to
             "no_verdict": fingerprint is None and run,
             "pulled": row.origin in (Origin.PULLED, Origin.PULLED_WITH_REPORTS) and run,
             "ledger_lost": row.origin == Origin.RECOVERED and run,
-            "returned": is_returned and run,
+            "returned": self._is_returned(route, fingerprint) and run,
             "transfer_aborted": row.aborted_at and f"revision {row.aborted_at}",
             "late_secondary": late_in_run and runs.name_of(late_in_run),
         }
@@ -83,13 +86,32 @@ class Gate:
             holding, failed = [fault for fault in holding if fault.code in _NOT_ASKED_FOR], set()
             reason = _reason(holding, planned)
         objects = self._objects(route, planned) | dict.fromkeys(failed, Outcome.FAULTY)
-        objects = {uid: outcome for uid, outcome in objects.items() if outcomes.get(uid) != Outcome.SENT}
+        sent = {uid for uid, outcome in outcomes.items() if outcome == Outcome.SENT}
+        corrected = {uid for uid in self._corrected(route) if objects.get(uid) in MEANT_FOR_ROUTE}
+        objects = {uid: outcome for uid, outcome in objects.items() if uid not in sent or uid in corrected}
         if not any(outcome in MEANT_FOR_ROUTE for outcome in objects.values()):
-            reason = None if Outcome.SENT in outcomes.values() else reason or "all its images belong to a failed run"
+            reason = None if sent else reason or "all its images belong to a failed run"
         if reason:
             has_findings = any(fault.code not in CIRCUMSTANCES for fault in holding)
-            objects = dict.fromkeys(failed | runs.in_run(planned) if has_findings else failed, Outcome.FAULTY)
+            faulty = failed | runs.in_run(planned) if has_findings else failed
+            objects = dict.fromkeys(faulty - sent, Outcome.FAULTY)
         return RouteDecision(route.label, objects, reason, would_hold)
+
+    def _is_returned(self, route: Route, fingerprint: str | None) -> bool:
+        """Returns whether the study may be the destination's copy of a routed one, under new UIDs.
+
+        If the PACS sends the same images for another patient, it has corrected the study.
+        """
+        is_from_destination = self.row.sender == route.ae_title
+        if fingerprint is None:
+            return is_from_destination
+        patients = self.ledger.routings.earlier_copies(route.label, fingerprint, self.row.id)
+        return bool(patients) and (is_from_destination or self.patient in patients)
+
+    def _corrected(self, route: Route) -> set[str]:
+        """Returns the UIDs of the objects that the route has under another name, ID, birth date or accession number."""
+        sent_as = self.ledger.routings.identities_sent(self.row.id, route.label)
+        return {uid for uid, patient in self.patients.items() if sent_as.get(uid, patient) != patient}
 
     def _objects(self, route: Route, planned: PlannedStudy) -> dict[str, Outcome]:
         """Returns what becomes of each object that the route asks for, if the study may go."""
@@ -108,7 +130,7 @@ class Gate:
         Sending those could start it again, and so on without end.
         """
         outcomes = self.ledger.routings.outcomes(self.row.id, route.label)
-        if Outcome.SENT not in outcomes.values():
+        if {Outcome.SENT, Outcome.LATE}.isdisjoint(outcomes.values()):
             return set()
         new = [each for each in dicom_study(planned).instances if outcomes.get(each.source.name) not in MEANT_FOR_ROUTE]
         return {each.source.name for each in new if not self._is_from_scanner(route, each)}

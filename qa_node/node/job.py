@@ -1,6 +1,7 @@
 """What the worker does with one claimed study. Nothing here needs Prefect."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -10,6 +11,7 @@ from qa_node.cohort.store import AuditStore, StudyRecord
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.frames import Instance
 from qa_node.imaging.headers import attributes_of
+from qa_node.imaging.sources import ByteRange
 from qa_node.node import identity, report_files, reporting
 from qa_node.node.alerts import is_breast_mr, leading_header, queue_alerts
 from qa_node.node.folder import DataFolder
@@ -83,7 +85,8 @@ class Job:
         if any(stored.offset is None for stored in self._newest) and not self._replaces_purged_study():
             return False
         senders = {record.label.sop_uid: record.label.sender for record in intact.values()}
-        self._gate = Gate(self.claim, senders, self._ledger, self._settings.shadow)
+        patients = self._patients_of_changed_objects()
+        self._gate = Gate(self.claim, senders, self._patient, patients, self._ledger, self._settings.shadow)
         is_released = self.claim.released_revision == self.claim.revision
         if self.claim.assessed_objects == self._hash_of_objects():
             if is_released:
@@ -95,6 +98,16 @@ class Job:
         if is_released or self._settings.shadow:  # this stands only if the assessment fails
             self._decide_unassessed(is_released)
         return True
+
+    def _patients_of_changed_objects(self) -> dict[str, str]:
+        """Returns the hash of the patient that the newest copy names, for each UID that has several copies."""
+        copies, path = Counter(stored.sop_uid for stored in self._objects), self._folder.spool(self.claim.id)
+        files = [
+            ByteRange(path, stored.offset, stored.length, stored.sop_uid)
+            for stored in self._newest
+            if copies[stored.sop_uid] > 1 and stored.offset is not None
+        ]
+        return {file.name: identity.patient_hash(identity.stored_attributes(file)) for file in files}
 
     def _decide_unassessed(self, is_released: bool) -> None:
         """Decides without a new assessment. A release has named all faults that are known."""

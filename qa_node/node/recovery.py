@@ -7,17 +7,20 @@ from pathlib import Path
 
 import pydicom
 
+from qa_node import __version__
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.sources import ByteRange, File
 from qa_node.node import report_files
 from qa_node.node.encoding import read_file_header
 from qa_node.node.folder import DataFolder
-from qa_node.node.identity import arrival_of, leading_attributes, patient_hash
+from qa_node.node.identity import arrival_of, patient_hash, stored_attributes
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import Origin
-from qa_node.node.transport import IN_MEMORY_BYTES
+from qa_node.node.notifier import target_of
+from qa_node.quality.profile import load_profile
 from qa_node.runtime import spool
-from qa_node.settings import Settings
+from qa_node.runtime.identifiers import file_stamp, short_hash
+from qa_node.settings import Route, Settings
 
 log = logging.getLogger(__name__)
 
@@ -47,25 +50,34 @@ def recover(folder: DataFolder, ledger: Ledger, settings: Settings) -> None:
     _describe_old_reports(folder, ledger)
     ledger.note_worker_ended("the node ended during the assessment")
     ledger.studies.restart_idle_times()
+    ledger.alerts.follow_targets([target_of(url) for url in settings.notify])
     ledger.hurry_deliveries()
     _apply_rules(ledger, settings)
 
 
 def _apply_rules(ledger: Ledger, settings: Settings) -> None:
     """Has each pending study judged again if its route's rules have changed, and stores the rules for commands."""
-    of_node = settings.model_dump(mode="json", include={"shadow", "profile", "model", "rules"})
-    rules = {route.label: of_node | {"route": route.model_dump(exclude={"to", "tls"})} for route in settings.route}
+    rules = {route.label: _hash_of_rules(route, settings) for route in settings.route}
     with ledger.transaction(durable=True):
         for name, route_rules in rules.items():
-            if ledger.recall(f"rules of {name}") != json.dumps(route_rules):
+            if ledger.recall(f"rules of {name}") != route_rules:
                 for study_id in ledger.routings.hold_unreleased(name, "the route's rules have changed"):
                     ledger.studies.queue_for_new_rules(study_id)
-                ledger.remember(f"rules of {name}", json.dumps(route_rules))
+                ledger.remember(f"rules of {name}", route_rules)
         ledger.remember("routes", json.dumps(list(rules)))
         ledger.remember("settings", settings.model_dump_json(exclude={"notify", "id_key", "ui_auth"}))  # no secrets
         ledger.remember("working_folder", str(Path.cwd()))
     for name in ledger.routings.pending_routes().keys() - rules.keys():
         log.warning("studies wait for the route %s, which is not in the settings; their images are kept", name)
+
+
+def _hash_of_rules(route: Route, settings: Settings) -> str:
+    """Returns a hash of all that decides about a study on a route. A profile or a model may be changed in place."""
+    deciding = {"shadow", "model", "false_alarm_rate", "rules", "senders", "scanners"}
+    profiles = [load_profile(each).digest for each in (settings.profile, route.profile) if each]
+    models = [file_stamp(file) for folder in settings.model_paths() if folder for file in sorted(folder.rglob("*"))]
+    values = [settings.model_dump_json(include=deciding), route.model_dump_json(exclude={"to", "tls"})]
+    return short_hash(" ".join([__version__, *values, *profiles, *models]))
 
 
 def _adopt(path: Path, ledger: Ledger) -> bool:
@@ -92,10 +104,8 @@ def _index(path: Path, start: int, ledger: Ledger) -> bool:
             continue
         label = record.label
         file = ByteRange(path, record.offset, record.length, label.sop_uid)
-        header = read_file_header(file)
-        start_of_data_set = file.read(header.length, min(file.length - header.length, IN_MEMORY_BYTES))
-        attributes = leading_attributes(start_of_data_set, header.syntax)
-        ledger.intake.describe(path.stem, arrival_of(attributes, header.sop_class, label.sender))
+        arrival = arrival_of(stored_attributes(file), read_file_header(file).sop_class, label.sender)
+        ledger.intake.describe(path.stem, arrival)
         ledger.intake.add(path.stem, record)
     return is_intact
 

@@ -21,6 +21,7 @@ from qa_node.imaging.sources import ByteRange
 from qa_node.node import transport
 from qa_node.node.encoding import FileHeader, read_file_header
 from qa_node.node.folder import DataFolder
+from qa_node.node.identity import patient_hash, stored_attributes
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.routings import Outcome, Routing
@@ -86,7 +87,7 @@ class Router:
                     self._send_objects(association, routing, objects, optional)
             except NothingAcceptedError as error:
                 for outgoing in objects:
-                    self._record(routing, outgoing, str(error), optional)
+                    self._leave_out(routing, outgoing, str(error), optional)
         with self._ledger.transaction(durable=True):
             if routings.finish(routing.study_id, routing.route):
                 log.info("study %s: routed to %s", routing.study_id, routing.route)
@@ -101,16 +102,20 @@ class Router:
                     raise _DamagedSpoolError
                 if self._stopping.is_set():
                     raise PeerError("the node was stopped")
-                self._record(routing, outgoing, _send(association, outgoing), optional)
+                patient = patient_hash(stored_attributes(outgoing.file))
+                if refusal := _send(association, outgoing):
+                    self._leave_out(routing, outgoing, refusal, optional)
+                else:
+                    self._ledger.routings.set_outcome(routing, outgoing.file.name, Outcome.SENT, patient)
         except BaseException:
             association.abort()
             raise
 
-    def _record(self, routing: Routing, outgoing: _Outgoing, refusal: str | None, optional: Collection[str]) -> None:
+    def _leave_out(self, routing: Routing, outgoing: _Outgoing, refusal: str, optional: Collection[str]) -> None:
         """Many AI products take only some kinds of image. That must not keep the dynamic run from them."""
-        if refusal and outgoing.file.name not in optional:
+        if outgoing.file.name not in optional:
             raise PeerError(refusal)
-        self._ledger.routings.set_outcome(routing, outgoing.file.name, Outcome.REFUSED if refusal else Outcome.SENT)
+        self._ledger.routings.set_outcome(routing, outgoing.file.name, Outcome.REFUSED)
 
 
 def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing], list[tuple[UID, UID]]]:

@@ -68,6 +68,7 @@ def test_an_alert_is_withdrawn_if_the_complete_study_passes(bench, hook):
     assert [alert["title"].split(": ")[1] for alert in alerts] == ["no enhancement", "the alert is withdrawn"]
 
 
+@pytest.mark.slow
 def test_each_faulty_run_gets_its_alert(bench, hook):
     url, alerts = hook
     node = bench(notify=[url])
@@ -113,8 +114,8 @@ def web_server(status, tls=None):
         server.shutdown()
 
 
-def raise_alert(bench, url):
-    node = bench(notify=[url])
+def raise_alert(bench, *urls):
+    node = bench(notify=urls)
     node.send(small_study(count=1)[:1])
     node.drain(1800)
     return node
@@ -126,6 +127,15 @@ def test_a_redirected_alert_is_not_taken_as_sent(bench, log, scheme, cause):
         node = raise_alert(bench, f"{scheme}://127.0.0.1:{port}/alerts")
         node.drain()
     assert (requests, node.failing()) == (["POST /alerts HTTP/1.1"] * 2, {"alerts"}) and cause in log.text
+
+
+def test_an_alert_that_waits_follows_a_corrected_url_once(bench, hook):
+    url, alerts = hook
+    with web_server(302) as (port, _):
+        raise_alert(bench, f"http://127.0.0.1:{port}/first", f"http://127.0.0.1:{port}/second")
+    node = bench(notify=[url])
+    node.drain()
+    assert (len(alerts), node.ledger.count_by("alerts", "state")) == (1, {"sent": 1})
 
 
 def test_a_webhooks_address_is_kept(bench):

@@ -38,7 +38,7 @@ def test_a_tolerated_fault_hides_no_other(bench, ai):
     assert (node.study.routes[0].state, ai.stored) == ("held", [])
 
 
-@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("side", ["left", pytest.param("right", marks=pytest.mark.slow)])
 def test_a_release_does_not_cover_a_repeated_run(bench, ai, hook, side):
     url, alerts = hook
     node, first, repeat = bench(route=[str(ai)], notify=[url]), run_with_motion(0, "left"), run_with_motion(1, side)
@@ -140,6 +140,15 @@ def test_an_aborted_transfer_is_held_until_it_is_resumed(bench, ai, later):
     assert node.work().routes[0].state == "sent" and set(routed(ai)) >= set(uids(images))
 
 
+def test_an_aborted_transfer_may_come_again_in_several_associations(bench, images, ai):
+    node = bench(route=[str(ai)])
+    node.send(images, abort=True)
+    node.send(images[:SLICES])
+    assert node.work(1800).routes[0].state == "held"
+    node.send(images[SLICES:])
+    assert (node.work().routes[0].state, routed(ai)) == ("sent", uids(images))
+
+
 def test_one_patient_id_with_two_names_is_not_routed(bench, images, ai):
     node = bench(route=[str(ai)])
     node.send(images[:SLICES] + changed(images[SLICES:], PatientName="OTHER^WOMAN", PatientBirthDate="19550505"))
@@ -168,6 +177,19 @@ def test_a_pending_study_is_held_once_its_fault_is_no_longer_tolerated(bench, im
     node.drain()
     assert [study.routes[0].state for study in node.worklist.studies()] == ["sent", "held"]
     assert routed(ai) == uids(images)
+
+
+def test_a_pending_study_is_judged_again_if_the_profiles_file_is_edited(bench, images, ai, tmp_path):
+    profile, ai.status = tmp_path / "site.toml", 0xA700
+    profile.write_text("[requirements]\nmax_slice_thickness_mm = 9")
+    node = bench(route=[str(ai)], profile=str(profile))
+    node.send(images)
+    node.drain()
+    assert bench(route=[str(ai)], profile=str(profile)).study.routes[0].state == "pending"
+    profile.write_text("[requirements]\nmax_slice_thickness_mm = 3")
+    node, ai.status = bench(route=[str(ai)], profile=str(profile)), 0
+    node.deliver()
+    assert (node.work().routes[0].reason, routed(ai)) == ("it has protocol_violation", [])
 
 
 def test_shadow_mode_routes_every_study_alerts_nobody_and_records_what_it_would_hold(

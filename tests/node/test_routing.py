@@ -141,6 +141,55 @@ def test_what_the_destination_sends_back_causes_no_loop(bench, images, ai, pacs)
     assert [report.PatientName for report in pacs.received.values()] == ["PHANTOM^A", "PHANTOM^under new UIDs"]
 
 
+@pytest.mark.slow
+def test_a_copy_that_returns_through_the_pacs_is_held_but_a_corrected_study_is_routed(bench, images, ai):
+    node = bench(route=[str(ai)])
+    returned = changed(images, new_uids=True, StudyInstanceUID="1.2.3")
+    corrected = changed(returned, new_uids=True, StudyInstanceUID="1.2.4", PatientID="RIGHT")
+    for study in (images, returned, corrected):
+        node.send(study)
+        node.drain()
+    assert routed(ai) == uids(images + corrected)
+    node.worklist.release("1.2.3", by="me")
+    node.drain()
+    node.send(t2_series())
+    node.drain()
+    assert routed(ai) == uids(images + corrected + returned + t2_series())
+
+
+@pytest.mark.parametrize(
+    ("keyword", "retention_days"),
+    [
+        ("PatientName", None),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [("AccessionNumber", None), ("PatientID", 0)]),
+    ],
+)
+def test_a_corrected_study_is_routed_again_but_no_other_change_is(bench, images, ai, keyword, retention_days):
+    node, corrected = bench(route=[str(ai)], retention_days=retention_days), changed(images, **{keyword: "RIGHT"})
+    for study in (images, corrected, changed(corrected, ImageComments="read")):
+        node.send(study)
+        assert node.work().routes[0].state == "sent"
+        node.wait(0)
+    assert routed(ai) == uids(images) * 2 and all(each.get(keyword) == "RIGHT" for each in ai.received.values())
+
+
+def test_a_study_that_is_discarded_while_it_is_routed_starts_afresh(bench, images, ai):
+    node, (store, _) = bench(route=[str(ai)]), ai.server.get_handlers(evt.EVT_C_STORE)
+
+    def discard_and_store(event):
+        node.worklist.discard(node.study.id)
+        node.wait(0)
+        return store(event)
+
+    ai.server.bind(evt.EVT_C_STORE, discard_and_store)
+    node.send(images)
+    assert node.work().state == "discarded"
+    ai.server.bind(evt.EVT_C_STORE, store)
+    node.send(images)
+    node.drain()
+    assert routed(ai) == uids(images[:1] + images)
+
+
 def test_a_damaged_image_is_not_routed_until_it_has_come_again(bench, images, ai):
     node = bench(route=[str(ai)])
     node.send(images)

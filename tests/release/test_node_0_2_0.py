@@ -2,10 +2,12 @@
 
 import json
 from collections import Counter
+from contextlib import closing
 
 import pydicom
 import pytest
 
+from qa_node.node.ledger import open_ledger
 from tests.support.peers import Node, eventually
 from tests.support.phantoms import qa_node, rows_of
 
@@ -14,6 +16,14 @@ def node_status(data, capsys):
     capsys.readouterr()
     assert qa_node("status", "--data", data, "--json") == 0
     return json.loads(capsys.readouterr().out)["studies"]
+
+
+def test_a_routed_study_keeps_the_patient_under_which_it_was_sent(unpack_0_2_0):
+    """Without that, a correction after the upgrade would not be routed."""
+    with closing(open_ledger(unpack_0_2_0("node") / "data")) as ledger:
+        sent = ledger.overview()[0]["id"]
+        patients = Counter(ledger.routings.identities_sent(sent, "ai").values())
+        assert patients == {ledger.reports.of(sent)[-1].identity: 36}
 
 
 def test_a_nodes_folder_gives_its_status_report_and_export(unpack_0_2_0, capsys):

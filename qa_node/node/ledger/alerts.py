@@ -68,6 +68,20 @@ class Alerts(Table):
             *("sent" if sent else "pending", self._clock() + retry_seconds(due.attempts + 1), due.rowid),
         )
 
+    def follow_targets(self, targets: Sequence[str]) -> None:
+        """Gives each alert that waits for a former target to one of `targets` that lacks it, as after a mended URL."""
+        with self._transaction():
+            for rowid, target, *alert in self._run(
+                "SELECT rowid, target, study_id, body, faults FROM alerts WHERE state = 'pending' ORDER BY rowid"
+            ):
+                if not targets or target in targets:
+                    continue
+                rows = self._run("SELECT target FROM alerts WHERE study_id = ? AND body = ? AND faults = ?", *alert)
+                if lacking := [each for each in targets if each not in {row["target"] for row in rows}]:
+                    self._run("UPDATE alerts SET target = ?, attempts = 0 WHERE rowid = ?", lacking[0], rowid)
+                else:
+                    self._run("DELETE FROM alerts WHERE rowid = ?", rowid)
+
     def failing_targets(self) -> set[str]:
         """Returns the targets to which an alert could not be sent so far."""
         return {row[0] for row in self._run("SELECT target FROM alerts WHERE state = 'pending' AND attempts > 0")}

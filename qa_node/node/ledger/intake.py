@@ -163,13 +163,17 @@ class Intake(Table):
     def end_transfer(self, study_id: str, transfer: Transfer, *, aborted: bool) -> None:
         """Records that an association has ended. If it has resumed an aborted transfer, the study is judged anew.
 
-        It has if it brought all of that transfer again, or new images of the sequence in which that one broke off.
+        It has if it brought new images of the sequence in which that transfer broke off, or if all of its objects have
+        now come again. A PACS may use one association for each series or image.
         """
         with self._transaction():
             for rowid, sop_uids, sequence in self._run(
                 "SELECT rowid, sop_uids, sequence FROM aborts WHERE study_id = ?", study_id
             ):
-                if transfer.sop_uids.issuperset(json.loads(sop_uids)) or sequence in transfer.new_sequences - {None}:
+                rest = set(json.loads(sop_uids)) - transfer.sop_uids
+                if rest and sequence not in transfer.new_sequences - {None}:
+                    self._run("UPDATE aborts SET sop_uids = ? WHERE rowid = ?", json.dumps(list(rest)), rowid)
+                else:
                     self._run("DELETE FROM aborts WHERE rowid = ?", rowid)
                     self._run(
                         "UPDATE studies SET assessed_objects = NULL, state = CASE WHEN "

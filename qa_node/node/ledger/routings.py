@@ -33,7 +33,7 @@ _LEFT_OUT = {
 
 
 class RouteDecision(NamedTuple):
-    """What becomes of a study's unsent objects on a route, by their UIDs. With a `hold_reason`, none is sent.
+    """What becomes of the objects that a route lacks, by their UIDs. With a `hold_reason`, none is sent.
 
     `would_hold` is a reason or empty in shadow mode. Otherwise it is None, which keeps what shadow mode has recorded.
     """
@@ -60,7 +60,7 @@ class Routings(Table):
         key = study.id, decision.route
         self._run("DELETE FROM routed_objects WHERE study_id = ? AND route = ? AND outcome != 'sent'", *key)
         self._run(
-            "INSERT OR IGNORE INTO routed_objects SELECT ?, ?, key, value FROM json_each(?)",
+            "INSERT OR REPLACE INTO routed_objects SELECT ?, ?, key, value, NULL FROM json_each(?)",
             *(*key, json.dumps(decision.objects)),
         )
         self._run(
@@ -102,6 +102,14 @@ class Routings(Table):
         )
         return dict(map(tuple, rows))
 
+    def identities_sent(self, study_id: str, route: str) -> dict[str, str]:
+        """Returns, for the UID of each object that the route has, the hash of the patient that its copy names."""
+        rows = self._run(
+            "SELECT sop_uid, identity FROM routed_objects WHERE study_id = ? AND route = ? AND identity NOTNULL",
+            *(study_id, route),
+        )
+        return dict(map(tuple, rows))
+
     def is_returned(self, study_id: str, route: str, sop_uid: str, sender: str) -> bool:
         """Returns whether this object was meant for the route, and `sender` is not the one that the study came from."""
         rows = self._run(
@@ -111,14 +119,15 @@ class Routings(Table):
         )
         return any(outcome in MEANT_FOR_ROUTE for (outcome,) in rows)
 
-    def has_same_images(self, route: str, fingerprint: str, study_id: str) -> bool:
-        """Returns whether another study with this fingerprint of its pixels has been routed there."""
+    def earlier_copies(self, route: str, fingerprint: str, study_id: str) -> set[str | None]:
+        """Returns the hash of the patient of each earlier study that has these pixels and has been routed there."""
         rows = self._run(
-            "SELECT 1 FROM studies JOIN routings ON study_id = id "
-            "WHERE fingerprint = ? AND id != ? AND route = ? AND +routings.state != 'held'",
-            *(fingerprint, study_id, route),
+            "SELECT (SELECT identity FROM reports WHERE study_id = id ORDER BY version DESC) "
+            "FROM studies JOIN routings ON study_id = id WHERE fingerprint = ? AND route = ? "
+            "AND +routings.state != 'held' AND studies.rowid < (SELECT rowid FROM studies WHERE id = ?)",
+            *(fingerprint, route, study_id),
         )
-        return bool(rows)
+        return {identity for (identity,) in rows}
 
     def next_due(self, route: str) -> Routing | None:
         """Returns the next study to send on a route. One that is still to be assessed waits."""
@@ -143,14 +152,15 @@ class Routings(Table):
         )
         return [StoredObject(*row[:4]) for row in rows]
 
-    def set_outcome(self, routing: Routing, sop_uid: str, outcome: Outcome) -> None:
-        """Records that the destination has acknowledged an object (`sent`), or will never take it (`refused`)."""
+    def set_outcome(self, routing: Routing, sop_uid: str, outcome: Outcome, identity: str | None = None) -> None:
+        """Records that the destination has acknowledged an object (`sent`), or will never take it (`refused`).
+
+        Nothing is recorded of a study that has been discarded meanwhile.
+        """
         self._run(
-            "INSERT OR REPLACE INTO routed_objects VALUES (?, ?, ?, ?)",
-            routing.study_id,
-            routing.route,
-            sop_uid,
-            outcome,
+            "INSERT OR REPLACE INTO routed_objects SELECT study_id, route, ?, ?, ? FROM routings "
+            "WHERE study_id = ? AND route = ?",
+            *(sop_uid, outcome, identity, *routing[:2]),
         )
 
     def finish(self, study_id: str, route: str) -> bool:

@@ -57,7 +57,7 @@ CREATE TABLE IF NOT EXISTS instances (
 CREATE TABLE IF NOT EXISTS aborts (                -- each transfer that was aborted, until it is resumed
     study_id TEXT NOT NULL,
     revision INTEGER NOT NULL,                     -- of the study, at the abort
-    sop_uids TEXT NOT NULL,                        -- JSON: all that the transfer had brought
+    sop_uids TEXT NOT NULL,                        -- JSON: what it had brought, and has not come again since
     sequence TEXT                                  -- the MR sequence of its last object
 );
 CREATE INDEX IF NOT EXISTS aborts_of_study ON aborts (study_id);
@@ -97,6 +97,7 @@ CREATE TABLE IF NOT EXISTS routed_objects (
     route TEXT NOT NULL,
     sop_uid TEXT NOT NULL,
     outcome TEXT NOT NULL,                         -- see `Outcome`
+    identity TEXT,                                 -- a keyed hash of the patient that the sent copy names
     PRIMARY KEY (study_id, route, sop_uid)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS releases (
@@ -190,6 +191,11 @@ def migrate_from_version_2(ledger: sqlite3.Connection) -> None:
         ledger.execute(
             "INSERT INTO aborts SELECT id, revision, (SELECT json_group_array(sop_uid) FROM instances "
             "WHERE study_id = id), NULL FROM old_studies WHERE interrupted"
+        )
+        ledger.execute("ALTER TABLE routed_objects ADD COLUMN identity TEXT")
+        ledger.execute(
+            "UPDATE routed_objects SET identity = (SELECT identity FROM reports "
+            "WHERE reports.study_id = routed_objects.study_id ORDER BY version DESC) WHERE outcome = 'sent'"
         )
         for study_id, codes in ledger.execute("SELECT id, released_codes FROM old_studies").fetchall():
             ledger.execute(
