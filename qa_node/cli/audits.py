@@ -34,6 +34,11 @@ def show_audit(audit: Audit, out: Path) -> None:
         where = ", ".join(sources[study] for study in leak.studies[:_MAX_STUDIES_OF_A_LEAK])
         show(f"leak between {' and '.join(leak.splits)} ({leak.cause}): {where}")
 
+    changed = [each for each in assessments if audit.earlier_verdicts.get(each.id, each.verdict) != each.verdict]
+    for each in changed:
+        codes = f" ({', '.join(each.codes)})" if each.codes else ""
+        show(f"was {audit.earlier_verdicts[each.id]}, is now {each.verdict}: {each.source}{codes}")
+
     for trend in audit.trends[:_MAX_LISTED]:
         show(f"trend at {trend.place}: {trend.text()}.")
 
@@ -42,6 +47,8 @@ def show_audit(audit: Audit, out: Path) -> None:
     off_protocol = [each for each in assessments if any(note.code == "protocol_deviation" for note in each.notes)]
     totals = {
         "Unchanged since the last run": audit.reused,
+        "Judged again from their stored measurements": audit.judged_again,
+        "Verdicts that have changed": len(changed),
         "Sets of duplicates": len(audit.duplicates),
         "Leaks between splits": len(audit.leaks),
         "Studies off their site's protocol": len(off_protocol),

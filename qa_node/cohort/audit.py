@@ -58,6 +58,8 @@ class Audit:
     settings: dict[str, Any] = field(default_factory=dict)  # only those that may leave the site
     remarks: list[str] = field(default_factory=list)  # sentences about the run as a whole
     reused: int = 0  # how many studies did not have to be assessed again
+    judged_again: int = 0  # how many were judged by other limits, from their stored readings
+    earlier_verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by study id, of the same images
     failed: int = 0  # how many studies met a fault of the machine or of qa-node
     personal_sites: set[str] = field(default_factory=set)  # names that may be those of patients' folders
     trends: list[Trend] = field(default_factory=list)

@@ -29,6 +29,7 @@ EMBEDDINGS = "embeddings"
 SITE_FEATURES = "looks"
 FEATURES = "tile features"
 OVERLAYS = "overlays"
+READINGS = "readings"
 
 _SECONDS_BETWEEN_COMMITS = 1.0
 _Statement = tuple[str, tuple[object, ...]]  # SQL, and the values for its question marks
@@ -52,8 +53,9 @@ CREATE TABLE IF NOT EXISTS arrays (id TEXT, kind TEXT, content BLOB NOT NULL, PR
 class StudyRecord(NamedTuple):
     """What is stored about one study, apart from its arrays.
 
-    `stamp` is that of the study's files, a space, and a hash of the model and the settings. `learned_stamp` stands
-    for the result of `--learn` that the study's Structured Report and picture show, and is empty if they show none.
+    `stamp` is that of the study's files, and two hashes of the model and the settings: with the limits, and without.
+    Spaces part them. `learned_stamp` stands for the result of `--learn` that the study's Structured Report and
+    picture show, and is empty if they show none.
     """
 
     assessment: Assessment
@@ -69,6 +71,10 @@ class StudyRecord(NamedTuple):
     def is_about(self, study_ref: StudyRef) -> bool:
         """Whether the study's files are as they were when it was assessed."""
         return self.stamp.partition(" ")[0] == study_ref.stamp
+
+    def differs_only_in_limits(self, stamp: str) -> bool:
+        """Whether a record with this `stamp` would have the same files and model, and other limits."""
+        return stamp != self.stamp and stamp.split(" ")[::2] == self.stamp.split(" ")[::2]
 
 
 def shuffled(records: Iterable[StudyRecord]) -> list[StudyRecord]:
@@ -204,11 +210,13 @@ class AuditStore(Database):
         features: np.ndarray | None = None,
         *,
         overlays: bytes | None = None,
+        readings: bytes | None = None,
     ) -> None:
         """Replaces all that is stored about a study, in one transaction."""
         assessment, details = json.dumps(record.assessment.to_json()), record.details.to_json()
         values = (record.id, record.stamp, record.learned_stamp, assessment, details)
-        arrays = {FEATURES: features, OVERLAYS: np.frombuffer(overlays, np.uint8) if overlays else None}
+        packed = {OVERLAYS: overlays, READINGS: readings}
+        arrays = {FEATURES: features} | {kind: np.frombuffer(each, np.uint8) for kind, each in packed.items() if each}
         if descriptors:
             arrays |= dict(zip((TEXTURES, EMBEDDINGS, SITE_FEATURES), descriptors, strict=True))
         self._write(
@@ -216,6 +224,11 @@ class AuditStore(Database):
             ("DELETE FROM arrays WHERE id = ?", (record.id,)),
             *(_storing(record.id, kind, array) for kind, array in arrays.items() if array is not None),
         )
+
+    def keep_verdict(self, record: StudyRecord) -> None:
+        """Replaces only the assessment and the stamp of a study."""
+        values = (json.dumps(record.assessment.to_json()), record.stamp, record.id)
+        self._write(("UPDATE studies SET assessment = ?, stamp = ? WHERE id = ?", values))
 
     def keep_overlays(self, study_id: str, overlays: bytes) -> None:
         """Replaces only the tissue maps and heat maps of a study."""
@@ -244,6 +257,10 @@ class AuditStore(Database):
     def overlays(self, study_id: str) -> bytes | None:
         """Returns the study's packed tissue maps and heat maps, or None if it has none."""
         return self.array(study_id, OVERLAYS).tobytes() or None
+
+    def readings(self, study_id: str) -> bytes | None:
+        """Returns the study's packed readings, or None if it has none."""
+        return self.array(study_id, READINGS).tobytes() or None
 
 
 def decisions_of_format_1(folder: Path) -> list[tuple[str, ...]]:

@@ -240,7 +240,7 @@ class Job:
         record = StudyRecord(self._assessed.assessment, assets.details)
         try:
             with closing(AuditStore(self._folder.root)) as store:
-                store.keep(record, assets.descriptors, overlays=assets.overlays)
+                store.keep(record, assets.descriptors, overlays=assets.overlays, readings=assets.readings)
         except DamagedDatabaseError as error:  # no report or route depends on it
             log.error("%s", error)
 

@@ -50,6 +50,14 @@ def _built_in_digest() -> str:
     return digest.hexdigest()
 
 
+def digest_without_limits(profile: Profile) -> str:
+    """Returns a hash of the profile's parameters, its requirements, and the codes that its measurements give."""
+    rest = profile.model_dump_json(
+        exclude={"name": True, "limits": {"__all__": {"typical", "minor", "major", "reason"}}}
+    )
+    return hashlib.sha256(rest.encode()).hexdigest()
+
+
 @dataclass(frozen=True)
 class Model:
     """The built-in measurements with a profile and, if the user has fitted one, an ensemble of learned detectors."""
@@ -75,6 +83,11 @@ class Model:
         if self.ensemble is None:
             return ModelIdentity("built-in", digest)
         return ModelIdentity(self.ensemble.name, digest, self.ensemble.device)
+
+    @property
+    def digest_without_limits(self) -> str:
+        """Changes with the code, the shipped networks, and all of the profile but its limits."""
+        return f"{_built_in_digest()} {digest_without_limits(self.profile)}"
 
     @property
     def threshold(self) -> float | None:

@@ -65,9 +65,8 @@ def requirements_of(loaded: "LoadedStudy", profile: Profile) -> tuple[Requiremen
     return compare(profile.requirements, read_acquisitions(loaded.plan, loaded.scans))
 
 
-def with_requirements(assessment: Assessment, loaded: "LoadedStudy", profile: Profile) -> Assessment:
+def with_requirements(assessment: Assessment, requirements: tuple[Requirement, ...], profile: Profile) -> Assessment:
     """Returns the assessment with the profile's requirements, and with a finding for each one that is not met."""
-    requirements = requirements_of(loaded, profile)
     findings = violations(requirements, profile.name)
     if not findings or assessment.score is None:
         return replace(assessment, requirements=requirements)

@@ -1,6 +1,6 @@
 """Which repair is for which fault, and whether a study can probably be repaired. This is quick, and changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -36,14 +36,15 @@ REPAIR_OF = {
 }
 
 
-def likely_repairs(findings: Sequence[Finding], loaded: "LoadedStudy") -> tuple[str, ...]:
+def likely_repairs(findings: Sequence[Finding], is_likely: Callable[[Finding], bool]) -> tuple[str, ...]:
     """Returns the repairs that will probably make the study pass. There are none unless each finding has one."""
-    if not all(finding.code in REPAIR_OF and _is_likely(finding, loaded) for finding in findings):
+    if not all(finding.code in REPAIR_OF and is_likely(finding) for finding in findings):
         return ()
     return tuple(kind.value for kind in Repair if kind in {REPAIR_OF[finding.code] for finding in findings})
 
 
-def _is_likely(finding: Finding, loaded: "LoadedStudy") -> bool:
+def repair_is_likely(loaded: "LoadedStudy", finding: Finding) -> bool:
+    """Whether the repair for this finding, whose code must have one, will probably work."""
     if finding.code is Code.MISSING_SLICES:
         completed = plan_with_stand_ins(loaded.study)
         return completed is not None and completed.depth_share <= _LIKELY_END_SHARE

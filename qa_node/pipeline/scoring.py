@@ -11,14 +11,13 @@ from qa_node.dce.scan import Scan
 from qa_node.detectors.base import DetectorInput, Need
 from qa_node.imaging.volume import LPS, Volume
 from qa_node.pipeline.detector_inputs import inputs_of_scan
-from qa_node.pipeline.model import JUST_BELOW, DetectorResult, Model
+from qa_node.pipeline.judging import MeasuredScan
+from qa_node.pipeline.model import DetectorResult, Model
 from qa_node.quality.assess import ScanQuality, assess_quality
-from qa_node.quality.findings import remarks
 from qa_node.quality.heat_maps import heat_map, hottest_point_mm
-from qa_node.quality.profile import Profile
 from qa_node.quality.score import THRESHOLD
 from qa_node.results import Assessment, BreastResult
-from qa_node.taxonomy import CURATOR_ADVICE, NORMAL, Code, Finding, NotAssessable, Note, Side, grade
+from qa_node.taxonomy import CURATOR_ADVICE, NORMAL, Code, Finding, NotAssessable, Note, Side
 
 
 class HeatMap(NamedTuple):
@@ -68,7 +67,7 @@ def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:
     for scan in scans:
         if scan.geometry_doubt:
             raise NotAssessable(Code.UNKNOWN_GEOMETRY, scan.geometry_doubt)
-        _add_measured(result, scan, model.profile, scan.sides[0] if len(scans) > 1 else None)
+        _add_measured(result, assess_quality(scan, model.profile), is_only_scan=len(scans) == 1)
     if model.ensemble is None:
         return result
     learned = list(map(model.detector_result, model.ensemble.score_many(result.detector_inputs(model.ensemble.needs))))
@@ -80,17 +79,14 @@ def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:
     return result
 
 
-def _add_measured(result: ScoringResult, scan: Scan, profile: Profile, side: Side | None) -> None:
-    """Adds a scan's faults, maps and breasts to `result`. A fault of the whole scan gets `side`."""
-    quality = assess_quality(scan, profile)
+def _add_measured(result: ScoringResult, quality: ScanQuality, *, is_only_scan: bool) -> None:
+    """Adds a scan's faults, maps and breasts to `result`."""
+    remarks, breasts = MeasuredScan.of(quality, is_only_scan=is_only_scan).judge(quality.profile)
     result.qualities.append(quality)
     result.tissue_maps.append(quality.tissue_map)
-    own: list[Finding] = []
+    result.breasts += breasts
     heat_of: dict[tuple[Code, Side | None], Volume | None] = {}  # the worst phase's map stands for all phases
-    for fault, remark in remarks(quality.faults):
-        remark = replace(remark, side=remark.side or side)
-        if remark.code is Code.NOT_A_SUBTRACTION and scan.grouping_doubt:
-            remark = replace(remark, message=f"This is a single image, not a subtraction. {scan.grouping_doubt}")
+    for fault, remark in remarks:
         if isinstance(remark, Note):
             result.notes.append(remark)
             continue
@@ -98,15 +94,8 @@ def _add_measured(result: ScoringResult, scan: Scan, profile: Profile, side: Sid
         if key not in heat_of:
             heat_of[key] = heat_map(quality.prepared, fault)
         heat = heat_of[key]
-        own.append(replace(remark, position_mm=heat and hottest_point_mm(heat)))
-    result.findings += own
-    result.heat_maps += [HeatMap(scan, heat, *key) for key, heat in heat_of.items() if heat]
-    for breast in quality.prepared.breasts:
-        grades = grade(each for each in own if each.side in (None, breast.side))
-        score = round(quality.score(breast), 4)
-        values, reasons = quality.measurements(breast)
-        score = score if grades != NORMAL else min(score, JUST_BELOW)
-        result.breasts.append(BreastResult(breast.side, score, grades, measurements=values, not_measured=reasons))
+        result.findings.append(replace(remark, position_mm=heat and hottest_point_mm(heat)))
+    result.heat_maps += [HeatMap(quality.prepared.scan, heat, *key) for key, heat in heat_of.items() if heat]
 
 
 def with_detector_results(assessment: Assessment, results: Sequence[DetectorResult]) -> Assessment:

@@ -11,6 +11,7 @@ qa-node, and not of the scan. The steps let it propagate, so that the caller can
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from qa_node.dce import load
@@ -20,8 +21,8 @@ from qa_node.dce.scan import Scan
 from qa_node.imaging.study import Study
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.pair_choice import subtract_pair
-from qa_node.pipeline.protocol import with_requirements
-from qa_node.pipeline.repairable import likely_repairs
+from qa_node.pipeline.protocol import requirements_of, with_requirements
+from qa_node.pipeline.repairable import likely_repairs, repair_is_likely
 from qa_node.pipeline.scoring import Model, ScoringResult, score_scans
 from qa_node.results import Assessment
 from qa_node.settings import Rule
@@ -121,8 +122,8 @@ def assess(loaded: LoadedStudy, model: Model) -> AssessedStudy:
 
 def _completed(assessment: Assessment, loaded: LoadedStudy, model: Model) -> Assessment:
     """Adds the protocol requirements, and the repairs that will probably make the study pass."""
-    assessment = with_requirements(assessment, loaded, model.profile)
-    return replace(assessment, repairable=likely_repairs(assessment.findings, loaded))
+    assessment = with_requirements(assessment, requirements_of(loaded, model.profile), model.profile)
+    return replace(assessment, repairable=likely_repairs(assessment.findings, partial(repair_is_likely, loaded)))
 
 
 def failed_assessment(study: StudyRef) -> Assessment:

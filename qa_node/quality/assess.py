@@ -1,5 +1,6 @@
 """From one scan to its measurements and faults."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,15 +15,20 @@ from qa_node.quality.profile import Profile
 from qa_node.quality.readings import Reading
 from qa_node.quality.regions import BreastRegion
 from qa_node.quality.tissues import BREAST_MASK_DEPTH_MM, VOXEL_MM, Tissue
+from qa_node.taxonomy import Side
 
 
 @dataclass(frozen=True, eq=False)
 class ScanQuality:
-    """`faults` are all the readings that reach a limit: the major ones first, and among them the causes."""
+    """`faults` are all the readings that reach a limit: the major ones first, and among them the causes.
+
+    `measured` are the readings before a fault has made any meaningless. They do not depend on the limits.
+    """
 
     prepared: PreparedScan
     readings: list[Reading]
     faults: list[Fault]
+    measured: list[Reading]
 
     @property
     def profile(self) -> Profile:
@@ -42,27 +48,33 @@ class ScanQuality:
             behind[np.isin(behind, [Tissue.FAT, Tissue.SURROUNDING_FAT])] = Tissue.OTHER
         return Volume(labels, prepared.grid.affine)
 
-    def score(self, breast: BreastRegion) -> float:
-        """Returns the breast's worst reading, on the common scale from 0 to 1."""
-        limits = self.profile.limits
-        own = [each for each in self.readings if each.touches(breast.side) and each.name in limits]
-        return max(limits[each.name].score(each.value) for each in own)
-
     def measurements(self, breast: BreastRegion) -> tuple[dict[str, float | None], dict[str, str]]:
-        """Returns the worst value of each measurement over the phases, and the reason for each that is None."""
-        values: dict[str, float | None] = {}
-        reasons = {}
-        for name, measurement in MEASUREMENTS.items():
-            own = [each for each in self.readings if each.name == name and each.touches(breast.side)]
-            known = [each.value for each in own if each.value is not None]
-            values[name] = (max if measurement.higher_is_worse else min)(known, default=None)
-            if not known:
-                reasons[name] = own[0].reason
-        return values, reasons
+        """Returns what `worst_values` does, for one breast."""
+        return worst_values(self.readings, breast.side)
+
+
+def worst_score(readings: Sequence[Reading], profile: Profile, side: Side | None) -> float:
+    """Returns the worst reading of the breast on this side, on the common scale from 0 to 1."""
+    own = [each for each in readings if each.touches(side) and each.name in profile.limits]
+    return max(profile.limits[each.name].score(each.value) for each in own)
+
+
+def worst_values(readings: Sequence[Reading], side: Side | None) -> tuple[dict[str, float | None], dict[str, str]]:
+    """Returns a breast's worst value of each measurement over the phases, and the reason for each that is None."""
+    values: dict[str, float | None] = {}
+    reasons = {}
+    for name, measurement in MEASUREMENTS.items():
+        own = [each for each in readings if each.name == name and each.touches(side)]
+        known = [each.value for each in own if each.value is not None]
+        values[name] = (max if measurement.higher_is_worse else min)(known, default=None)
+        if not known:
+            reasons[name] = own[0].reason
+    return values, reasons
 
 
 def assess_quality(scan: Scan, profile: Profile) -> ScanQuality:
     """Finds the anatomy, measures, and compares with the limits of `profile`."""
     prepared = PreparedScan(scan, profile)
-    readings = without_meaningless(measure(prepared), profile, scan.sides)
-    return ScanQuality(prepared, readings, faults_among(readings, profile))
+    measured = measure(prepared)
+    readings = without_meaningless(measured, profile, scan.sides)
+    return ScanQuality(prepared, readings, faults_among(readings, profile), measured)

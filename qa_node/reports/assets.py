@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from qa_node.pipeline.descriptors import Descriptors, compute_descriptors
 from qa_node.pipeline.details import StudyDetails, describe
+from qa_node.pipeline.stored_readings import StoredReadings
 from qa_node.pipeline.study import AssessedStudy
 from qa_node.reports.overlays import overlays_of, pack_overlays
 from qa_node.reports.pictures import picture
@@ -11,24 +12,27 @@ from qa_node.runtime.failures import log_failure
 
 
 class ReportAssets(NamedTuple):
-    """`picture` is a JPEG file, and `overlays` holds the viewer's maps. A study without images has only `details`."""
+    """`picture` is a JPEG file, and `overlays` holds the viewer's maps. A study without images has neither."""
 
     details: StudyDetails
     descriptors: Descriptors | None = None
     picture: bytes | None = None
     overlays: bytes | None = None
+    readings: bytes | None = None  # packed StoredReadings
 
 
 def report_assets(assessed: AssessedStudy) -> ReportAssets:
     """Returns the assets of a study. After a bug, it logs that and returns details with no fingerprint."""
     scans = assessed.scans
     try:
-        details = describe(assessed)
+        details, readings = describe(assessed), StoredReadings.of(assessed).packed()
         if not details.has_picture:
-            return ReportAssets(details)
+            return ReportAssets(details, readings=readings)
         overlays = overlays_of(scans, assessed.scoring)
         heat_maps = [each for each in overlays if each.code]
-        return ReportAssets(details, compute_descriptors(scans[0]), picture(scans, heat_maps), pack_overlays(overlays))
+        return ReportAssets(
+            details, compute_descriptors(scans[0]), picture(scans, heat_maps), pack_overlays(overlays), readings
+        )
     except (MemoryError, OSError):  # these may pass, so the caller tries again
         raise
     except Exception as error:

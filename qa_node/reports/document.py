@@ -4,6 +4,7 @@ import io
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 
 from highdicom import sr
 from pydicom.charset import python_encoding
@@ -64,6 +65,16 @@ def new_document(
     document.SeriesDate, document.SeriesTime = document.ContentDate, document.ContentTime
     document.file_meta.ImplementationClassUID = UID(IMPLEMENTATION_CLASS_UID)
     document.file_meta.ImplementationVersionName = f"QA_NODE_{__version__}"
+    return document
+
+
+def as_new_instance(document: Dataset) -> Dataset:
+    """Gives a changed document new UIDs and the present time, and returns it."""
+    now = datetime.now()
+    document.SeriesInstanceUID = generate_uid(prefix=None)
+    document.SOPInstanceUID = document.file_meta.MediaStorageSOPInstanceUID = generate_uid(prefix=None)
+    document.SeriesDate = document.ContentDate = document.InstanceCreationDate = f"{now:%Y%m%d}"
+    document.SeriesTime = document.ContentTime = document.InstanceCreationTime = f"{now:%H%M%S}"
     return document
 
 

@@ -1,10 +1,13 @@
 """A study's Structured Report (SR), after the template TID 1500. docs/structured-report.md shows its tree."""
 
+import io
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
 from highdicom import sr
+from pydicom import dcmread
 from pydicom.dataset import Dataset
 from pydicom.sr.coding import Code as Concept
 from pydicom.uid import generate_uid
@@ -16,7 +19,7 @@ from qa_node.imaging.study import DicomStudy
 from qa_node.quality.catalogue import MEASUREMENTS, Measurement
 from qa_node.quality.requirements import KINDS, Kind, in_words
 from qa_node.reports import codes
-from qa_node.reports.document import new_document
+from qa_node.reports.document import as_new_instance, new_document
 from qa_node.reports.wording import DISCLAIMER, heading, what_was_seen
 from qa_node.results import Assessment, BreastResult, ModelIdentity, Requirement
 from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Category, Finding, Note
@@ -62,6 +65,27 @@ def build_report(
     citable = list(filter(_can_be_cited, study.instances))
     used_sources = {frame.source for phase in used for frame in phase.frames}
     evidence = [instance for instance in citable if instance.source in used_sources] or citable[:1]
+    description = _description(assessment)
+    if previous is not None:  # a series description has at most 64 characters
+        description = f"qa-node {assessment.verdict}: replaces report {previous.InstanceNumber}; QA, not diagnostic"
+    return new_document(_content(assessment, model, for_radiographer), description, evidence, previous)
+
+
+def revised_report(report: bytes, earlier: Assessment, assessment: Assessment, model: ModelIdentity) -> Dataset:
+    """Returns a new SR with the patient and the evidence of `report`, which is the file of the `earlier` assessment."""
+    # Building the content is slow. If the assessment is the same, only the model's digest has to change.
+    document = dcmread(io.BytesIO(re.sub(rb"digest=[0-9a-f]{64}", f"digest={model.digest}".encode(), report)))
+    if assessment != earlier:
+        document.ContentSequence = _content(assessment, model, for_radiographer=False)[0].ContentSequence
+        document.SeriesDescription = _description(assessment)
+    return as_new_instance(document)
+
+
+def _description(assessment: Assessment) -> str:
+    return f"qa-node {assessment.verdict}: {DISCLAIMER}"
+
+
+def _content(assessment: Assessment, model: ModelIdentity, for_radiographer: bool) -> sr.MeasurementReport:
     algorithm = sr.AlgorithmIdentification(
         "qa-node", __version__, [f"model={model.name}", f"digest={model.digest}", f"device={model.device}"]
     )
@@ -74,10 +98,7 @@ def build_report(
         imaging_measurements=groups,
     )
     _label_values(content[0])
-    description = f"qa-node {assessment.verdict}: {DISCLAIMER}"
-    if previous is not None:  # a series description has at most 64 characters
-        description = f"qa-node {assessment.verdict}: replaces report {previous.InstanceNumber}; QA, not diagnostic"
-    return new_document(content, description, evidence, previous)
+    return content
 
 
 def _label_values(container: Dataset) -> None:

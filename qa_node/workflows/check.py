@@ -16,6 +16,7 @@ from qa_node.flows.launch import parallel_map_for
 from qa_node.imaging.discover import studies_in
 from qa_node.pipeline.study import has_failed
 from qa_node.reports.output import shown_settings
+from qa_node.results import Verdict
 from qa_node.review.decision_log import take_decisions
 from qa_node.runtime.folders import check_inputs
 from qa_node.runtime.locks import locked_folder
@@ -64,10 +65,15 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
         study_refs = {study_ref.id: study_ref for study_ref in found}
         # A GPU may have no room for a copy of the model in each process.
         run = CheckRun(study_refs, out, settings, store, map_on_threads if batched else parallel_map, batched)
-        records, reused = run.update_records(stored, learn=request.learn)
+        updated = run.update_records(stored, learn=request.learn)
 
-        audit = _compare(run, records, sites, split, learn=request.learn)
-        audit.decisions, audit.reused = decisions, reused
+        audit = _compare(run, updated.records, sites, split, learn=request.learn)
+        audit.decisions, audit.reused, audit.judged_again = decisions, updated.reused, updated.judged_again
+        audit.earlier_verdicts = {
+            record.id: Verdict.FLAG if earlier.learned_stamp else earlier.assessment.verdict
+            for record in updated.records
+            if (earlier := stored.get(record.id)) and earlier.is_about(study_refs[record.id])
+        }
         write_results(audit, out, settings, {"paths": [str(path.absolute()) for path in request.paths]})
         store.forget_all_but(study_refs)
     return audit

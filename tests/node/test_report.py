@@ -30,3 +30,16 @@ def test_the_page_outlives_the_images_and_shows_failed_studies(bench, tmp_path, 
     ]
     assert codes(data["studies"][1], "notes") == ["processing_failed"]
     assert len(data["duplicates"]) == 1 and "not shown: 1" in capsys.readouterr().out
+
+
+def test_other_limits_can_be_tried_on_a_node_whose_images_are_gone(bench, images, tmp_path, capsys):
+    node = bench()
+    node.send(images)
+    assert node.work().verdict == "pass"
+    node.spool.unlink()
+    (tmp_path / "own.toml").write_text("[limits.snr]\ntypical = 900\nminor = false\nmajor = 800")
+    assert qa_node("report", "--data", node.folder.root, "--profile", tmp_path / "own.toml") == 0
+    assert "was pass, is now flag" in capsys.readouterr().out and node.study.verdict == "pass"
+    (tmp_path / "own.toml").write_text("[parameters]\nnoise_distance_mm = 9")
+    assert qa_node("report", "--data", node.folder.root, "--profile", tmp_path / "own.toml") == 0
+    assert "Studies that keep the node's verdict: 1." in capsys.readouterr().out

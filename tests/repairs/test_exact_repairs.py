@@ -1,12 +1,13 @@
 """The repairs that interpolate nothing must give back the scan as it should have been, or leave it flagged."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 
 from qa_node.imaging.volume import Volume
-from qa_node.pipeline.repairable import likely_repairs
+from qa_node.pipeline.repairable import likely_repairs, repair_is_likely
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets, write_files
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.phantom import Site, make_phantom
@@ -86,8 +87,9 @@ def test_no_repair_is_promised_for_an_unexplained_finding(tmp_path):
     pre, post, _ = phases()
     assessed, _ = repair_files(tmp_path, Pre=post, Post_1=pre)
     findings = assessed.assessment.findings
-    assert likely_repairs(findings, assessed) == ("phase_order",)
-    assert likely_repairs([*findings, Finding(Code.UNEXPLAINED, "")], assessed) == ()
+    is_likely = partial(repair_is_likely, assessed)
+    assert likely_repairs(findings, is_likely) == ("phase_order",)
+    assert likely_repairs([*findings, Finding(Code.UNEXPLAINED, "")], is_likely) == ()
 
 
 @pytest.mark.parametrize("lowest", [None, -40])

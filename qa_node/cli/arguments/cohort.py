@@ -48,6 +48,7 @@ def _add_check(commands: Commands) -> None:
 def _add_report(commands: Commands) -> None:
     report = add_command(commands, "report", "write the report of all that a node has received", [DATA])
     report.add_argument("--out", type=Path, metavar="DIR", help="default: `report` in the node's folder")
+    report.add_argument("--profile", metavar="NAME|FILE", help="judge again by these limits; the node is not changed")
     add_decisions(report)
 
 
