@@ -16,6 +16,8 @@ if TYPE_CHECKING:
         report,
         run_benchmark,
         study_arrays,
+        summary,
+        validate,
     )
     from qa_node.detectors.base import Detector, Score
     from qa_node.errors import ProcessingError, UsageError
@@ -41,6 +43,8 @@ __all__ = [
     "report",
     "run_benchmark",
     "study_arrays",
+    "summary",
+    "validate",
 ]
 
 

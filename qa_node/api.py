@@ -20,7 +20,7 @@ from qa_node.dataset.fates import refused_in_review
 from qa_node.dataset.images import ImageOptions
 from qa_node.errors import ProcessingError, UsageError, needs_extra
 from qa_node.reports.output import RESULTS, SETTINGS
-from qa_node.reports.tables import STUDY_COLUMNS, breast_rows, codes_text, read_json, repairs_text
+from qa_node.reports.tables import ORIGIN_COLUMNS, STUDY_COLUMNS, breast_rows, codes_text, read_json, repairs_text
 from qa_node.results import Assessment, Verdict
 from qa_node.review.decision_log import Histories, stored_decisions
 from qa_node.review.standing import review_of
@@ -35,6 +35,8 @@ from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
 from qa_node.workflows.results_folder import settings_used, with_current_ids
 from qa_node.workflows.study_arrays import StudyArrays, arrays_of_study
+from qa_node.workflows.summary import summarise
+from qa_node.workflows.validate import draw_sample, validate_results
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,6 +97,7 @@ def _study_row(study: Mapping[str, Any]) -> dict[str, Any]:
     row = (
         {name: study[name] for name in STUDY_COLUMNS} | codes | {"repairable": repairs_text(study)} | study["protocol"]
     )
+    row |= {name: study.get(name) for name in ORIGIN_COLUMNS}
     for breast in study["breasts"]:
         side = breast["side"] or "unknown"
         row |= {f"{side}_{name}": value for name, value in breast.get("measurements", {}).items()}
@@ -165,14 +168,36 @@ def report(
     out: PathLike | None = None,
     *,
     decisions: PathLike | None = None,
+    profile: PathLike | None = None,
     config: PathLike | None = None,
     **settings: Any,
 ) -> Results:
     """Runs `qa-node report` on the folder `data` of a node, and returns the results."""
     with _settings(config, data=data, **settings) as resolved:
         folder = _path(out) or default_report_folder(resolved)
-        report_node(resolved, folder, _path(decisions))
+        report_node(resolved, folder, _path(decisions), os.fspath(profile) if profile else None)
     return Results.load(folder)
+
+
+def validate(
+    results: PathLike,
+    *,
+    sample: int | None = None,
+    decisions: PathLike | None = None,
+    config: PathLike | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Runs `qa-node validate`. Returns validation.json or, with `sample`, the ids that were drawn as "studies"."""
+    with _settings(config, **settings):
+        if sample is None:
+            return validate_results(Path(results), _path(decisions))
+        return {"studies": draw_sample(Path(results), sample)[0].studies}
+
+
+def summary(inputs: Paths, out: PathLike, *, config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
+    """Runs `qa-node summary`, and returns the content of summary.json."""
+    with _settings(config, **settings):
+        return summarise(_paths(inputs), Path(out)).model_dump(mode="json")
 
 
 def convert(

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from qa_node.cli.common import show
 from qa_node.settings import Settings
-from qa_node.workflows.validate import SHEET, draw_sample, validate
+from qa_node.workflows.validate import SHEET, draw_sample, validate_results
 
 _TITLES = {
     "sensitivity": "Sensitivity",
@@ -21,7 +21,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
         show(f"Drew {len(sample.studies)} of {len(sample.strata)} studies. To rate them blind: qa-node review {folder}")
         show(f"To rate them in another viewer, fill in {table}")
         return 0
-    validation = validate(folder, arguments.decisions)
+    validation = validate_results(folder, arguments.decisions)
     for name, title in _TITLES.items():
         value, low, high = validation[name].values()
         show(f"{title}: " + ("not known" if value is None else f"{value:.1%} (95 % interval {low:.1%} to {high:.1%})"))

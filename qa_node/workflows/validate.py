@@ -57,7 +57,7 @@ def draw_sample(folder: Path, size: int) -> tuple[Sample, Path]:
     return sample, table
 
 
-def validate(folder: Path, table: Path | None = None) -> dict[str, Any]:
+def validate_results(folder: Path, table: Path | None = None) -> dict[str, Any]:
     """Writes validation.json and validation.html into a results folder, and returns the content of the first.
 
     The ratings are the blind ones, and those in `table`. Without a table, the folder's decisions fill their gaps.

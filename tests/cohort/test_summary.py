@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from qa_node import summary as summary_from_python
+from qa_node import validate
 from tests.support.phantoms import qa_node
 from tests.support.review import made_up, study_id, write_results
 from tests.support.timelines import day, scanner_studies
@@ -22,12 +24,13 @@ def cork(tmp_path):
     folder = write_results(tmp_path / "cork", [*studies, alone])
     ratings = "".join(f"{study_id(n)},reject,MARKED rater,MARKED note\n" for n in (*range(9), 99))
     (tmp_path / "r.csv").write_text(f"id,decision,reviewer,note\n{ratings}")
-    assert qa_node("validate", folder, "--decisions", tmp_path / "r.csv") == 0
+    assert validate(folder, decisions=tmp_path / "r.csv")["rated"] == 10
     return folder
 
 
 def test_a_summary_has_the_figures_and_nothing_of_one_patient(cork, tmp_path):
     summary, page = summarised(tmp_path / "sent", cork)
+    assert summary_from_python(cork, tmp_path / "sent") == summary
     site, small = summary["sites"]
     (scanner,) = site["scanners"]
     assert (summary["studies"], site["verdicts"]["pass"], site["validation"]["rated"]) == (53, 52, 10)
