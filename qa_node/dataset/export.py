@@ -131,9 +131,12 @@ def export_cohort(
             f"The set has changed. Before nnU-Net plans it again, delete the folder {folder.root.resolve().name} in "
             "nnUNet_preprocessed, which holds the earlier cases and split."
         )
+    if not cohort.labels.origin and (earlier := folder.files_of("").get(tables.CASES)) and earlier.origin:
+        remarks.append(f"The tables no longer have the labels of {earlier.origin}. To keep them, give --labels again.")
     if stage.folder:
         key.save(kept)
-        record = Record(layout, facts.is_shifted, str(cohort.folder.resolve()), selection.entries())
+        results = str(cohort.folder.resolve())
+        record = Record(layout, facts.is_shifted, results, selection.entries(), test_percent=key.test_percent)
         carry_out(plan, folder, staged, record)
         gone = write_hospital_sheets(cohort.folder / HOSPITALS, outcomes, cohort.duplicates)
         remarks += [f"Deleted {path}, since no study is from that site any more." for path in gone]

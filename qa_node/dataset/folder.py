@@ -36,7 +36,7 @@ class Record:
     """The content of conversion.json. `entries` is by study id, and `files` by path.
 
     `exported_from` is the results folder, if `export` wrote all that is here. In nnU-Net's layout, the "folders" of an
-    entry are single files.
+    entry are single files. `test_percent` is the size that its split was drawn with.
     """
 
     layout: str = "manifest"
@@ -44,6 +44,7 @@ class Record:
     exported_from: str | None = None
     entries: dict[str, Entry] = field(default_factory=dict)
     files: dict[str, FileRecord] = field(default_factory=dict)
+    test_percent: int | None = None
 
     def save(self, root: Path, *, finished: bool) -> None:
         """Writes conversion.json. It holds source paths, so it is private."""
@@ -52,6 +53,7 @@ class Record:
             "layout": self.layout,
             "subtraction": "shifted" if self.is_shifted else "signed",
             "exported_from": self.exported_from,
+            "test_percent": self.test_percent,
             "finished": finished,
             "studies": list(self.entries.values()),
             "files": {path: record._asdict() for path, record in sorted(self.files.items())},
@@ -97,8 +99,8 @@ class DataSetFolder:
             files = dict(self._images_of_earlier_releases(entries))
         else:
             files = {name: FileRecord(**record) for name, record in content["files"].items()}
-        is_shifted = content["subtraction"] == "shifted"
-        return Record(content.get("layout", "odelia"), is_shifted, content.get("exported_from"), entries, files)
+        layout, is_shifted = content.get("layout", "odelia"), content["subtraction"] == "shifted"
+        return Record(layout, is_shifted, content.get("exported_from"), entries, files, content.get("test_percent"))
 
     def _images_of_earlier_releases(self, entries: Mapping[str, Entry]) -> Iterator[tuple[str, FileRecord]]:
         """Formats 1 to 3 list folders and the names of images, but no digests. Format 1 holds only phases."""

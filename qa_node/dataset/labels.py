@@ -35,6 +35,7 @@ _NO_SIDE = ("both", "b", "bilateral", *_MISSING)
 _NAMING_COLUMNS = IDENTIFIERS | SITE | {"side": ("laterality", "breast", "breast side")}
 # `export` writes these columns itself.
 _OTHER_COLUMNS = {"split": (), "fold": ()}
+DAYS_PER_YEAR = 365.25
 _MAX_AGE_YEARS = 150  # a larger age is in days, as ODELIA gives it
 
 
@@ -93,7 +94,7 @@ class Labels:
         age = self.values.get(study_id, {}).get(Column(AGE))
         if not isinstance(age, int | float) or age <= 0:
             return None
-        return int(age / 365.25 if age > _MAX_AGE_YEARS else age)
+        return int(age / DAYS_PER_YEAR if age > _MAX_AGE_YEARS else age)
 
 
 def read_labels(

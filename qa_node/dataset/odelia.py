@@ -17,7 +17,7 @@ from qa_node.dataset.images import (
     sides_shown,
     staged_volume,
 )
-from qa_node.dataset.labels import AGE, Labels
+from qa_node.dataset.labels import AGE, DAYS_PER_YEAR, Labels
 from qa_node.dataset.outcomes import StudyOutcome
 from qa_node.dataset.staging import Stage, StagedFile, Writer
 from qa_node.dce.breasts import crop_grids
@@ -33,7 +33,6 @@ ANNOTATIONS = ("metadata/annotation.csv", "metadata_unilateral/annotation.csv") 
 _SPLITS = ("metadata/split.csv", "metadata_unilateral/split.csv")
 TABLES = (*ANNOTATIONS, *_SPLITS)
 _LESION_COLUMNS = {WHOLE: ("Lesion_Left", "Lesion_Right"), BREASTS: ("Lesion",)}
-_DAYS_PER_YEAR = 365.25
 
 _Targets = Mapping[str, Grid | None]  # for each folder the grid of a breast's crop, or None for the whole volume
 
@@ -107,5 +106,5 @@ def _annotation(study: StudyOutcome, name: str, parent: str, labels: Labels) -> 
     _, side = split_side(name)
     row: dict[str, Any] = {"PatientID": study.patient}
     if AGE not in labels.names and study.age_years:
-        row[AGE] = round(study.age_years * _DAYS_PER_YEAR)
+        row[AGE] = round(study.age_years * DAYS_PER_YEAR)
     return row | (labels.of_breast(study.id, side) if parent == BREASTS else labels.of_study(study.id, side))

@@ -115,6 +115,8 @@ def export_results(request: ExportRequest, settings: Settings, announce: Announc
         _check_place(request, folder, options, cohort, found)
         cohort.numbers = _case_numbers(cohort, found, key)
         cohort.read_tables(request.split, request.labels, request.label_columns)
+        if folder.record.test_percent is not None:  # the folder's own split outranks that of the last export
+            key.test_percent = folder.record.test_percent
         remarks = remarks_on(histories, results["studies"]) + _set_test_percent(request.test_percent, cohort, key)
         with opened(folder, dry_run=request.dry_run) as stage:
             folder.refuse_other_kind(options)

@@ -110,6 +110,13 @@ def test_a_table_that_the_user_has_filled_in_is_kept_or_refused(project):
     project.refuses("annotation.csv is in the way")
 
 
+def test_labels_do_not_leave_the_tables_silently(project):
+    (labels := project.root / "labels.csv").write_text("case,Lesion_Left\na,2\n")
+    for flags, says_so in ((["--labels", labels], False), ([], True), ([], False)):
+        assert project.export(*flags, layout="manifest") == 0
+        assert ("no longer have the labels" in project.printed) == says_so
+
+
 def test_labels_whose_table_is_gone_are_set_aside(project):
     (labels := project.root / "labels.csv").write_text("case,Lesion_Left\na,2\n")
     project.export("--labels", labels)

@@ -233,3 +233,14 @@ def test_a_row_number_is_not_taken_for_a_patients_number(empty_project):
     labels = table(project, "id,patient_id,Lesion / 1,01,0 / 2,,2")
     assert project.export("--labels", labels, layout="manifest") == 0
     assert by_name(project, project.out / "cases.csv", "Lesion") == {"a": "0", "b": "2"}
+
+
+def test_each_data_set_has_the_test_set_that_was_asked_of_it(project):
+    def tested(out, *flags):
+        project.out = project.root / out
+        assert project.export(*flags, layout="manifest") == 0
+        return [row["split"] for row in rows_of(project.out / "manifest.csv")].count("test")
+
+    assert (tested("first", "--test-percent", 0), tested("second", "--test-percent", 50)) == (0, 1)
+    assert tested("first", "--test-percent", 50) == 1
+    assert (tested("second", "--test-percent", 0), tested("first")) == (0, 1)
