@@ -48,7 +48,10 @@ def draw_sample(folder: Path, size: int) -> tuple[Sample, Path]:
         earlier = Sample.of(folder)
         seed = earlier.seed if earlier else secrets.randbits(32)
         drawn, strata = draw(results["studies"], size, seed), strata_of(results["studies"])
-        sample = Sample(seed=seed, digest=results["model"]["digest"], studies=drawn, strata=strata)
+        # Earlier ratings count in the new sample too, and limits may have been fitted to them since.
+        has_ratings = (folder / FIGURES).exists()
+        digest = earlier.digest if earlier and has_ratings else results["model"]["digest"]
+        sample = Sample(seed=seed, digest=digest, studies=drawn, strata=strata)
         sample.save(folder)
         table = folder / FOLDER / f"sample-{short_hash(' '.join(drawn))[1:7]}.csv"
         if not table.exists():  # it may hold ratings

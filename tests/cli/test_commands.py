@@ -26,7 +26,7 @@ def test_check_writes_the_documented_results(study):
     assert list(result) == [
         *("id", "source", "study_uid", "verdict", "score"),
         *("category", "phases", "findings", "notes", "breasts", "requirements", "repairable"),
-        *("site", "protocol", "fingerprint", "patient", "splits"),
+        *("site", "protocol", "fingerprint", "patient", "splits", "date", "scanner", "coil"),
     ]
     assert (result["verdict"], result["category"], result["source"]) == ("pass", "id", str(study))
     assert [(breast["side"], breast["p_value"]) for breast in result["breasts"]] == [("left", None), ("right", None)]
