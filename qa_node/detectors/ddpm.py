@@ -19,7 +19,7 @@ _VOXELS_DECODED_AT_A_TIME = 2**21
 
 
 @dataclass(frozen=True)
-class Options:
+class DiffusionOptions:
     """The keys of a recipe of the kind "ddpm"."""
 
     vqgan: VqganOptions
@@ -33,9 +33,9 @@ class Options:
 class LatentDiffusion(Detector):
     """It works on the latents of a VQ-GAN."""
 
-    Options = Options
+    Options = DiffusionOptions
 
-    def __init__(self, options: Options, context: DetectorContext) -> None:
+    def __init__(self, options: DiffusionOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
         self.vqgan = shared_vqgan(options.vqgan, context)
         self.start_timesteps = list(range(options.stride, diffusion.TIMESTEPS, options.stride * options.start_every))

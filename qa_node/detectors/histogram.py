@@ -10,7 +10,7 @@ from qa_node.detectors.base import Crops, Detector, DetectorContext, Score, unit
 
 
 @dataclass(frozen=True)
-class Options:
+class HistogramOptions:
     """The keys of a recipe of the kind "histogram"."""
 
     bins: int
@@ -19,9 +19,9 @@ class Options:
 class Histogram(Detector):
     """`roots` holds, for each training crop, the square root of the share of voxels in each bin."""
 
-    Options = Options
+    Options = HistogramOptions
 
-    def __init__(self, options: Options, context: DetectorContext) -> None:
+    def __init__(self, options: HistogramOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
         self.bins = options.bins
         self.roots = np.empty((0, options.bins))

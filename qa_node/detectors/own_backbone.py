@@ -51,7 +51,9 @@ class OwnBackbone:
     def _load_weights(self, path: Path) -> None:
         """Reads safetensors or a PyTorch checkpoint. Weights that the network lacks, such as a head's, are ignored."""
         try:
-            state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+            state: Any = (
+                load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+            )
             state = {key.removeprefix("module."): value for key, value in state.get("state_dict", state).items()}
             missing = self.network.load_state_dict(state, strict=False).missing_keys
         except (OSError, EOFError, RuntimeError, AttributeError, SafetensorError, pickle.UnpicklingError) as error:

@@ -32,7 +32,7 @@ _GPU_BATCH_PIXELS = 32 * _CPU_BATCH_PIXELS
 
 
 @dataclass(frozen=True)
-class Options:
+class PatchCoreOptions:
     """The keys of a recipe of the kind "patchcore"."""
 
     backbone: str
@@ -53,9 +53,9 @@ class Options:
 class PatchCore(Detector):
     """Each row of `bank` is a normal patch: its features, then its position times `position_scale`."""
 
-    Options = Options
+    Options = PatchCoreOptions
 
-    def __init__(self, options: Options, context: DetectorContext) -> None:
+    def __init__(self, options: PatchCoreOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
         self.backbone = _backbone(options, context)
         self.bank = torch.empty(0)
@@ -161,7 +161,7 @@ class PatchCore(Detector):
         self.bank, self.position_scale = state["bank"], state["position_scale"]
 
 
-def _backbone(options: Options, context: DetectorContext) -> Any:
+def _backbone(options: PatchCoreOptions, context: DetectorContext) -> Any:
     if is_code_name(options.backbone):
         own = options.backbone, options.backbone_arguments, options.backbone_weights, options.slabs
         return context.shared(repr(own), lambda: OwnBackbone(*own, context))

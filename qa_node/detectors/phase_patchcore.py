@@ -23,7 +23,7 @@ _SHRINKAGE = 0.003  # of a feature's variance; it is added in every direction be
 
 
 @dataclass(frozen=True)
-class Options:
+class PhasePatchCoreOptions:
     """The keys of a recipe of the kind "patchcore-phases"."""
 
     channels: Annotated[int, Field(ge=1)]  # the network's first features, which are those of its finest level
@@ -56,9 +56,9 @@ class _Bank(NamedTuple):
 class PhasePatchCore(Detector):
     """It takes `PhaseSlices`."""
 
-    Options = Options
+    Options = PhasePatchCoreOptions
 
-    def __init__(self, options: Options, context: DetectorContext) -> None:
+    def __init__(self, options: PhasePatchCoreOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
         self.network = network_file()
         self.banks: dict[str, _Bank] = {}

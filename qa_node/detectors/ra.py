@@ -31,7 +31,7 @@ _MAP_BLUR_PIXELS = 2
 
 
 @dataclass(frozen=True)
-class Options:
+class AutoEncoderOptions:
     """The keys of a recipe of the kind "ra"."""
 
     shape: tuple[int, ...]  # of the input; with two sides, only the middle slice is used
@@ -98,9 +98,9 @@ def _augmented(images: torch.Tensor) -> torch.Tensor:
 class ReversedAutoEncoder(Detector):
     """Its images are in [0, 1], and have the shape (sample, 1, *options.shape)."""
 
-    Options = Options
+    Options = AutoEncoderOptions
 
-    def __init__(self, options: Options, context: DetectorContext) -> None:
+    def __init__(self, options: AutoEncoderOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
         torch.manual_seed(context.seed)
         self.encoder = Encoder(options.shape, options.widths, options.latent)

@@ -16,7 +16,7 @@ from qa_node.detectors.vqgan import VqganOptions, shared_vqgan
 
 
 @dataclass(frozen=True)
-class Options:
+class TransformerOptions:
     """The keys of a recipe of the kind "transformer"."""
 
     vqgan: VqganOptions
@@ -30,9 +30,9 @@ class Options:
 class TokenTransformer(Detector):
     """Tokens have the shape (sample, slice, row, column)."""
 
-    Options = Options
+    Options = TransformerOptions
 
-    def __init__(self, options: Options, context: DetectorContext) -> None:
+    def __init__(self, options: TransformerOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
         self.vqgan = shared_vqgan(options.vqgan, context)
         self._start_token = options.vqgan.codes

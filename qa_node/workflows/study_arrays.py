@@ -69,7 +69,8 @@ def arrays_of_study(paths: list[Path], settings: Settings) -> StudyArrays:
         raise UsageError(f"name the files of one study; found {len(study_refs)} studies")
     model = model_for(settings)
     assessed = assess(load_study(study_refs[0].read(), settings.rules), model)
-    scoring, breasts = assessed.scoring, []
+    scoring = assessed.scoring
+    breasts: list[BreastArrays] = []
     scores = model.ensemble.score_many(scoring.detector_inputs(model.ensemble.needs)) if model.ensemble else []
     for quality in scoring.qualities:
         for region, (side, crop) in zip(quality.prepared.breasts, cut_breasts(quality.prepared.scan), strict=True):

@@ -86,7 +86,7 @@ def test_the_transformer_gives_a_probability_distribution_and_cannot_look_ahead(
 
 
 def test_hellinger_distance():
-    detector = histogram.Histogram(histogram.Options(bins=2), DetectorContext())
+    detector = histogram.Histogram(histogram.HistogramOptions(bins=2), DetectorContext())
     half, quarter = (np.broadcast_to((np.arange(8) < n)[:, None, None], (8, 16, 16)).astype(np.float32) for n in (4, 2))
     detector.fit([half], [])
     assert detector.score(quarter).value == pytest.approx(math.sqrt(1 - math.sqrt(0.5 * 0.75) - math.sqrt(0.5 * 0.25)))

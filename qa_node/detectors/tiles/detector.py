@@ -40,7 +40,7 @@ _SITE_PRIOR_BREASTS = 3  # in `extended`, the first site's centres count as much
 
 
 @dataclass(frozen=True)
-class Options:
+class TileOptions:
     """The keys of a recipe of the kind "tiles"."""
 
     max_steps: Annotated[int, Field(ge=10)]  # of the network's training; few breasts need fewer
@@ -59,9 +59,9 @@ class _Normal:
 class TileDetector(Detector):
     """It takes `BreastFeatures`."""
 
-    Options = Options
+    Options = TileOptions
 
-    def __init__(self, options: Options, context: DetectorContext) -> None:
+    def __init__(self, options: TileOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
         self.weights: network.Weights = {}
         self.normal: dict[str, _Normal] = {}
