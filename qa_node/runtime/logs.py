@@ -12,8 +12,10 @@ def set_up_logging(level: int) -> None:
     logger = logging.getLogger("qa_node")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(level)
-    # These quote header values and paths when they complain.
-    for library in ("pydicom", "pynetdicom", "highdicom", "nibabel", "nibabel.global"):
-        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+    # These quote header values and paths when they complain. pydicom resets its level when it is imported.
+    for name in ("pydicom", "pynetdicom", "highdicom", "nibabel", "nibabel.global"):
+        library = logging.getLogger(name)
+        library.handlers, library.propagate = [logging.NullHandler()], False
+        library.setLevel(logging.CRITICAL + 1)
     warnings.simplefilter("ignore")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
