@@ -61,11 +61,11 @@ class Job:
     def steps(self) -> dict[str, Callable[[], None]]:
         """Returns the steps in their order, under the names that Prefect shows."""
         return {
-            "plan phases": self._choose_model,
+            "choose model": self._choose_model,
             "convert and subtract": self._subtract,
             "score": self._score,
             "report": self._report,
-            "deliver": self._deliver,
+            "queue for sending": self._deliver,
         }
 
     def is_due(self, already_read: Mapping[StoredObject, Instance] | None = None) -> bool:

@@ -250,9 +250,10 @@ def _obstacle(
             return "it has conflicting identities; correct it at its source, discard it, and send it again"
         if state == "failed" and not row["attempts"]:  # it is not the assessment that failed, but the stored objects
             return str(row["reason"])
+        if state in ("receiving", "waiting"):
+            return f"it is {state}, and has no verdict yet; `qa-node complete` has it assessed now"
         if state not in ("done", "failed"):
-            advice = "; `qa-node complete` has it assessed now" if state in ("receiving", "waiting") else ""
-            return f"it is {state}, and has no verdict yet{advice}"
+            return f"it is {state}; wait until `qa-node status` shows its verdict"
         return None if all_routes else "the node has no route; start it with --route"
     states = ("failed", "held", "done") if action == "retry" else ("receiving", "waiting")
     return None if state in states else f"it is {state}, and not {' or '.join(states)}"

@@ -192,6 +192,15 @@ def test_a_pending_study_is_judged_again_if_the_profiles_file_is_edited(bench, i
     assert (node.work().routes[0].reason, routed(ai)) == ("it has protocol_violation", [])
 
 
+def test_a_study_that_is_judged_again_does_not_wait_for_its_images_again(bench, images, ai):
+    node, ai.status = bench(route=[str(ai)], shadow=True), 0xA700
+    node.send(images, abort=True)
+    node.worklist.complete(node.study.id)
+    assert node.work().routes[0].state == "pending"
+    study = bench(route=[str(ai)]).work()
+    assert (study.state, study.routes[0].reason) == ("done", "its sender aborted, so it may be incomplete")
+
+
 def test_shadow_mode_routes_every_study_alerts_nobody_and_records_what_it_would_hold(
     bench, ai, hook, capsys, monkeypatch
 ):

@@ -91,6 +91,7 @@ class Studies(Table):
         """Has a study assessed again, because the rules under which it was let through have changed."""
         self._run(
             "UPDATE studies SET assessed_objects = NULL, attempts = 0, "
+            "forced = forced OR state IN ('done', 'held', 'failed'), "  # it has waited for its images before
             "state = CASE WHEN state IN ('done', 'held', 'failed') THEN 'queued' ELSE state END WHERE id = ?",
             study_id,
         )
