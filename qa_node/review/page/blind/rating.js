@@ -4,6 +4,7 @@ const NOTE_SEPARATOR = "; "; // between the fault and the free text
 let rater = "";
 let ratings = {}; // by study id, each with `decision` and `note`
 let isSaving = false;
+let lastRequest = Promise.resolve(); // each waits for the one before, so that the last rating is stored last
 
 function show(newPosition) {
   if (!STUDIES[newPosition]) return;
@@ -36,7 +37,8 @@ async function save(decision) {
   const { id } = STUDIES[position];
   const note = [byId("fault").value, byId("note").value.trim()].filter(Boolean).join(NOTE_SEPARATOR);
   try {
-    await post("ratings", { id, decision, note, rater }, inTime());
+    const send = () => post("ratings", { id, decision, note, rater }, inTime());
+    await (lastRequest = lastRequest.then(send, send));
   } catch (error) {
     showTrouble(`This rating was not saved. ${error.message}`);
     return false;
