@@ -47,7 +47,7 @@ def _across_scanners(studies: Sequence[Study], rng: random.Random) -> list[str]:
     by_scanner: defaultdict[tuple[str, str | None], list[str]] = defaultdict(list)
     for study in sorted(studies, key=lambda study: study["id"]):
         by_scanner[study["site"], study.get("scanner")].append(study["id"])
-    position = {}
+    position: dict[str, float] = {}
     for ids in by_scanner.values():
         rng.shuffle(ids)
         offset = rng.random()
