@@ -203,3 +203,20 @@ def test_a_study_shows_values_limits_requirements_and_the_used_series_first(page
     page.click(page.button("Sort the gallery by it"))
     assert page.card_ids() == [study_id(number) for number in (0, 3, 2, 1)]
     assert page.texts(".card .line b")[1] == "0.3 mm"
+
+
+def test_the_findings_of_one_code_say_once_what_they_have_in_common(page, report_of):
+    motion = [
+        Finding(Code.MISREGISTRATION, f"It moved. Motion in Post_{phase}: {phase}.5 mm. Register it.", side)
+        for phase in (6, 7)
+        for side in ("left", "right")
+    ]
+    findings = (*motion[:2], Finding(Code.IMPLANT, "An implant.", "left"), *motion[2:])
+    report_of([made_up(0, assessment={"findings": findings})])
+    page.click(".card")
+    assert page.texts(".statement > :is(b, div)") == [
+        *("Motion between phases", "It moved. Register it."),
+        *("Implant (left)", "An implant."),
+    ]
+    assert page.texts(".statement li")[1:3] == ["Right. Motion in Post_6: 6.5 mm.", "Left. Motion in Post_7: 7.5 mm."]
+    assert [each.get_attribute("data-index") for each in page.all(".show-finding")] == list("01342")

@@ -101,6 +101,7 @@ def test_it_answers_only_its_own_page_and_refuses_bad_requests(folder):
         assert exported(folder)[1] == {}
         assert status(json=[DECISION]) == status(json=[DECISION], headers={"Host": "localhost:9000"}) == 204
         assert stored_decisions(folder) == {study_id(0): [Decision(**DECISION)]}
+        assert status(json=[DECISION | {"note": "A long note from a typed table. " * 20}]) == 204
         port = client.base_url.port
         assert qa_node("review", folder, "--port", port) == 2
 

@@ -115,6 +115,9 @@ def test_slices_phases_flicker_zoom_pan_window_and_tissues(page, view):
     page.press("ARROW_DOWN", "1")
     until(lambda: caption(page), "Pre · axial · 7 of 18")
     pre = colours(page).mean()
+    page.press("5", "f")
+    for name in ("Pre ", "Post 2"):
+        until(lambda name=name: caption(page).startswith(name))
     page.press("4")
     until(lambda: caption(page), "Post 2 · axial · 7 of 18")
     assert colours(page).mean() > pre
@@ -184,8 +187,8 @@ def test_a_single_slice_is_among_the_series(page, view):
     assert "localiser" in page.all("#series-list option")[-1].get_property("text")
 
 
-def test_accepting_the_repaired_images_makes_a_plain_export_deliver_them(page, serve, scans, tmp_path):
-    results, name = shutil.copytree(out_of(scans), tmp_path / "audit"), ids_by_folder(out_of(scans))["reversed"]
+def test_accepting_the_repaired_images_makes_a_plain_export_deliver_them(page, serve, results, tmp_path):
+    name = ids_by_folder(results)["reversed"]
     serve(results)
     page.click(".tile.repairable")
     assert page.card_ids() == [name]
@@ -244,3 +247,55 @@ def test_the_progress_and_the_refusal_of_a_repair_outlast_a_key(page, view, monk
     page.press("2")
     until(lambda: caption(page).startswith("Post"))
     assert page.text(".viewer .remark") == "It cannot be repaired."
+
+
+@pytest.fixture
+def results(scans, tmp_path):
+    """A copy of the results, for a test that makes decisions."""
+    return shutil.copytree(out_of(scans), tmp_path / "audit")
+
+
+def show_the_repair(page):
+    until(lambda: caption(page))
+    page.press("b")
+    until(lambda: page.text("#accept"), "AUse the repair")
+
+
+def test_a_disagreement_is_settled_with_the_repair_that_is_shown(page, view, results):
+    view("reversed", results)
+    page.press("r", "ESCAPE")
+    page.become("Bob")
+    page.click(f".card[data-id={ids_by_folder(results)['reversed']}]")
+    page.press("a")
+    assert page.button("Settle as accepted, unrepaired")
+    show_the_repair(page)
+    page.click(page.button("Settle with the repair"))
+    until(lambda: page.text("#study .fate"), "Will be exported after repair")
+
+
+def test_a_breast_that_fails_after_the_repair_cannot_be_accepted_beside_it(page, view, results, monkeypatch):
+    monkeypatch.setattr("qa_node.review.server.repaired.sound_sides", lambda _: ["right"])
+    view("reversed", results)
+    show_the_repair(page)
+    page.press("a")
+    page.click(page.button("Accept left breast"))
+    assert "the left breast does not pass after the repair" in page.text("#last-action")
+    page.press("b")
+    until(lambda: page.text("#accept"), "AAccept as it is")
+    page.click(page.button("Accept left breast"))
+    assert "the repair of the right breast changes both" in page.text("#last-action")
+    until(lambda: page.text("#study .fate"), "Only the right breast will be exported after repair")
+
+
+def test_an_accepted_study_without_a_scan_is_not_promised_to_an_export_of_images(page, view, results):
+    ids = ids_by_folder(results)
+    view("gap", results)
+    page.press("a")
+    left_out = "Left out: has no images to write"
+    until(lambda: page.text("#study .fate"), f"Will be exportedWith --layout: {left_out}.")
+    page.press("ESCAPE")
+    page.click(f".card[data-id={ids['reversed']}]")
+    show_the_repair(page)
+    page.press("a", "ESCAPE")
+    until(lambda: page.text(f".card[data-id={ids['gap']}] .fate"), left_out)
+    assert exported(results)[1][ids["gap"]] == "has no images to write: missing_slices"

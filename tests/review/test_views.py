@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from qa_node.dce.scan import DeferredPhase, scan_of_pair
 from qa_node.imaging.volume import Volume
+from qa_node.quality.prepared import SUBTRACTION, PreparedScan
 from qa_node.quality.tissues import Tissue
 from qa_node.reports.overlays import Overlay
-from qa_node.review.server.images import Image
-from qa_node.review.server.views import point_in_a_breast, view_of
+from qa_node.review.server.images import Image, _assessed_series
+from qa_node.review.server.views import image_for, point_in_a_breast, view_of
 from qa_node.taxonomy import Code, Finding
+from tests.support.phantoms import phases
 
 VOLUME = Volume(np.zeros((10, 40, 40), np.float32), np.diag([2.0, 2.0, 5.0, 1.0]))
 IMAGES = [Image("Pre", VOLUME, "pre"), Image("Post", VOLUME, "post"), Image("Subtraction", VOLUME, "subtraction")]
@@ -37,3 +40,18 @@ def test_the_planes_cross_in_a_breast_wherever_it_lies(side, has_tissue_map):
     x, y, z = point_in_a_breast((labels > 0) * 100.0, Overlay(0, labels) if has_tissue_map else None, side)
     assert labels[int(16 * z), int(64 * y), int(64 * x)] == Tissue.FAT
     assert side in (None, "left" if x > 0.5 else "right")
+
+
+def test_a_finding_is_shown_on_the_phase_that_it_names_and_motion_on_the_subtraction_of_that_phase():
+    pre, post, later = (each.reoriented() for each in phases())
+    scan = replace(scan_of_pair(pre, post), later_posts=(DeferredPhase(2, "Post_2", lambda: later),))
+    images, measured = _assessed_series(scan, [], []).images, PreparedScan(scan)
+
+    def shown(code, *names):
+        return [images[image_for(Finding(code, "", phase=name), images)].name for name in names]
+
+    names = measured.first.name, measured.post.name, "Post_2", SUBTRACTION, None
+    assert shown(Code.UNEXPLAINED, *names) == ["Pre", "Post", "Post 2", "Subtraction", "Subtraction"]
+    assert shown(Code.STRIPES, *names) == ["Pre", "Post", "Post 2", "Subtraction", "Post"]
+    assert shown(Code.MISREGISTRATION, *names[1:3]) == ["Subtraction", "Sub 2"]
+    np.testing.assert_array_equal(images[-1].volume().voxels, later.voxels - scan.pre.voxels)

@@ -7,13 +7,14 @@ const ownChoice = (study, side) => onBreast(study, side, isOwn)?.decision;
 const shownRepair = () => DATA.served && viewer.series?.sound_sides;
 
 // The row that gives these sides a decision, in a list. That is empty if the reviewer has just decided so.
-function rowsFor(study, decision, sides) {
+function rowsFor(study, decision, sides, isSettling = false) {
   const ownNewest = (side) => [onBreast(study, side)].find((each) => each && isOwn(each));
-  const changed = sides.filter((side) => ownNewest(side)?.decision !== decision);
+  const changed = sides.filter((side) => isSettling || ownNewest(side)?.decision !== decision);
   if (!changed.length) return [];
   const applies_to = changed.length < sidesOf(study).length ? changed[0] : "";
   // A reviewer who has settled a disagreement can change the decision without opening it again.
-  return [{ study, decision, applies_to, settles: changed.every((side) => ownNewest(side)?.settles === true) }];
+  const settles = isSettling || changed.every((side) => ownNewest(side)?.settles === true);
+  return [{ study, decision, applies_to, settles }];
 }
 
 // To accept a study leaves out a single breast that the reviewer has rejected.
@@ -33,17 +34,24 @@ function decide(study, rows) {
   tell(study, own.map(decisionText).join(". ") || "You have decided that already");
 }
 
-// It accepts what the viewer shows: the images as they are, or the breasts that pass after the repair.
-function accept(study) {
+// It accepts what the viewer shows: the images as they are, or those of `sides` that pass after the repair.
+function accept(study, sides = sidesToAccept(study), isSettling = false) {
   if (openedStudy && byId("accept").disabled) return;
   const sound = shownRepair();
-  if (!sound) return decide(study, rowsFor(study, "accept", sidesToAccept(study)));
+  if (!sound) {
+    const repaired = sidesOf(study).find((side, at) => !sides.includes(side) && opinionsOn(study)[at] === "repair");
+    if (repaired) return tell(study, `Not accepted as it is: the repair of the ${repaired} breast changes both`);
+    return decide(study, rowsFor(study, "accept", sides, isSettling));
+  }
   const faulty = sidesOf(study).filter((side) => side && !sound.includes(side));
-  const sides = sidesToAccept(study).filter((side) => !faulty.includes(side));
-  decide(study, [...rowsFor(study, "reject", faulty), ...rowsFor(study, "repair", sides)]);
+  const passing = sides.filter((side) => !faulty.includes(side));
+  if (!passing.length) return tell(study, `Not accepted: the ${sides[0]} breast does not pass after the repair`);
+  decide(study, [...rowsFor(study, "reject", faulty, isSettling), ...rowsFor(study, "repair", passing, isSettling)]);
 }
 
-const reject = (study) => decide(study, rowsFor(study, "reject", sidesOf(study)));
+function reject(study, sides = sidesOf(study), isSettling = false) {
+  decide(study, rowsFor(study, "reject", sides, isSettling));
+}
 
 // Accepts one of several duplicates, and sets the others aside. The newest choice counts, whoever made it.
 function chooseCopy(study) {
@@ -92,7 +100,7 @@ function listenToDecisions() {
   const onClick = (id, action) => byId(id).addEventListener("click", () => action(openedStudy));
   for (const [id, action] of Object.entries({ accept, reject, undo })) onClick(id, action);
   for (const side of ["right", "left"]) {
-    onClick(side, (study) => decide(study, rowsFor(study, choiceFor(study, side), [side])));
+    onClick(side, (study) => ({ accept, reject })[choiceFor(study, side)](study, [side]));
   }
   byId("note").addEventListener("input", () => (isNoteEdited = true));
   // Saving a note adds to the history, which moves what lies below it. So that waits until a click has ended.
@@ -120,12 +128,12 @@ function showDecisionControls(study) {
 function disagreement(study) {
   const sides = sidesOf(study).filter((side, index) => opinionsOn(study)[index] === "disputed");
   const applies_to = sides.length < sidesOf(study).length ? sides[0] : "";
-  const settle = (decision) => {
-    const click = () => decide(study, [{ study, decision, applies_to, settles: true }]);
-    return button(`Settle as ${decision}ed`, click, { class: `once toned ${decision}`, "data-side": applies_to });
-  };
+  const settle = (label, action) =>
+    button(label, () => action(study, sides, true), { class: `once toned ${action.name}`, "data-side": applies_to });
   const text = `The reviewers disagree${applies_to ? ` about the ${applies_to} breast` : ""}.`;
-  const buttons = el("div", { class: "actions" }, settle("accept"), settle("reject"));
+  const asItIs = study.repairable.length ? "Settle as accepted, unrepaired" : "Settle as accepted";
+  const acceptance = settle(shownRepair() ? "Settle with the repair" : asItIs, accept);
+  const buttons = el("div", { class: "actions" }, acceptance, settle("Settle as rejected", reject));
   return sides.length > 0 && el("div", { class: "remark disputed" }, text, buttons);
 }
 

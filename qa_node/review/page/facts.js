@@ -8,8 +8,9 @@ const GRADES = {
 };
 
 function studyFacts(study) {
-  const findings = study.findings.map((finding) => statement(finding, study.verdict));
-  const notes = study.notes.map((note) => statement(note, note.measurement ? "minor" : ""));
+  const byCode = (items) => [...grouped(items, (item) => [item.code]).values()];
+  const findings = byCode(study.findings).map((items) => statement(study, items, study.verdict));
+  const notes = byCode(study.notes).map((items) => statement(study, items, items[0].measurement ? "minor" : ""));
   return [
     el("h3", {}, "Findings"),
     findings.length ? findings : el("p", {}, "None."),
@@ -28,22 +29,39 @@ function studyFacts(study) {
 function repairRemark({ repairable }) {
   if (!repairable.length) return null;
   const kinds = repairable.map((kind) => words(kind).toLowerCase()).join(", ");
-  const next = DATA.served ? linkButton("Show the repair", toggleRepair) : "qa-node review shows the repair.";
+  const show = () => shownRepair() || toggleRepair();
+  const next = DATA.served ? linkButton("Show the repair", show) : "qa-node review shows the repair.";
   return el("p", { class: "remark", id: "repair-remark" }, `It can probably be repaired (${kinds}). `, next);
 }
 
-// A finding or a note. The ids of other studies in its message become links.
-function statement(item, kind) {
-  const where = [item.side, item.phase].filter(Boolean).join(", ");
-  const message = item.message.split(/\b([a-z][0-9a-f]{15}(?:_left|_right)?)\b/);
-  const linked = message.map((part) => (STUDY_BY_ID.has(part) ? studyLink(STUDY_BY_ID.get(part)) : part));
-  const action = item.code === "duplicate" ? linkButton("Compare the copies", () => showCopiesOf(openedStudy)) : null;
+// The ids of other studies in the text become links.
+function withLinks(text) {
+  const parts = text.split(/\b([a-z][0-9a-f]{15}(?:_left|_right)?)\b/);
+  return parts.map((part) => (STUDY_BY_ID.has(part) ? studyLink(STUDY_BY_ID.get(part)) : part));
+}
+
+const sentencesOf = (item) => item.message.split(/(?<=\.) (?=[A-Z])/);
+
+// The findings or the notes of one code. There may be one for each side and phase, so what they all say is said once.
+function statement(study, items, kind) {
+  const [first] = items;
+  const common = sentencesOf(first).filter((sentence) => items.every((item) => sentencesOf(item).includes(sentence)));
+  // The viewer puts a button here.
+  const showSlot = (item) =>
+    el("span", { class: "show-finding", "data-index": [...study.findings, ...study.notes].indexOf(item) });
+  const line = (item) => {
+    const own = sentencesOf(item).filter((sentence) => !common.includes(sentence));
+    return el("li", {}, showSlot(item), item.side && el("b", {}, `${words(item.side)}. `), withLinks(own.join(" ")));
+  };
+  const isSingle = items.length === 1;
+  const action = first.code === "duplicate" ? linkButton("Compare the copies", () => showCopiesOf(study)) : null;
   return el(
     "div",
     { class: `statement ${kind}` },
-    el("b", {}, words(item.code), where && ` (${where})`),
-    el("span", { class: "show-finding" }), // the viewer puts a button here
-    el("div", {}, linked, " ", action),
+    isSingle && showSlot(first),
+    el("b", {}, words(first.code), isSingle && first.side && ` (${first.side})`),
+    el("div", {}, withLinks(common.join(" ")), " ", action),
+    !isSingle && el("ul", {}, items.map(line)),
   );
 }
 

@@ -40,7 +40,7 @@ class _SentDecision(BaseModel):
 
     id: str = Field(max_length=100)
     decision: Literal["accept", "repair", "reject", "undo", "revert", ""]
-    note: str = Field(max_length=500)
+    note: str  # one from a typed table may be longer than the page lets a reviewer type
     decided_at: AwareDatetime
     fingerprint: str = Field(max_length=100)
     reviewer: str = Field(max_length=100)

@@ -19,6 +19,7 @@ from qa_node.imaging.study import DicomStudy, Study
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import VolumeFile
 from qa_node.pipeline.study import LoadedStudy
+from qa_node.quality.prepared import SUBTRACTION
 from qa_node.quality.tissues import Tissue
 from qa_node.reports.overlays import Overlay
 from qa_node.reports.pictures import is_sagittal
@@ -35,7 +36,7 @@ class Image(NamedTuple):
 
     name: str
     volume: Volume | Callable[[], Volume]
-    role: str = "other"  # or "pre", "post", "later_post", "subtraction", "before" (its repair)
+    role: str = "other"  # or "pre", "post", "subtraction", "later_post", "further_subtraction", "before" (its repair)
     window_of: int | None = None  # the index of the image whose grey scale it shares
     phase: str | None = None  # what findings call it
 
@@ -188,12 +189,22 @@ def _assessed_series(scan: Scan, overlays: Sequence[Overlay], items: Sequence[Fi
     images = []
     if scan.pre and scan.post:
         # All phases have the grey scale of the first post-contrast one, so that a flicker shows only what changed.
-        images += [Image("Pre", scan.pre, "pre", 1), Image("Post", scan.post, "post", 1, f"Post_{scan.post_number}")]
-    images.append(Image("Subtraction", scan.subtraction, "subtraction"))
+        images.append(Image("Pre", scan.pre, "pre", 1, "the pre-contrast phase"))
+        images.append(Image("Post", scan.post, "post", 1, "the first post-contrast phase"))
+    images.append(Image("Subtraction", scan.subtraction, "subtraction", phase=SUBTRACTION))
     images += [Image(f"Post {each.number}", each.load, "later_post", 1, each.name) for each in scan.later_posts]
-    images += [Image(f"Stored {each.name}", each.load, phase=each.name) for each in scan.stored_subtractions]
+    further = partial(Image, role="further_subtraction")
+    for each in scan.later_posts:
+        images.append(further(f"Sub {each.number}", partial(subtraction_of, each.load, scan), phase=each.name))
+    images += [further(f"Stored {each.name}", each.load, phase=each.name) for each in scan.stored_subtractions]
     name = f"Assessed, {scan.sides[0]} breast" if len(scan.sides) == 1 and scan.sides[0] else "Assessed"
     return Series(name, images, scan.geometry_doubt, not scan.geometry_doubt, scan, overlays, items)
+
+
+def subtraction_of(load_post: Callable[[], Volume], scan: Scan) -> Volume:
+    """A post-contrast phase of the scan, minus its pre-contrast phase."""
+    assert scan.pre
+    return scan.pre.with_voxels(load_post().voxels - scan.pre.voxels)
 
 
 def _stored_series(study: Study) -> list[Series]:

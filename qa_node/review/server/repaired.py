@@ -13,7 +13,7 @@ from qa_node.pipeline.study import LoadedStudy
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.repairs.correction import post_phases
 from qa_node.reports.overlays import overlays_of
-from qa_node.review.server.images import Image, Series
+from qa_node.review.server.images import Image, Series, subtraction_of
 
 # The measurement that shows best what each repair has done.
 _SHOWN = {
@@ -50,21 +50,16 @@ def _images(before: Scan | None, after: Scan) -> list[Image]:
         images += [Image("Pre", after.pre, "pre", shown + 2), Image("Post", after.post, "post", shown + 2)]
     if before:
         for old, new in zip(post_phases(before)[1:], post_phases(after)[1:], strict=True):
-            earlier = partial(_on_grid, partial(_subtraction, old.load, before), after)
+            earlier = partial(_on_grid, partial(subtraction_of, old.load, before), after)
             images.append(Image(f"Sub {old.number} before", earlier, window_of=shown))
             images.append(
-                Image(f"Sub {new.number} after", partial(_subtraction, new.load, after), "other", shown, new.name)
+                Image(f"Sub {new.number} after", partial(subtraction_of, new.load, after), "other", shown, new.name)
             )
         images += [
             Image(f"Stored {each.name} before", partial(_on_grid, each.load, after))
             for each in before.stored_subtractions
         ]
     return images
-
-
-def _subtraction(load_post: Callable[[], Volume], scan: Scan) -> Volume:
-    assert scan.pre
-    return scan.pre.with_voxels(load_post().voxels - scan.pre.voxels)
 
 
 def _on_grid(load: Callable[[], Volume], scan: Scan) -> Volume:

@@ -4,10 +4,11 @@ from functools import partial
 from typing import Any
 
 from qa_node.cohort.audit import Audit
-from qa_node.dataset.fates import Study, fates
+from qa_node.dataset.fates import Study, fates, is_to_be_repaired
 from qa_node.review.decision_log import Histories
 from qa_node.review.page_data import standing_data
 from qa_node.review.standing import review_of
+from qa_node.taxonomy import Code
 
 
 class Standings:
@@ -33,15 +34,21 @@ class Standings:
     def of(self, histories: Histories) -> dict[str, dict[str, Any]]:
         """By study id. `fate` and `kept` are those of a plain `export`. `hint` tells what its options change."""
         review = review_of(self._studies, histories)
-        with_options = {"--layout": self._fates(review), "--repair": self._fates(review, repair=True)}
-        # An export that has a repair to deliver writes images, and so can leave out one breast.
+        # Only a list of files can hold a study without a scan that was accepted as it is.
+        unwritable = {
+            study["id"]: "has no images to write"
+            for study in self._studies
+            if _has_no_scan(study) and not is_to_be_repaired(study, review.of(study["id"]), repair=True)
+        }
+        of_images = partial(self._fates, review, unavailable=unwritable)
+        with_options = {"--layout": of_images(), "--repair": of_images(repair=True)}
         plain = with_options["--layout"] if review.uses_a_repair else self._fates(review, by_breast=False)
         found = {}
         for study in self._studies:
             name, fate = study["id"], plain[study["id"]]
             hints, before = [], fate
             for option, others in with_options.items():
-                if others[name].kept and others[name].sentence not in (fate.sentence, before.sentence):
+                if (fate.kept or others[name].kept) and others[name].sentence not in (fate.sentence, before.sentence):
                     hints.append(f"With {option}: {others[name].sentence}.")
                 before = others[name]
             about_export = {"fate": fate.sentence, "kept": fate.kept, "hint": " ".join(hints)}
@@ -51,3 +58,8 @@ class Standings:
         return found | {
             study["id"]: standing_data(study, review) | {"fate": "Not yet in the report"} for study in later
         }
+
+
+def _has_no_scan(study: Study) -> bool:
+    """Whether a finding has kept its phases from being read. Those with an unknown geometry were read, at least."""
+    return not study["breasts"] and any(each["code"] != Code.UNKNOWN_GEOMETRY for each in study["findings"])

@@ -16,7 +16,12 @@ from qa_node.taxonomy import Code, Finding, Note
 if TYPE_CHECKING:
     from qa_node.review.server.images import Image
 
-# These faults show best on a phase itself, and all others on the subtraction.
+# These faults lie between two phases, so they show best on the subtraction of the phase that the finding names.
+_BETWEEN_PHASES = {
+    *(Code.MISREGISTRATION, Code.MISMATCHED_PHASES, Code.SCALE_MISMATCH),
+    *(Code.NO_ENHANCEMENT, Code.WEAK_ENHANCEMENT),
+}
+# If a finding names no phase, these faults show best on a phase itself, and all others on the subtraction.
 _SEEN_ON: dict[str, str] = {Code.CONTRAST_IN_PRE: "pre"} | dict.fromkeys(
     (
         *(Code.FAT_SUPPRESSION_FAILURE, Code.SIGNAL_LOSS, Code.METAL_ARTEFACT, Code.GHOSTING, Code.WRAP_AROUND),
@@ -30,8 +35,16 @@ _SIGNAL_STEP = 4  # only every so many voxels are looked at, where the signal ha
 
 def image_for(item: Finding | Note | None, images: Sequence["Image"]) -> int:
     """The index of the image on which a finding or a note shows best."""
-    phase, role = (item.phase, _SEEN_ON.get(item.code)) if item else (None, None)
-    ranks = [(not phase or each.phase != phase, each.role != role, each.role != "subtraction") for each in images]
+    code, phase = (item.code, item.phase) if item else ("", None)
+    ranks = [
+        (
+            code in _BETWEEN_PHASES and not each.role.endswith("subtraction"),
+            not phase or each.phase != phase,
+            each.role != _SEEN_ON.get(code, "subtraction"),
+            each.role != "subtraction",
+        )
+        for each in images
+    ]
     return ranks.index(min(ranks))
 
 

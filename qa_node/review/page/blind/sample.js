@@ -7,4 +7,4 @@ let position = 0; // of the open study
 const words = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 const neighbour = (step) => STUDIES[position + step];
 const storedPictures = (study, message) => el("div", { class: "pictures none" }, el("p", {}, message));
-const showDecisionControls = () => {}; // here they do not depend on the image that is shown
+const showReview = () => {}; // here the buttons do not depend on the image that is shown

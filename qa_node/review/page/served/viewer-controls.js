@@ -114,8 +114,8 @@ function layOutViewer() {
   for (const pane of viewer.panes) showPaneError(pane, ""); // they still hold the last study
   const parts = [toolbar(), el("p", { class: "remark", role: "status" }), el("div", { class: "panes" }, panes)];
   fill(byId("study-images"), el("div", { class: "viewer" }, parts, bottomBar(), help));
-  document.querySelectorAll(".show-finding").forEach((node, index) => {
-    const view = viewer.series.views[index];
+  document.querySelectorAll(".show-finding").forEach((node) => {
+    const view = viewer.series.views[node.dataset.index];
     const show = () => {
       viewer.showsHeat = true;
       showView(view, viewer.series.heat_maps[view.heat_map]);

@@ -117,7 +117,7 @@ function chosenHeatMaps() {
 
 function drawViewer() {
   showViewerControls();
-  showDecisionControls(viewer.study);
+  showReview(viewer.study);
   viewer.panes.forEach(drawPane);
 }
 
@@ -185,13 +185,14 @@ function stopFlicker() {
 }
 
 function flickerPair() {
-  const { role } = viewer.image;
+  const { role, phase } = viewer.image;
   if (imageOfRole("before") && ["before", "subtraction"].includes(role))
     return [imageOfRole("before"), imageOfRole("subtraction")];
-  return [imageOfRole("pre"), role === "later_post" ? viewer.image : imageOfRole("post")];
+  const later = viewer.series.images.find((image) => image.role === "later_post" && image.phase === phase);
+  return [imageOfRole("pre"), later ?? imageOfRole("post")];
 }
 
-// Alternates between the pre-contrast phase and the later phase that is shown, or else the first one.
+// Alternates between the pre-contrast phase and the later phase of the image shown, or else the first one.
 // On a repaired subtraction, it alternates between before and after the repair.
 function toggleFlicker() {
   const pair = flickerPair();
