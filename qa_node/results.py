@@ -1,5 +1,6 @@
 """What qa-node concludes about a study, and its JSON form (docs/results.md)."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Self
@@ -118,7 +119,7 @@ class Assessment:
         }
 
     @classmethod
-    def from_json(cls, study: dict[str, Any]) -> Self:
+    def from_json(cls, study: Mapping[str, Any]) -> Self:
         """Reads a study of results.json. Format 1 has no measurements and no requirements; 1 and 2 name no repairs."""
         return cls(
             **{name: study[name] for name in ("id", "source", "study_uid", "score", "phases")},

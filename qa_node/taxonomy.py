@@ -210,7 +210,8 @@ class Finding(_Measured):
     @classmethod
     def from_json(cls, finding: dict[str, Any]) -> Self:
         position_mm = finding.get("position_mm")
-        return cls(**finding | {"code": Code(finding["code"]), "position_mm": position_mm and tuple(position_mm)})
+        typed: dict[str, Any] = {"code": Code(finding["code"]), "position_mm": position_mm and tuple(position_mm)}
+        return cls(**finding | typed)
 
 
 @dataclass(frozen=True)

@@ -85,17 +85,16 @@ def _add_measured(result: ScoringResult, quality: ScanQuality, *, is_only_scan: 
     result.qualities.append(quality)
     result.tissue_maps.append(quality.tissue_map)
     result.breasts += breasts
-    heat_of: dict[tuple[Code, Side | None], Volume | None] = {}  # the worst phase's map stands for all phases
+    heat_of: dict[tuple[Code, Side | None], Volume] = {}  # one map shows the fault in all phases
     for fault, remark in remarks:
         if isinstance(remark, Note):
             result.notes.append(remark)
             continue
-        key = remark.code, remark.side
-        if key not in heat_of:
-            heat_of[key] = heat_map(quality.prepared, fault)
-        heat = heat_of[key]
-        result.findings.append(replace(remark, position_mm=heat and hottest_point_mm(heat)))
-    result.heat_maps += [HeatMap(quality.prepared.scan, heat, *key) for key, heat in heat_of.items() if heat]
+        heat, key = heat_map(quality.prepared, fault), (remark.code, remark.side)
+        result.findings.append(replace(remark, position_mm=hottest_point_mm(heat) if heat else None))
+        if heat:
+            heat_of[key] = heat.with_voxels(np.maximum(heat.voxels, heat_of.get(key, heat).voxels))
+    result.heat_maps += [HeatMap(quality.prepared.scan, heat, *key) for key, heat in heat_of.items()]
 
 
 def with_detector_results(assessment: Assessment, results: Sequence[DetectorResult]) -> Assessment:

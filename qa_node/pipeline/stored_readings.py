@@ -56,14 +56,14 @@ class StoredReadings(BaseModel):
         judged = [scan.judge(profile) for scan in self.scans]
         remarks = [remark for of_a_scan, _ in judged for _, remark in of_a_scan]
         breasts = tuple(breast for _, of_a_scan in judged for breast in of_a_scan)
-        places = {(each.code, each.side): each.position_mm for each in earlier.findings}
+        places = {_key(each): each.position_mm for each in earlier.findings}
         findings = (each for each in remarks if isinstance(each, Finding))
         late_notes = (note for note in earlier.notes[self.early_notes :] if not note.measurement)
         assessment = replace(
             earlier,
             score=max(breast.score for breast in breasts),
             breasts=breasts,
-            findings=tuple(replace(each, position_mm=places.get((each.code, each.side))) for each in findings),
+            findings=tuple(replace(each, position_mm=places.get(_key(each))) for each in findings),
             notes=(
                 *earlier.notes[: self.early_notes],
                 *(each for each in remarks if isinstance(each, Note)),

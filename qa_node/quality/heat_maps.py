@@ -16,6 +16,7 @@ from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import Tissue
 from qa_node.taxonomy import Code
 
+_SEEN_PROBABILITY = 0.2  # below this, the network does not see the fault, and its map would point elsewhere
 _EDGE_VOXELS = 4  # so much of a breast is marked at an edge that cuts it
 
 
@@ -32,14 +33,13 @@ def _bright_fat(breast: BreastRegion) -> np.ndarray:
     return found.like_skin | found.over_gland
 
 
-# Each gives a map of a breast's box.
+# Each gives a map of a breast's box, from the first pair of phases.
 _WITHIN_A_BREAST: dict[str, Callable[[BreastRegion], np.ndarray]] = {
     "motion_mm": _moved_edges,
     "subtraction_motion_mm": _change,
     "phase_correlation": _change,
     "fat_change_percent": _change,
     "unsuppressed_fat_percent": _bright_fat,
-    "signal_loss_percent": lambda breast: voids.lost_region(BreastInPhase(breast, breast.scan.first)),
     "largest_void_mm": voids.void_depth_mm,
     "wrap_percent": wrap.wrapped_region,
     "implant_volume_ml": implant.implant_region,
@@ -47,23 +47,27 @@ _WITHIN_A_BREAST: dict[str, Callable[[BreastRegion], np.ndarray]] = {
 _OF_THE_HEART = {"heart_offset_mm", "blood_enhancement_percent", "pre_blood_to_muscle_ratio"}
 _OF_THE_WHOLE_BREAST = {"side_signal_ratio", "breast_to_muscle_ratio"}
 _AXIS_OF_MARGIN = {"head_foot_margin_mm": 0, "front_margin_mm": 1, "side_margin_mm": 2}
-_SEEN_BY_THE_NETWORK = {Code.GHOSTING, Code.STRIPES, Code.BLANK_SLICES}
+_SEEN_BY_THE_NETWORK = {Code.GHOSTING, Code.STRIPES, Code.BLANK_SLICES, Code.SIGNAL_LOSS, Code.FAT_SUPPRESSION_FAILURE}
 
 
 def heat_map(scan: PreparedScan, fault: Fault) -> Volume | None:
-    """Returns a map on the working grid, with values of 0 or more on any scale. None if the fault has no place."""
+    """Returns a map on the working grid, with values from 0 to 1. None if the fault has no place."""
     heat = np.zeros(scan.subtraction.shape, np.float32)
     for breast in scan.breasts:
         if fault.reading.touches(breast.side):
-            with suppress(NotMeasurable):  # the fault may be of a stored subtraction, which has its own tissue map
+            with suppress(NotMeasurable):
                 heat = np.maximum(heat, _heat_of(breast, fault), dtype=np.float32)
-    return Volume(heat, scan.grid.affine) if heat.any() else None
+    return Volume(heat / heat.max(), scan.grid.affine) if heat.any() else None
 
 
 def _heat_of(breast: BreastRegion, fault: Fault) -> np.ndarray:
     scan, name = breast.scan, fault.reading.name
     heat = np.zeros(breast.mask.shape, np.float32)
-    if name in _WITHIN_A_BREAST:
+    # Later phases are no longer in memory. Only their anomaly maps are.
+    phases = {phase.name: phase for phase in (scan.first, scan.post) if phase}
+    if name == "signal_loss_percent" and fault.reading.phase in phases:
+        heat[breast.box] = voids.lost_region(BreastInPhase(breast, phases[fault.reading.phase]))
+    elif name in _WITHIN_A_BREAST and fault.reading.phase in (None, *phases):
         heat[breast.box] = _WITHIN_A_BREAST[name](breast)
     elif name in _OF_THE_HEART:
         return scan.tissues.mask(Tissue.BLOOD_POOL)
@@ -82,7 +86,7 @@ def _heat_of(breast: BreastRegion, fault: Fault) -> np.ndarray:
         probability = anomaly_volume(
             breast, fault.reading.phase, anomaly.unexplained_artefacts(scan, fault.reading.phase, ())
         )
-        return np.maximum(probability - probability.max() / 2, 0)
+        return np.maximum(probability - max(probability.max() / 2, _SEEN_PROBABILITY), 0)
     return heat
 
 

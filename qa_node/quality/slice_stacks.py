@@ -55,7 +55,7 @@ class SliceStack:
             self._axes[0] = self._axes[0]._replace(
                 weights=np.eye(weights.shape[1], dtype=np.float32)[weights.argmax(1)]
             )
-        self._in_view = np.outer(*(each.weights.any(axis=1) for each in self._axes[1:]))
+        self._in_view = np.outer(self._axes[1].weights.sum(axis=1), self._axes[2].weights.sum(axis=1)) > 0
         nearest = [np.round(each).astype(int) for each in self.places[1:]]
         self.mask = shown.take(nearest[0], 1, mode="clip").take(nearest[1], 2, mode="clip") & self._in_view
 

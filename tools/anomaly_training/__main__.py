@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
+from typing import cast
 
 import cv2
 import numpy as np
@@ -60,19 +61,20 @@ def validate(network: AnomalyNetwork, chosen: list[Example], device: str) -> str
 
 def train(model: nn.ModuleDict, stream: Iterator[Example], seconds: float, device: str) -> Iterator[AnomalyNetwork]:
     """Trains the network and its distillation heads. Every few minutes, yields a running average of the network."""
-    model.to(device, memory_format=torch.channels_last)
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     teacher = ResNetModel.from_pretrained(losses.TEACHER).eval().to(device, torch.bfloat16)
     teacher.to(memory_format=torch.channels_last)
-    network, optimizer = model["network"], Optimizer(model, weight_decay=0.03)
+    network, optimizer = cast(AnomalyNetwork, model["network"]), Optimizer(model, weight_decay=0.03)
     average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(0.97), use_buffers=True)
     outputs = torch.compile(network.outputs, dynamic=False)
     rng = np.random.default_rng(torch.initial_seed())
-    start, recent, next_report = time.monotonic(), [], _REPORT_SECONDS
+    start, next_report = time.monotonic(), _REPORT_SECONDS
+    recent: list[Tensor] = []
     for step in count():
         elapsed = time.monotonic() - start
         if elapsed >= min(next_report, seconds):
             print(f"step {step}, {elapsed:.0f} s:", torch.stack(recent).mean(0).cpu().numpy().round(3), flush=True)
-            yield copy.deepcopy(average.module).eval()
+            yield cast(AnomalyNetwork, copy.deepcopy(average.module).eval())
             if elapsed >= seconds:
                 return
             recent, next_report = [], next_report + _REPORT_SECONDS

@@ -114,7 +114,10 @@ def _views(exam: Exam, other: Exam, draws: Draws, *, is_spoiled: bool) -> Iterat
     in_view = protocols.field_of_view(exam, draws)
     changed = [index for index in (PRE, POST) if spoiled[index] is not sound[index]]
     phase = draws.choice(changed or [PRE, POST])
-    views = {SliceKind.PHASE: partial(_phase, phase), SliceKind.SUBTRACTION: _stored_subtraction(exam, draws)}
+    views: dict[SliceKind, Callable[[list[np.ndarray]], np.ndarray]] = {
+        SliceKind.PHASE: partial(_phase, phase),
+        SliceKind.SUBTRACTION: _stored_subtraction(exam, draws),
+    }
     if corrupt in _SHOW_IN_SUBTRACTIONS_ONLY:
         del views[SliceKind.PHASE]
     for kind, view in views.items():

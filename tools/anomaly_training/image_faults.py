@@ -16,6 +16,7 @@ from tools.anomaly_training.exam import POST, Exam
 from tools.anomaly_training.scanner_faults import change_phases, in_plane
 
 _CHARACTERS = string.ascii_uppercase * 2 + string.ascii_lowercase + string.digits * 2 + "   -:/^"
+_SHAPES: list[Callable[..., object]] = [cv2.line, cv2.rectangle, cv2.arrowedLine]
 
 
 def _within(exam: Exam, draws: Draws, change: Callable[[np.ndarray], np.ndarray], whole: float = 0.5) -> np.ndarray:
@@ -179,7 +180,7 @@ def drawing(exam: Exam, draws: Draws) -> np.ndarray:
     else:
         for _ in range(draws.integer(1, 4)):
             start, end = ((column + draws.integer(-90, 90), row + draws.integer(-90, 90)) for _ in range(2))
-            draws.choice([cv2.line, cv2.rectangle, cv2.arrowedLine])(canvas, start, end, 255, draws.integer(1, 6))
+            draws.choice(_SHAPES)(canvas, start, end, 255, draws.integer(1, 6))
     ink = cv2.resize(canvas, (SIZE, SIZE), interpolation=cv2.INTER_AREA).astype(np.float32) / 255
     if exam.slice_mm and draws.chance(0.8):
         ink = np.tile(ink[int(ink.sum(axis=1).argmax())], (SIZE, 1))
@@ -253,7 +254,8 @@ def slice_order(exam: Exam, draws: Draws) -> np.ndarray:
     is_repeat = kind < 0.35
     width_mm = draws.log_between(max(13, 4 * thickness * PIXEL_MM), 60) if is_repeat or draws.chance(0.5) else 999
     region = draws.band(centre, width_mm, 0)
-    rows, columns, gains = ROWS, COLUMNS, EVERYWHERE
+    rows: np.ndarray = ROWS
+    columns, gains = COLUMNS, EVERYWHERE
     alternating = (numbers // draws.choice([1, 1, 2, 3]) % 2).astype(np.float32)[:, None]
     random = draws.noise((SIZE, 1))[numbers]
     if is_repeat:

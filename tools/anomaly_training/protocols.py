@@ -153,8 +153,8 @@ def _mask(exam: Exam, draws: Draws) -> np.ndarray:
             exam.multiply(cv2.blur(exam.phases[0], (draws.choice([1, 3, 5]),) * 2) > threshold)
         return np.maximum(exam.body, exam.phases[1] > 0)
     width = draws.choice([1, 3, 5, 9, 15])
-    kept = cv2.blur(exam.body if kind < 0.65 else exam.breast, (width, width)) > draws.between(0.05, 0.6)
-    kept = kept.astype(np.float32)
+    nearness = cv2.blur(exam.body if kind < 0.65 else exam.breast, (width, width))
+    kept: np.ndarray = (nearness > draws.between(0.05, 0.6)).astype(np.float32)
     if draws.chance(0.3):  # a mask that was made on coarser voxels
         coarse = cv2.resize(kept, (draws.integer(35, 64),) * 2, interpolation=cv2.INTER_NEAREST)
         kept = cv2.resize(coarse, (SIZE, SIZE), interpolation=cv2.INTER_NEAREST)

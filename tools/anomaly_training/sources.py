@@ -84,8 +84,10 @@ def _outline(image: np.ndarray, clean: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """Returns the body and the breast in one sagittal slice. The tissue network labels it as a thick slab."""
     values = image[::-1].astype(np.float32)
     mean, square = (cv2.resize(each, (64, 64), interpolation=cv2.INTER_AREA) for each in (values, values**2))
-    slabs = (np.repeat(each[..., None], 32, axis=2) for each in (mean, np.sqrt(np.maximum(square - mean**2, 0))))
-    labels = map_tissues(*slabs, None).labels[::-1, :, 16].repeat(4, axis=0).repeat(4, axis=1)
+    slab, deviation = (
+        np.repeat(each[..., None], 32, axis=2) for each in (mean, np.sqrt(np.maximum(square - mean**2, 0)))
+    )
+    labels = map_tissues(slab, deviation, None).labels[::-1, :, 16].repeat(4, axis=0).repeat(4, axis=1)
     # The network takes some dark fat for air. Whatever the skin encloses is body.
     air_level = np.percentile(clean[labels == Tissue.AIR], 60) if (labels == Tissue.AIR).any() else 0
     body = (cv2.blur(clean, (3, 3)) > 1.7 * air_level + 2) | ndimage.binary_erosion(labels != Tissue.AIR, iterations=3)

@@ -29,8 +29,9 @@ def _score(slices, output, ignored=()):
     slices = weights @ slices @ weights.T
     inputs = network_input(slices, np.ones(slices.shape, bool), across_slices=False)
     logits = session(network_file()).run([output], {"inputs": inputs})[0].reshape(len(slices), len(Artefact), -1)
-    counted = [each for each in Artefact if each and each not in ignored]
-    odds = special.logsumexp(logits[:, counted], 1) - special.logsumexp(logits[:, [Artefact.NONE, *ignored]], 1)
+    ignored = [Artefact.NONE, Artefact.WRAP, *ignored]
+    counted = [each for each in Artefact if each not in ignored]
+    odds = special.logsumexp(logits[:, counted], 1) - special.logsumexp(logits[:, ignored], 1)
     worst_cells = np.sort(odds)[:, -round(default_profile().parameters["anomaly_cell_count"]) :]
     return float(np.sort(worst_cells.mean(axis=1))[-2:].mean()), counted[logits[:, counted].max(axis=(0, 2)).argmax()]
 

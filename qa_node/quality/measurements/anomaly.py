@@ -14,14 +14,14 @@ from qa_node.quality.readings import Reading, read
 from qa_node.quality.regions import BreastRegion, NotMeasurable
 from qa_node.taxonomy import Code
 
-_FAULTS = frozenset(Artefact) - {Artefact.NONE}
+# The network seldom sees real wrap-around, and takes some large tumours for it. So that is left to the measurements.
+_FAULTS = frozenset(Artefact) - {Artefact.NONE, Artefact.WRAP}
 _CODES = {
     Artefact.MOTION: Code.MISREGISTRATION,
     Artefact.MISMATCH: Code.MISMATCHED_PHASES,
     Artefact.GHOST: Code.GHOSTING,
     Artefact.STRIPES: Code.STRIPES,
     Artefact.NOISE: Code.LOW_SNR,
-    Artefact.WRAP: Code.WRAP_AROUND,
     Artefact.FAT: Code.FAT_SUPPRESSION_FAILURE,
     Artefact.SIGNAL_LOSS: Code.SIGNAL_LOSS,
     Artefact.METAL: Code.METAL_ARTEFACT,
