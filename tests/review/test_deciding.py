@@ -196,3 +196,24 @@ def test_a_decision_on_a_study_that_could_not_be_processed_lapses_once_it_can(pa
     assert export()[0] == {IDS[0]: "accepted"}
     write_results(folder, STUDIES[:1])
     assert exported(folder)[1] == {IDS[0]: "changed since its review"}
+
+
+def test_the_key_for_undo_takes_back_the_choice_of_a_copy_and_not_a_decision_in_the_gallery(page, folder):
+    page.click(".card")
+    page.press("r", "ESCAPE")
+    page.click(page.button("Accept and keep this one", f".copy[data-id={IDS[4]}]"))
+    page.press("u", "u")
+    until(page.stamps, ["Rejected", "", "", "", "", ""])
+
+
+def test_decisions_that_were_made_before_a_name_was_given_stay_the_reviewers_own(page, tmp_path):
+    folder = write_results(tmp_path / "audit", STUDIES)
+    page.open((folder / "report.html").as_uri())
+    page.click(".card")
+    page.press("r", "j", "r", "ESCAPE")
+    page.become("Zoe")
+    page.reload()
+    page.click(".card")
+    page.press("a", "j", "u", "ESCAPE")
+    kept, left_out = exported(folder, "--decisions", page.export(tmp_path / "decisions.csv"))
+    assert (kept[IDS[0]], left_out[IDS[1]]) == ("accepted", "flag")

@@ -116,9 +116,25 @@ function setReviewer(name = recall("reviewer")[0] ?? `Reviewer ${Math.floor(1000
 
 const hasOwnName = () => !/^Reviewer \d{4}$/.test(reviewer);
 
+// Puts `name` on what the reviewer has decided without one, so that it can still be undone or changed.
+// A study stays as it is if one of those decisions has left the browser.
+function signDecisions(name) {
+  const isOnlyHere = (each) => isUnsaved(each) && !each.exported;
+  const ownByStudy = [...HISTORIES.values()].map((history) => history.filter(isOwn));
+  const signable = ownByStudy.filter((own) => own.every(isOnlyHere)).flat();
+  const unsigned = new Map(signable.map((each) => [keyOf(each), each]));
+  for (const [key, decision] of unsigned) {
+    UNSAVED.delete(key);
+    decision.reviewer = name;
+    UNSAVED.set(keyOf(decision), decision);
+  }
+  changeBrowserDecisions((all) => all.map((each) => unsigned.get(keyOf(each)) ?? each));
+}
+
 async function askReviewer() {
   const text = "Your decisions are stored under this name, so that they can be told from other reviewers'.";
   const name = await ask({ title: "Who is reviewing?", text, field: "Name or initials", confirm: "Continue" });
+  if (name && !hasOwnName() && !DATA.served) signDecisions(name);
   if (name) setReviewer(name);
   showDecisions();
 }

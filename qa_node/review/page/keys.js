@@ -15,12 +15,19 @@ function actionInStudy(key) {
   return key === "escape" ? closeStudy : studyAction(key) || (DATA.served && viewerAction(key));
 }
 
+function isInSight(node) {
+  const { top, bottom } = node.getBoundingClientRect();
+  return top + bottom > 0 && top + bottom < 2 * innerHeight;
+}
+
 function actionInGallery(key) {
   const focused = document.activeElement;
   if (focused.matches("input, select")) return key === "enter" && focused.closest("#filters") && focusCurrentCard;
+  // After a click on "Keep this one", it is that choice which the user wants to undo.
+  if (key === "u" && focused.matches(".copy .actions button") && isInSight(focused))
+    return () => undo(STUDY_BY_ID.get(focused.closest(".copy").dataset.id));
   if (!currentStudy()) return null;
-  const { top, bottom } = currentCard().getBoundingClientRect();
-  const isAtCard = top + bottom > 0 && top + bottom < 2 * innerHeight && !focused.matches("button:not(.card), summary");
+  const isAtCard = isInSight(currentCard()) && !focused.matches("button:not(.card), summary");
   if (key === "enter") return isAtCard && (() => openStudy(currentStudy()));
   // If the current card is out of sight, or the user is busy elsewhere, the first press only shows the card.
   return key in DECIDING_KEYS && !isAtCard ? focusCurrentCard : studyAction(key);
