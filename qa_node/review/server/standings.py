@@ -42,6 +42,7 @@ class Standings:
         }
         of_images = partial(self._fates, review, unavailable=unwritable)
         with_options = {"--layout": of_images(), "--repair": of_images(repair=True)}
+        # An export that has a repair to deliver writes images.
         plain = with_options["--layout"] if review.uses_a_repair else self._fates(review, by_breast=False)
         found = {}
         for study in self._studies:
