@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from qa_node.results import Verdict
+from qa_node.runtime.identifiers import short_hash
 
 Study = Mapping[str, Any]  # as in results.json
 _NEAR_A_LIMIT_SHARE = 0.2  # of the passing studies, by their score. Most missed faults lie among these.
@@ -33,23 +34,23 @@ def strata_of(studies: Sequence[Study]) -> dict[str, Stratum]:
 def draw(studies: Sequence[Study], size: int, seed: int) -> list[str]:
     """Returns the ids of a sample, in random order. Each stratum gives a third, or all that it has.
 
-    With the same studies and `seed`, a larger sample contains a smaller one.
+    With the same studies and `seed`, a larger sample contains a smaller one. If a few studies or verdicts have
+    changed, most of the sample stays.
     """
-    rng, strata = random.Random(seed), strata_of(studies)
-    queues = [_across_scanners([each for each in studies if strata[each["id"]] is name], rng) for name in Stratum]
+    strata = strata_of(studies)
+    queues = [_across_scanners([each for each in studies if strata[each["id"]] is name], seed) for name in Stratum]
     sample = [study for turn in zip_longest(*queues) for study in turn if study][:size]
-    rng.shuffle(sample)
+    random.Random(seed).shuffle(sample)
     return sample
 
 
-def _across_scanners(studies: Sequence[Study], rng: random.Random) -> list[str]:
+def _across_scanners(studies: Sequence[Study], seed: int) -> list[str]:
     """Returns the ids in a random order. Its beginning has each scanner in proportion, wherever it is cut."""
     by_scanner: defaultdict[tuple[str, str | None], list[str]] = defaultdict(list)
-    for study in sorted(studies, key=lambda study: study["id"]):
+    for study in sorted(studies, key=lambda study: short_hash(f"{seed} {study['id']}")):
         by_scanner[study["site"], study.get("scanner")].append(study["id"])
     position: dict[str, float] = {}
-    for ids in by_scanner.values():
-        rng.shuffle(ids)
-        offset = rng.random()
+    for scanner, ids in by_scanner.items():
+        offset = random.Random(f"{seed} {scanner}").random()
         position |= {study: (rank + offset) / len(ids) for rank, study in enumerate(ids)}
     return sorted(position, key=position.__getitem__)

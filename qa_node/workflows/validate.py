@@ -4,13 +4,14 @@ import json
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from qa_node import __version__
 from qa_node.cohort.accuracy import agreement, count_tables, estimates
 from qa_node.cohort.limit_search import suggest_limits
-from qa_node.cohort.lookup import Table
+from qa_node.cohort.lookup import IDENTIFIERS, NoMatchError, Table
 from qa_node.cohort.sampling import Stratum, Study, draw, strata_of
 from qa_node.cohort.store import StudyRecord
 from qa_node.dataset.printing import render
@@ -20,6 +21,7 @@ from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.profile import load_profile
 from qa_node.reports.tables import write_rows
 from qa_node.results import Assessment, Verdict
+from qa_node.review import decision_log
 from qa_node.review.decision_log import Histories, by_study, load_decisions, stored_decisions
 from qa_node.review.ratings import FOLDER, Rating, Sample, ratings_of
 from qa_node.runtime.files import replace_file
@@ -33,6 +35,8 @@ FIGURES, SHEET = "validation.json", "validation.html"
 # With fewer, even a perfect result leaves an interval that reaches below about 80 %.
 _MIN_OF_EACH_KIND = 10  # studies rated faulty, and studies rated usable
 _MIN_RATED = 30
+_NAMES_IN_A_WARNING = 3
+_IF_FITTED = "If they were fitted to these ratings, the figures are too good."
 
 
 def draw_sample(folder: Path, size: int) -> tuple[Sample, Path]:
@@ -55,25 +59,31 @@ def draw_sample(folder: Path, size: int) -> tuple[Sample, Path]:
         sample.save(folder)
         table = folder / FOLDER / f"sample-{short_hash(' '.join(drawn))[1:7]}.csv"
         if not table.exists():  # it may hold ratings
+            rated = {each.id for path in _sample_tables(folder) for each in load_decisions(path) if each.decision}
             columns = ("id", "decision", "reviewer", "note", "date", "source", "study_uid")
-            write_rows(table, columns, (studies[study] for study in drawn))
+            write_rows(table, columns, (studies[study] for study in drawn if study not in rated))
     return sample, table
 
 
 def validate_results(folder: Path, table: Path | None = None) -> dict[str, Any]:
     """Writes validation.json and validation.html into a results folder, and returns the content of the first.
 
-    The ratings are the blind ones, and those in `table`. Without a table, the folder's decisions fill their gaps.
+    The ratings are the blind ones, those in the samples' own tables, and those in `table`. Without a `table`, the
+    folder's decisions fill their gaps.
     """
     results, sample = read_results(folder), Sample.of(folder)
     studies = {study["id"]: study for study in results["studies"]}
     if sample and studies.keys().isdisjoint(sample.studies):
         raise UsageError(f"no study of the sample is in {folder} any more; draw a new one with --sample")
-    blind = stored_decisions(folder / FOLDER)
-    if table:
-        others = _table_of_ratings(table, folder, studies)
-    else:
-        others = {study: history for study, history in stored_decisions(folder).items() if study not in blind}
+    blind = by_study(load_decisions(folder / FOLDER) if (folder / FOLDER / decision_log.FILE).exists() else [])
+    others = by_study(each for path in _sample_tables(folder) for each in load_decisions(path))
+    given, unknown = _table_of_ratings(table, folder, studies) if table else ({}, [])
+    if unknown and not given:
+        raise UsageError(f"no row of {table} names a study; use its id, study UID, accession number or folder")
+    if not table:
+        rated_here = {*blind, *others}
+        given = {study: each for study, each in stored_decisions(folder).items() if study not in rated_here}
+    others |= given
     all_ratings = ratings_of(results["studies"], blind, others)
 
     is_held = {name: study["verdict"] != Verdict.PASS for name, study in studies.items()}
@@ -114,6 +124,11 @@ def validate_results(folder: Path, table: Path | None = None) -> dict[str, Any]:
         "suggestion": None,
     }
     validation["warnings"] = list(_warnings(validation, sample, ratings, len(asked), len(all_ratings)))
+    if unknown:
+        named = ", ".join(unknown[:_NAMES_IN_A_WARNING])
+        validation["warnings"].append(f"Names in the table that fit no study: {len(unknown)}, such as {named}.")
+    if not sample and Path(used.get("profile", "")).parent.name == FOLDER:
+        validation["warnings"].append(f"The limits were suggested by `validate`. {_IF_FITTED}")
     with locked_folder(folder):
         if validation["enough_ratings"]:
             weights = [sizes[strata[study]] / rated[strata[study]] for study in ratings]
@@ -131,19 +146,37 @@ def _are_enough(faulty: int, rated: int) -> bool:
     return rated >= _MIN_RATED and min(faulty, rated - faulty) >= _MIN_OF_EACH_KIND
 
 
-def _table_of_ratings(path: Path, folder: Path, studies: Mapping[str, Study]) -> Histories:
-    """Reads a table of decisions. It may name a study in any way that a table of sites may."""
+def _sample_tables(folder: Path) -> list[Path]:
+    """Returns the tables that `draw_sample` has written, which may have been filled in. The newest is last."""
+    return sorted((folder / FOLDER).glob("sample-*.csv"), key=lambda path: path.stat().st_mtime)
+
+
+def _table_of_ratings(path: Path, folder: Path, studies: Mapping[str, Study]) -> tuple[Histories, list[str]]:
+    """Reads a table of decisions, and also returns its names that fit no study.
+
+    It may name a study in any way that a table of sites may, and each rater in another way.
+    """
     histories = by_study(load_decisions(path))
-    if histories.keys() <= studies.keys():
-        return histories
-    with open_store(Path(settings_used(folder).get("data", folder))) as store:
-        stored = store.records()
-    records = []
-    for study in map(Assessment.from_json, studies.values()):
-        records.append(stored.get(study.id) or StudyRecord(study, StudyDetails.unknown(study)))
-    names = Table(path, [{"id": name} for name in histories])
-    rows = names.match(records, patients={record.id: record.details.patient for record in records})
-    return {study: histories[found[0]["id"]] for study, found in rows.items()}
+    left = [name for name in histories if name not in studies]
+    found = [each for name in histories if name in studies for each in histories[name]]
+    if left:
+        with open_store(Path(settings_used(folder).get("data", folder))) as store:
+            stored = store.records()
+        records = [
+            stored.get(study.id) or StudyRecord(study, StudyDetails.unknown(study))
+            for study in map(Assessment.from_json, studies.values())
+        ]
+        patients = {record.id: record.details.patient for record in records}
+        # One match gives a study only the rows with its most specific name.
+        with suppress(NoMatchError):
+            while left:
+                names = Table(path, [dict.fromkeys(IDENTIFIERS, "") | {"id": name} for name in left])
+                rows = names.match(records, patients=patients)
+                pairs = [(study, row["id"]) for study in rows for row in rows[study]]
+                found += [each._replace(id=study) for study, name in pairs for each in histories[name]]
+                matched = {name for _, name in pairs}
+                left = [name for name in left if name not in matched]
+    return by_study(found), left
 
 
 def _place(study: Study) -> str:
@@ -186,10 +219,7 @@ def _warnings(
     if all_rated > rated:
         yield f"Rated studies that are not in the sample, and are not used: {all_rated - rated}."
     if sample and sample.digest != validation["model"]["digest"]:
-        yield (
-            "The model or its limits have changed since the sample was drawn. If they were fitted to these ratings, "
-            "the figures are too good."
-        )
+        yield f"The model or its limits have changed since the sample was drawn. {_IF_FITTED}"
 
 
 def _add_suggestion(

@@ -118,10 +118,11 @@ def test_with_every_study_rated_the_intervals_are_the_usual_ones():
         assert found[name] == pytest.approx((right / total, *usual), abs=0.012)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prevalence", "separation"), [(0.1, 2.0), (0.25, 2.5), (0.15, 1.2)])
 def test_the_intervals_cover_the_truth_under_the_weighted_sampling(prevalence, separation):
     """Scores are normal, and those of faulty studies higher by `separation`. 60 of 300 studies are rated."""
-    rng, limit, runs, covered = np.random.default_rng(0), 1.7, 300, Counter()
+    rng, limit, runs, covered = np.random.default_rng(0), 1.7, 1500, Counter()
     missed, passed = prevalence * stats.norm.cdf(limit - separation), (1 - prevalence) * stats.norm.cdf(limit)
     truth = {"sensitivity": 1 - missed / prevalence, "specificity": stats.norm.cdf(limit)}
     truth["faulty_among_passing"] = missed / (missed + passed)
@@ -137,3 +138,51 @@ def test_the_intervals_cover_the_truth_under_the_weighted_sampling(prevalence, s
         for name, each in estimates(*count_tables(strata, is_held, ratings), draws=1000).items():
             covered[name] += each.low <= truth[name] <= each.high
     assert all(0.92 <= count / runs <= 0.995 for count in covered.values())
+
+
+def filled_in(table):
+    """Rates each row, and saves the table as a German spreadsheet does."""
+    rows = rated([int(row["id"][1:], 16) for row in rows_of(table)])
+    table.write_text("\r\n".join(["id,decision", *rows]).replace(",", ";"), encoding="utf-8-sig")
+    return len(rows)
+
+
+def test_ratings_in_the_samples_tables_count_in_every_later_sheet(folder):
+    drawn(folder, 30)
+    (first,) = (folder / "validation").glob("*.csv")
+    assert filled_in(first) == validated(folder)["rated"] == 30
+    drawn(folder, 48)
+    (second,) = set((folder / "validation").glob("*.csv")) - {first}
+    assert filled_in(second) == 18
+    assert qa_node("validate", folder, "--decisions", second) == 0
+    assert json.loads((folder / "validation.json").read_text())["rated"] == validated(folder)["rated"] == 48
+
+
+def test_a_table_beside_the_blind_ratings_is_not_blind(folder):
+    rows = rated(drawn(folder, 30))
+    table = folder / "validation" / "decisions.csv"
+    table.write_text("\n".join(["id,decision", *rows]))
+    assert qa_node("validate", folder, "--decisions", table) == 0
+    validation = json.loads((folder / "validation.json").read_text())
+    assert (validation["rated"], validation["blind"]) == (30, False)
+
+
+def test_no_row_of_a_table_is_dropped_without_a_word(folder, capsys):
+    anna = [f"{row},Anna" for row in rated(range(10))]
+    ben = [f"{row},Ben" for row in rated(range(10), name=lambda n: f"folder-{n}")]
+    validation = validated(folder, [*anna, *ben, "foldr-11,reject,Ben"], "id,decision,reviewer")
+    assert [each["studies"] for each in validation["agreement"]] == [10]
+    assert "fit no study: 1, such as foldr-11." in capsys.readouterr().out
+
+
+def test_a_second_draw_keeps_most_of_the_sample_after_a_study_was_added():
+    studies = [{"id": str(n), "site": "", "score": n, "verdict": "flag" if n > 240 else "pass"} for n in range(301)]
+    for seed in range(5):
+        assert len(set(draw(studies[1:], 60, seed)) & set(draw(studies, 60, seed))) >= 57
+
+
+def test_limits_that_were_fitted_to_the_ratings_are_called_so_without_a_sample(folder):
+    suggested = folder / validated(folder, rated(range(100), 3.5))["suggestion"]["profile"]
+    used = json.loads((folder / "settings.json").read_text())
+    (folder / "settings.json").write_text(json.dumps(used | {"profile": str(suggested)}))
+    assert any("If they were fitted" in each for each in validated(folder, rated(range(100), 3.5))["warnings"])
