@@ -4,7 +4,7 @@ The classes here are the whole content of summary.json. A field that they do not
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -105,10 +105,22 @@ class Summary(BaseModel):
     differences: list[str]
     sites: list[SiteSummary]
 
+    @property
+    def repeated_names(self) -> str:
+        """A warning if a site may be counted twice, and otherwise ""."""
+        names = [name for name, count in Counter(site.site for site in self.sites).items() if count > 1]
+        advice = "If that is one site at two times, its studies are counted twice. Give only its newest file."
+        return f"Sites with the same name and other figures: {', '.join(names)}. {advice}" if names else ""
+
+
+def is_group(studies: Iterable[Study]) -> bool:
+    """Whether these studies are of enough patients for a figure. The results of early releases name no patient."""
+    return len({study.get("patient") or study["id"] for study in studies}) >= MIN_GROUP
+
 
 def figures_of(studies: Sequence[Study]) -> dict[str, Any]:
-    """Returns the fields of a SiteSummary that come from its studies. Of very few studies, it gives only the number."""
-    shown = studies if len(studies) >= MIN_GROUP else []
+    """Returns the fields of a SiteSummary that come from its studies. Of very few patients, it gives only a count."""
+    shown = studies if is_group(studies) else []
     verdicts = Counter(study["verdict"] for study in shown)
     findings = Counter(code for study in shown for code in {finding["code"] for finding in study["findings"]})
     return {
@@ -122,27 +134,34 @@ def figures_of(studies: Sequence[Study]) -> dict[str, Any]:
 
 def _distribution(studies: Sequence[Study], name: str) -> Distribution | None:
     by_study = [[breast.get("measurements", {}).get(name) for breast in study["breasts"]] for study in studies]
-    count = sum(any(value is not None for value in values) for values in by_study)
-    if count < MIN_GROUP:
+    measured = [study for study, values in zip(studies, by_study, strict=True) if set(values) - {None}]
+    if not is_group(measured):
         return None
     known = [value for values in by_study for value in values if value is not None]
     low, first, median, third, high = (float(f"{each:.3g}") for each in np.percentile(known, [5, 25, 50, 75, 95]))
-    tails = (low, high) if count >= _MIN_STUDIES_FOR_TAILS else None
-    return Distribution(studies=count, median=median, quartiles=(first, third), tails=tails)
+    tails = (low, high) if len(measured) >= _MIN_STUDIES_FOR_TAILS else None
+    return Distribution(studies=len(measured), median=median, quartiles=(first, third), tails=tails)
 
 
 def _protocol(studies: Sequence[Study]) -> dict[str, dict[str, int]]:
-    """A setting that only a few studies have is counted as "other"."""
+    """A setting that only a few patients have is counted as "other"."""
+    by_id = {study["id"]: study for study in studies}
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for usual, others in settings_of({study["id"]: study["protocol"] for study in studies}):
         for name, value, members in (usual, *others):
-            counts[name][PARAMETERS[name].text(value) if len(members) >= MIN_GROUP else "other"] += len(members)
+            is_shown = is_group(by_id[study] for study in members)
+            counts[name][PARAMETERS[name].text(value) if is_shown else "other"] += len(members)
     return dict(counts)
 
 
 def joined(sites: Sequence[SiteSummary]) -> Summary:
-    """Returns the summary of these sites. One that is given twice counts once."""
-    sites = list({site.model_dump_json(): site for site in sites}.values())
+    """Returns the summary of these sites. One that is given twice counts once, with its last validation."""
+    once: dict[str, SiteSummary] = {}
+    for site in sites:
+        figures = site.model_dump_json(exclude={"validation"})
+        if site.validation or figures not in once:
+            once[figures] = site
+    sites = list(once.values())
     differences = []
     if len({site.version for site in sites}) > 1:
         differences.append(f"The versions of qa-node differ: {_by_site(sites, 'version')}.")

@@ -9,7 +9,7 @@ from typing import Any
 from qa_node.cohort.audit import site_pseudonym
 from qa_node.cohort.protocol import PARAMETERS
 from qa_node.cohort.sampling import Study
-from qa_node.cohort.summary import FORMAT, SiteSummary, Summary, figures_of, joined
+from qa_node.cohort.summary import FORMAT, SiteSummary, Summary, figures_of, is_group, joined
 from qa_node.cohort.trends import CHARTED, MIN_GROUP
 from qa_node.dataset.printing import render, share
 from qa_node.errors import UsageError
@@ -55,12 +55,12 @@ def _read_summary(path: Path) -> Summary:
 
 
 def _sites_in(folder: Path) -> Iterator[SiteSummary]:
-    """A site with very few studies may be one patient, so such sites are joined and lose their names."""
+    """A site with very few patients may be one's folder, so such sites are joined and lose their names."""
     results, used = read_results(folder), settings_used(folder)
     by_site: defaultdict[str, list[Study]] = defaultdict(list)
     for study in results["studies"]:
         by_site[study["site"]].append(study)
-    small = [study for studies in by_site.values() if len(studies) < MIN_GROUP for study in studies]
+    small = [study for studies in by_site.values() if not is_group(studies) for study in studies]
     of_the_folder = {
         "version": used.get("version", "0.2.0 or earlier"),
         "digest": results["model"]["digest"],
@@ -71,16 +71,23 @@ def _sites_in(folder: Path) -> Iterator[SiteSummary]:
     # The results of release 0.1.0 do not say which sites may be patients' folders.
     personal = used.get("personal_sites", by_site)
     names = {site: site_pseudonym(site) if site in personal else site for site in by_site}
-    for site in sorted(by_site, key=lambda site: names[site].casefold()):
-        if len(by_site[site]) >= MIN_GROUP:
-            scanners = list(_scanners(results, site))
-            yield SiteSummary(site=names[site], scanners=scanners, **figures_of(by_site[site]), **of_the_folder)
+    large = sorted((site for site in by_site if is_group(by_site[site])), key=lambda site: names[site].casefold())
+    for site in large:
+        scanners = list(_scanners(results, site, by_site[site]))
+        yield SiteSummary(site=names[site], scanners=scanners, **figures_of(by_site[site]), **of_the_folder)
     if small:
-        yield SiteSummary(site=_SMALL_SITES, scanners=[], **figures_of(small), **of_the_folder)
+        # The name tells them from another folder's small sites, which may have the same few figures.
+        name = f"{_SMALL_SITES} beside {names[large[0]]}" if large else _SMALL_SITES
+        yield SiteSummary(site=name, scanners=[], **figures_of(small), **of_the_folder)
 
 
-def _scanners(results: Mapping[str, Any], site: str) -> Iterator[dict[str, Any]]:
+def _scanners(results: Mapping[str, Any], site: str, studies: Sequence[Study]) -> Iterator[dict[str, Any]]:
+    dated: defaultdict[tuple[str, str], list[Study]] = defaultdict(list)
+    for study in studies:
+        if study.get("date"):
+            dated[study["scanner"] or "", study["coil"] or ""].append(study)
     own = [each for each in results.get("scanners", []) if each["site"] == site and each["studies"] >= MIN_GROUP]
+    own = [each for each in own if is_group(dated[each["scanner"], each["coil"]])]
     names = list(dict.fromkeys(each["scanner"] for each in own))
     for scanner in own:
         trends = [

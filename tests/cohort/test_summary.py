@@ -65,3 +65,27 @@ def test_another_file_is_refused_by_name(cork, tmp_path, capsys, content):
         path.write_text(content)
     assert qa_node("summary", path, "--out", tmp_path / "sent") == 2
     assert "is no summary.json" in capsys.readouterr().err
+
+
+def test_the_visits_of_one_patient_are_no_group(tmp_path):
+    visits = [
+        made_up(n, "Own folder", measurements=[{"snr": 12.3}] * 2, date=f"2025060{n + 1}", patient="one")
+        for n in range(6)
+    ]
+    summary, page = summarised(tmp_path / "sent", write_results(tmp_path / "out", visits))
+    assert summary["studies"] == 6 and not re.search(
+        r"\bimplant\b|12\.3|2025-06|Own folder", json.dumps(summary) + page
+    )
+
+
+def test_each_study_counts_once_or_the_page_says_that_it_may_not(tmp_path):
+    def site(name, count):
+        return write_results(tmp_path / name, [*scanner_studies([1] * count, site=name), made_up(99, "Alone")])
+
+    cork, delft = site("Cork", 6), site("Delft", 6)
+    summarised(tmp_path / "sent", cork)
+    (tmp_path / "r.csv").write_text("id,decision\n" + "".join(f"{study_id(n)},accept\n" for n in range(6)))
+    validate(cork, decisions=tmp_path / "r.csv")
+    both, page = summarised(tmp_path / "both", cork, delft, tmp_path / "sent")
+    assert (both["studies"], both["sites"][0]["validation"]["rated"]) == (14, 6) and "counted twice" not in page
+    assert "counted twice" in summarised(tmp_path / "both", site("Cork", 8), tmp_path / "sent")[1]
