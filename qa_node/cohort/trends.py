@@ -6,7 +6,7 @@ from itertools import groupby
 from statistics import median
 from typing import Any, NamedTuple
 
-from qa_node.cohort.control_chart import lasting_shifts
+from qa_node.cohort.control_chart import MIN_REFERENCE, Shift, lasting_shifts
 from qa_node.cohort.store import StudyRecord
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.profile import default_profile
@@ -38,12 +38,16 @@ class Scanner(NamedTuple):
 
 
 class Point(NamedTuple):
-    """What the charts need of one study. `date` is in ISO 8601, and `order` sorts the studies of one day."""
+    """What the charts need of one study. `date` is in ISO 8601, and `order` sorts the studies of one day.
+
+    `method` differs between studies that other code or other parameters have measured.
+    """
 
     date: str
     order: tuple[str, str]
     is_flagged: bool
     values: Mapping[Chart, float]
+    method: str
 
     @classmethod
     def of(cls, record: StudyRecord) -> "Point":
@@ -53,14 +57,14 @@ class Point(NamedTuple):
             for name in CHARTED
             if (value := breast.measurements.get(name)) is not None
         }
-        details = record.details
-        return cls(details.iso_date, (details.time, record.id), record.assessment.verdict is Verdict.FLAG, values)
+        details, is_flagged = record.details, record.assessment.verdict is Verdict.FLAG
+        return cls(details.iso_date, (details.time, record.id), is_flagged, values, details.method)
 
 
 class Trend(NamedTuple):
     """A lasting shift, as in results.json. `since` is the date of its first study. `before` and `after` are medians.
 
-    It `is_current` if no later shift of this measurement has followed.
+    It `is_current` if no later shift of this measurement has followed, and the newest studies still show it.
     """
 
     site: str
@@ -119,12 +123,23 @@ def min_size(measurement: str) -> float:
 def trends_of(scanner: Scanner, points: Sequence[Point]) -> Iterator[Trend]:
     """Yields the lasting shifts in one scanner's timeline."""
     for (name, side), measured in _charts(points):
-        shifts = lasting_shifts([point.values[name, side] for point in measured], min_size(name))
-        for shift in shifts:
+        shifts = sorted(_shifts_by_method(measured, (name, side)), key=lambda pair: (pair[0].date, pair[0].order))
+        newest = median(point.values[name, side] for point in measured[-MIN_REFERENCE:])
+        for first, shift in shifts:
             if name == "side_signal_ratio" and shift.before * shift.after > 1:
                 continue  # the two sides' ratios are reciprocal, so only the weaker side is reported
             before, after = _rounded(shift.before), _rounded(shift.after)
-            yield Trend(*scanner, name, side, measured[shift.start].date, before, after, shift is shifts[-1])
+            # No chart sees a repair that was made at about the time of a change of the method.
+            lasts = first.method == measured[-1].method or abs(newest - shift.after) < abs(newest - shift.before)
+            yield Trend(*scanner, name, side, first.date, before, after, shift is shifts[-1][1] and lasts)
+
+
+def _shifts_by_method(points: Sequence[Point], chart: Chart) -> Iterator[tuple[Point, Shift]]:
+    """Yields each shift with its first study. Each method is charted apart, so that an upgrade is no shift."""
+    for method in dict.fromkeys(point.method for point in points):
+        alike = [point for point in points if point.method == method]
+        for shift in lasting_shifts([point.values[chart] for point in alike], min_size(chart[0])):
+            yield alike[shift.start], shift
 
 
 def by_month(points: Sequence[Point]) -> list[dict[str, Any]]:

@@ -16,6 +16,7 @@ from qa_node.imaging.cases import names_a_role
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.study import DicomStudy, FileStudy
 from qa_node.pipeline import privacy
+from qa_node.pipeline.model import method_of
 from qa_node.pipeline.protocol import Value, read_protocol
 from qa_node.pipeline.study import AssessedStudy, LoadedStudy
 from qa_node.results import Assessment
@@ -62,6 +63,7 @@ class StudyDetails:
     age_years: int | None = None
     time: str = ""  # HHMMSS
     coil: str = ""
+    method: str = ""  # as from `method_of`. Measurements can be compared only if it is the same.
 
     @property
     def iso_date(self) -> str:
@@ -176,6 +178,7 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
         age_years=_age_years(text("PatientAge"), _date(text("PatientBirthDate")), _date(text("StudyDate"))),
         time=text("StudyTime")[:6],
         coil=privacy.without(text("ReceiveCoilName")[:_MAX_HEADER_LENGTH], identity),
+        method=method_of(assessed.scoring.qualities[0].profile) if assessed.scoring.qualities else "",
     )
 
 

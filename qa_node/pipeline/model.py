@@ -15,6 +15,7 @@ from qa_node.detectors.ensemble import Ensemble, EnsembleScore, device_for, need
 from qa_node.quality.profile import Profile, load_profile
 from qa_node.quality.score import THRESHOLD, to_score
 from qa_node.results import ModelIdentity
+from qa_node.runtime.identifiers import short_hash
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
 
@@ -56,6 +57,11 @@ def digest_without_limits(profile: Profile) -> str:
         exclude={"name": True, "limits": {"__all__": {"typical", "minor", "major", "reason"}}}
     )
     return hashlib.sha256(rest.encode()).hexdigest()
+
+
+def method_of(profile: Profile) -> str:
+    """Returns a hash of all that a measurement's value depends on: the code, the networks and the parameters."""
+    return short_hash(f"{_built_in_digest()} {sorted(profile.parameters.items())}")
 
 
 @dataclass(frozen=True)

@@ -86,3 +86,19 @@ def test_results_name_the_coil_that_failed_and_only_private_files_have_dates(tmp
     assert (row["date"], row["scanner"], row["coil"]) == ("2025-01-01", "Acme Tesla MR1", "Breast 8")
     page = (out / "report.html").read_text()
     assert not any(str(day(n)) in page or f"{day(n):%Y%m%d}" in page for n in range(52))
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        ([1] * 60 + [0.7] * 60, []),
+        ([1] * 90 + [0.7] * 30, [True]),
+        ([1] * 30 + [0.7] * 90, [True]),
+        ([1] * 30 + [0.7] * 30 + [1] * 60, [False]),
+    ],
+    ids=["only the method changed", "a fault after it", "a fault before it", "a repair at the same time"],
+)
+def test_a_new_way_of_measuring_is_no_shift_and_hides_no_other(levels, expected):
+    studies = scanner_studies(levels, method="old")[:60] + scanner_studies(levels, method="new")[60:]
+    trends = trends_of(Scanner("Cork", "", ""), [Point.of(record) for _, record in studies])
+    assert [each.is_current for each in trends if each.measurement == "side_signal_ratio"] == expected

@@ -43,10 +43,10 @@ def day(number):
     return date(2025, 1, 1) + timedelta(int(number))
 
 
-def scanner_studies(left_signal, *, seed=0, first=0, site="Cork", station="MR1", coil="Breast 16"):
+def scanner_studies(left_signal, *, seed=0, first=0, site="Cork", station="MR1", coil="Breast 16", **details):
     """One passing study a day, for `write_results`."""
     headers = {"Manufacturer": "Acme", "ManufacturerModelName": "Tesla", "StationName": station}
     return [
-        made_up(first + n, site, None, both, date=f"{day(n):%Y%m%d}", headers=headers, coil=coil)
+        made_up(first + n, site, None, both, date=f"{day(n):%Y%m%d}", headers=headers, coil=coil, **details)
         for n, both in enumerate(measurements(np.random.default_rng(seed), np.array(left_signal)))
     ]

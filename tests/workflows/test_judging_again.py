@@ -6,7 +6,10 @@ from unittest import mock
 import pydicom
 import pytest
 
+from qa_node.pipeline.model import method_of
+from qa_node.quality.profile import load_profile
 from qa_node.simulate.dicom import write_files
+from qa_node.workflows.results_folder import open_store
 from tests.support.phantoms import audit, out_of, phases, write_case
 from tests.support.studies import faulty_study, small_study
 
@@ -26,6 +29,11 @@ minor = 800
 
 def without_places(study):
     return study | {"source": "", "findings": [each | {"position_mm": None} for each in study["findings"]]}
+
+
+def methods_in(out):
+    with open_store(out) as store:
+        return {record.details.method for record in store.records().values()}
 
 
 def content_of(path):
@@ -70,6 +78,9 @@ def test_judging_again_reads_no_image_and_equals_a_fresh_check(checked, tmp_path
 def test_another_parameter_needs_the_images(tmp_path, capsys):
     folder = write_case(tmp_path / "in", *phases(1, 2))
     audit(folder)
+    first = methods_in(out_of(folder))
     (tmp_path / "own.toml").write_text("[parameters]\nnoise_distance_mm = 9")
     audit(folder, "--profile", tmp_path / "own.toml")
     assert "Judged again" not in capsys.readouterr().out
+    (tmp_path / "limits.toml").write_text(OTHER_LIMITS)
+    assert methods_in(out_of(folder)) != first == {method_of(load_profile(tmp_path / "limits.toml"))}
