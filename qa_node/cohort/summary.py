@@ -109,7 +109,10 @@ class Summary(BaseModel):
     def repeated_names(self) -> str:
         """A warning if a site may be counted twice, and otherwise ""."""
         names = [name for name, count in Counter(site.site for site in self.sites).items() if count > 1]
-        advice = "If that is one site at two times, its studies are counted twice. Give only its newest file."
+        advice = (
+            "If that is one site at two times, its studies are counted twice, so give only its newest file. "
+            "If not, each site can name itself with `check --sites`."
+        )
         return f"Sites with the same name and other figures: {', '.join(names)}. {advice}" if names else ""
 
 
