@@ -83,8 +83,7 @@ def validate_results(folder: Path, table: Path | None = None) -> dict[str, Any]:
     if not table:
         rated_here = {*blind, *others}
         given = {study: each for study, each in stored_decisions(folder).items() if study not in rated_here}
-    others |= given
-    all_ratings = ratings_of(results["studies"], blind, others)
+    all_ratings = ratings_of(results["studies"], blind, {**others, **given})
 
     is_held = {name: study["verdict"] != Verdict.PASS for name, study in studies.items()}
     if sample and len(all_ratings) < len(studies):
