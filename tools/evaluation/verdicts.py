@@ -16,6 +16,7 @@ from tools.evaluation.cases import ROWS, Patient
 
 WITH_REAL_UPTAKE = ("hff-13", "duke-001", "hff-16")
 SET_ASIDE = ("hff-30", "hff-34", "ispy1-1016", "ispy2-136536", "nact-25", "nact-52")  # one real phase each
+_STORED_UPSIDE_DOWN = "ispy2-136536"  # its liver lies above its heart (model-labelled)
 _ABOUT_THE_PATIENT = {"implant", "mastectomy"}
 
 
@@ -23,7 +24,11 @@ def _patient(samples, name, seed):
     if name in real_cases.PATIENTS:
         return Patient(name, real_cases.patient_scan(samples, name), seed)
     (path,) = (path for paths in simulated_uptake.single_phases(samples) for path in paths if name in path.name)
-    return Patient(name, simulated_uptake.with_uptake(path, np.random.default_rng(seed)), seed)
+    scan = simulated_uptake.with_uptake(path, np.random.default_rng(seed))
+    if name == _STORED_UPSIDE_DOWN:
+        upright = (each.with_voxels(each.voxels[::-1]) for each in (scan.pre, scan.post))
+        scan = real_cases.scan_of([each.reoriented(scan.native_direction) for each in upright])
+    return Patient(name, scan, seed)
 
 
 def _write(scan, folder):
