@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from qa_node.settings import Settings
@@ -32,6 +33,7 @@ def test_compose_builds_no_two_services_under_one_tag():
     assert len(set(tags)) == len(tags) == 2
 
 
+@pytest.mark.slow
 def test_orthanc_forwards_by_itself_with_the_shipped_files(tmp_path, program):
     shutil.copytree(DEPLOY / "orthanc", tmp_path / "orthanc")
     config, ports = tmp_path / "orthanc/orthanc.json", {"DicomPort": free_port(), "HttpPort": free_port()}

@@ -161,6 +161,7 @@ def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path,
     assert not np.allclose(scores.both, scores.fine, atol=0.1)
 
 
+@pytest.mark.slow
 def test_the_default_detector_is_rated_with_the_checks_on_stored_crops(tmp_path, monkeypatch):
     monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
     recipes = load_recipes([DEFAULT], "quick")

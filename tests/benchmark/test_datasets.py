@@ -23,6 +23,7 @@ def test_duke_needs_two_series_of_each_of_ten_patients():
     assert chosen.SeriesDescription.str.contains("1st|Ph1/").sum() == 10
 
 
+@pytest.mark.slow
 def test_all_29_implant_patients_are_found_and_none_is_a_normal():
     implants, normals = idc.SELECTIONS["ispy2-implants"](), idc.SELECTIONS["ispy2"]()
     assert set(implants.PatientID) == set(idc.IMPLANT_PATIENTS) and implants.StudyInstanceUID.nunique() == 29

@@ -106,6 +106,7 @@ def test_the_same_scans_give_the_same_model_wherever_they_lie(tmp_path):
     assert here.identity.digest == there.identity.digest
 
 
+@pytest.mark.slow
 def test_calibrate_brings_another_site_towards_one_half(model, tmp_path, capsys):
     for seed in range(30, 40):
         phantom = make_phantom(seed, replace(COARSE, noise=0.07, coil_reach_mm=50))

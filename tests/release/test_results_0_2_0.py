@@ -43,6 +43,7 @@ def test_stored_decisions_apply(unpack_0_2_0):
     assert_decisions_apply(root / "results", root / "set")
 
 
+@pytest.mark.slow
 def test_stored_decisions_outlast_a_new_check(unpack_0_2_0):
     root = unpack_0_2_0("scans", "results")
     assert qa_node("check", root / "scans", "--out", root / "results") == 0

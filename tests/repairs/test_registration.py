@@ -43,6 +43,7 @@ def test_warping_in_two_passes_equals_cubic_interpolation_in_three_dimensions(se
     assert inner[4:-4, 6:-6, 6:-6].all()
 
 
+@pytest.mark.slow
 def test_each_phase_is_registered_and_its_mask_moves_with_it(tmp_path):
     pre, post, later = fine_phases()
     mask = pre.with_voxels(everyday.distance_mm(pre, locate(pre, "left", bilateral=True), 0.5) < 12)
