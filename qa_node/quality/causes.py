@@ -59,7 +59,7 @@ _CAUSES = (
     _Cause(Code.BLANK_SLICES, _OF_THE_PATIENT | _OF_ALIGNED_PHASES | {"darkening_ratio"}, "a phase has blank slices"),
     _Cause(Code.REVERSED_SUBTRACTION, _OF_THE_AGENT | _OF_ALIGNED_PHASES | _OF_THE_MATCH, "the phases are exchanged"),
     _Cause("aliased_percent", _OF_THE_PATIENT | {"ghost_ratio"}, "other anatomy is folded over the image"),
-    _Cause(Code.SIGNAL_LOSS, _OF_THE_PATIENT, "a part of the breast has no signal"),
+    _Cause(Code.SIGNAL_LOSS, _OF_THE_PATIENT | {"phase_correlation"}, "a part of the breast has no signal"),
     _Cause(Code.WRONG_CROP, {"breast_volume_ml"}, "the edge of the image cuts the breast"),
     _Cause(Code.WRAP_AROUND, _OF_THE_PATIENT, _NO_ANATOMY),
     _Cause(Code.STRIPES, _OF_THE_PATIENT, _NO_ANATOMY),
@@ -113,7 +113,8 @@ def faults_among(readings: Sequence[Reading], profile: Profile) -> list[Fault]:
 def without_meaningless(readings: Sequence[Reading], profile: Profile, sides: Sequence[Side | None]) -> list[Reading]:
     """Returns `readings`, in which those that a major fault makes meaningless have a reason and no value.
 
-    A fault of one breast leaves the other breast's readings, and those of the whole scan.
+    A fault of one breast leaves the other breast's readings, and those of the whole scan. But the heart's offset is
+    measured from both breasts.
     """
     readings, major = list(readings), [fault for fault in faults_among(readings, profile) if fault.is_major]
     for cause in _CAUSES:
@@ -124,9 +125,8 @@ def without_meaningless(readings: Sequence[Reading], profile: Profile, sides: Se
         if spoiled == set(sides):
             spoiled.add(None)
         names = set(cause.spoils) - {fault.reading.name for fault in found}
-        readings = [
-            replace(each, value=None, reason=cause.reason) if each.name in names and each.side in spoiled else each
-            for each in readings
-        ]
+        for index, each in enumerate(readings):
+            if each.name in names and (each.side in spoiled or each.name == "heart_offset_mm"):
+                readings[index] = replace(each, value=None, reason=cause.reason)
         major = [fault for fault in major if fault.reading in readings]
     return readings

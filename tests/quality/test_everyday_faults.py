@@ -43,7 +43,6 @@ def test_the_measurement_rises_and_a_strong_fault_is_named(host, name):
 @pytest.mark.parametrize(
     "name",
     [
-        "aliased from behind",
         "aliased from the sides",
         "pulsation in both phases",
         "weak lines",
@@ -56,6 +55,13 @@ def test_a_fault_that_is_made_by_other_means_gets_its_code_alone(host, name):
     make, codes = SECOND_EVERYDAY_SET[name]
     found = real_cases.found(real_cases.scan_of(make(*host.pair, host.landmarks, np.random.default_rng(0))))
     assert found and set(found) <= codes
+
+
+def test_wrap_around_is_read_before_the_values_that_it_raises(host):
+    make, _ = SECOND_EVERYDAY_SET["aliased from behind"]
+    scan = real_cases.scan_of(make(*host.pair, host.landmarks, np.random.default_rng(0)))
+    first, *others = (finding.code for finding in score_scans([scan], Model()).findings)
+    assert first == "wrap_around" and not {"implant", "mastectomy", "wrong_orientation"} & set(others)
 
 
 @pytest.mark.parametrize("gain", [0.4, 3])

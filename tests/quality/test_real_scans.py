@@ -1,4 +1,4 @@
-"""The measurements on real pixels. `tests.evaluation.quality` measures far more cases, too slowly for every run."""
+"""The measurements on real pixels. `tools.evaluation` measures far more cases, too slowly for every run."""
 
 import pytest
 
