@@ -41,9 +41,11 @@ class _Cause(NamedTuple):
     key: str
     spoils: Collection[str]
     reason: str
+    needed_breasts: int = 1
 
 
 _NO_UPRIGHT_BREAST = "the image shows no breast in its normal position"
+_OTHER_TISSUE = "the phases do not show the same tissue"
 _NO_ANATOMY = "an artefact hides the anatomy"
 
 # A cause that an earlier one has made meaningless spoils nothing itself. A fault that merely raises another value is
@@ -56,11 +58,13 @@ _CAUSES = (
     _Cause("rotated_probability", _ALL, _NO_UPRIGHT_BREAST),
     _Cause(Code.NOT_A_SUBTRACTION, _ALL, "the image is no subtraction"),
     _Cause("water_to_fat_ratio", _ALL, "the image shows fat in place of water"),
+    # In one breast alone, it is the other way round: a loss of signal lowers the correlation.
+    _Cause("phase_correlation", {"signal_loss_percent", "blank_slice_count"}, _OTHER_TISSUE, needed_breasts=2),
     _Cause(Code.BLANK_SLICES, _OF_THE_PATIENT | _OF_ALIGNED_PHASES | {"darkening_ratio"}, "a phase has blank slices"),
     _Cause(Code.REVERSED_SUBTRACTION, _OF_THE_AGENT | _OF_ALIGNED_PHASES | _OF_THE_MATCH, "the phases are exchanged"),
     _Cause("aliased_percent", _OF_THE_PATIENT | {"ghost_ratio"}, "other anatomy is folded over the image"),
     _Cause(Code.SIGNAL_LOSS, _OF_THE_PATIENT | {"phase_correlation"}, "a part of the breast has no signal"),
-    _Cause(Code.WRONG_CROP, {"breast_volume_ml"}, "the edge of the image cuts the breast"),
+    _Cause(Code.WRONG_CROP, {"breast_volume_ml", "mismatch_probability"}, "the edge of the image cuts the breast"),
     _Cause(Code.WRAP_AROUND, _OF_THE_PATIENT, _NO_ANATOMY),
     _Cause(Code.STRIPES, _OF_THE_PATIENT, _NO_ANATOMY),
     _Cause(Code.LOW_SNR, _OF_THE_PATIENT, _NO_ANATOMY),
@@ -70,7 +74,7 @@ _CAUSES = (
     _Cause(
         Code.MISMATCHED_PHASES,
         _OF_THE_AGENT | _OF_ALIGNED_PHASES | {"motion_mm", "implant_volume_ml"},
-        "the phases do not show the same tissue",
+        _OTHER_TISSUE,
     ),
     _Cause("intensity_scale_ratio", {"fat_change_percent"}, "the phases differ in scale"),
     _Cause("fat_change_percent", {"blur_mm"}, "bright fat has changed the edge of the skin"),
@@ -120,7 +124,7 @@ def without_meaningless(readings: Sequence[Reading], profile: Profile, sides: Se
     for cause in _CAUSES:
         found = [fault for fault in major if cause.key in (fault.code, fault.reading.name)]
         spoiled = {side for side in sides if any(fault.reading.touches(side) for fault in found)}
-        if not spoiled:
+        if len(spoiled) < cause.needed_breasts:
             continue
         if spoiled == set(sides):
             spoiled.add(None)

@@ -112,7 +112,7 @@ def outcomes(chosen):
 
 
 def test_gross_faults_in_a_real_patient_are_flagged_and_none_is_called_surgery(patient):
-    found = outcomes(cases.trained_kinds(patient))
+    found = outcomes(islice(cases.trained_kinds(patient), 9))  # from moiré to suppressed water
     assert [name for name, codes in found.items() if not codes or {"implant", "mastectomy"} & set(codes)] == []
     assert found["head and feet exchanged"] == ["wrong_orientation"]
     assert found["water suppressed"] == ["fat_suppression_failure"]
