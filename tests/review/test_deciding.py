@@ -153,7 +153,7 @@ def test_a_disagreement_is_left_out_until_it_is_settled_and_then_stays_settled(p
     page.click(".card")
     page.write_note("Both of us looked")
     page.click(page.button("Settle as accepted"))
-    until(lambda: page.stamps() != ["Disagreement"])
+    until(lambda: page.stamps() != ["Disagreement"] and "Not saved yet" not in page.text("#study-standing"))
     page.press("u")
     until(page.stamps, ["Disagreement"])
     page.click(page.button("Settle as rejected"))
