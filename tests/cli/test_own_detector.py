@@ -18,7 +18,7 @@ from tests.support.peers import Node, send
 from tests.support.phantoms import check, phases, qa_node, write_case
 from tests.support.reports import groups
 
-pytestmark = pytest.mark.xdist_group("own detector")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("own detector")]
 MANUAL = (Path(__file__).parents[2] / "docs/own-detectors.md").read_text()
 ALLOW = ["--allow-code", "my_detectors:MeanImage"]
 
@@ -58,7 +58,6 @@ def test_check_runs_it_only_if_the_user_allows_that(root, tmp_path, capsys, monk
     assert '"mean-image.npy"' in (root / "model/bundle.json").read_text()
 
 
-@pytest.mark.slow
 def test_the_node_reports_its_scores(root, tmp_path):
     datasets = study_datasets(phases(5, 2), "A")
     with Node(tmp_path, "--model", root / "model", *ALLOW) as node:
@@ -68,7 +67,6 @@ def test_the_node_reports_its_scores(root, tmp_path):
     assert "mean-image" in left["Algorithm Name"] and len(left["Standardised detector score"]) == 1
 
 
-@pytest.mark.slow
 def test_the_benchmark_rates_it_in_an_ensemble_and_as_a_fitted_model(root, tmp_path):
     (tmp_path / "both.toml").write_text(f"members = ['histogram', '{root / 'mean-image.toml'}']")
     flags = ["--detector", tmp_path / "both.toml", "--model", root / "model", *ALLOW]

@@ -21,7 +21,7 @@ from qa_node.quality.profile import load_profile
 from tests.detectors.test_tiles import SAGITTAL, inputs, with_noise_near
 from tests.support.phantoms import phases
 
-pytestmark = pytest.mark.xdist_group("default")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("default")]
 NAME = "patchcore-phases"
 
 
