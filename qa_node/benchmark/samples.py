@@ -25,7 +25,7 @@ from qa_node.detectors.recipes import Recipe
 from qa_node.imaging.volume import Volume
 from qa_node.pipeline.detector_inputs import crop_of, inputs_of_scan
 from qa_node.quality.assess import assess_quality
-from qa_node.quality.profile import load_profile
+from qa_node.quality.profile import default_profile
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.parallel import ParallelMap
 from qa_node.simulate.injection import FAULTS, Host, Unavailable
@@ -108,7 +108,7 @@ class BreastCrops:
         """Reads a crop, or measures it as `check` measures a lone subtraction."""
         breast = DetectorInput()
         if measured := needs & ~Need.CROP:
-            breast = inputs_of_scan(assess_quality(sample.scan(folder), load_profile()), measured)[0]
+            breast = inputs_of_scan(assess_quality(sample.scan(folder), default_profile()), measured)[0]
         return breast._replace(crop=sample.crop(folder)) if Need.CROP in needs else breast
 
 

@@ -6,13 +6,12 @@ the least by which normal patients differ. That keeps a trifle from standing out
 """
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 
 from qa_node.quality.assess import ScanQuality
 from qa_node.quality.prepared import PreparedScan
-from qa_node.quality.profile import Limit, load_profile
+from qa_node.quality.profile import default_profile
 from qa_node.quality.regions import BreastRegion
 from qa_node.quality.tissues import Tissue
 
@@ -41,7 +40,7 @@ def _measurements(quality: ScanQuality, breast: BreastRegion) -> Iterator[tuple[
     """Yields each measurement that has a limit. So one that the profile switches off is left out here too."""
     measured, _ = quality.measurements(breast)
     for name, limit in quality.profile.limits.items():
-        shipped = _shipped_limits().get(name)  # a user's own limits must not change the unit
+        shipped = default_profile().limits.get(name)  # a user's own limits must not change the unit
         value = None if name in _OF_THE_IMAGE_NETWORK else measured[name]
         if value is None or shipped is None or (limit.minor is None and limit.major is None):
             continue
@@ -49,11 +48,6 @@ def _measurements(quality: ScanQuality, breast: BreastRegion) -> Iterator[tuple[
         if end is not None:
             # Values that are better than typical all count as typical.
             yield name, max(units * (value - shipped.typical) / (end - shipped.typical), 0)
-
-
-@cache
-def _shipped_limits() -> dict[str, Limit]:
-    return load_profile().limits
 
 
 def _contrasts(breast: BreastRegion) -> Iterator[tuple[str, float]]:

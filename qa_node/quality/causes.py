@@ -58,7 +58,7 @@ _CAUSES = (
     _Cause("rotated_probability", _ALL, _NO_UPRIGHT_BREAST),
     _Cause(Code.NOT_A_SUBTRACTION, _ALL, "the image is no subtraction"),
     _Cause("water_to_fat_ratio", _ALL, "the image shows fat in place of water"),
-    # In one breast alone, it is the other way round: a loss of signal lowers the correlation.
+    # This needs both breasts. If only one has a low correlation, a loss of signal is the likelier cause.
     _Cause("phase_correlation", {"signal_loss_percent", "blank_slice_count"}, _OTHER_TISSUE, needed_breasts=2),
     _Cause(Code.BLANK_SLICES, _OF_THE_PATIENT | _OF_ALIGNED_PHASES | {"darkening_ratio"}, "a phase has blank slices"),
     _Cause(Code.REVERSED_SUBTRACTION, _OF_THE_AGENT | _OF_ALIGNED_PHASES | _OF_THE_MATCH, "the phases are exchanged"),

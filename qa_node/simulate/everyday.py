@@ -17,15 +17,21 @@ Rng = np.random.Generator
 EverydayFault = Callable[[Volume, Volume, Landmarks, float, Rng], list[Volume]]
 
 
-def distance_mm(volume: Volume, where: Landmarks, depth: float) -> np.ndarray:
-    """The distance of each voxel from a point on the breast's axis, `depth` of the way from its tip to its base."""
+def places_mm(volume: Volume, where: Landmarks, depth: float = 0.5) -> list[np.ndarray]:
+    """Millimetres along (z, y, x) from a point on the breast's axis, `depth` of the way from its tip to its base."""
     centre = (where.centre[0], where.tip + depth * (where.base - where.tip), where.centre[1])
     axes = np.ogrid[tuple(slice(n) for n in volume.voxels.shape)]
-    terms = (((i - c) * s) ** 2 for i, c, s in zip(axes, centre, volume.grid.spacing_mm[::-1], strict=True))
-    return np.sqrt(sum(term.astype(np.float32) for term in terms))
+    spacing_mm = volume.grid.spacing_mm[::-1]
+    return [((i - c) * s).astype(np.float32) for i, c, s in zip(axes, centre, spacing_mm, strict=True)]
 
 
-def _bright(volume: Volume, where: Landmarks) -> float:
+def distance_mm(volume: Volume, where: Landmarks, depth: float) -> np.ndarray:
+    """The distance of each voxel from the same point as in `places_mm`."""
+    z, y, x = places_mm(volume, where, depth)
+    return np.sqrt(z**2 + y**2 + x**2)
+
+
+def bright_level(volume: Volume, where: Landmarks) -> float:
     """The signal of gland and skin in the breast."""
     return float(np.percentile(volume.voxels[::2, where.tip : where.base : 2, where.columns], 98))
 
@@ -72,7 +78,7 @@ def local_motion(pre: Volume, post: Volume, where: Landmarks, size_mm: float, rn
 
 def _unsuppressed_fat(pre: Volume, where: Landmarks, radius_mm: float, rng: Rng) -> np.ndarray:
     """The signal that fat gains within `radius_mm` of a point in the breast. Darker voxels hold more fat."""
-    bright, rows = _bright(pre, where), np.arange(pre.voxels.shape[1])[:, None]
+    bright, rows = bright_level(pre, where), np.arange(pre.voxels.shape[1])[:, None]
     in_breast = (rows > where.skin[:, None] + 3 / pre.grid.spacing_mm[1]) & (rows < where.chest[:, None])
     fat = in_breast * np.clip(1 - ndimage.uniform_filter(pre.voxels, (1, 2, 2)) / bright, 0, 1)
     return (
@@ -151,12 +157,12 @@ def spikes(pre: Volume, post: Volume, where: Landmarks, amplitude: float, rng: R
     y, x = (np.arange(n) * s for n, s in zip(post.voxels.shape[1:], post.grid.spacing_mm[1::-1], strict=True))
     angle, period = rng.uniform(0, np.pi), rng.uniform(6, 22)
     wave = np.exp(2j * np.pi * (y[:, None] * np.sin(angle) + x * np.cos(angle)) / period).astype(np.complex64)
-    return [pre, post.with_voxels(np.abs(post.voxels + np.float32(amplitude * _bright(pre, where)) * wave))]
+    return [pre, post.with_voxels(np.abs(post.voxels + np.float32(amplitude * bright_level(pre, where)) * wave))]
 
 
 def noise(pre: Volume, post: Volume, where: Landmarks, sigma: float, rng: Rng) -> list[Volume]:
     """More noise in both phases. `sigma` is a share of the signal of gland."""
-    return [each.with_voxels(_with_noise(each.voxels, sigma * _bright(pre, where), rng)) for each in (pre, post)]
+    return [each.with_voxels(_with_noise(each.voxels, sigma * bright_level(pre, where), rng)) for each in (pre, post)]
 
 
 def metal_void(pre: Volume, post: Volume, where: Landmarks, diameter_mm: float, rng: Rng) -> list[Volume]:

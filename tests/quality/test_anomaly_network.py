@@ -29,7 +29,6 @@ from tools.anomaly_training.__main__ import as_batch
 from tools.anomaly_training.examples import cropped, examples
 from tools.anomaly_training.network import AnomalyNetwork, export
 from tools.evaluation import cases
-from tools.evaluation.tissues import places_mm
 from tools.optimizer import Optimizer
 
 pytestmark = pytest.mark.xdist_group("anomaly network")
@@ -45,7 +44,7 @@ def host():
 def with_local_fringes(host):
     """Returns both phases with rings in a ball of the left breast, and the ball's centre in the patient."""
     pre, where = host.pair[0], host.landmarks
-    z, y, x = places_mm(pre, where)
+    z, y, x = everyday.places_mm(pre, where)
     rings = 1 + 0.8 * np.cos(np.hypot(y + 30, x - 20)) * (np.sqrt(z**2 + y**2 + x**2) < 27)
     centre = pre.grid.to_patient(np.array([where.centre[1], (where.tip + where.base) / 2, where.centre[0]]))
     return [each.with_voxels(each.voxels * rings) for each in host.pair], centre

@@ -163,15 +163,6 @@ def faults_in(patient, scan, faults=FIRST_SET, forms=FORMS, *, seed="", t2=None,
                 continue
 
 
-def other_anatomy(samples):
-    for name, code in OTHER.items():
-        scan = load(samples / "other-anatomy" / name)
-        group = name.removesuffix(".nii")
-        yield Case(name, group, "pair" if scan.pre else "lone", code, scan)
-        crop = scan.subtraction.resampled(next(iter(crop_grids(scan).values())).reoriented(LPS))
-        yield Case(name, group, "crop", code, scan_of_subtraction(crop.with_voxels(stored(crop))))
-
-
 def _each(change):
     return lambda host, rng: [image.with_voxels(change(image, rng)) for image in host.images]
 

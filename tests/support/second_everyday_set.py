@@ -9,6 +9,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from qa_node.simulate import everyday
+from qa_node.simulate.everyday import bright_level, places_mm
 from qa_node.simulate.injection import Unavailable
 
 PRE, POST, BOTH = (0,), (1,), (0, 1)
@@ -29,18 +30,6 @@ def _in(phases, change):
     return fault
 
 
-def _places(volume, where, depth=0.5):
-    """Millimetres from a point on the breast's axis, as (z, y, x)."""
-    centre = where.centre[0], where.tip + depth * (where.base - where.tip), where.centre[1]
-    axes = np.ogrid[tuple(slice(n) for n in volume.voxels.shape)]
-    spacing = volume.grid.spacing_mm[::-1]
-    return [((i - c) * s).astype(np.float32) for i, c, s in zip(axes, centre, spacing, strict=True)]
-
-
-def _bright(pre, where):
-    return np.percentile(pre.voxels[::2, where.tip : where.base : 2, where.columns], 98)
-
-
 def _own_side(pre, where, rng):
     side = np.zeros(pre.voxels.shape[2], np.float32)
     side[where.columns] = 1
@@ -49,14 +38,14 @@ def _own_side(pre, where, rng):
 
 def _half(pre, where, rng):
     """The upper, lower, inner or outer half of one breast."""
-    z, _, x = _places(pre, where)
+    z, _, x = places_mm(pre, where)
     return _own_side(pre, where, rng) / (
         1 + np.exp(np.clip(rng.choice([-1, 1]) * (z, x)[rng.integers(2)] / 5, -50, 50))
     )
 
 
 def _front(pre, where, rng):
-    return _own_side(pre, where, rng) / (1 + np.exp(np.clip(_places(pre, where, 0.6)[1] / 5, -50, 50)))
+    return _own_side(pre, where, rng) / (1 + np.exp(np.clip(places_mm(pre, where, 0.6)[1] / 5, -50, 50)))
 
 
 def _everywhere(pre, where, rng):
@@ -67,12 +56,12 @@ def suppresses_fat(pre, where):
     """Whether most of the breast is darker than its skin and gland."""
     rows = np.arange(pre.voxels.shape[1])[:, None]
     inside = (rows > where.skin[:, None]) & (rows < where.chest[:, None])
-    return np.median(pre.voxels[::2, :, where.columns][inside[::2, :, where.columns]]) < 0.55 * _bright(pre, where)
+    return np.median(pre.voxels[::2, :, where.columns][inside[::2, :, where.columns]]) < 0.55 * bright_level(pre, where)
 
 
 def _bright_fat(region):
     def change(image, pre, where, rng):
-        rows, bright = np.arange(pre.voxels.shape[1])[:, None], _bright(pre, where)
+        rows, bright = np.arange(pre.voxels.shape[1])[:, None], bright_level(pre, where)
         inside = (rows > where.skin[:, None] + 2 / pre.grid.spacing_mm[1]) & (rows < where.chest[:, None])
         smooth = ndimage.uniform_filter(pre.voxels, (1, 3, 3))
         fat = inside * np.clip((0.75 - smooth / bright) / 0.25, 0, 1)
@@ -150,7 +139,7 @@ def _restless(count, rng):
 
 def _void(depth, edge_mm):
     def change(image, pre, where, rng):
-        distance = np.sqrt(sum(each**2 for each in _places(pre, where, depth)))
+        distance = np.sqrt(sum(each**2 for each in places_mm(pre, where, depth)))
         return image.voxels * np.clip((distance - rng.uniform(17, 24)) / edge_mm, 0, 1)
 
     return change
@@ -197,7 +186,7 @@ def _spike(slices):
         rows, columns = np.ogrid[: voxels.shape[1], : voxels.shape[2]]
         wave = np.cos(2 * np.pi * (rng.uniform(0.04, 0.3) * rows + rng.uniform(-0.3, 0.3) * columns))
         voxels[max(middle - slices // 2, 0) : middle + slices // 2] += (
-            rng.uniform(0.2, 0.4) * _bright(pre, where) * wave
+            rng.uniform(0.2, 0.4) * bright_level(pre, where) * wave
         )
         return np.moveaxis(np.abs(voxels), 0, axis)
 
@@ -207,12 +196,12 @@ def _spike(slices):
 def _zipper(image, pre, where, rng):
     voxels = image.voxels.copy()
     band = voxels[:, (where.tip + where.base) // 2 :][:, :2]
-    band += 0.7 * _bright(pre, where) * np.abs(rng.standard_normal(band.shape))
+    band += 0.7 * bright_level(pre, where) * np.abs(rng.standard_normal(band.shape))
     return voxels
 
 
 def _gaussian_noise(image, pre, where, rng):
-    return np.abs(image.voxels + 0.4 * _bright(pre, where) * rng.standard_normal(image.voxels.shape, np.float32))
+    return np.abs(image.voxels + 0.4 * bright_level(pre, where) * rng.standard_normal(image.voxels.shape, np.float32))
 
 
 def _smoothed(image, pre, where, rng):
@@ -221,7 +210,7 @@ def _smoothed(image, pre, where, rng):
 
 def _bump(image, pre, where, rng):
     """A small part of the breast moves by up to 9 mm."""
-    weight = np.exp(-sum(each**2 for each in _places(pre, where, 0.4)) / (2 * 28**2))
+    weight = np.exp(-sum(each**2 for each in places_mm(pre, where, 0.4)) / (2 * 28**2))
     moving, direction = np.nonzero(weight > 0.01), rng.standard_normal(3)
     steps = 9 * direction / np.linalg.norm(direction) / image.grid.spacing_mm[::-1]
     voxels = image.voxels.copy()

@@ -19,6 +19,7 @@ from qa_node.simulate.injection import Host, Unavailable
 from tests.support import real_cases
 from tests.support.everyday_cases import EVERYDAY
 from tests.support.second_everyday_set import SECOND_EVERYDAY_SET, suppresses_fat
+from tests.support.second_set import SECOND_SET
 from tools.evaluation.gross_faults import TRAINED_KINDS
 from tools.evaluation.left_out_faults import LEFT_OUT_KINDS
 from tools.evaluation.preparations import PREPARATIONS
@@ -137,8 +138,8 @@ def in_a_lone_subtraction(patient):
         yield patient.case(name, {code}, _at_strength(make, strength), lone=True)
 
 
-def paper_groups(patient):
-    for case in real_cases.faults_in(patient.name, patient.scan, seed=patient.seed, forms=("pair", "crop")):
+def paper_groups(patient, faults=real_cases.FIRST_SET):
+    for case in real_cases.faults_in(patient.name, patient.scan, faults, seed=patient.seed, forms=("pair", "crop")):
         yield Case(f"{case.group}, {case.form}", {case.expected}, lambda scan=case.scan: scan)
 
 
@@ -152,4 +153,5 @@ ROWS = {
     "torchio": torchio_artefacts,
     "lone": in_a_lone_subtraction,
     "paper": paper_groups,
+    "paper-other-means": partial(paper_groups, faults=SECOND_SET),
 }

@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy import fft, ndimage
 
-from tools.evaluation.tissues import bright_level, fat_share, places_mm
+from qa_node.simulate.everyday import bright_level, places_mm
+from tools.evaluation.tissues import fat_share
 
 
 def slice_wise(change):

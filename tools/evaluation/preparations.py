@@ -4,7 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from qa_node.quality.tissues import Tissue
-from tools.evaluation.tissues import breast_mask, bright_level, fat_share, places_mm, smoothed, tissue_labels
+from qa_node.simulate.everyday import bright_level, places_mm
+from tools.evaluation.tissues import breast_mask, fat_share, smoothed, tissue_labels
 
 
 def _in_both(change):

@@ -10,19 +10,6 @@ from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.tissues import BREAST_TISSUES, Tissue
 
 
-def places_mm(volume, where, depth=0.5):
-    """Millimetres from a point on the breast's axis, as (z, y, x). `depth` runs from its tip to its base."""
-    centre = where.centre[0], where.tip + depth * (where.base - where.tip), where.centre[1]
-    axes = np.ogrid[tuple(slice(n) for n in volume.voxels.shape)]
-    spacing = volume.grid.spacing_mm[::-1]
-    return [((i - c) * s).astype(np.float32) for i, c, s in zip(axes, centre, spacing, strict=True)]
-
-
-def bright_level(pre, where):
-    """The signal of gland and skin in the breast."""
-    return float(np.percentile(pre.voxels[::2, where.tip : where.base : 2, where.columns], 98))
-
-
 def smoothed(voxels, volume, width_mm):
     widths = np.maximum(np.round(width_mm / volume.grid.spacing_mm[::-1]), 1).astype(int)
     return ndimage.uniform_filter(voxels.astype(np.float32), widths)
