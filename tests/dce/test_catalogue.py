@@ -3,7 +3,7 @@ import re
 import pytest
 
 from qa_node.benchmark.catalogue import plans
-from tests.evaluation.planner_on_catalogue import breast_studies
+from tools.evaluation.planner_on_catalogue import breast_studies
 
 
 def phase_by_name(description):

@@ -6,7 +6,7 @@ import torch
 from qa_node.detectors.acceleration import Acceleration, frozen
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.recipes import load_recipes
-from tests.speed.training_step import PLAIN, relative_difference, run_steps, training_tasks
+from tools.speed.training_step import PLAIN, relative_difference, run_steps, training_tasks
 
 
 def test_channels_last_gives_the_same_gradients_and_is_undone(crops):

@@ -12,8 +12,8 @@ from qa_node.quality.repairs.lattice import Lattice
 from qa_node.quality.repairs.warp import warp
 from qa_node.simulate import everyday
 from qa_node.simulate.landmarks import locate
-from tests.evaluation import registration
 from tests.support.repairs import fine_phases, kinds, repair_files
+from tools.evaluation import registration
 
 
 def moved(pre, post, size_mm=9, side="left"):

@@ -114,7 +114,8 @@ class Page:
 
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map((node) => node.innerText)"
-        return [" ".join(text.split()) for text in self.run(script, selector)]
+        found = self.run(script, selector) or []  # Firefox answers null while it leaves a page
+        return [" ".join(text.split()) for text in found]
 
     def text(self, selector):
         return " ".join(self.texts(selector))

@@ -1,6 +1,6 @@
 """Put faults into the real patients, and count what the repairs make of them (docs/repairs.md).
 
-QA_NODE_SAMPLES=DIR python -m tests.evaluation.repairs [SEED]
+QA_NODE_SAMPLES=DIR python -m tools.evaluation.repairs [SEED]
 """
 
 import os
@@ -19,10 +19,10 @@ from qa_node.settings import Settings
 from qa_node.simulate import everyday
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.landmarks import locate
-from tests.evaluation.registration import WITH_PHASES
 from tests.support.everyday_cases import EVERYDAY
 from tests.support.real_cases import patient_scan
 from tests.support.repairs import TURNS, each_changed
+from tools.evaluation.registration import WITH_PHASES
 
 MAX_ERROR = 0.1  # of the subtraction, after a repair that interpolates nothing
 

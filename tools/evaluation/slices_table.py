@@ -1,6 +1,6 @@
 """Prints the figures of the `slices` suite for the manual, with anomalib beside our detectors.
 
-python -m tests.evaluation.slices_table BENCH/scores.csv BENCH/anomalib-*.csv
+python -m tools.evaluation.slices_table BENCH/scores.csv BENCH/anomalib-*.csv
 """
 
 import sys

@@ -11,11 +11,11 @@ from qa_node.imaging.volume_files import LPS_RAS, write_nifti
 from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_attributes, study_datasets
 from qa_node.simulate.faults import shifted
-from tests.speed.fitting import fitted, measured_patients
-from tests.speed.study import samples
-from tests.speed.timing import QA_NODE, seconds, watched
 from tests.support import encodings
 from tests.support.layouts import LAYOUTS
+from tools.speed.fitting import fitted, measured_patients
+from tools.speed.study import samples
+from tools.speed.timing import QA_NODE, seconds, watched
 
 
 def inputs(scratch):

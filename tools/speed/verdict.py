@@ -5,11 +5,11 @@ import time
 import numpy as np
 
 from qa_node.node.outbox import SR_CLASSES
-from tests.speed.fitting import crops_of, fitted, measured_patients
-from tests.speed.peers import anomalib, dcm2niix, saved
-from tests.speed.study import fresh_copy, store, write_study
-from tests.speed.timing import QA_NODE, quietly, seconds, show
 from tests.support.peers import Node, Pacs, eventually
+from tools.speed.fitting import crops_of, fitted, measured_patients
+from tools.speed.peers import anomalib, dcm2niix, saved
+from tools.speed.study import fresh_copy, store, write_study
+from tools.speed.timing import QA_NODE, quietly, seconds, show
 
 OURS_FOR_EACH = 4  # a 95th percentile needs more runs than a median
 

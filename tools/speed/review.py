@@ -10,9 +10,9 @@ import numpy as np
 
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.taxonomy import Code
-from tests.speed.timing import QA_NODE, quietly, seconds
 from tests.support.browser import PROGRAMS, Page, start_browser, until
 from tests.support.review import ids_by_folder, made_up, review_command, write_results
+from tools.speed.timing import QA_NODE, quietly, seconds
 
 STUDIES = 5000
 VIEWING_SECONDS = 3  # how long the reviewer looks at a study before going on

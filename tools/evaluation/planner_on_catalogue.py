@@ -1,7 +1,7 @@
 """The planner on the Imaging Data Commons' breast MR studies.
 
-python -m tests.evaluation.planner_on_catalogue                 # resolved and ambiguous shares of each collection
-python -m tests.evaluation.planner_on_catalogue ispy2 --seed 1  # 30 random plans to read
+python -m tools.evaluation.planner_on_catalogue                 # resolved and ambiguous shares of each collection
+python -m tools.evaluation.planner_on_catalogue ispy2 --seed 1  # 30 random plans to read
 """
 
 import argparse

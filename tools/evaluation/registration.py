@@ -1,7 +1,7 @@
 """Compare the repair of motion with elastix and ANTs, on simulated local motion in real patients (docs/repairs.md).
 
 pip install itk-elastix antspyx
-QA_NODE_SAMPLES=DIR python -m tests.evaluation.registration [--cases N...] [--seed N] [--methods NAME...]
+QA_NODE_SAMPLES=DIR python -m tools.evaluation.registration [--cases N...] [--seed N] [--methods NAME...]
 """
 
 import argparse

@@ -5,8 +5,8 @@ dcm2niix compresses on all cores if it finds pigz, and otherwise on one.
 
 import shutil
 
-from tests.speed.study import write_study
-from tests.speed.timing import QA_NODE, alternate, quietly, seconds, show
+from tools.speed.study import write_study
+from tools.speed.timing import QA_NODE, alternate, quietly, seconds, show
 
 
 def run(scratch, arguments):

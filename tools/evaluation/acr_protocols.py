@@ -1,6 +1,6 @@
 """A profile's requirements on the 1,506 real protocols of MAMA-MIA's table (docs/protocols.md).
 
-QA_NODE_SAMPLES=DIR python -m tests.evaluation.acr_protocols [PROFILE]
+QA_NODE_SAMPLES=DIR python -m tools.evaluation.acr_protocols [PROFILE]
 """
 
 import json

@@ -1,16 +1,16 @@
 """From a faulty cohort to a training set, through the installed command (docs/exporting.md).
 
-QA_NODE_SAMPLES=DIR NNUNET_PATH=DIR python -m tests.evaluation.training_set NEW_FOLDER
+QA_NODE_SAMPLES=DIR NNUNET_PATH=DIR python -m tools.evaluation.training_set NEW_FOLDER
 """
 
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.speed.study import samples
-from tests.speed.timing import QA_NODE
 from tests.support import mixed_cohort
 from tests.support.phantoms import rows_of
+from tools.speed.study import samples
+from tools.speed.timing import QA_NODE
 
 folder = Path(sys.argv[1]).absolute()
 mixed_cohort.write_real_patients(samples(), folder / "scans")

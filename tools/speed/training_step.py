@@ -1,7 +1,7 @@
 """Times a training step of each network, plain and accelerated, and checks that both compute the same gradients.
 
-python -m tests.speed.training_step                                         # the `paper` recipes, on a GPU
-python -m tests.speed.training_step --device cpu --size small --no-compile  # as a CPU trains
+python -m tools.speed.training_step                                         # the `paper` recipes, on a GPU
+python -m tools.speed.training_step --device cpu --size small --no-compile  # as a CPU trains
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The comparisons of docs/performance.md: `QA_NODE_SAMPLES=DIR python -m tests.speed [ROW...]`"""
+"""The comparisons of docs/performance.md: `QA_NODE_SAMPLES=DIR python -m tools.speed [ROW...]`"""
 
 import argparse
 import tempfile
@@ -21,7 +21,7 @@ ROWS = (
     "commands",
 )
 
-parser = argparse.ArgumentParser(prog="python -m tests.speed")
+parser = argparse.ArgumentParser(prog="python -m tools.speed")
 parser.add_argument("rows", nargs="*", default=ROWS, help=f"of {', '.join(ROWS)} (the default), gpu and model")
 parser.add_argument("--runs", type=int, default=5)
 parser.add_argument("--peer", type=Path, default=Path(".venv-anomalib"), help="anomalib's environment; made if absent")
@@ -33,4 +33,4 @@ arguments = parser.parse_args()
 for row in arguments.rows:
     with tempfile.TemporaryDirectory(prefix="qa-node-speed-") as scratch:
         folder = make_folder(arguments.scratch / row) if arguments.scratch else Path(scratch)
-        import_module(f"tests.speed.{row}").run(folder, arguments)
+        import_module(f"tools.speed.{row}").run(folder, arguments)

@@ -1,6 +1,6 @@
 """The benchmark on the 51 real label maps of the samples, rendered as whole DCE studies for the 3D detectors.
 
-QA_NODE_SAMPLES=DIR python -m tests.evaluation.label_map_benchmark OUT [--seeds N] [--device D] [RECIPE...]
+QA_NODE_SAMPLES=DIR python -m tools.evaluation.label_map_benchmark OUT [--seeds N] [--device D] [RECIPE...]
 """
 
 import argparse

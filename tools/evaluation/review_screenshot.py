@@ -1,4 +1,4 @@
-"""Makes docs/report.jpg from phantoms: `python -m tests.evaluation.review_screenshot`"""
+"""Makes docs/report.jpg from phantoms: `python -m tools.evaluation.review_screenshot`"""
 
 import io
 import shutil

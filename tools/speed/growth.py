@@ -2,10 +2,10 @@
 
 import time
 
-from tests.speed.ledger import life_of
-from tests.speed.timing import QA_NODE, seconds, watched
 from tests.support import cohort
 from tests.support.review import review_command
+from tools.speed.ledger import life_of
+from tools.speed.timing import QA_NODE, seconds, watched
 
 
 def compare(title, counts, measured):

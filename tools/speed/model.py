@@ -13,7 +13,7 @@ import numpy as np
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.runtime.parallel import map_on_processes
 from qa_node.simulate.phantom import Site, make_phantom
-from tests.speed.timing import QA_NODE, alternate, quietly, seconds, show
+from tools.speed.timing import QA_NODE, alternate, quietly, seconds, show
 
 FULL_SIZE = Site(spacing_mm=(0.7, 0.7, 2.0))
 TRAINING_STUDIES = 4

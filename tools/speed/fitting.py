@@ -4,10 +4,10 @@ from qa_node.detectors.base import DetectorContext, Need
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.pipeline.scoring import Model, score_scans
-from tests.speed.peers import anomalib, saved
-from tests.speed.study import samples
-from tests.speed.timing import alternate, seconds, show
 from tests.support import real_cases
+from tools.speed.peers import anomalib, saved
+from tools.speed.study import samples
+from tools.speed.timing import alternate, seconds, show
 
 
 def measured_patients():

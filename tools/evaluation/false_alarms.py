@@ -1,4 +1,4 @@
-"""A fitted model's false-alarm rate on normal phantoms: `python -m tests.evaluation.false_alarms`"""
+"""A fitted model's false-alarm rate on normal phantoms: `python -m tools.evaluation.false_alarms`"""
 
 import numpy as np
 

@@ -4,7 +4,7 @@ anomalib needs torchvision, so it lives in an environment of its own:
 
     python -m venv peer && peer/bin/pip install anomalib
     qa-node benchmark --quick --out bench
-    python -m tests.evaluation.versus_anomalib bench peer/bin/python
+    python -m tools.evaluation.versus_anomalib bench peer/bin/python
 """
 
 import subprocess

@@ -6,9 +6,9 @@ import sys
 from qa_node.imaging.discover import find_studies
 from qa_node.node.ledger import Ledger
 from qa_node.pipeline.study import load_study
-from tests.speed.peers import dcm2niix
-from tests.speed.study import write_study
-from tests.speed.timing import QA_NODE, alternate, quietly, seconds, show
+from tools.speed.peers import dcm2niix
+from tools.speed.study import write_study
+from tools.speed.timing import QA_NODE, alternate, quietly, seconds, show
 
 LIBRARIES = "import numpy, scipy.ndimage, scipy.fft, SimpleITK, pydicom, highdicom, pydantic_settings, PIL.Image"
 

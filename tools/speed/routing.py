@@ -6,9 +6,9 @@ import time
 from contextlib import closing, contextmanager
 
 from qa_node.node.ledger import open_ledger
-from tests.speed.study import dcmtk, fresh_copy, store, write_study
-from tests.speed.timing import alternate, seconds, show
 from tests.support.peers import Node, eventually, free_port, http, orthanc
+from tools.speed.study import dcmtk, fresh_copy, store, write_study
+from tools.speed.timing import alternate, seconds, show
 
 
 @contextmanager

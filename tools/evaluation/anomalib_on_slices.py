@@ -2,7 +2,7 @@
 
 It runs in anomalib's own environment. The defaults are anomalib's; docs/benchmark.md has smaller ones for a CPU.
 
-    PEER/bin/python tests/evaluation/anomalib_on_slices.py BENCH patchcore|dinomaly
+    PEER/bin/python tools/evaluation/anomalib_on_slices.py BENCH patchcore|dinomaly
 """
 
 import argparse

@@ -16,9 +16,9 @@ from qa_node.detectors.recipes import load_recipes
 from qa_node.pipeline.detector_inputs import crop_of
 from qa_node.pipeline.scoring import Model
 from qa_node.simulate.phantom import make_phantom
-from tests.speed.peers import anomalib, saved
-from tests.speed.timing import alternate, seconds, show
 from tests.support.phantoms import COARSE
+from tools.speed.peers import anomalib, saved
+from tools.speed.timing import alternate, seconds, show
 
 
 def crops(first, count):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.speed.timing import quietly, seconds
+from tools.speed.timing import quietly, seconds
 
 
 def dcm2niix(study, out):

@@ -4,9 +4,9 @@ import os
 import subprocess
 from functools import partial
 
-from tests.speed.study import dcmtk, fresh_copy, store, write_study
-from tests.speed.timing import alternate, seconds, show
 from tests.support.peers import Node, eventually, free_port, http, orthanc
+from tools.speed.study import dcmtk, fresh_copy, store, write_study
+from tools.speed.timing import alternate, seconds, show
 
 
 def append_and_sync(contents, path):

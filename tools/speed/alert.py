@@ -8,9 +8,9 @@ from pydicom.uid import generate_uid
 from qa_node.node.demo_peers import webhook
 from qa_node.settings import Settings
 from qa_node.simulate.dicom import write_files
-from tests.speed.study import samples, store
-from tests.speed.timing import show
 from tests.support.peers import Node, eventually
+from tools.speed.study import samples, store
+from tools.speed.timing import show
 
 
 def swapped_pair(folder):

@@ -1,4 +1,4 @@
-"""How much `check --learn` finds, and how often it is wrong: `python -m tests.evaluation.learning DATA`
+"""How much `check --learn` finds, and how often it is wrong: `python -m tools.evaluation.learning DATA`
 
 `studies` renders the samples' label maps, and gives five of 50 a fault whose measurement is switched off.
 `slices` draws cohorts of 50 from the real patients of tumour-crops.npz that the benchmark keeps for testing, and

@@ -7,9 +7,9 @@ import numpy as np
 
 from qa_node.cohort.duplicates import are_copies, similar_pairs
 from qa_node.pipeline.descriptors import compute_descriptors
-from tests.speed.study import samples
 from tests.support.cohort import resampled_copy
 from tests.support.real_cases import images_of, load, scan_of
+from tools.speed.study import samples
 
 SIZES = (2000, 20_000, 200_000)
 

@@ -1,6 +1,6 @@
 """Takes optimiser steps with each `paper` recipe at batch 1, and scores a phantom breast. Too slow for CI on a CPU.
 
-python -m tests.evaluation.full_size [--device cuda] [--steps N] [--ddpm-start-every K] [RECIPE...]
+python -m tools.evaluation.full_size [--device cuda] [--steps N] [--ddpm-start-every K] [RECIPE...]
 """
 
 import argparse
