@@ -18,8 +18,8 @@ from qa_node.pipeline.repairable import REPAIR_OF, Repair
 from qa_node.pipeline.scoring import Model
 from qa_node.pipeline.study import AssessedStudy, LoadedStudy, PlannedStudy, assess, load_scans
 from qa_node.quality.profile import Profile
-from qa_node.quality.repairs import orientation, scale, slices, subtraction
-from qa_node.quality.repairs.correction import CannotRepair, Correction
+from qa_node.repairs import orientation, scale, slices, subtraction
+from qa_node.repairs.correction import CannotRepair, Correction
 from qa_node.results import Assessment, BreastResult
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, Note, Side
@@ -167,7 +167,7 @@ def _repaired_scan(kind: Repair, scan: Scan, profile: Profile, device: str) -> t
             return subtraction.remake_subtractions(scan)
         case Repair.MOTION:  # only this one needs PyTorch
             from qa_node.detectors.devices import choose_device
-            from qa_node.quality.repairs.motion import register_phases
+            from qa_node.repairs.motion import register_phases
 
             return register_phases(scan, profile, choose_device(device))
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from qa_node.dce.absent_slices import depth_share, plan_with_stand_ins
-from qa_node.quality.repairs.slices import blank_slices
+from qa_node.repairs.slices import blank_slices
 from qa_node.taxonomy import Code, Finding
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from qa_node.imaging.volume import Volume
-from qa_node.quality.repairs.lattice import Lattice
-from qa_node.quality.repairs.warp import warp
+from qa_node.repairs.lattice import Lattice
+from qa_node.repairs.warp import warp
 from qa_node.simulate import everyday
 from qa_node.simulate.landmarks import locate
 from tests.support.repairs import fine_phases, kinds, repair_files

@@ -20,7 +20,7 @@ from qa_node.dce.scan import scan_of_pair
 from qa_node.imaging.volume import Volume
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import load_profile
-from qa_node.quality.repairs.motion import register_phases
+from qa_node.repairs.motion import register_phases
 from qa_node.simulate.landmarks import locate
 from tests.support.real_cases import PATIENTS, load
 

@@ -11,7 +11,7 @@ from qa_node.pipeline.repair import RepairedStudy
 from qa_node.pipeline.repairable import Repair
 from qa_node.pipeline.study import LoadedStudy
 from qa_node.quality.catalogue import MEASUREMENTS
-from qa_node.quality.repairs.correction import post_phases
+from qa_node.repairs.correction import post_phases
 from qa_node.reports.overlays import overlays_of
 from qa_node.review.server.images import Image, Series, subtraction_of
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from qa_node.imaging.volume import Volume
-from qa_node.quality.repairs.lattice import Lattice, linear_weights
+from qa_node.repairs.lattice import Lattice, linear_weights
 
 _INVERSION_STEPS = 8
 _PLANES_AT_ONCE = 4  # on a processor, so that the work stays in its cache

@@ -14,11 +14,11 @@ from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Profile
 from qa_node.quality.regions import BreastInPhase, NotMeasurable, Phase
 from qa_node.quality.registration import box_mean
-from qa_node.quality.repairs.correction import CannotRepair, Correction, Deformation, changed, post_phases, with_phases
-from qa_node.quality.repairs.deformable import DeformableRegistration
-from qa_node.quality.repairs.lattice import Lattice
-from qa_node.quality.repairs.warp import warp
 from qa_node.quality.tissues import BREAST_TISSUES, VOXEL_MM, Tissue
+from qa_node.repairs.correction import CannotRepair, Correction, Deformation, changed, post_phases, with_phases
+from qa_node.repairs.deformable import DeformableRegistration
+from qa_node.repairs.lattice import Lattice
+from qa_node.repairs.warp import warp
 
 _NODE_MM = 9.0  # between the nodes of the field
 _BEHIND_BREASTS_VOXELS = 10  # the images are compared as far back as this

@@ -18,9 +18,9 @@ from qa_node.quality.measurements.anatomy import head_is_up, heart_offset_mm
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Profile
 from qa_node.quality.regions import NotMeasurable
-from qa_node.quality.repairs.correction import CannotRepair, Correction, with_each_image
-from qa_node.quality.repairs.subtraction import swap_phases
 from qa_node.quality.tissues import Content, View
+from qa_node.repairs.correction import CannotRepair, Correction, with_each_image
+from qa_node.repairs.subtraction import swap_phases
 
 # A turn is a matrix that takes a direction (left, back, head) in the source to that in the repaired scan.
 _LEFT_RIGHT, _FRONT_BACK, _HEAD_FOOT = (np.diag(np.where(np.arange(3) == axis, -1, 1)) for axis in range(3))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qa_node.dce.scan import Scan, sample
-from qa_node.quality.repairs.correction import CannotRepair, Correction, post_phases, with_phases
+from qa_node.repairs.correction import CannotRepair, Correction, post_phases, with_phases
 from qa_node.taxonomy import NotAssessable
 
 _COMPARED_VOXEL_MM = 6.0  # large enough to average out noise and slight motion

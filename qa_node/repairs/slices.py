@@ -8,8 +8,8 @@ from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Profile
-from qa_node.quality.repairs.correction import CannotRepair, Correction, with_each_image
 from qa_node.quality.tissues import Tissue
+from qa_node.repairs.correction import CannotRepair, Correction, with_each_image
 
 _MAX_SHIFT_SLICES = 2
 

@@ -14,7 +14,7 @@ from qa_node.imaging.volume import Volume
 from qa_node.quality.prepared import SPARSE, PreparedScan
 from qa_node.quality.profile import Profile
 from qa_node.quality.regions import BreastInPhase, NotMeasurable, Phase
-from qa_node.quality.repairs.correction import CannotRepair, Correction, changed, post_phases, with_phases
+from qa_node.repairs.correction import CannotRepair, Correction, changed, post_phases, with_phases
 
 _MIN_NOISE = 0.005  # of the tissue signal. With less, the scanner has filtered the air or set it to zero.
 _SAME_SCALE = 1.04  # on one scale, the noise of two phases differs by up to 2 %

@@ -13,7 +13,7 @@ from scipy import fft
 from torch.nn import functional
 
 from qa_node.imaging.volume import Volume
-from qa_node.quality.repairs.lattice import Lattice, along_each_axis, gaussian_weights
+from qa_node.repairs.lattice import Lattice, along_each_axis, gaussian_weights
 
 
 class _Level(NamedTuple):
