@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from qa_node.simulate.artefacts import ARTEFACTS
+from qa_node.simulate.faults import ARTEFACTS
 from qa_node.taxonomy import GRADES, Code, Grades
 
 NORMAL = "normal"

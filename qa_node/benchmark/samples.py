@@ -112,7 +112,7 @@ class BreastCrops:
         return breast._replace(crop=sample.crop(folder)) if Need.CROP in needs else breast
 
 
-class _Job(NamedTuple):
+class _SubjectWork(NamedTuple):
     """The work on one subject. `faults` lists those for its first and for its second breast.
 
     The pre-contrast image of `donor` makes the fault "mismatched". The file `record` lists what has been made.
@@ -141,7 +141,7 @@ def prepare(suite: Suite, folder: Path, parallel_map: ParallelMap) -> tuple[list
     for index, subject in enumerate(suite.subjects):
         faults = faults_by_breast[subject.id, 0], faults_by_breast[subject.id, 1]
         donor = _donor(suite, index) if "mismatched" in faults[0] + faults[1] else None
-        jobs.append(_Job(subject, donor, faults, folder / f"{subject.id}-{subject.group}.json"))
+        jobs.append(_SubjectWork(subject, donor, faults, folder / f"{subject.id}-{subject.group}.json"))
     parallel_map("Preparing", _run_job, [job for job in jobs if not job.record.exists()], lambda job, result: None)
 
     samples, skipped = [], []
@@ -188,7 +188,7 @@ def _donor(suite: Suite, index: int) -> Subject | None:
     return None
 
 
-def _run_job(job: _Job) -> None:
+def _run_job(job: _SubjectWork) -> None:
     try:
         record = {"samples": [asdict(sample) for sample in _store_crops(job)]}
     except NotAssessable as error:
@@ -196,7 +196,7 @@ def _run_job(job: _Job) -> None:
     replace_file(job.record, json.dumps(record), private=True)
 
 
-def _store_crops(job: _Job) -> Iterator[Sample]:
+def _store_crops(job: _SubjectWork) -> Iterator[Sample]:
     subject, images = job.subject, job.subject.load()
     donor_pre = None
     if job.donor:

@@ -10,8 +10,7 @@ import numpy as np
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.simulate import surgery
-from qa_node.simulate.artefacts import ARTEFACTS
-from qa_node.simulate.everyday import EverydayFault
+from qa_node.simulate.faults import ARTEFACTS, EverydayFault
 from qa_node.simulate.landmarks import Landmarks, locate
 from qa_node.taxonomy import Side
 

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from qa_node.benchmark.experiment import Experiment
 from qa_node.benchmark.metrics import failed_controls
-from qa_node.benchmark.slices import arrays, simulation
+from qa_node.benchmark.slices import arrays
 from qa_node.benchmark.slices.arrays import read_slices, split_slices
 from qa_node.benchmark.slices.suite import FAULTS, SliceSuite
 from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
 from qa_node.runtime.parallel import map_serially
+from qa_node.simulate import slices as simulation
 from tests.benchmark.test_benchmark import benchmark
 
 IMAGES = np.random.default_rng(0).integers(1, 200, (12, 2, 1, 64, 64), np.uint8)

@@ -18,11 +18,10 @@ from qa_node.quality.profile import load_profile
 from qa_node.quality.resampling import working_grid
 from qa_node.quality.slice_stacks import AXIAL, SAGITTAL, SliceStack
 from qa_node.runtime.onnx import session
-from qa_node.simulate import everyday
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.injection import Host
 from qa_node.simulate.phantom import Site, make_phantom
-from tests.support import real_cases
+from tests.support import everyday, real_cases
 from tests.support.phantoms import check, out_of, phases
 from tools.anomaly_training import losses, sources
 from tools.anomaly_training.__main__ import as_batch

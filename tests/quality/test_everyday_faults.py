@@ -7,11 +7,10 @@ import pytest
 
 from qa_node.pipeline.scoring import Model, score_scans
 from qa_node.quality.catalogue import MEASUREMENTS
-from qa_node.simulate import everyday
 from qa_node.simulate.faults import shifted
 from qa_node.simulate.injection import Host
 from qa_node.simulate.phantom import Site, make_phantom
-from tests.support import real_cases
+from tests.support import everyday, real_cases
 from tests.support.everyday_cases import EVERYDAY
 from tests.support.second_everyday_set import SECOND_EVERYDAY_SET
 

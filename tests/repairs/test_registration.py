@@ -10,8 +10,8 @@ from scipy import ndimage
 from qa_node.imaging.volume import Volume
 from qa_node.repairs.lattice import Lattice
 from qa_node.repairs.warp import warp
-from qa_node.simulate import everyday
 from qa_node.simulate.landmarks import locate
+from tests.support import everyday
 from tests.support.repairs import fine_phases, kinds, repair_files
 from tools.evaluation import registration
 

@@ -14,9 +14,8 @@ import numpy as np
 
 from qa_node.dce.scan import scan_of_pair
 from qa_node.runtime.parallel import map_on_processes
-from qa_node.simulate.artefacts import ARTEFACTS
 from qa_node.simulate.dicom import study_datasets, write_files
-from qa_node.simulate.faults import failed_injection
+from qa_node.simulate.faults import ARTEFACTS, failed_injection
 from qa_node.simulate.injection import FAULTS, Host
 from qa_node.simulate.phantom import Site, make_phantom
 

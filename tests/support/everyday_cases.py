@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from qa_node.simulate import everyday
+from tests.support import everyday
 
 
 class Series(NamedTuple):

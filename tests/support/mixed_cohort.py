@@ -9,9 +9,9 @@ import numpy as np
 
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import read_volume, write_nifti
-from qa_node.simulate import everyday
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.landmarks import locate
+from tests.support import everyday
 from tests.support.label_maps import render
 from tests.support.real_cases import load
 

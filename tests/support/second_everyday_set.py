@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import fft, ndimage
 
-from qa_node.simulate import everyday
-from qa_node.simulate.everyday import bright_level, places_mm
+from qa_node.simulate.faults import bright_level, places_mm
 from qa_node.simulate.injection import Unavailable
+from tests.support import everyday
 
 PRE, POST, BOTH = (0,), (1,), (0, 1)
 

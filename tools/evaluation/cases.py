@@ -14,9 +14,8 @@ from qa_node.benchmark.samples import stored
 from qa_node.dce.breasts import crop_grids
 from qa_node.dce.scan import scan_of_subtraction
 from qa_node.imaging.volume import LPS
-from qa_node.simulate import everyday
 from qa_node.simulate.injection import Host, Unavailable
-from tests.support import real_cases
+from tests.support import everyday, real_cases
 from tests.support.everyday_cases import EVERYDAY
 from tests.support.second_everyday_set import SECOND_EVERYDAY_SET, suppresses_fat
 from tests.support.second_set import SECOND_SET

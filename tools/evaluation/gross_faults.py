@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy import fft, ndimage
 
-from qa_node.simulate.everyday import bright_level, places_mm
+from qa_node.simulate.faults import bright_level, places_mm
 from tools.evaluation.tissues import fat_share
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qa_node.benchmark.slices import arrays, simulation
+from qa_node.benchmark.slices import arrays
 from qa_node.benchmark.slices.suite import FAULTS
 from qa_node.dce.scan import scan_of_pair
 from qa_node.detectors.base import DetectorInput
@@ -23,6 +23,7 @@ from qa_node.pipeline.detector_inputs import inputs_of_scan
 from qa_node.quality.assess import assess_quality
 from qa_node.quality.profile import load_profile
 from qa_node.settings import Settings
+from qa_node.simulate import slices as simulation
 from qa_node.simulate.landmarks import locate
 from qa_node.simulate.phantom import Site
 from tests.support.everyday_cases import EVERYDAY

@@ -5,8 +5,8 @@ import numpy as np
 from qa_node.quality.measurements import motion
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.tissues import VOXEL_MM
-from qa_node.simulate import everyday as simulate
 from qa_node.simulate.injection import Host
+from tests.support import everyday as simulate
 from tests.support import real_cases
 
 WITH_PHASES = ("hff-13", "duke-001", "nact-06")

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from qa_node.quality.tissues import Tissue
-from qa_node.simulate.everyday import bright_level, places_mm
+from qa_node.simulate.faults import bright_level, places_mm
 from tools.evaluation.tissues import breast_mask, fat_share, smoothed, tissue_labels
 
 

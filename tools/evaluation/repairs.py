@@ -16,9 +16,9 @@ from qa_node.pipeline.repair import repair_study
 from qa_node.pipeline.scoring import Model
 from qa_node.pipeline.study import LoadedStudy, assess
 from qa_node.settings import Settings
-from qa_node.simulate import everyday
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.landmarks import locate
+from tests.support import everyday
 from tests.support.everyday_cases import EVERYDAY
 from tests.support.real_cases import patient_scan
 from tests.support.repairs import TURNS, each_changed

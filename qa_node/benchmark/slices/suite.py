@@ -12,10 +12,7 @@ import numpy as np
 
 from qa_node.benchmark.groups import CONTROL, EXTERNAL, NORMAL, Grouping
 from qa_node.benchmark.samples import Sample, Skipped
-from qa_node.benchmark.slices import simulation
 from qa_node.benchmark.slices.arrays import is_known_to_the_network, read_slices, split_slices
-from qa_node.benchmark.slices.development_faults import DEVELOPMENT_FAULTS
-from qa_node.benchmark.slices.held_out_faults import HELD_OUT_FAULTS
 from qa_node.detectors.base import DetectorInput, Need
 from qa_node.detectors.features import features_of_slices
 from qa_node.detectors.phase_slices import slices_without_anatomy
@@ -23,13 +20,17 @@ from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
 from qa_node.runtime.files import replacing
 from qa_node.runtime.parallel import ParallelMap
+from qa_node.simulate import slices as simulation
 from qa_node.simulate.injection import Unavailable
+from qa_node.simulate.slice_faults import DEVELOPMENT, FAULTS, HELD_OUT
 
 # The default, and those of `paper-detectors` that need no volume.
 DETECTORS = (DEFAULT, "patchcore", "patchcore-pe", "ra-2d", "ra-2d-perceptual", "histogram")
-FAULTS = DEVELOPMENT_FAULTS | HELD_OUT_FAULTS
 
-_HALVES = {"development": tuple(DEVELOPMENT_FAULTS), "held_out": tuple(HELD_OUT_FAULTS)}
+_HALVES = {
+    half: tuple(fault.__name__ for fault in faults)
+    for half, faults in (("development", DEVELOPMENT), ("held_out", HELD_OUT))
+}
 _FAULT_SEED = 3  # change it after work on a detector, so that its figures come from faults that it has not met
 _STUDIES_PER_FAULT = 40
 _QUICK_STUDIES_PER_FAULT = 4
@@ -89,7 +90,7 @@ class SliceSuite:
             hosts = list(islice(test_studies, min(self.studies_per_fault, len(split.test))))
             yield from (("test", study, fault) for study in hosts)
         # The ROC threshold is chosen on these, so they include no held-out fault.
-        for study, fault in zip(split.validation, cycle(DEVELOPMENT_FAULTS)):
+        for study, fault in zip(split.validation, cycle(_HALVES["development"])):
             yield "validation", study, fault
 
     def _pair(self, study: int, group: str, seed: int) -> np.ndarray:

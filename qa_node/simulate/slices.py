@@ -1,7 +1,7 @@
 """What the simulated faults of the slices suite share, and the control that shows whether that leaves a trace.
 
-A fault takes a `Host` and a random generator. It returns a pair: the pre-contrast and the first post-contrast phase,
-with the axes (phase, slice, row, column). The pair may be complex, as an MR image is before its magnitude is taken.
+A fault takes a `SliceHost` and a random generator. It returns the pre-contrast and the first post-contrast phase, with
+the axes (phase, slice, row, column). This pair may be complex, as an MR image is before its magnitude is taken.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _SPLINE_ORDER = 5  # a lower order would smooth the noise
 
 
 @dataclass(frozen=True)
-class Host:
+class SliceHost:
     """The study that gets a fault, and that of another patient. Both have the axes (phase, slice, row, column)."""
 
     phases: np.ndarray
@@ -59,16 +59,16 @@ class Host:
         return (np.indices(shape) - (np.reshape(shape, (2, 1, 1)) - 1) / 2) * PIXEL_MM
 
 
-Fault = Callable[[Host, np.random.Generator], np.ndarray]
+SliceFault = Callable[[SliceHost, np.random.Generator], np.ndarray]
 
 
-def simulate(fault: Fault, study: np.ndarray, donor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def simulate(fault: SliceFault, study: np.ndarray, donor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Returns the study's first two phases with the fault, in 8 bits and without the margin.
 
     `donor` is a study of another patient. The brightest pixel keeps its stored value. So nothing is clipped, and the
     range does not show the fault.
     """
-    pair = without_margin(np.abs(fault(Host(_dithered(study, rng), _dithered(donor, rng)), rng)))
+    pair = without_margin(np.abs(fault(SliceHost(_dithered(study, rng), _dithered(donor, rng)), rng)))
     return np.round(pair * (without_margin(study[:2]).max() / pair.max())).astype(np.uint8)
 
 
@@ -82,7 +82,7 @@ def _dithered(stored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return stored + rng.uniform(-0.5, 0.5, stored.shape) * (stored > 0)
 
 
-def do_nothing(host: Host, rng: np.random.Generator) -> np.ndarray:
+def do_nothing(host: SliceHost, rng: np.random.Generator) -> np.ndarray:
     """The control: the same patient, lying a little differently. It is resampled, scaled and stored as a fault is."""
     return warped(host.pair, rigid_displacement(host, rng) / 2)
 
@@ -106,18 +106,18 @@ def noise(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     return (parts[0] + 1j * parts[1]) / parts.std()
 
 
-def attenuated(host: Host, pair: np.ndarray, gain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def attenuated(host: SliceHost, pair: np.ndarray, gain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Multiplies the signal by `gain`. Where that is below 1, new noise keeps the noise level as it was."""
     lost_noise = host.noise_level * np.sqrt(1 - np.minimum(gain, 1) ** 2)
     return pair * gain + lost_noise * noise(pair.shape, rng)
 
 
-def distance_along_random_direction(host: Host, rng: np.random.Generator) -> np.ndarray:
+def distance_along_random_direction(host: SliceHost, rng: np.random.Generator) -> np.ndarray:
     """Returns each pixel's coordinate in mm along a random direction, with the shape (row, column)."""
     return np.tensordot(_random_direction(rng), host.position_mm, 1)
 
 
-def region(host: Host, share: float, edge_mm: float, rng: np.random.Generator) -> np.ndarray:
+def region(host: SliceHost, share: float, edge_mm: float, rng: np.random.Generator) -> np.ndarray:
     """Returns a map (row, column) that is 1 on one side of a curved line, where `share` of the body lies, else 0."""
     bend = smoothed(rng.normal(size=host.phases.shape[-2:]), 12)
     distance = distance_along_random_direction(host, rng) + 5 * bend / bend.std()
@@ -125,7 +125,7 @@ def region(host: Host, share: float, edge_mm: float, rng: np.random.Generator) -
     return (1 + np.tanh((edge - distance) / edge_mm)) / 2
 
 
-def rigid_displacement(host: Host, rng: np.random.Generator) -> np.ndarray:
+def rigid_displacement(host: SliceHost, rng: np.random.Generator) -> np.ndarray:
     """Returns the displacement in mm, (2, row, column), of a shift by 3 to 7 mm and a turn by up to 3 degrees."""
     shift = rng.uniform(3, 7) * _random_direction(rng)
     rows, columns = host.position_mm
@@ -155,7 +155,7 @@ def filtered_in_k_space(
     return np.moveaxis(filtered[..., : lines.shape[-1]], -1, axis)
 
 
-def in_one_phase(host: Host, change: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator) -> np.ndarray:
+def in_one_phase(host: SliceHost, change: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator) -> np.ndarray:
     """Returns the pair, with `change` applied to one of its phases."""
     pre, post = host.pair
     return np.stack([change(pre), post] if rng.random() < 0.5 else [pre, change(post)])
