@@ -81,7 +81,7 @@ def validate_results(folder: Path, table: Path | None = None) -> dict[str, Any]:
     if unknown and not given:
         raise UsageError(f"no row of {table} names a study; use its id, study UID, accession number or folder")
     if not table:
-        rated_here = {*blind, *others}
+        rated_here = ratings_of(results["studies"], blind, others)
         given = {study: each for study, each in stored_decisions(folder).items() if study not in rated_here}
     all_ratings = ratings_of(results["studies"], blind, {**others, **given})
 

@@ -58,6 +58,26 @@ def test_the_blind_server_tells_nothing_of_the_results(sampled):
                 get(path)
 
 
+def test_a_note_without_a_rating_outlasts_the_study_and_the_page(page, sampled):
+    def note():
+        return page.run("return document.getElementById('note').value")
+
+    with review_command(sampled[0], "--blind", "--port", 0) as address:
+        page.open(address)
+        page.answer(rater := f"Cleo {page.driver.name}")
+        until(lambda: page.text("#study-title"), "Study 1 of 3")
+        page.write_note("look again")
+        page.click("#next")
+        assert note() == ""
+        page.click("#previous")
+        assert note() == "look again"
+        page.run("return lastRequest.then(() => null)")
+        page.reload()
+        page.answer(rater)
+        until(note, "look again")
+        assert page.text("#rated") == "0 rated"
+
+
 @pytest.mark.slow
 def test_two_raters_rate_blind_and_the_sheet_says_so(page, sampled):
     out, verdicts = sampled

@@ -28,7 +28,7 @@ from qa_node.taxonomy import GRADES, Code
 
 class _SentRating(BaseModel):
     id: str
-    decision: Literal["accept", "reject"]
+    decision: Literal["accept", "reject", ""]  # empty for a note alone
     note: str = Field(max_length=500)
     rater: str = Field(min_length=1, max_length=100)
 
@@ -62,7 +62,8 @@ def make_blind_app(source: Source, sample: Sample) -> Starlette:
         rater = request.query_params.get("rater", "").casefold()
         with closing(DecisionLog(source.folder / FOLDER)) as log:
             own = [each for each in log.read() if each.person == rater and each.fingerprint == drawn.get(each.id)]
-        return JSONResponse({each.id: {"decision": each.decision, "note": each.note} for each in own})
+        ratings = {each.id: each.decision for each in own if each.decision}
+        return JSONResponse({"ratings": ratings, "notes": {each.id: each.note for each in own}})
 
     def add_rating(request: Request) -> Response:
         sent, now = _SentRating.model_validate_json(request.state.body), utc_text(datetime.now(UTC))

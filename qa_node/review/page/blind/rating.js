@@ -2,14 +2,15 @@
 
 const NOTE_SEPARATOR = "; "; // between the fault and the free text
 let rater = "";
-let ratings = {}; // by study id, each with `decision` and `note`
+let ratings = {}; // "accept" or "reject", by study id
+let notes = {}; // by study id. A study can have a note before it has a rating.
 let isSaving = false;
 let lastRequest = Promise.resolve(); // each waits for the one before, so that the last rating is stored last
 
 function show(newPosition) {
   if (!STUDIES[newPosition]) return;
   position = newPosition;
-  const parts = (ratings[STUDIES[position].id]?.note ?? "").split(NOTE_SEPARATOR);
+  const parts = (notes[STUDIES[position].id] ?? "").split(NOTE_SEPARATOR);
   byId("fault").value = DATA.faults.includes(parts[0]) ? parts.shift() : "";
   byId("note").value = parts.join(NOTE_SEPARATOR);
   byId("study").focus();
@@ -23,7 +24,7 @@ function showProgress() {
   fill(byId("study-title"), `Study ${position + 1} of ${STUDIES.length}`);
   fill(byId("rated"), `${rated} rated${end}`);
   for (const decision of ["accept", "reject"])
-    byId(decision).setAttribute("aria-pressed", ratings[STUDIES[position].id]?.decision === decision);
+    byId(decision).setAttribute("aria-pressed", ratings[STUDIES[position].id] === decision);
 }
 
 const showTrouble = (text) => fill(document.querySelector(".unsaved"), text);
@@ -32,18 +33,19 @@ const showTrouble = (text) => fill(document.querySelector(".unsaved"), text);
 const nextUnrated = (start) =>
   STUDIES.map((_, step) => (start + step) % STUDIES.length).find((index) => !ratings[STUDIES[index].id]);
 
-// Resolves to whether the server has stored it.
+// Saves the note, with a decision or with "". Resolves to whether the server has stored it.
 async function save(decision) {
   const { id } = STUDIES[position];
-  const note = [byId("fault").value, byId("note").value.trim()].filter(Boolean).join(NOTE_SEPARATOR);
+  notes[id] = [byId("fault").value, byId("note").value.trim()].filter(Boolean).join(NOTE_SEPARATOR);
+  const row = { id, decision, note: notes[id], rater };
   try {
-    const send = () => post("ratings", { id, decision, note, rater }, inTime());
+    const send = () => post("ratings", row, inTime());
     await (lastRequest = lastRequest.then(send, send));
   } catch (error) {
-    showTrouble(`This rating was not saved. ${error.message}`);
+    showTrouble(`This ${decision ? "rating" : "note"} was not saved. ${error.message}`);
     return false;
   }
-  ratings[id] = { decision, note };
+  if (decision) ratings[id] = decision;
   showTrouble("");
   showProgress();
   return true;
@@ -57,18 +59,13 @@ async function rate(decision) {
   isSaving = false;
 }
 
-function saveChangedNote() {
-  const rating = ratings[STUDIES[position].id];
-  if (rating) save(rating.decision);
-}
-
 // The name is asked at every start, since raters may take turns at one computer.
 async function askRater() {
   const text = "You see the images, and nothing of what qa-node found. Each rating is saved at once.";
   const name = await ask({ title: "Who is rating?", text, confirm: "Start", field: "Your name" });
   if (!name) return rater || askRater();
   try {
-    [ratings, rater] = [await getJson("ratings", { rater: name }), name];
+    [{ ratings, notes }, rater] = [await getJson("ratings", { rater: name }), name];
   } catch (error) {
     return showTrouble(error.message);
   }
@@ -96,7 +93,7 @@ function onKey(event) {
 
 const faultOptions = DATA.faults.map((fault) => el("option", { value: fault }, words(fault)));
 fill(byId("fault"), el("option", { value: "" }, "Name the fault, if you wish"), faultOptions);
-for (const id of ["fault", "note"]) byId(id).addEventListener("change", saveChangedNote);
+for (const id of ["fault", "note"]) byId(id).addEventListener("change", () => save(""));
 for (const [id, key] of Object.entries({ accept: "a", reject: "r", previous: "arrowleft", next: "arrowright" }))
   byId(id).addEventListener("click", RATING_KEYS[key]);
 byId("rater").addEventListener("click", askRater);
