@@ -125,14 +125,24 @@ def figures_of(studies: Sequence[Study]) -> dict[str, Any]:
     """Returns the fields of a SiteSummary that come from its studies. Of very few patients, it gives only a count."""
     shown = studies if is_group(studies) else []
     verdicts = Counter(study["verdict"] for study in shown)
-    findings = Counter(code for study in shown for code in {finding["code"] for finding in study["findings"]})
     return {
         "studies": len(studies),
         "verdicts": {verdict.value: verdicts[verdict] for verdict in Verdict} if shown else {},
-        "findings": dict(sorted(findings.items())),
+        "findings": _findings(shown),
         "measurements": {name: found for name in MEASUREMENTS if (found := _distribution(shown, name))},
         "protocol": _protocol(shown),
     }
+
+
+def _findings(studies: Sequence[Study]) -> dict[str, int]:
+    """A finding that only a few patients have is counted as "other". It may be about a patient, as an implant is."""
+    having: defaultdict[str, list[Study]] = defaultdict(list)
+    for study in studies:
+        for finding in study["findings"]:
+            having[finding["code"]].append(study)
+    names = {code: code if is_group(own) else "other" for code, own in having.items()}
+    counts = Counter(name for study in studies for name in {names[each["code"]] for each in study["findings"]})
+    return dict(sorted(counts.items()))
 
 
 def _distribution(studies: Sequence[Study], name: str) -> Distribution | None:

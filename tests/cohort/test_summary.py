@@ -7,6 +7,7 @@ import pytest
 
 from qa_node import summary as summary_from_python
 from qa_node import validate
+from qa_node.taxonomy import Code
 from tests.support.phantoms import qa_node
 from tests.support.review import made_up, study_id, write_results
 from tests.support.timelines import day, scanner_studies
@@ -76,6 +77,14 @@ def test_the_visits_of_one_patient_are_no_group(tmp_path):
     assert summary["studies"] == 6 and not re.search(
         r"\bimplant\b|12\.3|2025-06|Own folder", json.dumps(summary) + page
     )
+
+
+def test_a_finding_of_few_patients_is_not_named(tmp_path):
+    codes = [Code.IMPLANT, *[Code.LOW_SNR] * 5, *[Code.MASTECTOMY] * 5]
+    studies = [made_up(n, code=code, patient=f"p{min(n, 6)}") for n, code in enumerate(codes)]
+    summary, page = summarised(tmp_path / "sent", write_results(tmp_path / "out", studies))
+    assert summary["sites"][0]["findings"] == {"low_snr": 5, "other": 6}
+    assert not re.search(r"\b(implant|mastectomy)\b", json.dumps(summary) + page)
 
 
 def test_each_study_counts_once_or_the_page_says_that_it_may_not(tmp_path):
