@@ -193,6 +193,11 @@ def sound_sides(study: Study) -> list[Side | None]:
     return [] if None in faulty else [breast["side"] for breast in study["breasts"] if breast["side"] not in faulty]
 
 
+def has_no_scan(study: Study) -> bool:
+    """Returns whether a finding has kept its phases from being read. Those with an unknown geometry were read."""
+    return not study["breasts"] and any(each["code"] != Code.UNKNOWN_GEOMETRY for each in study["findings"])
+
+
 def is_learned(finding: Mapping[str, Any]) -> bool:
     """Returns whether a fitted model or `--learn` made a finding. Only such a finding outlasts every repair."""
     return finding["code"] == Code.UNEXPLAINED and not finding.get("measurement")
@@ -253,7 +258,7 @@ def _copies_of_rejected(
     codes = {study["id"]: {each["code"] for each in study["findings"]} for study in studies}
     identical: defaultdict[str, list[str]] = defaultdict(list)
     for study in studies:
-        if study["fingerprint"]:
+        if study["fingerprint"] and not has_no_scan(study):  # without a scan, it stands only for a number of files
             identical[study["fingerprint"]].append(study["id"])
     elsewhere = {name for fingerprint in review.rejected_elsewhere for name in identical.get(fingerprint, ())}
     yield from ((name, Fate(False, "rejected under another path")) for name in elsewhere)

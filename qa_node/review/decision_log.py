@@ -49,9 +49,9 @@ class DecisionLog(Database):
                 self.run(f"INSERT OR IGNORE INTO decisions ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *decision)
                 self.run(f"PRAGMA user_version = {FORMAT}")
 
-    def read(self, skip: int = 0) -> list[Decision]:
-        """The decisions, oldest first, without the first `skip` that were added."""
-        rows = self.run(f"SELECT {_COLUMNS} FROM decisions WHERE number > ? ORDER BY decided_at, number", skip)
+    def read(self) -> list[Decision]:
+        """The decisions, in the order in which they were added."""
+        rows = self.run(f"SELECT {_COLUMNS} FROM decisions ORDER BY number")
         return [Decision(*row)._replace(settles=bool(row["settles"])) for row in rows]
 
 
@@ -80,7 +80,7 @@ def stored_decisions(folder: Path) -> Histories:
     """Returns the same as `take_decisions`, but stores nothing. So the folder may be read-only."""
     logged = load_decisions(folder) if (folder / FILE).exists() else []
     known = dict.fromkeys([*logged, *(from_format_1(*row) for row in decisions_of_format_1(folder))])
-    return by_study([*known, *_in_table_of(folder, sorted(known, key=lambda each: each.decided_at))])
+    return by_study([*known, *_in_table_of(folder, known)])
 
 
 def _in_table_of(folder: Path, known: Iterable[Decision]) -> list[Decision]:

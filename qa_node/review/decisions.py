@@ -91,13 +91,13 @@ def utc_text(time: datetime) -> str:
 
 
 def read_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]:
-    """The rows of the table at `path` that add something to the `known` decisions, which are given oldest first.
+    """The rows of the table at `path` that add something to the `known` decisions.
 
     A row that was typed, or edited after its export, gets the time at which the file was saved.
     """
     rows = read_table(path, _REQUIRED_COLUMNS | _OPTIONAL_COLUMNS, optional=list(_OPTIONAL_COLUMNS))
     saved_at = utc_text(datetime.fromtimestamp(path.stat().st_mtime, UTC))
-    known = list(known)
+    known = sorted(known, key=lambda each: each.decided_at)
     stored = set(known)
     unchanged = stored | {each.for_sharing() for each in known}  # a table may come from the shared page
     known_times = {(_subject(each), each.decided_at) for each in known}

@@ -104,3 +104,9 @@ def test_only_a_learned_finding_outlasts_a_repair():
     assert reasons([moved], a=use) == ["right breast only"]
     moved["findings"][1]["measurement"] = "anomaly_score"
     assert reasons([moved], a=use) == ["repaired"]
+
+
+def test_two_unread_studies_with_as_many_files_are_no_copies():
+    unread = {"verdict": "not_assessed", "breasts": []}
+    studies = [study(name, "missing_slices", fingerprint="35", repairable=["missing_slices"]) | unread for name in "ab"]
+    assert reasons(studies, options={"repair": True}, a=Standing({None: "reject"})) == ["rejected", "repaired"]

@@ -67,6 +67,19 @@ def test_behind_a_forwarded_port_a_decision_does_not_look_saved_while_nothing_pa
     assert exported(folder)[1] == {study_id(0): "rejected"}
 
 
+def test_an_action_and_its_undo_look_unsaved_until_the_server_has_both(page, folder):
+    (flowing := threading.Event()).set()
+    with served(folder) as address, forwarded(address, flowing) as far_address:
+        page.open(far_address)
+        page.become("Anna")
+        page.click(".card")
+        flowing.clear()
+        page.press("r", "u")
+        assert page.text("#study-standing") == "Not saved yet"
+        flowing.set()
+        until(lambda: page.text("#study-standing"), "Will be exported")
+
+
 def test_another_reviewers_decision_appears_by_itself_and_disturbs_no_typing(page, serve, folder):
     address = serve(folder)
     page.click(".card")

@@ -32,9 +32,12 @@ function newestDecision(study, appliesTo, test = () => true) {
   return rowsInEffect(study).findLast((each) => fits(each) && test(each));
 }
 
-// Whether a decision was made or undone since Python last said how the study stands.
-const isPending = (study) =>
-  actionsOn(study).some((each) => each.decision && isUnsaved(each) !== isUnsaved(revertOf(each)));
+// Whether Python's word on the study is out of date. In the offline page, an undo makes it hold again. The server may
+// have got the action and not yet its undo, so the served page waits until both are saved.
+function isPending(study) {
+  if (DATA.served) return historyOf(study).some((each) => each.decision && isUnsaved(each));
+  return actionsOn(study).some((each) => each.decision && isUnsaved(each) !== isUnsaved(revertOf(each)));
+}
 
 // "Rejected the left breast", for example.
 function decisionText({ decision, applies_to, settles, note }) {

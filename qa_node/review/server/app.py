@@ -20,7 +20,6 @@ from qa_node.cohort.audit import Audit, Entry
 from qa_node.errors import UsageError
 from qa_node.node.worklist import MAX_TEXT
 from qa_node.reports.output import RESULTS
-from qa_node.review.decision_log import by_study
 from qa_node.review.decisions import Decision, utc_text
 from qa_node.review.html import page_html
 from qa_node.review.page_data import page_data, shareable_study
@@ -142,9 +141,6 @@ class _Api:
                 self._audit = audit
                 self._images.forget(*(entry.assessment.id for entry in audit.entries))
 
-    def _current_standings(self) -> dict[str, Any]:
-        return self._standings.of(by_study(self._source.decisions.read()))
-
     def page(self, request: Request) -> Response:
         source, stamp = self._source, self._source.stamp()
         source.take_table()
@@ -152,10 +148,9 @@ class _Api:
         served: dict[str, Any] = {"served": True, "results": stamp, "folder": short_hash(str(source.folder.resolve()))}
         if source.worklist:
             served |= {"worklist": worklist_data(source.worklist), "max_reason": MAX_TEXT}
-        decisions = [each._asdict() for each in source.decisions.read()]
-        return HTMLResponse(
-            page_html(self._data | served | {"decisions": decisions, "standings": self._current_standings()})
-        )
+        decisions = source.decisions.read()
+        review = {"decisions": [each._asdict() for each in decisions], "standings": self._standings.of(decisions)}
+        return HTMLResponse(page_html(self._data | served | review))
 
     def _private_study(self, entry: Entry) -> dict[str, Any]:
         """The study with its path, its UID and its date, and with file names left in its messages."""
@@ -175,10 +170,10 @@ class _Api:
         if request.query_params.get("results", "") != self._source.stamp():
             raise Unavailable("The results have been written again. Reload the page.")
         skip = TypeAdapter(int).validate_python(request.query_params.get("skip", 0))
-        new = [each._asdict() for each in self._source.decisions.read(skip)]
-        return _json(
-            {"decisions": new, "total": skip + len(new), "standings": self._current_standings() if new else {}}
-        )
+        decisions = self._source.decisions.read()  # only once, so that the standings are those of these decisions
+        new = [each._asdict() for each in decisions[skip:]]
+        standings = self._standings.of(decisions) if new else {}
+        return _json({"decisions": new, "total": len(decisions), "standings": standings})
 
     def add_decisions(self, request: Request) -> Response:
         sent = TypeAdapter(list[_SentDecision]).validate_json(request.state.body)
@@ -189,7 +184,8 @@ class _Api:
         self._images.forget(request.path_params["study"])
         entry = self._source.entry(request.path_params["study"])
         self._standings.add(entry.to_json())
-        return _json({"study": self._private_study(entry), "standing": self._current_standings()[entry.assessment.id]})
+        standing = self._standings.of(self._source.decisions.read())[entry.assessment.id]
+        return _json({"study": self._private_study(entry), "standing": standing})
 
     def picture(self, request: Request) -> Response:
         entry = self._source.entry(request.path_params["study"])

@@ -1,14 +1,15 @@
 """What the served page says about each study: how it stands, and what `export` will do with it."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from qa_node.cohort.audit import Audit
-from qa_node.dataset.fates import Study, fates, is_to_be_repaired
-from qa_node.review.decision_log import Histories
+from qa_node.dataset.fates import Study, fates, has_no_scan, is_to_be_repaired
+from qa_node.review.decision_log import by_study
+from qa_node.review.decisions import Decision
 from qa_node.review.page_data import standing_data
 from qa_node.review.standing import review_of
-from qa_node.taxonomy import Code
 
 
 class Standings:
@@ -31,14 +32,15 @@ class Standings:
         if self._fingerprints.get(study["id"]) != study["fingerprint"]:
             self._later[study["id"]] = study
 
-    def of(self, histories: Histories) -> dict[str, dict[str, Any]]:
+    def of(self, decisions: Iterable[Decision]) -> dict[str, dict[str, Any]]:
         """By study id. `fate` and `kept` are those of a plain `export`. `hint` tells what its options change."""
+        histories = by_study(decisions)
         review = review_of(self._studies, histories)
         # Only a list of files can hold a study without a scan that was accepted as it is.
         unwritable = {
             study["id"]: "has no images to write"
             for study in self._studies
-            if _has_no_scan(study) and not is_to_be_repaired(study, review.of(study["id"]), repair=True)
+            if has_no_scan(study) and not is_to_be_repaired(study, review.of(study["id"]), repair=True)
         }
         of_images = partial(self._fates, review, unavailable=unwritable)
         with_options = {"--layout": of_images(), "--repair": of_images(repair=True)}
@@ -59,8 +61,3 @@ class Standings:
         return found | {
             study["id"]: standing_data(study, review) | {"fate": "Not yet in the report"} for study in later
         }
-
-
-def _has_no_scan(study: Study) -> bool:
-    """Whether a finding has kept its phases from being read. Those with an unknown geometry were read, at least."""
-    return not study["breasts"] and any(each["code"] != Code.UNKNOWN_GEOMETRY for each in study["findings"])
