@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qa_node.cli.common import show
 from qa_node.errors import UsageError
-from qa_node.review.ratings import Sample
+from qa_node.review.ratings import RatingSample
 from qa_node.review.server.app import make_app
 from qa_node.review.server.blind import make_blind_app
 from qa_node.review.server.run import serve
@@ -32,9 +32,9 @@ def run(arguments: Namespace, settings: Settings) -> int:
     return 0
 
 
-def _sample_to_rate(results: Path | None, blind: bool | None) -> Sample | None:
+def _sample_to_rate(results: Path | None, blind: bool | None) -> RatingSample | None:
     """Without a flag, the review is blind from the drawing of a sample until `validate` has found it all rated."""
-    sample = Sample.of(results) if results and blind is not False else None
+    sample = RatingSample.of(results) if results and blind is not False else None
     if blind and not sample:
         raise UsageError("--blind needs a results folder with a sample; run `qa-node validate RESULTS --sample 60`")
     return sample if sample and (blind or not sample.is_rated) else None

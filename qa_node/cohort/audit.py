@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from qa_node.cohort.leaks import Leak, find_leaks
-from qa_node.cohort.lookup import Table
+from qa_node.cohort.lookup import StudyTable
 from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT, merged_patients, only_patient_of, with_table
 from qa_node.cohort.shift import FeatureSpace
 from qa_node.cohort.site_summary import summarise_site
@@ -106,7 +106,7 @@ def compare(
     sites: Mapping[str, str],
     patients: Mapping[str, str],
     duplicates: list[list[str]],
-    split: Table | None = None,
+    split: StudyTable | None = None,
 ) -> Audit:
     """Returns the audit of a cohort. It adds notes to the assessments, and changes no verdict.
 

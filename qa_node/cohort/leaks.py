@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.cohort.lookup import IDENTIFIERS, Table
+from qa_node.cohort.lookup import IDENTIFIERS, StudyTable
 from qa_node.cohort.patients import groups_of
 from qa_node.runtime.user_tables import MissingColumnsError, Row, folded, key, read_table
 
@@ -25,10 +25,10 @@ class Leak(NamedTuple):
     cause: str
 
 
-def read_splits(path: Path) -> Table:
+def read_splits(path: Path) -> StudyTable:
     """Reads a table with a column `split`, or one with a column of names for each split, as MAMA-MIA has."""
     try:
-        return Table.read(path, "split", ("set", "subset", "partition"), optional=["fold"])
+        return StudyTable.read(path, "split", ("set", "subset", "partition"), optional=["fold"])
     except MissingColumnsError as error:
         columns = {
             split: [f"{spelling} {word}" for spelling in spellings for word in ("", "split", "set", "ids")]
@@ -44,7 +44,7 @@ def read_splits(path: Path) -> Table:
         for split in columns
         if line[split]
     ]
-    return Table(path, rows)
+    return StudyTable(path, rows)
 
 
 def find_leaks(

@@ -43,7 +43,7 @@ class _StudyName(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class StudyTable:
     """A user's table that gives a value, such as a site or a split, for each study or patient."""
 
     path: Path

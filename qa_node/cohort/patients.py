@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from scipy.cluster.hierarchy import DisjointSet
+
 from qa_node.cohort.lookup import site_of
 from qa_node.cohort.store import StudyRecord
 from qa_node.pipeline.privacy import is_running_number
@@ -22,14 +24,11 @@ def groups_of(keys: Mapping[str, Hashable]) -> list[list[str]]:
 
 def joined(studies: Iterable[str], groups: Iterable[Sequence[str]]) -> list[list[str]]:
     """Divides `studies` into sets, such that each of `groups` lies within one set. The studies keep their order."""
-    set_of = {study: [study] for study in studies}
+    sets = DisjointSet(studies)
     for first, *others in groups:
         for study in others:
-            if set_of[study] is not set_of[first]:
-                smaller, larger = sorted((set_of[first], set_of[study]), key=len)
-                larger += smaller
-                set_of.update(dict.fromkeys(smaller, larger))
-    return groups_of({study: members[0] for study, members in set_of.items()})
+            sets.merge(first, study)
+    return groups_of({study: sets[study] for study in sets})
 
 
 def patients_of(records: Sequence[StudyRecord], sites: Mapping[str, str] | None) -> dict[str, str]:

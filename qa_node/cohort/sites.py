@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from qa_node.cohort.audit import records_by_site
-from qa_node.cohort.lookup import Table
+from qa_node.cohort.lookup import StudyTable
 from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
@@ -33,7 +33,7 @@ class Sites:
         self._roots = {root.absolute() for root in roots}
         self._level = level
         self._header = _site_header(header) if header else None
-        self._table = Table.read(table, "site", ("centre", "center", "institution", "hospital")) if table else None
+        self._table = StudyTable.read(table, "site", ("centre", "center", "institution", "hospital")) if table else None
 
     def of(self, records: Sequence[StudyRecord]) -> dict[str, str]:
         """Returns the site of each study, by study id. Names that differ only in case or spacing are one site."""

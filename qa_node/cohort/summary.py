@@ -40,7 +40,7 @@ class Month(BaseModel):
     medians: dict[str, dict[str, FiniteFloat]]
 
 
-class Shift(BaseModel):
+class SharedShift(BaseModel):
     """A lasting shift of one measurement."""
 
     measurement: str
@@ -50,14 +50,14 @@ class Shift(BaseModel):
     after: FiniteFloat
 
 
-class ScannerSummary(BaseModel):
+class SharedScanner(BaseModel):
     """One scanner with one coil. `scanner` is its make and model, and a number in place of its own name."""
 
     scanner: str
     coil: str
     studies: PositiveInt
     months: list[Month]
-    trends: list[Shift]
+    trends: list[SharedShift]
 
 
 class Interval(BaseModel):
@@ -80,7 +80,7 @@ class Validation(BaseModel):
     faulty_among_passing: Interval
 
 
-class SiteSummary(BaseModel):
+class SharedSite(BaseModel):
     """One site. `limits` has the major limits, and `protocol` the number of studies by parameter and value."""
 
     site: str
@@ -93,7 +93,7 @@ class SiteSummary(BaseModel):
     findings: dict[str, NonNegativeInt]
     measurements: dict[str, Distribution]
     protocol: dict[str, dict[str, NonNegativeInt]]
-    scanners: list[ScannerSummary]
+    scanners: list[SharedScanner]
     validation: Validation | None
 
 
@@ -103,7 +103,7 @@ class Summary(BaseModel):
     format: int = FORMAT
     studies: NonNegativeInt
     differences: list[str]
-    sites: list[SiteSummary]
+    sites: list[SharedSite]
 
     @property
     def repeated_names(self) -> str:
@@ -122,7 +122,7 @@ def is_group(studies: Iterable[Study]) -> bool:
 
 
 def figures_of(studies: Sequence[Study]) -> dict[str, Any]:
-    """Returns the fields of a SiteSummary that come from its studies. Of very few patients, it gives only a count."""
+    """Returns the fields of a SharedSite that come from its studies. Of very few patients, it gives only a count."""
     shown = studies if is_group(studies) else []
     verdicts = Counter(study["verdict"] for study in shown)
     return {
@@ -167,9 +167,9 @@ def _protocol(studies: Sequence[Study]) -> dict[str, dict[str, int]]:
     return dict(counts)
 
 
-def joined(sites: Sequence[SiteSummary]) -> Summary:
+def joined(sites: Sequence[SharedSite]) -> Summary:
     """Returns the summary of these sites. One that is given twice counts once, with its last validation."""
-    once: dict[str, SiteSummary] = {}
+    once: dict[str, SharedSite] = {}
     for site in sites:
         figures = site.model_dump_json(exclude={"validation"})
         if site.validation or figures not in once:
@@ -190,5 +190,5 @@ def joined(sites: Sequence[SiteSummary]) -> Summary:
     return Summary(studies=sum(site.studies for site in sites), differences=differences, sites=sites)
 
 
-def _by_site(sites: Sequence[SiteSummary], field: str) -> str:
+def _by_site(sites: Sequence[SharedSite], field: str) -> str:
     return "; ".join(f"{site.site} has {getattr(site, field)}" for site in sites)

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 
 from qa_node.cohort import store
-from qa_node.dataset.folder import IMAGE_FOLDERS, RECORD, DataSetFolder, Record
+from qa_node.dataset.folder import IMAGE_FOLDERS, RECORD, DataSetFolder, DataSetRecord
 from qa_node.dataset.plan import Action, FileRecord, Step
 from qa_node.dataset.staging import STAGING, Stage, StagedFile, open_stage
 from qa_node.errors import UsageError
@@ -105,7 +105,9 @@ def _refuse_obstacle(root: Path, name: str) -> None:
             raise UsageError(f"{path} is in the way of {name}; {_ADVICE}")
 
 
-def carry_out(plan: Sequence[Step], folder: DataSetFolder, staged: Mapping[str, StagedFile], record: Record) -> None:
+def carry_out(
+    plan: Sequence[Step], folder: DataSetFolder, staged: Mapping[str, StagedFile], record: DataSetRecord
+) -> None:
     """Takes the steps of a checked plan, and saves `record` with the files that the plan leaves.
 
     All old files go before any new one comes, and the record is saved in between. So wherever a crash happens, each

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from qa_node.dataset.fates import Opinion, Standing
-from qa_node.dataset.folder import DataSetFolder, Entry
-from qa_node.dataset.images import TISSUE_MAP, ImageLayout, ImageOptions, sides_shown
-from qa_node.dataset.making import Job, Made, Maker
+from qa_node.dataset.folder import DataSetFolder
+from qa_node.dataset.images import TISSUE_MAP, ImageLayout, ImageOptions, WrittenStudy, sides_shown
+from qa_node.dataset.making import Made, Maker, MakingJob
 from qa_node.dataset.plan import Evidence, FileRecord
 from qa_node.dataset.selection import was_turned
 from qa_node.dataset.staging import Stage
@@ -41,7 +41,7 @@ def gather_evidence(
     )
     doubtful = {old.study for path, old in going.items() if not evidence.allows_deleting(path, old)}
     jobs = [
-        Job(sources[name], stamps[name], _options_of(entry, folder))
+        MakingJob(sources[name], stamps[name], _options_of(entry, folder))
         for name, entry in record.entries.items()
         if name in doubtful and name in sources
     ]
@@ -55,7 +55,7 @@ def _is_rejected(path: str, old: FileRecord, folder: DataSetFolder, standing_of:
     return all(opinions.get(side) == Opinion.REJECT for side in sides_shown("" if is_turned else path))
 
 
-def _options_of(entry: Entry, folder: DataSetFolder) -> ImageOptions:
+def _options_of(entry: WrittenStudy, folder: DataSetFolder) -> ImageOptions:
     """Returns the options that give a study's earlier images."""
     images, is_nnunet = entry.get("images", ()), folder.record.layout == "nnunet"
     channels = tuple(name for name in images if name not in entry.get("highest_labels", ())) if is_nnunet else ()

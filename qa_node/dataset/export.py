@@ -12,7 +12,7 @@ from qa_node.dataset.apply import Announce, carry_out, check_plan
 from qa_node.dataset.cohort import Cohort
 from qa_node.dataset.data_sheet import SetFacts, write_data_sheet
 from qa_node.dataset.evidence import FindStudies, StandingOf, gather_evidence
-from qa_node.dataset.folder import DataSetFolder, Record
+from qa_node.dataset.folder import DataSetFolder, DataSetRecord
 from qa_node.dataset.hospital_sheets import write_hospital_sheets
 from qa_node.dataset.images import ImageOptions, omissions
 from qa_node.dataset.key_table import KeyTable
@@ -136,7 +136,7 @@ def export_cohort(
     if stage.folder:
         key.save(kept)
         results = str(cohort.folder.resolve())
-        record = Record(layout, facts.is_shifted, results, selection.entries(), test_percent=key.test_percent)
+        record = DataSetRecord(layout, facts.is_shifted, results, selection.entries(), test_percent=key.test_percent)
         carry_out(plan, folder, staged, record)
         gone = write_hospital_sheets(cohort.folder / HOSPITALS, outcomes, cohort.duplicates)
         remarks += [f"Deleted {path}, since no study is from that site any more." for path in gone]

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from qa_node.dataset import nnunet, odelia
-from qa_node.dataset.images import ENDING, ImageOptions
+from qa_node.dataset.images import ENDING, ImageOptions, WrittenStudy
 from qa_node.dataset.plan import FileRecord
 from qa_node.dataset.staging import digest_of
 from qa_node.dataset.tables import DATA_SHEET, EXCLUDED, MANIFEST, TABLES
@@ -28,11 +28,9 @@ IMAGE_FOLDERS = {"manifest": (), "odelia": odelia.FOLDERS, "nnunet": nnunet.FOLD
 LAYOUT_TABLES = {"manifest": (), "odelia": odelia.TABLES, "nnunet": nnunet.TABLES}
 _PHASE = re.compile(r"Pre|(?:Post|Sub)_\d+")
 
-Entry = dict[str, Any]  # a study as in results.json, with its `fingerprint`, its `repairs` and what was `Written`
-
 
 @dataclass
-class Record:
+class DataSetRecord:
     """The content of conversion.json. `entries` is by study id, and `files` by path.
 
     `exported_from` is the results folder, if `export` wrote all that is here. In nnU-Net's layout, the "folders" of an
@@ -42,7 +40,7 @@ class Record:
     layout: str = "manifest"
     is_shifted: bool = False
     exported_from: str | None = None
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, WrittenStudy] = field(default_factory=dict)
     files: dict[str, FileRecord] = field(default_factory=dict)
     test_percent: int | None = None
 
@@ -71,7 +69,7 @@ class DataSetFolder:
 
     def read_record(self) -> None:
         """Sets `record`. Raises UsageError if conversion.json is damaged, or is of a later format."""
-        path, self.record, is_finished = self.root / RECORD, Record(), True
+        path, self.record, is_finished = self.root / RECORD, DataSetRecord(), True
         try:
             if os.path.lexists(path):
                 content = json.loads(path.read_bytes())
@@ -90,7 +88,7 @@ class DataSetFolder:
                 entry["folders"] = [each for each in entry["folders"] if is_finished and (self.root / each).exists()]
                 entry["recipe"] = ""
 
-    def _parsed(self, content: Mapping[str, Any]) -> Record:
+    def _parsed(self, content: Mapping[str, Any]) -> DataSetRecord:
         entries = {current_id(Assessment.from_json(entry).id): entry for entry in content["studies"]}
         for name in (*content.get("files", ()), *(each for entry in entries.values() for each in entry["folders"])):
             if not Path(os.path.normpath(self.root.resolve() / name)).is_relative_to(self.root.resolve()):
@@ -100,9 +98,11 @@ class DataSetFolder:
         else:
             files = {name: FileRecord(**record) for name, record in content["files"].items()}
         layout, is_shifted = content.get("layout", "odelia"), content["subtraction"] == "shifted"
-        return Record(layout, is_shifted, content.get("exported_from"), entries, files, content.get("test_percent"))
+        return DataSetRecord(
+            layout, is_shifted, content.get("exported_from"), entries, files, content.get("test_percent")
+        )
 
-    def _images_of_earlier_releases(self, entries: Mapping[str, Entry]) -> Iterator[tuple[str, FileRecord]]:
+    def _images_of_earlier_releases(self, entries: Mapping[str, WrittenStudy]) -> Iterator[tuple[str, FileRecord]]:
         """Formats 1 to 3 list folders and the names of images, but no digests. Format 1 holds only phases."""
         recorded_ns = (self.root / RECORD).stat().st_mtime_ns
         for study, entry in entries.items():

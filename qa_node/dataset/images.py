@@ -18,6 +18,7 @@ from qa_node.pipeline.repair import RepairedStudy
 from qa_node.taxonomy import NotAssessable, Side
 
 ImageLayout = Literal["odelia", "nnunet"]
+WrittenStudy = dict[str, Any]  # of conversion.json: as in results.json, with its repairs and what was `Written`
 
 PRE, T2, TISSUE_MAP = "Pre", "T2", "Tissue_map"
 ENDING = ".nii.gz"
@@ -57,7 +58,7 @@ class Written:
     highest_labels: dict[str, int | None] = field(default_factory=dict)
 
 
-class Image(NamedTuple):
+class DataSetImage(NamedTuple):
     """`padding` is the value for places that the volume does not reach; None stands for its minimum."""
 
     name: str
@@ -105,16 +106,16 @@ class ScanImages:
         study_id = self._study.study.id
         return study_id if len(self._study.scans) == 1 else breast_name(study_id, self.scan.sides[0])
 
-    def phases(self, only: Collection[str] | None = None) -> Iterator[Image]:
+    def phases(self, only: Collection[str] | None = None) -> Iterator[DataSetImage]:
         """Yields the subtraction and the phases, on the scan's grid. `only` names the later phases to read."""
         scan, subtraction = self.scan, self.scan.subtraction
         if self._options.shift:
             subtraction = subtraction.with_voxels(subtraction.voxels - subtraction.voxels.min())
-        yield Image(f"Sub_{scan.post_number}", subtraction, padding=0)
+        yield DataSetImage(f"Sub_{scan.post_number}", subtraction, padding=0)
         if scan.pre is None or scan.post is None:
             return
-        yield Image(PRE, scan.pre)
-        yield Image(f"Post_{scan.post_number}", scan.post)
+        yield DataSetImage(PRE, scan.pre)
+        yield DataSetImage(f"Post_{scan.post_number}", scan.post)
         for phase in scan.later_posts:
             name = f"Post_{phase.number}"
             if only is not None and name not in only:
@@ -127,12 +128,12 @@ class ScanImages:
             if volume is None or np.isnan(lowest):
                 self._omit(name, "it does not cover the first phase" if volume else "it cannot be read")
             else:
-                yield Image(name, volume, padding=lowest)
+                yield DataSetImage(name, volume, padding=lowest)
 
-    def t2_for(self, grid: Grid) -> Image | None:
+    def t2_for(self, grid: Grid) -> DataSetImage | None:
         """Returns the T2 volume that covers `grid` best, on its own grid."""
         volume = companions.best_t2(self._t2_volumes, grid)
-        return Image(T2, volume) if volume else None
+        return DataSetImage(T2, volume) if volume else None
 
     @cached_property
     def _t2_volumes(self) -> Sequence[Volume]:
@@ -147,7 +148,7 @@ class ScanImages:
             self._omit(T2, "it lies outside the images")
         return volumes
 
-    def masks(self) -> Iterator[Image]:
+    def masks(self) -> Iterator[DataSetImage]:
         """Yields the user's masks, each on its own grid."""
         grids = [scan.subtraction.grid for scan in self._study.scans]
         for name, source, volume, problem in companions.masks_of(self._study.study):
@@ -157,15 +158,15 @@ class ScanImages:
                 drawn_on = 0 if outlines_anatomy(name) else self.scan.post_number
                 volume = self._study.carry(volume, self._index, drawn_on=drawn_on)
             if volume and companions.lies_within(volume, grids):
-                yield Image(name, volume, padding=0, is_mask=True)
+                yield DataSetImage(name, volume, padding=0, is_mask=True)
             else:
                 self._omit(name, problem or "it lies outside the images")
 
-    def tissue_map(self) -> Iterator[Image]:
+    def tissue_map(self) -> Iterator[DataSetImage]:
         """Yields the tissue network's labels on their own grid, if the scan has been assessed."""
         for volume in self._study.scoring.tissue_maps[self._index : self._index + 1]:
             as_float32 = volume.with_voxels(volume.voxels)
-            yield Image(TISSUE_MAP, as_float32, padding=0, is_mask=True)
+            yield DataSetImage(TISSUE_MAP, as_float32, padding=0, is_mask=True)
 
     def _omit(self, name: str, cause: str) -> None:
         self._written.why_omitted[name] = cause

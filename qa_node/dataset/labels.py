@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.cohort.lookup import IDENTIFIERS, SITE, NoMatchError, Table
+from qa_node.cohort.lookup import IDENTIFIERS, SITE, NoMatchError, StudyTable
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
 from qa_node.imaging.file_names import split_side
@@ -114,7 +114,7 @@ def read_labels(
     wanted = [*named, *(header for header in headers if _column(header).name in _ODELIA_VALUES and header not in named)]
     columns = _NAMING_COLUMNS | {_key(header): (header,) for header in wanted}
     lines = read_table(path, columns, optional=list(columns), one_of=list(IDENTIFIERS))
-    table = Table(path, [each for row in lines for each in _with_side(row, path)])
+    table = StudyTable(path, [each for row in lines for each in _with_side(row, path)])
     try:  # a table that names studies does not label their patients' other visits
         rows = table.match(records, sites, patients, without="patient_id")
     except NoMatchError:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from qa_node import __version__
 from qa_node.dataset import nnunet, odelia
 from qa_node.dataset.fates import Standing, Study, is_learned, may_turn, own_fate
-from qa_node.dataset.folder import Entry
-from qa_node.dataset.images import ImageOptions, Written
+from qa_node.dataset.images import ImageOptions, Written, WrittenStudy
 from qa_node.dataset.plan import FileRecord
 from qa_node.dataset.staging import Stage, StagedFile
 from qa_node.imaging.study_refs import StudyRef
@@ -32,7 +31,7 @@ CHANGED = "changed since its check"
 FAILED = "processing failed"
 
 
-class Job(NamedTuple):
+class MakingJob(NamedTuple):
     """A study to make. Without `options`, it is only compared with its check.
 
     Attributes:
@@ -69,7 +68,7 @@ class Made(NamedTuple):
     A rescued study also has the `descriptors` of its repaired images.
     """
 
-    entry: Entry
+    entry: WrittenStudy
     files: dict[str, StagedFile]
     origin: str
     descriptors: Descriptors | None = None
@@ -96,23 +95,23 @@ class Maker:
     model_for: Callable[[Settings], Model]
     model_digest: str
 
-    def recipe(self, job: Job) -> str:
+    def recipe(self, job: MakingJob) -> str:
         """Returns a hash of all that decides a study's files. If an earlier run had the same, they are up to date."""
         checked = job.checked and (job.checked["fingerprint"], job.checked["findings"])
         own = job.stamp, job.options, checked, job.sides, job.is_rescue, job.may_turn, job.may_have_new_findings
         return short_hash(repr((__version__, self.model_digest, self.settings.rules, own)))
 
-    def run(self, label: str, jobs: Sequence[Job]) -> dict[str, Made | str]:
+    def run(self, label: str, jobs: Sequence[MakingJob]) -> dict[str, Made | str]:
         """Returns what was made of each study, or else the reason why nothing was, by study id."""
         results: dict[str, Made | str] = {}
 
-        def keep(job: Job, result: Made | str | None) -> None:
+        def keep(job: MakingJob, result: Made | str | None) -> None:
             results[job.id] = result or FAILED
 
         map_on_processes(label, partial(attempt, self._make), jobs, keep)
         return results
 
-    def _make(self, job: Job) -> Made | str:
+    def _make(self, job: MakingJob) -> Made | str:
         assessed = self.assess(job.study_ref, self.settings)
         if _differs_from_its_check(assessed, job):
             return GONE if Code.UNREADABLE in assessed.assessment.codes else CHANGED
@@ -140,7 +139,7 @@ class Maker:
         entry["protocol"] = describe(study).protocol
         return Made(entry, files, job.stamp, compute_descriptors(study.scans[0]))
 
-    def _repaired(self, assessed: AssessedStudy, job: Job) -> RepairedStudy:
+    def _repaired(self, assessed: AssessedStudy, job: MakingJob) -> RepairedStudy:
         """A study stays as it is unless it passes after its repairs. For a rescue, one sound breast is enough."""
         unchanged = RepairedStudy(**vars(assessed))
         if not (job.options and job.options.repair):
@@ -159,13 +158,13 @@ class Maker:
         return study
 
 
-def entry_of(assessment: Assessment, source_fingerprint: str) -> Entry:
+def entry_of(assessment: Assessment, source_fingerprint: str) -> WrittenStudy:
     """Returns the entry of conversion.json for a study that has no files and no repairs."""
-    more: Entry = {"fingerprint": source_fingerprint, "repairs": [], "not_repaired": None}
+    more: WrittenStudy = {"fingerprint": source_fingerprint, "repairs": [], "not_repaired": None}
     return assessment.to_json() | more | asdict(Written())
 
 
-def _differs_from_its_check(assessed: AssessedStudy, job: Job) -> bool:
+def _differs_from_its_check(assessed: AssessedStudy, job: MakingJob) -> bool:
     """The fingerprint covers only the subtraction. A change in a later phase shows as a new finding."""
     if not job.checked:
         return False

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from qa_node.dataset.images import (
     PRE,
     T2,
     TISSUE_MAP,
-    Image,
+    DataSetImage,
     ImageOptions,
     ScanImages,
     Written,
+    WrittenStudy,
     breast_name,
     staged_volume,
 )
@@ -46,7 +47,6 @@ _DEFAULT_CHANNELS = (PRE, "Post_1", "Sub_1")  # and T2, if every case has it
 _WHITE = 255  # drawing programs give the inside of a mask this value
 _MAX_LABEL = 63  # nnU-Net has an output for every number up to the highest label
 
-_Entry = dict[str, Any]  # of conversion.json
 _Files = dict[str, StagedFile]
 
 
@@ -100,7 +100,7 @@ def _write_case(images: ScanImages, grid: Grid, stage: Stage, options: ImageOpti
     """Returns the images by name. A case without masks gets the tissue map, which may become the target."""
     channels = options.channels or (*_DEFAULT_CHANNELS, T2)
 
-    def wanted() -> Iterator[Image]:
+    def wanted() -> Iterator[DataSetImage]:
         t2 = images.t2_for(grid) if T2 in channels else None
         yield from (
             image for image in chain(images.phases(only=channels), [t2] if t2 else []) if image.name in channels
@@ -112,7 +112,7 @@ def _write_case(images: ScanImages, grid: Grid, stage: Stage, options: ImageOpti
         if options.tissue_map or options.target == TISSUE_MAP or not (has_mask or options.target):
             yield from images.tissue_map()
 
-    def write(image: Image) -> tuple[str, StagedFile]:
+    def write(image: DataSetImage) -> tuple[str, StagedFile]:
         volume = image.on(grid)
         if image.is_mask:
             volume, highest = _as_labels(volume)
@@ -133,7 +133,7 @@ def _as_labels(mask: Volume) -> tuple[Volume, int | None]:
 
 
 def arrange(
-    studies: Sequence[tuple[_Entry, _Files]], placements: Mapping[str, Placement], options: ImageOptions
+    studies: Sequence[tuple[WrittenStudy, _Files]], placements: Mapping[str, Placement], options: ImageOptions
 ) -> Arrangement:
     """Gives each study's files their paths, drops those that get none, and lists them as its entry's `folders`."""
     entries = [entry for entry, _ in studies]
@@ -172,7 +172,7 @@ def arrange(
     return Arrangement(channels, target, highest, training, remarks)
 
 
-def _target(entries: Sequence[_Entry], options: ImageOptions) -> str:
+def _target(entries: Sequence[WrittenStudy], options: ImageOptions) -> str:
     """Returns the mask that the user has chosen; or else the one that most studies have; or else the tissue map."""
     counts = Counter(name for entry in entries for name, top in entry["highest_labels"].items() if top is not None)
     masks = sorted(counts.keys() - {TISSUE_MAP})

@@ -9,7 +9,7 @@ from typing import Any
 from qa_node.dataset.images import (
     ENDING,
     T2,
-    Image,
+    DataSetImage,
     ImageOptions,
     ScanImages,
     Written,
@@ -60,14 +60,14 @@ def write_study(
 def _write_scan(images: ScanImages, targets: _Targets, stage: Stage, options: ImageOptions) -> dict[str, StagedFile]:
     whole = images.scan.subtraction.grid.reoriented(images.scan.native_direction)
 
-    def jobs() -> Iterator[tuple[Image, str]]:
+    def jobs() -> Iterator[tuple[DataSetImage, str]]:
         for image in chain(images.phases(), images.masks(), images.tissue_map() if options.tissue_map else ()):
             yield from ((image, folder) for folder in targets)
         for folder, grid in targets.items():
             if t2 := images.t2_for(grid or whole):
                 yield t2, folder
 
-    def write(job: tuple[Image, str]) -> tuple[str, StagedFile]:
+    def write(job: tuple[DataSetImage, str]) -> tuple[str, StagedFile]:
         image, folder = job
         keeps_its_grid = image.name == T2 and not targets[folder]  # as in ODELIA
         volume = image.volume if keeps_its_grid else image.on(targets[folder] or whole)

@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 from qa_node.dataset import odelia
 from qa_node.dataset.cohort import Cohort
 from qa_node.dataset.fates import Fate, is_to_be_repaired
-from qa_node.dataset.folder import DataSetFolder, Entry
-from qa_node.dataset.images import ImageOptions
-from qa_node.dataset.making import FAILED, GONE, Job, Made, Maker
+from qa_node.dataset.folder import DataSetFolder
+from qa_node.dataset.images import ImageOptions, WrittenStudy
+from qa_node.dataset.making import FAILED, GONE, Made, Maker, MakingJob
 from qa_node.dataset.plan import FileRecord
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.repairable import Repair
@@ -43,9 +43,9 @@ class Selection:
         self._options, self._reviewed_only = options, reviewed_only
         self._repair = bool(options and options.repair)
         self._results: dict[str, Made | str] = {}
-        self._repaired: dict[str, Entry] = {}
+        self._repaired: dict[str, WrittenStudy] = {}
         self._unavailable: dict[str, str] = {}
-        self._reused: dict[str, Entry] = {}
+        self._reused: dict[str, WrittenStudy] = {}
         self.not_repaired: dict[str, str] = {}
 
         self._rescue()
@@ -75,7 +75,7 @@ class Selection:
         """Returns False if this run has failed to read the study. Its files may look unchanged all the same."""
         return self._results.get(study_id) not in (GONE, FAILED)
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, WrittenStudy]:
         """Returns the entry of each kept study that has images."""
         entries = self.reused | {name: made.entry for name, made in self.made.items()}
         return {name: entries[name] for name in self.fates if name in entries}
@@ -141,7 +141,7 @@ class Selection:
                 else:
                     self._unavailable[name] = reason
 
-    def _unless_up_to_date(self, job: Job) -> Job | None:
+    def _unless_up_to_date(self, job: MakingJob) -> MakingJob | None:
         fate, study = self.fates[job.id], self._cohort.studies[job.id]
         assert job.options
         job = job._replace(
@@ -156,18 +156,19 @@ class Selection:
         self._reused[job.id] = earlier
         return None
 
-    def _run(self, label: str, names: Collection[str], adjusted: Callable[[Job], Job | None]) -> None:
+    def _run(self, label: str, names: Collection[str], adjusted: Callable[[MakingJob], MakingJob | None]) -> None:
         self._results |= {name: GONE for name in names if name not in self._sources}
         cohort, found = self._cohort, [self._sources[name] for name in names if name in self._sources]
         jobs = (
-            Job(each, each.stamp, self._options, cohort.studies[each.id], cohort.review.of(each.id)) for each in found
+            MakingJob(each, each.stamp, self._options, cohort.studies[each.id], cohort.review.of(each.id))
+            for each in found
         )
         self._results |= self._maker.run(label, list(filter(None, map(adjusted, jobs))))
 
     def _is_untouched(self, name: str) -> bool:
         return name in self._sources and self._cohort.records[name].is_about(self._sources[name])
 
-    def _earlier(self, name: str, sides: Collection[str] | None = None) -> Entry | None:
+    def _earlier(self, name: str, sides: Collection[str] | None = None) -> WrittenStudy | None:
         """Returns the entry of the images that the folder holds of a study, if they are the ones that were checked.
 
         With `sides`, it has only the folders of those breasts. nnU-Net's files cannot stay, since their names depend
@@ -184,6 +185,6 @@ class Selection:
         return entry if entry["folders"] else None
 
 
-def was_turned(entry: Entry) -> bool:
+def was_turned(entry: WrittenStudy) -> bool:
     """Returns whether a repair may have exchanged the breasts, which decisions name as they were."""
     return any(each["kind"] == Repair.ORIENTATION for each in entry.get("repairs", ()))

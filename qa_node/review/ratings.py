@@ -25,7 +25,7 @@ FORMAT = 1
 _FILE = "sample.json"
 
 
-class Sample(BaseModel):
+class RatingSample(BaseModel):
     """`studies` are the ids that were drawn, in the order of rating. `strata` has every study of the cohort then.
 
     `digest` is that of the model then. It `is_rated` once a sheet has been written with a rating for each study.

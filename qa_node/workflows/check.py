@@ -8,7 +8,7 @@ from pathlib import Path
 from qa_node.cohort.audit import Audit, compare
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.leaks import read_splits
-from qa_node.cohort.lookup import Table
+from qa_node.cohort.lookup import StudyTable
 from qa_node.cohort.patients import patients_of
 from qa_node.cohort.sites import Sites
 from qa_node.cohort.store import StudyRecord
@@ -87,7 +87,9 @@ def _loading_model(settings: Settings) -> AbstractContextManager[BatchedModel | 
     return nullcontext()
 
 
-def _compare(run: CheckRun, records: list[StudyRecord], sites: Sites, split: Table | None, *, learn: bool) -> Audit:
+def _compare(
+    run: CheckRun, records: list[StudyRecord], sites: Sites, split: StudyTable | None, *, learn: bool
+) -> Audit:
     """Does all that needs the whole cohort: sites, duplicates, learning, leaks and trends."""
     site_of = sites.of(records)
     patients = patients_of(records, site_of if sites.are_named else None)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from qa_node.dataset.apply import Announce, check_place, opened
 from qa_node.dataset.convert import convert_studies
-from qa_node.dataset.folder import DataSetFolder, Entry
-from qa_node.dataset.images import ImageOptions
+from qa_node.dataset.folder import DataSetFolder
+from qa_node.dataset.images import ImageOptions, WrittenStudy
 from qa_node.dataset.making import Maker
 from qa_node.dataset.sources import files_of
 from qa_node.errors import UsageError
@@ -26,7 +26,7 @@ def convert_paths(
     *,
     dry_run: bool = False,
     announce: Announce = lambda plan: None,
-) -> list[Entry]:
+) -> list[WrittenStudy]:
     """Converts the studies under `paths` into `out`, and returns the entry of each. Earlier studies in `out` stay."""
     model = built_in_model(settings)  # a wrong profile shows before the long work starts
     study_refs, folder = studies_in(paths, out, names=settings.file_names), DataSetFolder(out)
@@ -42,6 +42,6 @@ def convert_paths(
         return convert_studies(study_refs, folder, maker, options, announce)
 
 
-def count_failed(entries: Sequence[Entry]) -> int:
+def count_failed(entries: Sequence[WrittenStudy]) -> int:
     """Returns how many of the studies met a fault of the machine or of qa-node."""
     return sum(has_failed(Assessment.from_json(entry)) for entry in entries)

@@ -9,7 +9,7 @@ from typing import Any
 from qa_node.cohort.audit import site_pseudonym
 from qa_node.cohort.protocol import PARAMETERS
 from qa_node.cohort.sampling import Study
-from qa_node.cohort.summary import FORMAT, SiteSummary, Summary, figures_of, is_group, joined
+from qa_node.cohort.summary import FORMAT, SharedSite, Summary, figures_of, is_group, joined
 from qa_node.cohort.trends import CHARTED, MIN_GROUP
 from qa_node.dataset.printing import render, share
 from qa_node.errors import UsageError
@@ -30,7 +30,7 @@ _SITES_IN_A_TABLE = 5  # more do not fit across a page
 def summarise(inputs: Sequence[Path], out: Path) -> Summary:
     """Writes summary.json and summary.html into `out`. Each input is a results folder, or an earlier summary."""
     check_inputs(inputs, None)
-    sites: list[SiteSummary] = []
+    sites: list[SharedSite] = []
     for path in inputs:
         is_summary = path.is_file() or ((path / FILE).exists() and not (path / RESULTS).exists())
         sites += _read_summary(path if path.is_file() else path / FILE).sites if is_summary else _sites_in(path)
@@ -54,7 +54,7 @@ def _read_summary(path: Path) -> Summary:
         raise UsageError(f"{path} is no summary.json, or it is damaged; name one, or a results folder") from None
 
 
-def _sites_in(folder: Path) -> Iterator[SiteSummary]:
+def _sites_in(folder: Path) -> Iterator[SharedSite]:
     """A site with very few patients may be one's folder, so such sites are joined and lose their names."""
     results, used = read_results(folder), settings_used(folder)
     by_site: defaultdict[str, list[Study]] = defaultdict(list)
@@ -74,11 +74,11 @@ def _sites_in(folder: Path) -> Iterator[SiteSummary]:
     large = sorted((site for site in by_site if is_group(by_site[site])), key=lambda site: names[site].casefold())
     for site in large:
         scanners = list(_scanners(results, site, by_site[site]))
-        yield SiteSummary(site=names[site], scanners=scanners, **figures_of(by_site[site]), **of_the_folder)
+        yield SharedSite(site=names[site], scanners=scanners, **figures_of(by_site[site]), **of_the_folder)
     if small:
         # The name tells them from another folder's small sites, which may have the same few figures.
         name = f"{_SMALL_SITES} beside {names[large[0]]}" if large else _SMALL_SITES
-        yield SiteSummary(site=name, scanners=[], **figures_of(small), **of_the_folder)
+        yield SharedSite(site=name, scanners=[], **figures_of(small), **of_the_folder)
 
 
 def _scanners(results: Mapping[str, Any], site: str, studies: Sequence[Study]) -> Iterator[dict[str, Any]]:

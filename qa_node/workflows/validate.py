@@ -11,7 +11,7 @@ from typing import Any
 from qa_node import __version__
 from qa_node.cohort.accuracy import agreement, count_tables, estimates
 from qa_node.cohort.limit_search import suggest_limits
-from qa_node.cohort.lookup import IDENTIFIERS, NoMatchError, Table
+from qa_node.cohort.lookup import IDENTIFIERS, NoMatchError, StudyTable
 from qa_node.cohort.sampling import Stratum, Study, draw, strata_of
 from qa_node.cohort.store import StudyRecord
 from qa_node.dataset.printing import render
@@ -23,7 +23,7 @@ from qa_node.reports.tables import write_rows
 from qa_node.results import Assessment, Verdict
 from qa_node.review import decision_log
 from qa_node.review.decision_log import Histories, by_study, load_decisions, stored_decisions
-from qa_node.review.ratings import FOLDER, Rating, Sample, ratings_of
+from qa_node.review.ratings import FOLDER, Rating, RatingSample, ratings_of
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import short_hash
@@ -39,7 +39,7 @@ _NAMES_IN_A_WARNING = 3
 _IF_FITTED = "If they were fitted to these ratings, the figures are too good."
 
 
-def draw_sample(folder: Path, size: int) -> tuple[Sample, Path]:
+def draw_sample(folder: Path, size: int) -> tuple[RatingSample, Path]:
     """Draws `size` studies of a results folder, and stores the sample there. Returns it, and a table to fill in.
 
     A second draw keeps the first one's seed, so a larger sample needs ratings only for its new studies.
@@ -49,13 +49,13 @@ def draw_sample(folder: Path, size: int) -> tuple[Sample, Path]:
     results = read_results(folder)
     studies = {study["id"]: study for study in results["studies"]}
     with locked_folder(folder):
-        earlier = Sample.of(folder)
+        earlier = RatingSample.of(folder)
         seed = earlier.seed if earlier else secrets.randbits(32)
         drawn, strata = draw(results["studies"], size, seed), strata_of(results["studies"])
         # Earlier ratings count in the new sample too, and limits may have been fitted to them since.
         has_ratings = (folder / FIGURES).exists()
         digest = earlier.digest if earlier and has_ratings else results["model"]["digest"]
-        sample = Sample(seed=seed, digest=digest, studies=drawn, strata=strata)
+        sample = RatingSample(seed=seed, digest=digest, studies=drawn, strata=strata)
         sample.save(folder)
         table = folder / FOLDER / f"sample-{short_hash(' '.join(drawn))[1:7]}.csv"
         if not table.exists():  # it may hold ratings
@@ -71,7 +71,7 @@ def validate_results(folder: Path, table: Path | None = None) -> dict[str, Any]:
     The ratings are the blind ones, those in the samples' own tables, and those in `table`. Without a `table`, the
     folder's decisions fill their gaps.
     """
-    results, sample = read_results(folder), Sample.of(folder)
+    results, sample = read_results(folder), RatingSample.of(folder)
     studies = {study["id"]: study for study in results["studies"]}
     if sample and studies.keys().isdisjoint(sample.studies):
         raise UsageError(f"no study of the sample is in {folder} any more; draw a new one with --sample")
@@ -169,7 +169,7 @@ def _table_of_ratings(path: Path, folder: Path, studies: Mapping[str, Study]) ->
         # One match gives a study only the rows with its most specific name.
         with suppress(NoMatchError):
             while left:
-                names = Table(path, [dict.fromkeys(IDENTIFIERS, "") | {"id": name} for name in left])
+                names = StudyTable(path, [dict.fromkeys(IDENTIFIERS, "") | {"id": name} for name in left])
                 rows = names.match(records, patients=patients)
                 pairs = [(study, row["id"]) for study in rows for row in rows[study]]
                 found += [each._replace(id=study) for study, name in pairs for each in histories[name]]
@@ -194,7 +194,11 @@ def _disagreement(study: Study, rating: Rating) -> dict[str, Any]:
 
 
 def _warnings(
-    validation: Mapping[str, Any], sample: Sample | None, ratings: Mapping[str, Rating], asked: int, all_rated: int
+    validation: Mapping[str, Any],
+    sample: RatingSample | None,
+    ratings: Mapping[str, Rating],
+    asked: int,
+    all_rated: int,
 ) -> Iterator[str]:
     """Yields what limits the meaning of the figures. `asked` studies should be rated, and `all_rated` are."""
     rated, faulty = validation["rated"], validation["rated_faulty"]

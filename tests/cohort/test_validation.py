@@ -11,7 +11,7 @@ from qa_node.cohort.accuracy import count_tables, estimates
 from qa_node.cohort.limit_search import suggest_limits
 from qa_node.cohort.sampling import Stratum, draw, strata_of
 from qa_node.quality.profile import default_profile, load_profile
-from qa_node.review.ratings import Sample
+from qa_node.review.ratings import RatingSample
 from qa_node.taxonomy import Code, Finding
 from tests.support.phantoms import qa_node, rows_of
 from tests.support.review import made_up, study_id, write_results
@@ -45,7 +45,7 @@ def rated(numbers, limit_mm=4.5, name=study_id):
 
 def drawn(folder, size):
     assert qa_node("validate", folder, "--sample", size) == 0
-    return [int(study[1:], 16) for study in Sample.of(folder).studies]
+    return [int(study[1:], 16) for study in RatingSample.of(folder).studies]
 
 
 def test_a_sample_has_each_stratum_and_scanner_and_grows_without_losing_studies(folder):

@@ -7,7 +7,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from qa_node.review.ratings import Sample
+from qa_node.review.ratings import RatingSample
 from tests.support.browser import until
 from tests.support.phantoms import check, out_of, phases, qa_node, write_case
 from tests.support.review import exported, review_command, write_results
@@ -38,7 +38,7 @@ def sampled(tmp_path_factory):
 
 def test_the_blind_server_tells_nothing_of_the_results(sampled):
     out, verdicts = sampled
-    drawn = Sample.of(out).studies
+    drawn = RatingSample.of(out).studies
     (flagged,), (left_out,) = [each for each in drawn if verdicts[each] == "flag"], verdicts.keys() - drawn
     with review_command(out, "--blind", "--port", 0) as address:
 
@@ -81,7 +81,7 @@ def test_a_note_without_a_rating_outlasts_the_study_and_the_page(page, sampled):
 @pytest.mark.slow
 def test_two_raters_rate_blind_and_the_sheet_says_so(page, sampled):
     out, verdicts = sampled
-    drawn = Sample.of(out).studies
+    drawn = RatingSample.of(out).studies
     with review_command(out, "--blind", "--port", 0) as address:
         for rater in (f"Anna {page.driver.name}", f"Ben {page.driver.name}"):
             page.open(address)
@@ -100,5 +100,5 @@ def test_two_raters_rate_blind_and_the_sheet_says_so(page, sampled):
     assert qa_node("validate", out) == 0
     validation = json.loads((out / "validation.json").read_text())
     assert validation["blind"] and validation["sensitivity"]["value"] == validation["specificity"]["value"] == 1
-    assert {each["kappa"] for each in validation["agreement"]} == {1} and Sample.of(out).is_rated
+    assert {each["kappa"] for each in validation["agreement"]} == {1} and RatingSample.of(out).is_rated
     assert "accepted" not in str(exported(out))

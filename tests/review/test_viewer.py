@@ -14,7 +14,7 @@ from qa_node.imaging.volume import RAS
 from qa_node.imaging.volume_files import VolumeFile, write_nifti
 from qa_node.quality.tissues import Tissue
 from qa_node.reports.overlays import Overlay, pack_overlays
-from qa_node.review.server.sources import Unavailable
+from qa_node.review.server.sources import NotServable
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.browser import until
 from tests.support.phantoms import check, out_of, phases, write_case
@@ -234,7 +234,7 @@ def test_the_progress_and_the_refusal_of_a_repair_outlast_a_key(page, view, monk
 
     def refuse(*_):
         may_end.wait(30)
-        raise Unavailable("It cannot be repaired.")
+        raise NotServable("It cannot be repaired.")
 
     monkeypatch.setattr("qa_node.review.server.sources._repaired_series", refuse)
     view("reversed")

@@ -10,13 +10,17 @@ from qa_node.imaging.volume import Volume
 from qa_node.quality.prepared import SUBTRACTION, PreparedScan
 from qa_node.quality.tissues import Tissue
 from qa_node.reports.overlays import Overlay
-from qa_node.review.server.images import Image, _assessed_series
+from qa_node.review.server.images import ViewerImage, _assessed_series
 from qa_node.review.server.views import image_for, point_in_a_breast, view_of
 from qa_node.taxonomy import Code, Finding
 from tests.support.phantoms import phases
 
 VOLUME = Volume(np.zeros((10, 40, 40), np.float32), np.diag([2.0, 2.0, 5.0, 1.0]))
-IMAGES = [Image("Pre", VOLUME, "pre"), Image("Post", VOLUME, "post"), Image("Subtraction", VOLUME, "subtraction")]
+IMAGES = [
+    ViewerImage("Pre", VOLUME, "pre"),
+    ViewerImage("Post", VOLUME, "post"),
+    ViewerImage("Subtraction", VOLUME, "subtraction"),
+]
 
 
 def test_a_finding_is_shown_at_its_position_and_without_one_at_the_peak_of_its_heat():

@@ -24,7 +24,7 @@ from qa_node.review.decisions import Decision, utc_text
 from qa_node.review.html import page_html
 from qa_node.review.page_data import page_data, shareable_study
 from qa_node.review.server.cache import ImageCache
-from qa_node.review.server.sources import Source, Unavailable
+from qa_node.review.server.sources import NotServable, ReviewSource
 from qa_node.review.server.standings import Standings
 from qa_node.review.server.worklist import SentAction, act, worklist_data
 from qa_node.runtime.failures import log_failure
@@ -50,7 +50,7 @@ class _SentDecision(BaseModel):
         return Decision(**self.model_dump())._replace(decided_at=utc_text(self.decided_at))
 
 
-def make_app(source: Source) -> Starlette:
+def make_app(source: ReviewSource) -> Starlette:
     """The application that serves `source`. It checks no token; wrap it in a Guard."""
     images = ImageCache(source.images)
     api = _Api(source, images)
@@ -107,7 +107,7 @@ def route(method: str, path: str, answer: Callable[[Request], Response]) -> Rout
                 return PlainTextResponse(f"The request is larger than the limit of {MAX_BODY_BYTES} bytes.", 413)
         try:
             return await run_in_threadpool(answer, request)
-        except Unavailable as error:
+        except NotServable as error:
             return PlainTextResponse(str(error), 404)
         except NotAssessable as error:
             return PlainTextResponse(error.finding.message, 409)
@@ -125,7 +125,7 @@ def route(method: str, path: str, answer: Callable[[Request], Response]) -> Rout
 class _Api:
     """One method for each address. `make_app` lists which."""
 
-    def __init__(self, source: Source, images: ImageCache) -> None:
+    def __init__(self, source: ReviewSource, images: ImageCache) -> None:
         self._source, self._images = source, images
         self._page_lock = threading.Lock()
         self._audit: Audit | None = None  # the one from which `_data` and `_standings` were made
@@ -168,7 +168,7 @@ class _Api:
     def review(self, request: Request) -> Response:
         """The decisions after the first `skip` and, if there are any, the standings of all studies."""
         if request.query_params.get("results", "") != self._source.stamp():
-            raise Unavailable("The results have been written again. Reload the page.")
+            raise NotServable("The results have been written again. Reload the page.")
         skip = TypeAdapter(int).validate_python(request.query_params.get("skip", 0))
         decisions = self._source.decisions.read()  # only once, so that the standings are those of these decisions
         new = [each._asdict() for each in decisions[skip:]]
@@ -206,7 +206,7 @@ def _in_range(function: Callable[..., Any], *indices: Any) -> Any:
     try:
         return function(*indices)
     except IndexError:
-        raise Unavailable("The study has no such image.") from None
+        raise NotServable("The study has no such image.") from None
 
 
 def _json(content: object) -> Response:

@@ -18,11 +18,11 @@ from qa_node.results import Assessment
 from qa_node.review.decision_log import DecisionLog
 from qa_node.review.decisions import NO_FINGERPRINT, Decision, utc_text
 from qa_node.review.html import blind_page_html
-from qa_node.review.ratings import FOLDER, Sample
+from qa_node.review.ratings import FOLDER, RatingSample
 from qa_node.review.server.app import image_routes, route
 from qa_node.review.server.cache import ImageCache
 from qa_node.review.server.images import StudyImages
-from qa_node.review.server.sources import Source, Unavailable
+from qa_node.review.server.sources import NotServable, ReviewSource
 from qa_node.taxonomy import GRADES, Code
 
 
@@ -33,7 +33,7 @@ class _SentRating(BaseModel):
     rater: str = Field(min_length=1, max_length=100)
 
 
-def make_blind_app(source: Source, sample: Sample) -> Starlette:
+def make_blind_app(source: ReviewSource, sample: RatingSample) -> Starlette:
     """The application that shows `sample` and stores its ratings. It checks no token; wrap it in a Guard."""
     fingerprints = {entry.assessment.id: entry.details.fingerprint for entry in source.audit().entries}
     drawn = {study: fingerprints[study] or NO_FINGERPRINT for study in sample.studies if study in fingerprints}
@@ -41,14 +41,14 @@ def make_blind_app(source: Source, sample: Sample) -> Starlette:
 
     def check_drawn(study: str) -> None:
         if study not in drawn:
-            raise Unavailable("This study is not in the sample.")
+            raise NotServable("This study is not in the sample.")
 
     def images(study: str) -> StudyImages:
         check_drawn(study)
         try:
             loaded, _ = source.load(study)
-        except Unavailable:
-            raise Unavailable("Its files are gone or have changed. Go on to the next study.") from None
+        except NotServable:
+            raise NotServable("Its files are gone or have changed. Go on to the next study.") from None
         shown = StudyImages(loaded, Assessment(study, "", None), overlays=[])
         # The names and remarks would tell which series qa-node could assess, and what it found wrong with the others.
         shown.series = [replace(each, name=f"Series {n}", remark=None) for n, each in enumerate(shown.series, 1)]

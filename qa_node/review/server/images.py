@@ -31,7 +31,7 @@ _PLANES = ("sagittal", "coronal", "axial")  # by the axis that runs through thei
 _VOLUMES_KEPT = 3  # of each study, beside its scans: enough to flicker between two
 
 
-class Image(NamedTuple):
+class ViewerImage(NamedTuple):
     """One volume of a series. It is in memory, or `volume` is a function that reads it."""
 
     name: str
@@ -42,7 +42,7 @@ class Image(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Series:
+class ViewerSeries:
     """Images on one grid. `scan` and `overlays` are given for a series that was assessed.
 
     `items` are the study's findings and notes. A repaired series has `sound_sides` instead: the breasts that now pass.
@@ -50,7 +50,7 @@ class Series:
     """
 
     name: str
-    images: Sequence[Image]
+    images: Sequence[ViewerImage]
     remark: str | None = None
     has_directions: bool = True  # False if its orientation cannot be trusted
     scan: Scan | None = None
@@ -71,7 +71,7 @@ class StudyImages:
         loaded: LoadedStudy,
         assessment: Assessment,
         overlays: Sequence[Overlay],
-        repair: Callable[[], Sequence[Series]] | None = None,
+        repair: Callable[[], Sequence[ViewerSeries]] | None = None,
     ) -> None:
         items: list[Finding | Note] = [*assessment.findings, *assessment.notes]
         assessed = [
@@ -93,13 +93,13 @@ class StudyImages:
         names = [each.name for each in self.series] + repaired[: self._repaired_count]
         return {"names": names, "first": self._first, "repaired": list(range(len(self.series), len(names)))}
 
-    def _series(self, number: int) -> Series:
+    def _series(self, number: int) -> ViewerSeries:
         if number < len(self.series) or not self._repair:
             return self.series[number]
         with self._repair_lock:
             return self._repair()[number - len(self.series)]
 
-    def _volume(self, image: Image) -> Volume:
+    def _volume(self, image: ViewerImage) -> Volume:
         if isinstance(image.volume, Volume):
             return image.volume
         with self._lock:  # the viewer asks for three planes at once
@@ -137,7 +137,7 @@ class StudyImages:
             "heat_maps": [each for each in overlays if "is_major" in each],
         }
 
-    def _start(self, series: Series, views: Sequence[Any]) -> dict[str, Any]:
+    def _start(self, series: ViewerSeries, views: Sequence[Any]) -> dict[str, Any]:
         """The view of the first finding that has a place, or else one of a breast."""
         findings = [each for each in series.items if isinstance(each, Finding)]
         if view := next(filter(None, views[: len(findings)]), None):
@@ -176,7 +176,7 @@ def _first_plane(scan: Scan | None, grid: Grid) -> str:
     return _PLANES[int(np.argmin(grid.size))]
 
 
-def _describe_overlay(overlay: Overlay, path: str, series: Series) -> dict[str, Any]:
+def _describe_overlay(overlay: Overlay, path: str, series: ViewerSeries) -> dict[str, Any]:
     about = {"path": path, "size": overlay.voxels.shape[::-1]}
     if overlay.code:
         majors = [(each.code, each.side) for each in series.items if isinstance(each, Finding)]
@@ -185,20 +185,20 @@ def _describe_overlay(overlay: Overlay, path: str, series: Series) -> dict[str, 
     return about | {"names": {label: Tissue(label).name.lower() for label in labels if label != Tissue.AIR}}
 
 
-def _assessed_series(scan: Scan, overlays: Sequence[Overlay], items: Sequence[Finding | Note]) -> Series:
+def _assessed_series(scan: Scan, overlays: Sequence[Overlay], items: Sequence[Finding | Note]) -> ViewerSeries:
     images = []
     if scan.pre and scan.post:
         # All phases have the grey scale of the first post-contrast one, so that a flicker shows only what changed.
-        images.append(Image("Pre", scan.pre, "pre", 1, "the pre-contrast phase"))
-        images.append(Image("Post", scan.post, "post", 1, "the first post-contrast phase"))
-    images.append(Image("Subtraction", scan.subtraction, "subtraction", phase=SUBTRACTION))
-    images += [Image(f"Post {each.number}", each.load, "later_post", 1, each.name) for each in scan.later_posts]
-    further = partial(Image, role="further_subtraction")
+        images.append(ViewerImage("Pre", scan.pre, "pre", 1, "the pre-contrast phase"))
+        images.append(ViewerImage("Post", scan.post, "post", 1, "the first post-contrast phase"))
+    images.append(ViewerImage("Subtraction", scan.subtraction, "subtraction", phase=SUBTRACTION))
+    images += [ViewerImage(f"Post {each.number}", each.load, "later_post", 1, each.name) for each in scan.later_posts]
+    further = partial(ViewerImage, role="further_subtraction")
     for each in scan.later_posts:
         images.append(further(f"Sub {each.number}", partial(subtraction_of, each.load, scan), phase=each.name))
     images += [further(f"Stored {each.name}", each.load, phase=each.name) for each in scan.stored_subtractions]
     name = f"Assessed, {scan.sides[0]} breast" if len(scan.sides) == 1 and scan.sides[0] else "Assessed"
-    return Series(name, images, scan.geometry_doubt, not scan.geometry_doubt, scan, overlays, items)
+    return ViewerSeries(name, images, scan.geometry_doubt, not scan.geometry_doubt, scan, overlays, items)
 
 
 def subtraction_of(load_post: Callable[[], Volume], scan: Scan) -> Volume:
@@ -207,7 +207,7 @@ def subtraction_of(load_post: Callable[[], Volume], scan: Scan) -> Volume:
     return scan.pre.with_voxels(load_post().voxels - scan.pre.voxels)
 
 
-def _stored_series(study: Study) -> list[Series]:
+def _stored_series(study: Study) -> list[ViewerSeries]:
     """All that the study holds, whether it was used or not. The largest DICOM series comes first."""
     if not isinstance(study, DicomStudy):
         return [_series_of_file(file) for file in map(VolumeFile, study.files) if file.readable_header]
@@ -215,26 +215,26 @@ def _stored_series(study: Study) -> list[Series]:
     return [each for stack in stacks for each in _series_of_stack(stack)]
 
 
-def _numbered(readers: Sequence[Callable[[], Volume]]) -> list[Image]:
-    return [Image(f"Volume {number}", read, window_of=0) for number, read in enumerate(readers)]
+def _numbered(readers: Sequence[Callable[[], Volume]]) -> list[ViewerImage]:
+    return [ViewerImage(f"Volume {number}", read, window_of=0) for number, read in enumerate(readers)]
 
 
-def _series_of_file(file: VolumeFile) -> Series:
+def _series_of_file(file: VolumeFile) -> ViewerSeries:
     images = _numbered([partial(file.read, index) for index in range(file.header.volumes)])
-    return Series(file.path.name, images, file.header.geometry_doubt, not file.header.geometry_doubt)
+    return ViewerSeries(file.path.name, images, file.header.geometry_doubt, not file.header.geometry_doubt)
 
 
-def _series_of_stack(stack: Stack) -> Iterator[Series]:
+def _series_of_stack(stack: Stack) -> Iterator[ViewerSeries]:
     """One series with the whole volumes, and one for each volume that has a problem, such as missing slices."""
     name = stack.label[0].upper() + stack.label[1:]
     phases = phases_of([stack])
     if whole := [phase for phase in phases if not phase.problem]:
-        yield Series(name, _numbered([partial(load_phase, phase) for phase in whole]))
+        yield ViewerSeries(name, _numbered([partial(load_phase, phase) for phase in whole]))
     for phase in phases:
         # An unreadable stack has a size or a spacing that no scan can have.
         if phase.problem and phase.problem.code != Code.UNREADABLE and phase.frames:
             own_name = f"{name}, volume {phase.volume}" if len(phases) > 1 else name
-            yield Series(own_name, _numbered([partial(_load_spread_evenly, phase)]), phase.problem.message)
+            yield ViewerSeries(own_name, _numbered([partial(_load_spread_evenly, phase)]), phase.problem.message)
 
 
 def _load_spread_evenly(phase: Phase) -> Volume:

@@ -13,7 +13,7 @@ from qa_node.pipeline.study import LoadedStudy
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.repairs.correction import post_phases
 from qa_node.reports.overlays import overlays_of
-from qa_node.review.server.images import Image, Series, subtraction_of
+from qa_node.review.server.images import ViewerImage, ViewerSeries, subtraction_of
 
 # The measurement that shows best what each repair has done.
 _SHOWN = {
@@ -25,7 +25,7 @@ _SHOWN = {
 _DIRECTIONS = {"L": "left", "R": "right", "A": "front", "P": "back", "H": "head", "F": "feet"}
 
 
-def before_and_after(source: LoadedStudy, repaired: RepairedStudy) -> list[Series]:
+def before_and_after(source: LoadedStudy, repaired: RepairedStudy) -> list[ViewerSeries]:
     """Returns a series for each scan: its subtractions before and after on one grey scale, and the repaired phases."""
     codes = ", ".join(repaired.assessment.codes)
     sound = sound_sides(repaired.assessment.to_json())
@@ -34,29 +34,31 @@ def before_and_after(source: LoadedStudy, repaired: RepairedStudy) -> list[Serie
     befores = source.scans or [None] * len(repaired.scans)  # a study that lacked slices could not be read
     tissue_maps = [each for each in overlays_of(repaired.scans, repaired.scoring) if not each.code]
     is_turned = any(each["kind"] == Repair.ORIENTATION for each in repaired.repairs)
-    series = partial(Series, "Repaired", remark=remark, sound_sides=sound, is_turned=is_turned)
+    series = partial(ViewerSeries, "Repaired", remark=remark, sound_sides=sound, is_turned=is_turned)
     return [
         series(_images(before, after), scan=after, overlays=[each for each in tissue_maps if each.scan == number])
         for number, (before, after) in enumerate(zip(befores, repaired.scans, strict=True))
     ]
 
 
-def _images(before: Scan | None, after: Scan) -> list[Image]:
+def _images(before: Scan | None, after: Scan) -> list[ViewerImage]:
     shown = 1 if before else 0  # the index of the repaired subtraction
-    images = [Image("After", after.subtraction, "subtraction")]
+    images = [ViewerImage("After", after.subtraction, "subtraction")]
     if before:
-        images.insert(0, Image("Before", partial(_on_grid, lambda: before.subtraction, after), "before", shown))
+        images.insert(0, ViewerImage("Before", partial(_on_grid, lambda: before.subtraction, after), "before", shown))
     if after.pre and after.post:
-        images += [Image("Pre", after.pre, "pre", shown + 2), Image("Post", after.post, "post", shown + 2)]
+        images += [ViewerImage("Pre", after.pre, "pre", shown + 2), ViewerImage("Post", after.post, "post", shown + 2)]
     if before:
         for old, new in zip(post_phases(before)[1:], post_phases(after)[1:], strict=True):
             earlier = partial(_on_grid, partial(subtraction_of, old.load, before), after)
-            images.append(Image(f"Sub {old.number} before", earlier, window_of=shown))
+            images.append(ViewerImage(f"Sub {old.number} before", earlier, window_of=shown))
             images.append(
-                Image(f"Sub {new.number} after", partial(subtraction_of, new.load, after), "other", shown, new.name)
+                ViewerImage(
+                    f"Sub {new.number} after", partial(subtraction_of, new.load, after), "other", shown, new.name
+                )
             )
         images += [
-            Image(f"Stored {each.name} before", partial(_on_grid, each.load, after))
+            ViewerImage(f"Stored {each.name} before", partial(_on_grid, each.load, after))
             for each in before.stored_subtractions
         ]
     return images

@@ -22,7 +22,7 @@ from qa_node.reports.overlays import unpack_overlays
 from qa_node.results import Assessment, ModelIdentity
 from qa_node.review.decision_log import DecisionLog, take_decisions
 from qa_node.review.html import read_page_data
-from qa_node.review.server.images import Series, StudyImages
+from qa_node.review.server.images import StudyImages, ViewerSeries
 from qa_node.review.server.repaired import before_and_after
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import current_id, file_stamp
@@ -33,11 +33,11 @@ from qa_node.workflows.report import default_report_folder, report_node
 from qa_node.workflows.results_folder import as_settings, find_checked_studies, open_store, read_results, settings_used
 
 
-class Unavailable(Exception):
+class NotServable(Exception):
     """What was asked for cannot be had. The message says why, in a sentence for the user."""
 
 
-class Source(ABC):
+class ReviewSource(ABC):
     """The studies under review. `folder` is the results folder that gets the decisions. Close it after use."""
 
     worklist: Worklist | None = None
@@ -64,7 +64,7 @@ class Source(ABC):
 
     @abstractmethod
     def entry(self, study_id: str) -> Entry:
-        """One study. Raises Unavailable if there is none with this id."""
+        """One study. Raises NotServable if there is none with this id."""
 
     @abstractmethod
     def picture(self, study_id: str) -> Path:
@@ -72,38 +72,38 @@ class Source(ABC):
 
     @abstractmethod
     def _find(self, study_id: str) -> tuple[StudyRef, Settings]:
-        """The study's files, and the settings with which it was assessed. Raises Unavailable if they are gone."""
+        """The study's files, and the settings with which it was assessed. Raises NotServable if they are gone."""
 
     def load(self, study_id: str) -> tuple[LoadedStudy, Settings]:
-        """Reads the study, as it was assessed. Raises Unavailable unless its images are still the same."""
+        """Reads the study, as it was assessed. Raises NotServable unless its images are still the same."""
         assessed = self.entry(study_id).details.fingerprint
         study_ref, settings = self._find(study_id)
         loaded = load_study(study_ref.read(), settings.rules)
         if assessed and fingerprint(loaded) != assessed:
-            raise Unavailable("Its files have changed since they were assessed. Assess them again to view them.")
+            raise NotServable("Its files have changed since they were assessed. Assess them again to view them.")
         return loaded, settings
 
     def images(self, study_id: str) -> StudyImages:
-        """The study's images with its findings and maps. Raises Unavailable if there are none."""
+        """The study's images with its findings and maps. Raises NotServable if there are none."""
         entry, (loaded, settings) = self.entry(study_id), self.load(study_id)
         overlays = self._store.overlays(study_id)
         repair = partial(_repaired_series, loaded, settings) if entry.assessment.repairable else None
         images = StudyImages(loaded, entry.assessment, unpack_overlays(overlays) if overlays else [], repair)
         if not images.series:
-            raise Unavailable("This study holds no image that can be shown.")
+            raise NotServable("This study holds no image that can be shown.")
         return images
 
 
-def _repaired_series(loaded: LoadedStudy, settings: Settings) -> list[Series]:
+def _repaired_series(loaded: LoadedStudy, settings: Settings) -> list[ViewerSeries]:
     """Repairs the study as `export --repair` would. Nothing is stored."""
     model = built_in_model(settings)
     repaired = repair_study(assess(loaded, model), model, settings)
     if not repaired.repairs or not sound_sides(repaired.assessment.to_json()):
-        raise Unavailable(f"It cannot be repaired. {repaired.not_repaired or ''}".strip())
+        raise NotServable(f"It cannot be repaired. {repaired.not_repaired or ''}".strip())
     return before_and_after(loaded, repaired)
 
 
-class ResultsSource(Source):
+class ResultsSource(ReviewSource):
     """A folder that `check` or `report` wrote. If it is written again meanwhile, the next page shows that."""
 
     def __init__(self, folder: Path) -> None:
@@ -154,7 +154,7 @@ class ResultsSource(Source):
 
     def entry(self, study_id: str) -> Entry:
         if study_id not in self._entries:
-            raise Unavailable("This study is not among the results. Reload the page.")
+            raise NotServable("This study is not among the results. Reload the page.")
         return self._entries[study_id]
 
     def picture(self, study_id: str) -> Path:
@@ -164,7 +164,7 @@ class ResultsSource(Source):
         with suppress(UsageError):  # the node's data folder is gone
             for study_ref in find_checked_studies(self.folder, self._store, [study_id]):
                 return study_ref, as_settings(settings_used(self.folder))
-        raise Unavailable("Its files are no longer where they were assessed, so only the stored pictures can be shown.")
+        raise NotServable("Its files are no longer where they were assessed, so only the stored pictures can be shown.")
 
 
 def is_finished(study: StudyStatus) -> bool:
@@ -172,7 +172,7 @@ def is_finished(study: StudyStatus) -> bool:
     return bool(study.verdict) or study.state == "failed"
 
 
-class NodeSource(Source):
+class NodeSource(ReviewSource):
     """A node's data folder. The decisions go to the folder that `qa-node report` writes by default."""
 
     worklist: Worklist
@@ -209,6 +209,6 @@ class NodeSource(Source):
     def _find(self, study_id: str) -> tuple[StudyRef, Settings]:
         study_ref, result = self.worklist.images(study_id), self.worklist.result(study_id)
         if study_ref is None:
-            raise Unavailable("The node has deleted its images, so only the stored pictures can be shown.")
+            raise NotServable("The node has deleted its images, so only the stored pictures can be shown.")
         rules = as_settings({"rules": result["settings"]["rules"]}).rules if result else self._settings.rules
         return study_ref, self._settings.model_copy(update={"rules": rules})

@@ -14,7 +14,7 @@ from qa_node.reports.overlays import Overlay
 from qa_node.taxonomy import Code, Finding, Note
 
 if TYPE_CHECKING:
-    from qa_node.review.server.images import Image
+    from qa_node.review.server.images import ViewerImage
 
 # These faults lie between two phases, so they show best on the subtraction of the phase that the finding names.
 _BETWEEN_PHASES = {
@@ -33,7 +33,7 @@ _SEEN_ON: dict[str, str] = {Code.CONTRAST_IN_PRE: "pre"} | dict.fromkeys(
 _SIGNAL_STEP = 4  # only every so many voxels are looked at, where the signal has to show the breast
 
 
-def image_for(item: Finding | Note | None, images: Sequence["Image"]) -> int:
+def image_for(item: Finding | Note | None, images: Sequence["ViewerImage"]) -> int:
     """The index of the image on which a finding or a note shows best."""
     code, phase = (item.code, item.phase) if item else ("", None)
     ranks = [
@@ -49,7 +49,7 @@ def image_for(item: Finding | Note | None, images: Sequence["Image"]) -> int:
 
 
 def view_of(
-    item: Finding | Note, images: Sequence["Image"], heat_maps: Sequence[Overlay], grid: Grid
+    item: Finding | Note, images: Sequence["ViewerImage"], heat_maps: Sequence[Overlay], grid: Grid
 ) -> dict[str, Any] | None:
     """The image, the point and the index of the heat map that show a finding or a note. None if it has no place."""
     index = next((n for n, each in enumerate(heat_maps) if (each.code, each.side) == (item.code, item.side)), None)

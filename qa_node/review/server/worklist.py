@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from qa_node.node.worklist import StudyStatus, Worklist
-from qa_node.review.server.sources import Unavailable, is_finished
+from qa_node.review.server.sources import NotServable, is_finished
 
 MAX_ROWS = 200
 
@@ -45,7 +45,7 @@ def act(worklist: Worklist, study: str, action: str, sent: SentAction) -> str:
     if action == "release":
         return worklist.release(study, by=sent.by, reason=sent.reason, seen=sent.seen)
     if action not in ("retry", "complete", "discard"):
-        raise Unavailable("There is no such action.")
+        raise NotServable("There is no such action.")
     return getattr(worklist, action)(study)
 
 
