@@ -14,8 +14,9 @@ import numpy as np
 
 from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyFiles, StudyRef
-from qa_node.pipeline.descriptors import Descriptors, embeddings_of
+from qa_node.pipeline.descriptors import embeddings_of
 from qa_node.pipeline.details import StudyDetails
+from qa_node.pipeline.result import CheckResult
 from qa_node.results import Assessment
 from qa_node.runtime.database import DamagedDatabaseError, Database
 from qa_node.runtime.identifiers import current_id
@@ -203,26 +204,20 @@ class AuditStore(Database):
                 if stamp not in self._batches_seen:
                     self.run("DELETE FROM parts WHERE batch = ?", stamp)
 
-    def keep(
-        self,
-        record: StudyRecord,
-        descriptors: Descriptors | None,
-        features: np.ndarray | None = None,
-        *,
-        overlays: bytes | None = None,
-        readings: bytes | None = None,
-    ) -> None:
-        """Replaces all that is stored about a study, in one transaction."""
-        assessment, details = json.dumps(record.assessment.to_json()), record.details.to_json()
-        values = (record.id, record.stamp, record.learned_stamp, assessment, details)
-        packed = {OVERLAYS: overlays, READINGS: readings}
-        arrays = {FEATURES: features} | {kind: np.frombuffer(each, np.uint8) for kind, each in packed.items() if each}
-        if descriptors:
-            arrays |= dict(zip((TEXTURES, EMBEDDINGS, SITE_FEATURES), descriptors, strict=True))
+    def keep(self, result: CheckResult, stamp: str = "") -> None:
+        """Replaces all that is stored about a study, in one transaction. Its picture and its report are files."""
+        study_id, assessment = result.assessment.id, json.dumps(result.assessment.to_json())
+        packed = {OVERLAYS: result.overlays, READINGS: result.readings}
+        arrays = {kind: np.frombuffer(each, np.uint8) for kind, each in packed.items() if each}
+        if result.features is not None:
+            arrays[FEATURES] = result.features
+        if result.descriptors:
+            arrays |= dict(zip((TEXTURES, EMBEDDINGS, SITE_FEATURES), result.descriptors, strict=True))
+        values = (study_id, stamp, assessment, result.details.to_json())
         self._write(
-            ("INSERT OR REPLACE INTO studies VALUES (?, ?, ?, ?, ?)", values),
-            ("DELETE FROM arrays WHERE id = ?", (record.id,)),
-            *(_storing(record.id, kind, array) for kind, array in arrays.items() if array is not None),
+            ("INSERT OR REPLACE INTO studies VALUES (?, ?, '', ?, ?)", values),
+            ("DELETE FROM arrays WHERE id = ?", (study_id,)),
+            *(_storing(study_id, kind, array) for kind, array in arrays.items()),
         )
 
     def keep_verdict(self, record: StudyRecord) -> None:

@@ -17,7 +17,7 @@ from qa_node.pipeline.details import describe, fingerprint
 from qa_node.pipeline.model import Model
 from qa_node.pipeline.repair import RepairedStudy, repair_study
 from qa_node.pipeline.repairable import Repair
-from qa_node.pipeline.study import AssessedStudy
+from qa_node.pipeline.study import StudyCheck
 from qa_node.results import Assessment
 from qa_node.runtime.failures import attempt
 from qa_node.runtime.identifiers import short_hash
@@ -91,7 +91,7 @@ class Maker:
 
     settings: Settings
     stage: Stage
-    assess: Callable[[StudyRef, Settings], AssessedStudy]
+    assess: Callable[[StudyRef, Settings], StudyCheck]
     model_for: Callable[[Settings], Model]
     model_digest: str
 
@@ -139,7 +139,7 @@ class Maker:
         entry["protocol"] = describe(study).protocol
         return Made(entry, files, job.stamp, compute_descriptors(study.scans[0]))
 
-    def _repaired(self, assessed: AssessedStudy, job: MakingJob) -> RepairedStudy:
+    def _repaired(self, assessed: StudyCheck, job: MakingJob) -> RepairedStudy:
         """A study stays as it is unless it passes after its repairs. For a rescue, one sound breast is enough."""
         unchanged = RepairedStudy(**vars(assessed))
         if not (job.options and job.options.repair):
@@ -164,7 +164,7 @@ def entry_of(assessment: Assessment, source_fingerprint: str) -> WrittenStudy:
     return assessment.to_json() | more | asdict(Written())
 
 
-def _differs_from_its_check(assessed: AssessedStudy, job: MakingJob) -> bool:
+def _differs_from_its_check(assessed: StudyCheck, job: MakingJob) -> bool:
     """The fingerprint covers only the subtraction. A change in a later phase shows as a new finding."""
     if not job.checked:
         return False

@@ -14,12 +14,12 @@ from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.notifier import target_of
 from qa_node.node.runs import faults_of
 from qa_node.node.spooled_study import dicom_study
-from qa_node.pipeline.study import AssessedStudy, PlannedStudy
+from qa_node.pipeline.study import StudyCheck
 from qa_node.settings import Settings
 from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Code, Finding
 
 
-def leading_header(planned: PlannedStudy) -> Attributes | None:
+def leading_header(planned: StudyCheck) -> Attributes | None:
     """Returns the header that speaks for a study: that of its post-contrast phase, or else of its first image."""
     if used := planned.plan.used:
         return attributes_of(used[-1].frames[0].source)
@@ -28,7 +28,7 @@ def leading_header(planned: PlannedStudy) -> Attributes | None:
     return attributes_of((images or readable)[0].source) if readable else None
 
 
-def is_breast_mr(assessed: AssessedStudy) -> bool:
+def is_breast_mr(assessed: StudyCheck) -> bool:
     """Returns whether the headers name the breast, or the study has a dynamic run that shows nothing else."""
     shows_something_else = {Code.WRONG_ANATOMY, Code.WRONG_MODALITY} & set(assessed.assessment.codes)
     return assessed.plan.names_breast or (assessed.plan.may_be_breast_mr and not shows_something_else)
@@ -36,7 +36,7 @@ def is_breast_mr(assessed: AssessedStudy) -> bool:
 
 def queue_alerts(
     row: StudyRow,
-    assessed: AssessedStudy,
+    assessed: StudyCheck,
     findings: Sequence[Finding],
     settings: Settings,
     ledger: Ledger,

@@ -15,7 +15,7 @@ from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.models import Models
 from qa_node.node.spooled_study import instance_of, intact_records, newest_copies, study_of
-from qa_node.pipeline.study import PlannedStudy, assess, load_scans, plan_phases
+from qa_node.pipeline.study import StudyCheck, assess, load_scans, plan_phases
 from qa_node.quality.requirements import NEED_WHOLE_STUDY
 from qa_node.runtime.failures import log_failure
 from qa_node.settings import Settings
@@ -34,7 +34,7 @@ class _Progress:
 
     revision: int = -1
     instances: dict[StoredObject, Instance] = field(default_factory=dict)
-    planned: PlannedStudy | None = None
+    planned: StudyCheck | None = None
     pair: frozenset[str] = frozenset()
     pair_since: float = 0
     assessed_pair: frozenset[str] = frozenset()
@@ -119,7 +119,7 @@ class EarlyAssessor:
                 queue_alerts(row, assessed, findings, self._settings, self._ledger, is_early=True)
 
 
-def _whole_pair(planned: PlannedStudy) -> frozenset[str]:
+def _whole_pair(planned: StudyCheck) -> frozenset[str]:
     """Returns the UIDs of the first two phases, or none if they are not whole yet."""
     if not planned.plan.pair_is_whole:
         return frozenset()

@@ -14,7 +14,7 @@ from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.spooled_study import dicom_study
 from qa_node.pipeline.model import Model
 from qa_node.pipeline.protocol import requirements_of
-from qa_node.pipeline.study import AssessedStudy, LoadedStudy, PlannedStudy, assess
+from qa_node.pipeline.study import StudyCheck, assess
 from qa_node.quality.profile import Profile
 from qa_node.quality.requirements import violations
 from qa_node.settings import Route
@@ -35,7 +35,7 @@ CIRCUMSTANCES = _NOT_ASKED_FOR | {
 }
 
 
-def has_conflict(planned: PlannedStudy) -> bool:
+def has_conflict(planned: StudyCheck) -> bool:
     """Returns whether a study has two identities. Such a study is not reported to the PACS, and cannot be released."""
     return planned.problem is not None and planned.problem.code is Code.CONFLICTING_IDENTITY
 
@@ -56,7 +56,7 @@ class Gate:
     shadow: bool
 
     def faults(
-        self, route: Route, planned: PlannedStudy, findings: Sequence[Finding], fingerprint: str | None
+        self, route: Route, planned: StudyCheck, findings: Sequence[Finding], fingerprint: str | None
     ) -> list[Fault]:
         """Returns all that speaks against sending the study. `fingerprint` is None if it has not been assessed."""
         row, run = self.row, runs.run_name(planned)
@@ -72,7 +72,7 @@ class Gate:
         present = [Fault(code, None, None, str(name)) for code, name in circumstances.items() if name]
         return [*runs.faults_of(findings, planned), *present]
 
-    def decide(self, route: Route, planned: PlannedStudy, faults: Sequence[Fault]) -> RouteDecision:
+    def decide(self, route: Route, planned: StudyCheck, faults: Sequence[Fault]) -> RouteDecision:
         """Holds the study if the route does not tolerate one of the faults, and no release has named it."""
         released = self.ledger.routings.released_faults(self.row.id)
         tolerated = () if planned.problem else route.tolerate  # after a problem, no other fault was looked for
@@ -113,7 +113,7 @@ class Gate:
         sent_as = self.ledger.routings.identities_sent(self.row.id, route.label)
         return {uid for uid, patient in self.patients.items() if sent_as.get(uid, patient) != patient}
 
-    def _objects(self, route: Route, planned: PlannedStudy) -> dict[str, Outcome]:
+    def _objects(self, route: Route, planned: StudyCheck) -> dict[str, Outcome]:
         """Returns what becomes of each object that the route asks for, if the study may go."""
         instances, run = dicom_study(planned).instances, runs.in_run(planned)
         everything = {each.source.name for each in instances}
@@ -124,7 +124,7 @@ class Gate:
             | dict.fromkeys(self._late_objects(route, planned) - run, Outcome.LATE)
         )
 
-    def _late_objects(self, route: Route, planned: PlannedStudy) -> set[str]:
+    def _late_objects(self, route: Route, planned: StudyCheck) -> set[str]:
         """Returns the UIDs of the objects that came after the study was routed, and may be the destination's results.
 
         Sending those could start it again, and so on without end.
@@ -142,7 +142,7 @@ class Gate:
         return instance.sop_class in MR_CLASSES and not is_secondary and not is_from_destination
 
 
-def _reason(holding: Collection[Fault], planned: PlannedStudy) -> str | None:
+def _reason(holding: Collection[Fault], planned: StudyCheck) -> str | None:
     """Returns why these faults hold a study, or None if there are none."""
     codes = list(dict.fromkeys(fault.code for fault in holding))
     reasons = [CIRCUMSTANCES[code] for code in codes if code in CIRCUMSTANCES]
@@ -151,7 +151,7 @@ def _reason(holding: Collection[Fault], planned: PlannedStudy) -> str | None:
     return "; ".join(reasons) or None
 
 
-def findings_under(profile: Profile, loaded: LoadedStudy, assessed: AssessedStudy, model: Model) -> list[Finding]:
+def findings_under(profile: Profile, loaded: StudyCheck, assessed: StudyCheck, model: Model) -> list[Finding]:
     """Returns the findings of a study, and those that it has under a route's `profile`.
 
     `assessed` is what `model` has made of `loaded`.
@@ -161,4 +161,4 @@ def findings_under(profile: Profile, loaded: LoadedStudy, assessed: AssessedStud
         return findings
     if profile.limits != model.profile.limits or profile.parameters != model.profile.parameters:
         return [*findings, *assess(loaded, replace(model, profile=profile)).assessment.findings]
-    return [*findings, *violations(requirements_of(assessed, profile), profile.name)]
+    return [*findings, *violations(requirements_of(assessed.plan, assessed.scans, profile), profile.name)]

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property
 
-from qa_node.cohort.store import AuditStore, StudyRecord
+from qa_node.cohort.store import AuditStore
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.frames import Instance
 from qa_node.imaging.headers import attributes_of
@@ -24,8 +24,8 @@ from qa_node.node.models import Models
 from qa_node.node.runs import faults_of
 from qa_node.node.spooled_study import dicom_study, instance_of, intact_records, newest_copies, study_of
 from qa_node.pipeline.details import fingerprint
-from qa_node.pipeline.study import PlannedStudy, assess, load_scans, plan_phases
-from qa_node.reports.assets import ReportAssets, report_assets
+from qa_node.pipeline.result import CheckResult, result_of
+from qa_node.pipeline.study import StudyCheck, assess, load_scans, plan_phases
 from qa_node.reports.output import shown_settings
 from qa_node.reports.sr import can_report
 from qa_node.results import FORMAT, Assessment
@@ -123,7 +123,7 @@ class Job:
             log.log(level, "study %s is %s: %s", self.claim.id, state, reason)
         return False
 
-    def _plan(self, intact: dict[StoredObject, Record], already_read: Mapping[StoredObject, Instance]) -> PlannedStudy:
+    def _plan(self, intact: dict[StoredObject, Record], already_read: Mapping[StoredObject, Instance]) -> StudyCheck:
         """Plans the newest copy of each object. An older copy counts only if it contradicts the newer one."""
         path, rules = self._folder.spool(self.claim.id), self._settings.rules
         instances = {stored: already_read.get(stored) or instance_of(path, record) for stored, record in intact.items()}
@@ -142,7 +142,7 @@ class Job:
             return replace(planned, problem=Finding(Code.CONFLICTING_IDENTITY, message))
         return planned
 
-    def _half_corrected_attribute(self, planned: PlannedStudy) -> str | None:
+    def _half_corrected_attribute(self, planned: StudyCheck) -> str | None:
         """If the run's images have come more than once, returns a patient attribute in which they now differ.
 
         That is so if half of a correction has arrived, or if it came under new UIDs beside the old images.
@@ -230,17 +230,16 @@ class Job:
             )
 
     @cached_property
-    def _assets(self) -> ReportAssets:
-        return report_assets(self._assessed)
+    def _assets(self) -> CheckResult:
+        return result_of(self._assessed)
 
-    def _keep_assets(self, assets: ReportAssets) -> None:
+    def _keep_assets(self, assets: CheckResult) -> None:
         """Stores what `qa-node report` needs, since that may run after the images have been deleted."""
         if assets.picture:
             replace_file(self._folder.picture(self.claim.id), assets.picture, private=True)
-        record = StudyRecord(self._assessed.assessment, assets.details)
         try:
             with closing(AuditStore(self._folder.root)) as store:
-                store.keep(record, assets.descriptors, overlays=assets.overlays, readings=assets.readings)
+                store.keep(assets)
         except DamagedDatabaseError as error:  # no report or route depends on it
             log.error("%s", error)
 

@@ -10,7 +10,7 @@ from qa_node.node import report_files
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger.reports import Report
 from qa_node.node.spooled_study import dicom_study
-from qa_node.pipeline.study import AssessedStudy
+from qa_node.pipeline.study import StudyCheck
 from qa_node.reports.capture import build_capture
 from qa_node.reports.document import encoded
 from qa_node.reports.sr import build_report
@@ -37,7 +37,7 @@ def _conclusions(result: dict[str, Any]) -> object:
 
 
 def build_documents(
-    assessed: AssessedStudy,
+    assessed: StudyCheck,
     model: ModelIdentity,
     earlier: Sequence[Report],
     picture: bytes | None,

@@ -7,7 +7,7 @@ from qa_node.dce.timeline import is_before
 from qa_node.imaging.series import Stack
 from qa_node.node.faults import Fault
 from qa_node.node.spooled_study import dicom_study
-from qa_node.pipeline.study import PlannedStudy
+from qa_node.pipeline.study import StudyCheck
 from qa_node.runtime.identifiers import short_hash
 from qa_node.taxonomy import Finding, Side
 
@@ -20,7 +20,7 @@ def name_of(sop_uids: Iterable[str]) -> str:
     return short_hash(" ".join(sorted(set(sop_uids))))
 
 
-def run_name(planned: PlannedStudy, side: Side | None = None) -> str:
+def run_name(planned: StudyCheck, side: Side | None = None) -> str:
     """Names the assessed run by its first two phases, so that later phases do not change the name.
 
     If each breast has its own run, `side` chooses one. A study without a run is named by all its images.
@@ -34,17 +34,17 @@ def run_name(planned: PlannedStudy, side: Side | None = None) -> str:
     return name_of(frame.source.name for phase in phases for frame in phase.frames)
 
 
-def faults_of(findings: Iterable[Finding], planned: PlannedStudy) -> list[Fault]:
+def faults_of(findings: Iterable[Finding], planned: StudyCheck) -> list[Fault]:
     """Returns each finding with the name of its run."""
     return [Fault(each.code, each.side, each.phase, run_name(planned, each.side)) for each in findings]
 
 
-def in_run(planned: PlannedStudy) -> set[str]:
+def in_run(planned: StudyCheck) -> set[str]:
     """Returns the UIDs of the objects of the chosen run."""
     return {source.name for source in planned.plan.run_sources}
 
 
-def in_failed_runs(planned: PlannedStudy, held_earlier: Collection[str]) -> set[str]:
+def in_failed_runs(planned: StudyCheck, held_earlier: Collection[str]) -> set[str]:
     """Returns the UIDs of the objects of runs that the chosen one replaces, and of what was made from them.
 
     The headers show such a run if it was repeated. `held_earlier` has the objects of runs that were held for a fault.

@@ -11,7 +11,7 @@ from qa_node.imaging.study import DicomStudy
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.studies import StudyRow
-from qa_node.pipeline.study import PlannedStudy
+from qa_node.pipeline.study import StudyCheck
 from qa_node.runtime import spool
 from qa_node.runtime.identifiers import short_hash
 
@@ -43,7 +43,7 @@ def study_of(folder: DataFolder, row: StudyRow, instances: Iterable[Instance]) -
     return DicomStudy(row.id, folder.source(row.id), row.study_uid, list(instances), row.sender)
 
 
-def dicom_study(planned: PlannedStudy) -> DicomStudy:
+def dicom_study(planned: StudyCheck) -> DicomStudy:
     """Returns the study of a plan. On the node it is always DICOM."""
     assert isinstance(planned.study, DicomStudy)
     return planned.study

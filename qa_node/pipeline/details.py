@@ -18,7 +18,7 @@ from qa_node.imaging.study import DicomStudy, FileStudy
 from qa_node.pipeline import privacy
 from qa_node.pipeline.model import method_of
 from qa_node.pipeline.protocol import Value, read_protocol
-from qa_node.pipeline.study import AssessedStudy, LoadedStudy
+from qa_node.pipeline.study import StudyCheck
 from qa_node.results import Assessment
 from qa_node.runtime.identifiers import opaque_id, short_hash
 from qa_node.runtime.user_tables import Name
@@ -126,7 +126,7 @@ def _messages(assessment: Assessment) -> list[str]:
     return [each.message for each in assessment.findings] + [each.message for each in assessment.notes]
 
 
-def fingerprint(loaded: LoadedStudy) -> str:
+def fingerprint(loaded: StudyCheck) -> str:
     """Returns a hash that changes with the study's images, so that a decision about other images is not applied.
 
     It rests on whether the subtraction rises or falls between some of its voxels. A study with too few voxels is
@@ -139,7 +139,7 @@ def fingerprint(loaded: LoadedStudy) -> str:
     return short_hash(str(len(study.files if isinstance(study, FileStudy) else study.instances)))
 
 
-def describe(assessed: AssessedStudy) -> StudyDetails:
+def describe(assessed: StudyCheck) -> StudyDetails:
     """Returns the details of a study. For DICOM it reads the header of one file again."""
     study = assessed.study
     if isinstance(study, DicomStudy):
@@ -165,7 +165,7 @@ def describe(assessed: AssessedStudy) -> StudyDetails:
         personal_folders=privacy.personal_folders(places, identity),
         date=_date(text("StudyDate")),
         headers={name: privacy.without(value, identity) for name, value in headers.items() if value},
-        protocol=read_protocol(assessed, header),
+        protocol=read_protocol(assessed.plan, assessed.scans, header),
         series=[row._replace(description=wording.get(row.description, row.description)) for row in rows],
         public_wording={message: wording[message] for message in messages if message in wording},
         stored_twice=isinstance(study, DicomStudy) and _is_stored_twice(study),
@@ -203,7 +203,7 @@ def _age_years(stated: str, born: str, study_date: str) -> int | None:
     return min(age, OLDEST_AGE_YEARS) if 0 < age < _IMPOSSIBLE_AGE_YEARS else None
 
 
-def _header(loaded: LoadedStudy, study: DicomStudy) -> Attributes | None:
+def _header(loaded: StudyCheck, study: DicomStudy) -> Attributes | None:
     """Returns the header of a post-contrast image or else of the first readable file, or None if there is none."""
     if loaded.plan.used:
         return attributes_of(loaded.plan.used[-1].frames[0].source)

@@ -1,13 +1,14 @@
 """How a study was acquired: `protocol` and `requirements` in results.json."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from qa_node.dce import timeline
 from qa_node.dce.fat_suppression import is_fat_suppressed
 from qa_node.dce.phase_plan import PhasePlan
+from qa_node.dce.scan import Scan
 from qa_node.imaging.attributes import Attributes
 from qa_node.quality.acquisition import field_tesla, plane_of, read_acquisitions
 from qa_node.quality.profile import Profile
@@ -15,30 +16,26 @@ from qa_node.quality.requirements import compare, violations
 from qa_node.quality.score import THRESHOLD
 from qa_node.results import Assessment, BreastResult, Requirement
 
-if TYPE_CHECKING:
-    from qa_node.pipeline.study import LoadedStudy
-
 Value = float | str
 
 
-def read_protocol(loaded: "LoadedStudy", header: Attributes | None) -> dict[str, Value]:
+def read_protocol(plan: PhasePlan, scans: Sequence[Scan], header: Attributes | None) -> dict[str, Value]:
     """Returns the acquisition parameters of the assessed pair. A parameter that is unknown is left out.
 
     `header` belongs to one of the pair's DICOM files.
     """
-    if not loaded.scans:
+    if not scans:
         return {}
-    scan, plan = loaded.scans[0], loaded.plan
-    used = plan.used if plan else []
+    scan, used = scans[0], plan.used
     spacing_mm = used[-1].stack.grid.spacing_mm if used else np.sort(scan.subtraction.grid.spacing_mm)
     values: dict[str, Value | None] = {
         "plane": plane_of(scan.native_direction),
         "pixel_mm": float(spacing_mm[:2].mean()),
         "slice_mm": float(spacing_mm[2]),
     }
-    if plan and plan.pairings:
+    if plan.pairings:
         values["phases"] = len(plan.pairings[0].phases)
-    if plan and used and header:
+    if used and header:
         values |= _dicom_parameters(plan, header)
     return {name: value if isinstance(value, str) else round(value, 3) for name, value in values.items() if value}
 
@@ -58,11 +55,11 @@ def _dicom_parameters(plan: PhasePlan, header: Attributes) -> dict[str, Value | 
     return values
 
 
-def requirements_of(loaded: "LoadedStudy", profile: Profile) -> tuple[Requirement, ...]:
+def requirements_of(plan: PhasePlan, scans: Sequence[Scan], profile: Profile) -> tuple[Requirement, ...]:
     """Compares the study with each protocol requirement of the profile. Without scans, every one is unknown."""
     if not profile.requirements:
         return ()
-    return compare(profile.requirements, read_acquisitions(loaded.plan, loaded.scans))
+    return compare(profile.requirements, read_acquisitions(plan, scans))
 
 
 def with_requirements(assessment: Assessment, requirements: tuple[Requirement, ...], profile: Profile) -> Assessment:

@@ -16,7 +16,7 @@ from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.pipeline.repairable import REPAIR_OF, Repair
 from qa_node.pipeline.scoring import Model
-from qa_node.pipeline.study import AssessedStudy, LoadedStudy, PlannedStudy, assess, load_scans
+from qa_node.pipeline.study import StudyCheck, assess, load_scans
 from qa_node.quality.profile import Profile
 from qa_node.repairs import orientation, scale, slices, subtraction
 from qa_node.repairs.correction import CannotRepair, Correction
@@ -37,7 +37,7 @@ _RECORDED = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class RepairedStudy(AssessedStudy):
+class RepairedStudy(StudyCheck):
     """A study after its repairs. Its `assessment` always describes its `scans`.
 
     Attributes:
@@ -73,7 +73,7 @@ class RepairedStudy(AssessedStudy):
         return orientation.best_fitting([volume, turned], self.scans[scan_index])
 
 
-def repair_study(assessed: AssessedStudy, model: Model, settings: Settings) -> RepairedStudy:
+def repair_study(assessed: StudyCheck, model: Model, settings: Settings) -> RepairedStudy:
     """Returns the study repaired, and assessed again with `model`. `settings` gives the device and the rules.
 
     The repairs count only if a breast that had a finding has none afterwards, or if the study passes before and after.
@@ -104,7 +104,7 @@ def _after_repair(study: RepairedStudy, kind: Repair, model: Model, settings: Se
     if kind is Repair.MISSING_SLICES and before.codes == [Code.MISSING_SLICES]:
         loaded, results = _crop_absent_slices(study, model.profile, settings)
     else:
-        loaded = LoadedStudy(study=study.study, plan=study.plan, notes=study.notes, scans=study.scans)
+        loaded = StudyCheck(study=study.study, plan=study.plan, notes=study.notes, scans=study.scans)
         results = {
             index: _repaired_scan(kind, scan, model.profile, settings.device)
             for index, scan in enumerate(study.scans)
@@ -133,13 +133,13 @@ def _after_repair(study: RepairedStudy, kind: Repair, model: Model, settings: Se
 
 
 def _crop_absent_slices(
-    study: AssessedStudy, profile: Profile, settings: Settings
-) -> tuple[LoadedStudy, dict[int, tuple[Scan, Correction]]]:
+    study: StudyCheck, profile: Profile, settings: Settings
+) -> tuple[StudyCheck, dict[int, tuple[Scan, Correction]]]:
     """Reads a study that lacks slices. Returns it, and the repair of each scan that lacked any, by its index."""
     completed = plan_with_stand_ins(study.study, settings.rules)
     if completed is None:
         raise CannotRepair("The absent slices do not all lie near the first or the last one.")
-    loaded = load_scans(PlannedStudy(study=study.study, plan=completed.plan, notes=completed.plan.notes))
+    loaded = load_scans(StudyCheck(study=study.study, plan=completed.plan, notes=completed.plan.notes))
     if loaded.problem:
         raise CannotRepair(f"Apart from its absent slices, it has the finding {loaded.problem.code}.")
     results = {}

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from qa_node.dce.absent_slices import depth_share, plan_with_stand_ins
+from qa_node.dce.scan import Scan
+from qa_node.imaging.study import Study
 from qa_node.repairs.slices import blank_slices
 from qa_node.taxonomy import Code, Finding
-
-if TYPE_CHECKING:
-    from qa_node.pipeline.study import LoadedStudy
 
 _LIKELY_END_SHARE = 0.06  # of the slices, at each end. Beyond that, a slice most often shows a breast.
 
@@ -43,12 +41,12 @@ def likely_repairs(findings: Sequence[Finding], is_likely: Callable[[Finding], b
     return tuple(kind.value for kind in Repair if kind in {REPAIR_OF[finding.code] for finding in findings})
 
 
-def repair_is_likely(loaded: "LoadedStudy", finding: Finding) -> bool:
+def repair_is_likely(study: Study, scans: Sequence[Scan], finding: Finding) -> bool:
     """Whether the repair for this finding, whose code must have one, will probably work."""
     if finding.code is Code.MISSING_SLICES:
-        completed = plan_with_stand_ins(loaded.study)
+        completed = plan_with_stand_ins(study)
         return completed is not None and completed.depth_share <= _LIKELY_END_SHARE
-    scan = next(each for each in loaded.scans if finding.side is None or finding.side in each.sides)
+    scan = next(each for each in scans if finding.side is None or finding.side in each.sides)
     if finding.code is Code.BLANK_SLICES:
         blank, count = blank_slices(scan), scan.subtraction.voxels.shape[scan.slice_axis]
         return blank.size > 0 and depth_share(blank, count) <= _LIKELY_END_SHARE

@@ -1,6 +1,6 @@
 """Join the measured faults and a learned model's scores into findings, scores and grades."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from qa_node.quality.assess import ScanQuality, assess_quality
 from qa_node.quality.heat_maps import heat_map, hottest_point_mm
 from qa_node.quality.score import THRESHOLD
 from qa_node.results import Assessment, BreastResult
-from qa_node.taxonomy import CURATOR_ADVICE, NORMAL, Code, Finding, NotAssessable, Note, Side
+from qa_node.taxonomy import CURATOR_ADVICE, Code, Finding, NotAssessable, Note, Side
 
 
 class HeatMap(NamedTuple):
@@ -62,20 +62,12 @@ class ScoringResult:
 
 
 def score_scans(scans: Sequence[Scan], model: Model) -> ScoringResult:
-    """Scores a study's scans: one, or one of each breast. Raises NotAssessable if a geometry cannot be trusted."""
+    """Runs the built-in checks on one scan, or on one of each breast. Raises NotAssessable for a doubtful geometry."""
     result = ScoringResult()
     for scan in scans:
         if scan.geometry_doubt:
             raise NotAssessable(Code.UNKNOWN_GEOMETRY, scan.geometry_doubt)
         _add_measured(result, assess_quality(scan, model.profile), is_only_scan=len(scans) == 1)
-    if model.ensemble is None:
-        return result
-    learned = list(map(model.detector_result, model.ensemble.score_many(result.detector_inputs(model.ensemble.needs))))
-    for number, each in enumerate(learned):
-        result.breasts[number], unexplained = _with_detector_result(result.breasts[number], each)
-        for finding in unexplained:
-            result.heat_maps.append(result.detector_heat_map(number, each))
-            result.findings.append(replace(finding, position_mm=hottest_point_mm(result.heat_maps[-1].where)))
     return result
 
 
@@ -97,32 +89,50 @@ def _add_measured(result: ScoringResult, quality: ScanQuality, *, is_only_scan: 
     result.heat_maps += [HeatMap(quality.prepared.scan, heat, *key) for key, heat in heat_of.items()]
 
 
-def with_detector_results(assessment: Assessment, results: Sequence[DetectorResult]) -> Assessment:
-    """Returns the assessment with a learned model's `results`, of which there is one for each breast."""
-    merged = [_with_detector_result(*pair) for pair in zip(assessment.breasts, results, strict=True)]
+def unexplained_breasts(assessment: Assessment, results: Sequence[DetectorResult]) -> list[int]:
+    """Returns the numbers of the breasts to which a learned model's `results`, one for each, give a finding.
+
+    That is so if the model objects, and no measurement has found a fault in the images of that breast.
+    """
+    faulty = {finding.side for finding in assessment.findings if finding.code is not Code.PROTOCOL_VIOLATION}
+    return [
+        number
+        for number, (breast, result) in enumerate(zip(assessment.breasts, results, strict=True))
+        if result.strength >= THRESHOLD and not faulty & {None, breast.side}
+    ]
+
+
+def with_detector_results(
+    assessment: Assessment,
+    results: Sequence[DetectorResult],
+    notes: Sequence[Note] = (),
+    places: Mapping[int, tuple[float, ...]] | None = None,
+) -> Assessment:
+    """Returns the assessment with a learned model's `results` and `notes`. `places` is by the number of the breast."""
+    breasts = [
+        replace(
+            breast,
+            score=max(breast.score, round(result.strength, 4)),
+            p_value=result.p_value if breast.p_value is None else breast.p_value,
+            detectors=breast.detectors | result.raw,
+            detector_z_scores=breast.detector_z_scores | result.z_scores,
+        )
+        for breast, result in zip(assessment.breasts, results, strict=True)
+    ]
+    what = "This breast looks unlike the scans that the model learned from, and no measurement finds the cause."
+    message, found = f"{what} {CURATOR_ADVICE[Code.UNEXPLAINED]}", []
+    for number in unexplained_breasts(assessment, results):
+        place, extent = (places or {}).get(number), _extent(results[number].heat)
+        found.append(Finding(Code.UNEXPLAINED, message, breasts[number].side, place, extent))
+        breasts[number] = replace(breasts[number], grades=found[-1].grades)
     return replace(
         assessment,
-        score=max(breast.score for breast, _ in merged),
-        breasts=tuple(breast for breast, _ in merged),
-        findings=(*assessment.findings, *(finding for _, found in merged for finding in found)),
+        score=max(breast.score for breast in breasts),
+        breasts=tuple(breasts),
+        findings=tuple(sorted([*assessment.findings, *found], key=lambda each: each.code is Code.PROTOCOL_VIOLATION)),
+        notes=(*assessment.notes, *notes),
+        repairable=() if found else assessment.repairable,
     )
-
-
-def _with_detector_result(breast: BreastResult, result: DetectorResult) -> tuple[BreastResult, list[Finding]]:
-    """A learned model makes a finding only for a breast that has no other."""
-    merged = replace(
-        breast,
-        score=max(breast.score, round(result.strength, 4)),
-        p_value=result.p_value if breast.p_value is None else breast.p_value,
-        detectors=breast.detectors | result.raw,
-        detector_z_scores=breast.detector_z_scores | result.z_scores,
-    )
-    if result.strength < THRESHOLD or breast.grades != NORMAL:
-        return merged, []
-    what = "This breast looks unlike the scans that the model learned from, and no measurement finds the cause."
-    message = f"{what} {CURATOR_ADVICE[Code.UNEXPLAINED]}"
-    finding = Finding(Code.UNEXPLAINED, message, breast.side, extent=_extent(result.heat))
-    return replace(merged, grades=finding.grades), [finding]
 
 
 def _extent(heat: np.ndarray) -> int:

@@ -11,7 +11,7 @@ from qa_node.pipeline.judging import MeasuredScan
 from qa_node.pipeline.model import digest_without_limits
 from qa_node.pipeline.protocol import with_requirements
 from qa_node.pipeline.repairable import REPAIR_OF, likely_repairs, repair_is_likely
-from qa_node.pipeline.study import AssessedStudy
+from qa_node.pipeline.study import StudyCheck
 from qa_node.quality.profile import Profile
 from qa_node.results import Assessment
 from qa_node.taxonomy import Code, Finding, Note, Side
@@ -32,7 +32,7 @@ class StoredReadings(BaseModel):
     early_notes: int
 
     @classmethod
-    def of(cls, assessed: AssessedStudy) -> Self:
+    def of(cls, assessed: StudyCheck) -> Self:
         """Returns the readings of a study that has just been assessed."""
         qualities = assessed.scoring.qualities
         scans = [MeasuredScan.of(quality, is_only_scan=len(qualities) == 1) for quality in qualities]
@@ -40,7 +40,9 @@ class StoredReadings(BaseModel):
         return cls(
             scans=scans,
             profile=digest_without_limits(qualities[0].profile) if qualities else None,
-            repairable=[_key(finding) for finding in possible if repair_is_likely(assessed, finding)],
+            repairable=[
+                _key(finding) for finding in possible if repair_is_likely(assessed.study, assessed.scans, finding)
+            ],
             early_notes=len(assessed.notes),
         )
 

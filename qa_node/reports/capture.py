@@ -13,9 +13,9 @@ from pydicom.dataset import Dataset
 from pydicom.uid import generate_uid
 
 from qa_node import __version__
+from qa_node.pipeline.pictures import PANEL_PIXELS, PANELS
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.reports.document import SERIES_NUMBER
-from qa_node.reports.pictures import PANEL_PIXELS, PANELS
 from qa_node.reports.wording import DISCLAIMER, heading, what_was_seen
 from qa_node.results import Assessment, Verdict
 from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Code

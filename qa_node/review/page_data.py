@@ -13,9 +13,9 @@ from qa_node.cohort.protocol import PARAMETERS
 from qa_node.cohort.trends import Trend
 from qa_node.dataset.fates import Opinion, Review, Study
 from qa_node.dce.roles import Role
+from qa_node.pipeline.pictures import PANELS
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.requirements import in_words
-from qa_node.reports.pictures import PANELS
 from qa_node.results import Requirement, Verdict
 from qa_node.review import decisions
 

@@ -10,7 +10,7 @@ from qa_node.imaging.read_errors import DamagedFileError
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import volume_of
-from qa_node.pipeline.study import LoadedStudy, assess
+from qa_node.pipeline.study import StudyCheck, assess
 from qa_node.results import Assessment
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, NotAssessable, Side
@@ -36,9 +36,9 @@ def assess_arrays(
             scan = scan_of_pair(_volume(pre, affine), _volume(post, affine), side)
         else:
             scan = scan_of_subtraction(_volume(subtraction, affine), side)
-        loaded = LoadedStudy(study=study, plan=PhasePlan(study), scans=(scan,))
+        loaded = StudyCheck(study=study, plan=PhasePlan(study), scans=(scan,))
     except NotAssessable as error:
-        loaded = LoadedStudy(study=study, plan=PhasePlan(study), problem=error.finding)
+        loaded = StudyCheck(study=study, plan=PhasePlan(study), problem=error.finding)
     return assess(loaded, model_for(settings)).assessment
 
 

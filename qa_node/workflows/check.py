@@ -20,7 +20,6 @@ from qa_node.results import Verdict
 from qa_node.review.decision_log import take_decisions
 from qa_node.runtime.folders import check_inputs
 from qa_node.runtime.locks import locked_folder
-from qa_node.runtime.parallel import map_on_threads
 from qa_node.settings import Settings
 from qa_node.workflows.check_batched import BatchedModel, wants_batches
 from qa_node.workflows.check_learn import learn_cohort, update_learned_files
@@ -63,8 +62,7 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
             found = studies_in(request.paths, out, store, settings.file_names)
         found = with_known_ids(found, (record.assessment for record in stored.values()))
         study_refs = {study_ref.id: study_ref for study_ref in found}
-        # A GPU may have no room for a copy of the model in each process.
-        run = CheckRun(study_refs, out, settings, store, map_on_threads if batched else parallel_map, batched)
+        run = CheckRun(study_refs, out, settings, store, parallel_map, batched)
         updated = run.update_records(stored, learn=request.learn)
 
         audit = _compare(run, updated.records, sites, split, learn=request.learn)

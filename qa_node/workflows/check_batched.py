@@ -16,20 +16,19 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from qa_node.dce.phase_plan import PhasePlan
 from qa_node.detectors.base import DetectorInput, Inputs, Need
 from qa_node.detectors.ensemble import Ensemble, EnsembleScore, needs_of_bundle
 from qa_node.errors import UsageError
-from qa_node.imaging.series import Phase
-from qa_node.imaging.study import Study
 from qa_node.imaging.study_refs import StudyRef
-from qa_node.pipeline.scoring import Model, with_detector_results
-from qa_node.quality.score import THRESHOLD
+from qa_node.pipeline.model import Model
+from qa_node.pipeline.result import CheckResult
+from qa_node.pipeline.scoring import unexplained_breasts, with_detector_results
 from qa_node.runtime.failures import attempt, log_failure
 from qa_node.runtime.parallel import Keep, map_on_threads
 from qa_node.runtime.processes import Processes, process_count
 from qa_node.settings import Settings
-from qa_node.taxonomy import NORMAL, Code
-from qa_node.workflows.check_study import CheckedStudy, check_study, with_report, without_report
+from qa_node.workflows.check_study import LateResults, show_late_results, with_features, with_report
 from qa_node.workflows.loaded_models import assess_built_in, built_in_model, model_for
 
 # Enough to keep the readers busy while PyTorch loads. A study that waits for its scores holds 16 MB.
@@ -56,12 +55,11 @@ def _has_gpu_driver() -> bool:
 
 
 class _Measured(NamedTuple):
-    """A study after the built-in checks, without its images. `study` and `used` are what its report cites."""
+    """A study after the built-in checks, without its images. Its report will cite the phases of `plan`."""
 
     study_ref: StudyRef
-    checked: CheckedStudy
-    study: Study
-    used: Sequence[Phase]
+    result: CheckResult
+    plan: PhasePlan
 
     @property
     def id(self) -> str:
@@ -106,7 +104,7 @@ class BatchedModel:
             work = partial(self._check_one, readers, learn=learn)
             map_on_threads(label, work, study_refs, keep, _STUDIES_AHEAD_PER_READER * count)
 
-    def _check_one(self, readers: Processes, study_ref: StudyRef, *, learn: bool) -> CheckedStudy | None:
+    def _check_one(self, readers: Processes, study_ref: StudyRef, *, learn: bool) -> CheckResult | None:
         measure = partial(_measure, settings=self._settings, needs=self._needs, learn=learn)
         if (result := readers.run(attempt, measure, study_ref)) is None:
             return None
@@ -117,7 +115,7 @@ class BatchedModel:
             self._thread.submit(self._answer_until, request).result()
         if request.scores is None:
             return None
-        finish = partial(_finish, settings=self._settings, model=model, scores=request.scores, learn=learn)
+        finish = partial(_finish, settings=self._settings, model=model, scores=request.scores)
         return readers.run(attempt, finish, measured)
 
     def _answer_until(self, request: _Request) -> None:
@@ -158,32 +156,17 @@ def _score(settings: Settings, inputs: Inputs) -> list[EnsembleScore]:
 
 def _measure(study_ref: StudyRef, settings: Settings, needs: Need, *, learn: bool) -> tuple[_Measured, _Request]:
     """Runs in a reader."""
-    assessed = assess_built_in(study_ref, settings)
-    measured = _Measured(study_ref, without_report(assessed, learn=learn), assessed.study, assessed.plan.used)
-    inputs = assessed.scoring.detector_inputs(needs)
-    return measured, _Request(inputs, None if inputs else [])
+    check = assess_built_in(study_ref, settings)
+    inputs = check.scoring.detector_inputs(needs)
+    return _Measured(study_ref, with_features(check, learn=learn), check.plan), _Request(inputs, None if inputs else [])
 
 
-def _finish(
-    measured: _Measured, settings: Settings, model: Model, scores: list[EnsembleScore], *, learn: bool
-) -> CheckedStudy:
+def _finish(measured: _Measured, settings: Settings, model: Model, scores: list[EnsembleScore]) -> CheckResult:
     """Runs in a reader. If the model makes a finding, its picture needs the images, so the study is read again."""
-    assessment, results = measured.checked.assessment, list(map(model.detector_result, scores))
-    for breast, result in zip(assessment.breasts, results, strict=True):
-        may_be_unexplained = breast.grades == NORMAL or Code.PROTOCOL_VIOLATION in assessment.codes
-        if result.strength >= THRESHOLD and may_be_unexplained:
-            scored = replace(model, ensemble=_AlreadyScored(**vars(model.ensemble), scores=scores))
-            return check_study(measured.study_ref, settings, learn=learn, model=scored)
+    assessment, results = measured.result.assessment, list(map(model.detector_result, scores))
+    if unexplained_breasts(assessment, results):
+        late = LateResults(measured.study_ref, assessment, results, model.identity, model.notes())
+        return show_late_results(late, settings)
     if results:
-        assessment = replace(with_detector_results(assessment, results), notes=(*assessment.notes, *model.notes()))
-    return with_report(measured.checked._replace(assessment=assessment), measured.study, measured.used, model.identity)
-
-
-@dataclass(kw_only=True)
-class _AlreadyScored(Ensemble):
-    """Stands in for the ensemble, for one study."""
-
-    scores: list[EnsembleScore]
-
-    def score_many(self, inputs: Inputs) -> list[EnsembleScore]:
-        return self.scores
+        assessment = with_detector_results(assessment, results, model.notes())
+    return with_report(measured.result._replace(assessment=assessment), measured.plan, model.identity)

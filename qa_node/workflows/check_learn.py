@@ -8,12 +8,13 @@ from functools import partial
 from qa_node.cohort.learning import DETECTOR, learn
 from qa_node.cohort.store import StudyRecord
 from qa_node.pipeline.model import DetectorResult
+from qa_node.pipeline.result import CheckResult
 from qa_node.pipeline.scoring import with_detector_results
 from qa_node.quality.score import THRESHOLD
 from qa_node.results import ModelIdentity, Verdict
 from qa_node.runtime.failures import attempt
 from qa_node.workflows.check_run import CheckRun
-from qa_node.workflows.check_study import CheckedStudy, LearnedStudy, check_with_learned
+from qa_node.workflows.check_study import LateResults, show_late_results
 
 MIN_PATIENTS = 20
 
@@ -73,16 +74,17 @@ def update_learned_files(run: CheckRun, records: Sequence[StudyRecord], learning
         flagged = max(strengths, default=0) >= THRESHOLD
         stamps[record.id] = str([learning.identity.digest, *strengths]) if flagged else ""
         if record.learned_stamp != stamps[record.id]:
-            due.append(LearnedStudy(run.study_refs[record.id], results if flagged else []))
+            shown = (results, learning.identity) if flagged else ([], run.model().identity)
+            due.append(LateResults(run.study_refs[record.id], record.assessment, *shown))
 
-    def keep(learned: LearnedStudy, checked: CheckedStudy | None) -> None:
-        run.write_files(checked or CheckedStudy.failed(learned.study_ref))
-        run.store.keep_learned_stamp(learned.id, stamps[learned.id])
-        if checked is None:
-            failed.add(learned.id)
-        elif checked.assets.overlays:
-            run.store.keep_overlays(learned.id, checked.assets.overlays)
+    def keep(late: LateResults, result: CheckResult | None) -> None:
+        run.write_files(late.id, result)
+        run.store.keep_learned_stamp(late.id, stamps[late.id])
+        if result is None:
+            failed.add(late.id)
+        elif result.overlays:
+            run.store.keep_overlays(late.id, result.overlays)
 
-    work = partial(check_with_learned, settings=run.settings, identity=learning.identity)
+    work = partial(show_late_results, settings=run.settings)
     run.parallel_map("Marking", partial(attempt, work), due, keep)
     return failed

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from qa_node.cohort.store import FEATURES, AuditStore, StudyRecord
 from qa_node.imaging.study_refs import StudyRef
-from qa_node.pipeline.scoring import Model
+from qa_node.pipeline.details import StudyDetails
+from qa_node.pipeline.model import Model
+from qa_node.pipeline.result import CheckResult
 from qa_node.pipeline.stored_readings import judge_again
-from qa_node.pipeline.study import has_failed
+from qa_node.pipeline.study import failed_assessment, has_failed
 from qa_node.reports.output import picture_path
 from qa_node.results import Assessment, ModelIdentity, Verdict
 from qa_node.runtime.failures import attempt, log_failure
@@ -21,7 +23,7 @@ from qa_node.runtime.parallel import ParallelMap
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code
 from qa_node.workflows.check_batched import BatchedModel
-from qa_node.workflows.check_study import CheckedStudy, check_study
+from qa_node.workflows.check_study import check_study
 from qa_node.workflows.loaded_models import model_for
 from qa_node.workflows.results_folder import report_path
 
@@ -66,15 +68,13 @@ class CheckRun:
         judged_again = len(records.keys() & judged.keys())
         reused = len(records) - judged_again
 
-        def keep(study_ref: StudyRef, checked: CheckedStudy | None) -> None:
-            checked = checked or CheckedStudy.failed(study_ref)
-            self.write_files(checked)
-            record = StudyRecord(checked.assessment, checked.assets.details, stamps[study_ref.id])
-            assets = checked.assets
-            self.store.keep(
-                record, assets.descriptors, checked.features, overlays=assets.overlays, readings=assets.readings
-            )
-            records[record.id] = record
+        def keep(study_ref: StudyRef, result: CheckResult | None) -> None:
+            if result is None:
+                assessment = failed_assessment(study_ref)
+                result = CheckResult(assessment, StudyDetails.unknown(assessment))
+            self.write_files(study_ref.id, result)
+            self.store.keep(result, stamps[study_ref.id])
+            records[study_ref.id] = StudyRecord(result.assessment, result.details, stamps[study_ref.id])
 
         due = [study_ref for study, study_ref in self.study_refs.items() if study not in records]
         work = partial(check_study, settings=self.settings, learn=learn)
@@ -119,11 +119,11 @@ class CheckRun:
         replace_file(path, report, private=True)
         return True
 
-    def write_files(self, checked: CheckedStudy) -> None:
+    def write_files(self, study_id: str, result: CheckResult | None) -> None:
         """Writes a study's Structured Report and picture. If it now has none, the old one is removed."""
-        study_id = checked.assessment.id
-        _write_or_remove(report_path(self.out, study_id), checked.report, private=True)  # it names the patient
-        _write_or_remove(picture_path(self.out, study_id), checked.assets.picture, private=False)
+        report, picture = (result.report, result.picture) if result else (None, None)
+        _write_or_remove(report_path(self.out, study_id), report, private=True)  # it names the patient
+        _write_or_remove(picture_path(self.out, study_id), picture, private=False)
 
     def _basis(self) -> str:
         """Returns two hashes of all that a record depends on, apart from its files. The second leaves out the limits.

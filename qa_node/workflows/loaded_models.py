@@ -6,7 +6,7 @@ from functools import lru_cache
 from qa_node.detectors.ensemble import MANIFEST
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.model import Model
-from qa_node.pipeline.study import AssessedStudy, assess, load_study
+from qa_node.pipeline.study import StudyCheck, plan_phases, run_steps
 from qa_node.quality.profile import load_profile
 from qa_node.settings import Settings
 
@@ -33,6 +33,6 @@ def built_in_model(settings: Settings) -> Model:
     return Model.load(None, settings)
 
 
-def assess_built_in(study_ref: StudyRef, settings: Settings) -> AssessedStudy:
+def assess_built_in(study_ref: StudyRef, settings: Settings) -> StudyCheck:
     """Reads a study, and assesses it with `built_in_model`."""
-    return assess(load_study(study_ref.read(), settings.rules), built_in_model(settings))
+    return run_steps(plan_phases(study_ref.read(), settings.rules), built_in_model(settings))

@@ -12,7 +12,7 @@ from qa_node.imaging.discover import find_studies
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_header import LPS_RAS
 from qa_node.pipeline.detector_inputs import phase_slices
-from qa_node.pipeline.study import assess, load_study
+from qa_node.pipeline.study import plan_phases, run_steps
 from qa_node.quality.anomaly_map import network_file
 from qa_node.quality.artefacts import Artefact
 from qa_node.quality.heat_maps import anomaly_volume
@@ -68,7 +68,7 @@ def arrays_of_study(paths: list[Path], settings: Settings) -> StudyArrays:
     if len(study_refs) != 1:
         raise UsageError(f"name the files of one study; found {len(study_refs)} studies")
     model = model_for(settings)
-    assessed = assess(load_study(study_refs[0].read(), settings.rules), model)
+    assessed = run_steps(plan_phases(study_refs[0].read(), settings.rules), model)
     scoring = assessed.scoring
     breasts: list[BreastArrays] = []
     scores = model.ensemble.score_many(scoring.detector_inputs(model.ensemble.needs)) if model.ensemble else []

@@ -52,7 +52,10 @@ def test_zero_level_and_padding_of_a_lone_subtraction_are_undone(padding):
 def test_hff_13_equals_the_scanners_own_subtraction(samples):
     loaded = load_folder(samples / "dce/hff-13")
     subtraction = loaded.scans[0].subtraction.voxels
-    assert loaded.phases == {"pre": {"series_number": 8, "index": 0}, "post": {"series_number": 9, "index": 0}}
+    assert loaded.plan.phases_json() == {
+        "pre": {"series_number": 8, "index": 0},
+        "post": {"series_number": 9, "index": 0},
+    }
     assert subtraction.sum(dtype=float) == 96_070_686
     (theirs,) = next(series for series in loaded.study.series if series.header.number == 10).stacks
     np.testing.assert_array_equal(np.maximum(subtraction + 100, 0), load_phase(Phase(theirs, 0)).reoriented().voxels)
@@ -72,5 +75,8 @@ def test_dukes_tumour_lands_in_the_left_crop(samples):
 
 def test_nact_06_is_one_left_breast(samples):
     loaded = load_folder(samples / "dce/nact-06")
-    assert loaded.phases == {"pre": {"series_number": 2, "index": 0}, "post": {"series_number": 2, "index": 1}}
+    assert loaded.plan.phases_json() == {
+        "pre": {"series_number": 2, "index": 0},
+        "post": {"series_number": 2, "index": 1},
+    }
     assert [breast.side for breast in cut_breasts(*loaded.scans)] == ["left"]

@@ -15,7 +15,7 @@ import pytest
 from qa_node.errors import UsageError
 from qa_node.imaging.volume import Volume
 from qa_node.node import job
-from qa_node.pipeline.study import AssessedStudy, LoadedStudy, assess
+from qa_node.pipeline.study import StudyCheck, assess
 from qa_node.results import Assessment
 from qa_node.taxonomy import Code, Finding
 from tests.node.conftest import Bench
@@ -59,8 +59,10 @@ class Hospital:
         attempt = self.attempt_of[loaded.plan.used[-1].frames[0].source.name]
         findings = tuple(Finding(code, "A fault.", side) for code, side in sorted(self.faults[attempt], key=str))
         study = loaded.study
-        assessment = Assessment(study.id, study.source, study.uid, float(bool(findings)), loaded.phases, findings)
-        return AssessedStudy(**vars(loaded), assessment=assessment)
+        assessment = Assessment(
+            study.id, study.source, study.uid, float(bool(findings)), loaded.plan.phases_json(), findings
+        )
+        return StudyCheck(**vars(loaded) | {"assessment": assessment})
 
     def restart(self):
         if self.node:
@@ -135,8 +137,8 @@ class Hospital:
 
 @pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 30), marks=pytest.mark.slow)], ids=str)
 def test_the_ai_gets_no_fault_that_was_neither_tolerated_nor_seen(tmp_path, ai, monkeypatch, seeds):
-    monkeypatch.setattr(job, "load_scans", lambda planned: LoadedStudy(**vars(planned)))
-    monkeypatch.setattr(job, "report_assets", lambda assessed: None)
+    monkeypatch.setattr(job, "load_scans", lambda planned: StudyCheck(**vars(planned)))
+    monkeypatch.setattr(job, "result_of", lambda assessed: None)
     monkeypatch.setattr(job.Job, "_keep_assets", lambda self, assets: None)
     totals = Counter()
     for seed in seeds:

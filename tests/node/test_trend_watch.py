@@ -10,6 +10,7 @@ from qa_node.cohort.store import AuditStore
 from qa_node.node.health import metrics
 from qa_node.node.ledger.intake import Origin
 from qa_node.node.trend_watch import TrendWatch
+from qa_node.pipeline.result import CheckResult
 from tests.support.timelines import scanner_studies
 
 STATION = 'MR "1"\\'
@@ -19,7 +20,7 @@ def finish(node, watch, studies, origin=Origin.LIVE):
     """Enters each study as the worker would, and then lets the watch and the notifier work."""
     with closing(AuditStore(node.folder.root)) as store, store.grouping_writes():
         for _, record in studies:
-            store.keep(record, None)
+            store.keep(CheckResult(record.assessment, record.details), record.stamp)
     for _, record in studies:
         node.ledger.run(
             "INSERT INTO studies (id, study_uid, state, origin, sender) VALUES (?, ?, 'done', ?, 'MR')",

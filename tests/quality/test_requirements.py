@@ -51,7 +51,8 @@ def profile_of(tmp_path, text):
 
 def results(folder, profile):
     (study,) = read_studies([folder])
-    return {each.name: (each.measured, each.met) for each in requirements_of(load_study(study), profile)}
+    check = load_study(study)
+    return {each.name: (each.measured, each.met) for each in requirements_of(check.plan, check.scans, profile)}
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ def test_no_repair_is_promised_for_an_unexplained_finding(tmp_path):
     pre, post, _ = phases()
     assessed, _ = repair_files(tmp_path, Pre=post, Post_1=pre)
     findings = assessed.assessment.findings
-    is_likely = partial(repair_is_likely, assessed)
+    is_likely = partial(repair_is_likely, assessed.study, assessed.scans)
     assert likely_repairs(findings, is_likely) == ("phase_order",)
     assert likely_repairs([*findings, Finding(Code.UNEXPLAINED, "")], is_likely) == ()
 

@@ -9,11 +9,11 @@ from PIL import Image
 from pydicom.sr.coding import Code as Concept
 from pydicom.uid import EnhancedSRStorage
 
+from qa_node.pipeline.pictures import PANEL_PIXELS, PANELS
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.reports import codes as concepts
 from qa_node.reports.capture import build_capture
 from qa_node.reports.document import encoded
-from qa_node.reports.pictures import PANEL_PIXELS, PANELS
 from qa_node.reports.sr import build_report
 from qa_node.results import Assessment, BreastResult, ModelIdentity, Requirement
 from qa_node.simulate.dicom import study_attributes, study_datasets, write_files

@@ -9,8 +9,8 @@ from PIL import Image
 
 from qa_node.dce.scan import scan_of_pair
 from qa_node.imaging.volume import RAS
-from qa_node.reports.overlays import overlays_of, pack_overlays, unpack_overlays
-from qa_node.reports.pictures import PANEL_PIXELS, picture
+from qa_node.pipeline.overlays import overlays_of, pack_overlays, unpack_overlays
+from qa_node.pipeline.pictures import PANEL_PIXELS, picture
 from tests.support.phantoms import phases
 
 SPOTS = {"left": ((4, 20, 66), 1.0), "right": ((13, 25, 20), 40.0)}  # the index (slice, row, column), and the heat

@@ -12,8 +12,8 @@ from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from qa_node.cohort.store import AuditStore
 from qa_node.imaging.volume import RAS
 from qa_node.imaging.volume_files import VolumeFile, write_nifti
+from qa_node.pipeline.overlays import Overlay, pack_overlays
 from qa_node.quality.tissues import Tissue
-from qa_node.reports.overlays import Overlay, pack_overlays
 from qa_node.review.server.sources import NotServable
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.browser import until

@@ -7,9 +7,9 @@ import pytest
 
 from qa_node.dce.scan import DeferredPhase, scan_of_pair
 from qa_node.imaging.volume import Volume
+from qa_node.pipeline.overlays import Overlay
 from qa_node.quality.prepared import SUBTRACTION, PreparedScan
 from qa_node.quality.tissues import Tissue
-from qa_node.reports.overlays import Overlay
 from qa_node.review.server.images import ViewerImage, _assessed_series
 from qa_node.review.server.views import image_for, point_in_a_breast, view_of
 from qa_node.taxonomy import Code, Finding

@@ -19,6 +19,7 @@ from qa_node.cohort.audit import compare
 from qa_node.cohort.patients import patients_of
 from qa_node.cohort.store import AuditStore, StudyRecord
 from qa_node.pipeline.details import StudyDetails
+from qa_node.pipeline.result import CheckResult
 from qa_node.pipeline.scoring import Model
 from qa_node.reports.output import shown_settings
 from qa_node.results import Assessment, BreastResult
@@ -63,7 +64,7 @@ def write_results(out, studies, duplicates=()):
     groups = [[study_id(number) for number in group] for group in duplicates]
     with closing(AuditStore(out)) as store:
         for record in records:
-            store.keep(record, None)
+            store.keep(CheckResult(record.assessment, record.details), record.stamp)
         audit = compare(records, store, Model().identity, sites, patients_of(records, sites), groups)
         audit.decisions = take_decisions(store, out)
     audit.settings = shown_settings(Settings(), Model())

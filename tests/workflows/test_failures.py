@@ -47,7 +47,7 @@ def test_a_lasting_fault_gives_no_finding_and_status_3_and_is_tried_again_next_t
 
 def test_a_bug_in_the_pictures_keeps_the_verdict_and_shows_in_the_status(folder, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("qa_node.reports.assets.compute_descriptors", lambda scan: 1 / 0)
+        patch.setattr("qa_node.pipeline.result.compute_descriptors", lambda scan: 1 / 0)
         with pytest.raises(api.ProcessingError) as raised:
             api.check(folder / "b", out_of(folder))
     assert raised.value.result.studies[0].verdict == "pass"

@@ -14,7 +14,7 @@ import numpy as np
 from qa_node.dce.scan import scan_of_pair
 from qa_node.pipeline.repair import repair_study
 from qa_node.pipeline.scoring import Model
-from qa_node.pipeline.study import LoadedStudy, assess
+from qa_node.pipeline.study import StudyCheck, assess
 from qa_node.settings import Settings
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.landmarks import locate
@@ -29,7 +29,7 @@ MAX_ERROR = 0.1  # of the subtraction, after a repair that interpolates nothing
 
 def assessed(phases):
     study, plan = SimpleNamespace(id="", source="", uid=None), SimpleNamespace(phases_json=dict)
-    return assess(LoadedStudy(study=study, plan=plan, scans=(scan_of_pair(*phases),)), Model())
+    return assess(StudyCheck(study=study, plan=plan, scans=(scan_of_pair(*phases),)), Model())
 
 
 def repairable_faults(where, rng):

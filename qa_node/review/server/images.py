@@ -18,11 +18,11 @@ from qa_node.imaging.series import Phase, Stack, phases_of
 from qa_node.imaging.study import DicomStudy, Study
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import VolumeFile
-from qa_node.pipeline.study import LoadedStudy
+from qa_node.pipeline.overlays import Overlay
+from qa_node.pipeline.pictures import is_sagittal
+from qa_node.pipeline.study import StudyCheck
 from qa_node.quality.prepared import SUBTRACTION
 from qa_node.quality.tissues import Tissue
-from qa_node.reports.overlays import Overlay
-from qa_node.reports.pictures import is_sagittal
 from qa_node.results import Assessment
 from qa_node.review.server.views import image_for, point_in_a_breast, view_of
 from qa_node.taxonomy import Code, Finding, Note, Side
@@ -68,7 +68,7 @@ class StudyImages:
 
     def __init__(
         self,
-        loaded: LoadedStudy,
+        loaded: StudyCheck,
         assessment: Assessment,
         overlays: Sequence[Overlay],
         repair: Callable[[], Sequence[ViewerSeries]] | None = None,

@@ -7,12 +7,12 @@ from typing import Any
 from qa_node.dataset.fates import sound_sides
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
+from qa_node.pipeline.overlays import overlays_of
 from qa_node.pipeline.repair import RepairedStudy
 from qa_node.pipeline.repairable import Repair
-from qa_node.pipeline.study import LoadedStudy
+from qa_node.pipeline.study import StudyCheck
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.repairs.correction import post_phases
-from qa_node.reports.overlays import overlays_of
 from qa_node.review.server.images import ViewerImage, ViewerSeries, subtraction_of
 
 # The measurement that shows best what each repair has done.
@@ -25,7 +25,7 @@ _SHOWN = {
 _DIRECTIONS = {"L": "left", "R": "right", "A": "front", "P": "back", "H": "head", "F": "feet"}
 
 
-def before_and_after(source: LoadedStudy, repaired: RepairedStudy) -> list[ViewerSeries]:
+def before_and_after(source: StudyCheck, repaired: RepairedStudy) -> list[ViewerSeries]:
     """Returns a series for each scan: its subtractions before and after on one grey scale, and the repaired phases."""
     codes = ", ".join(repaired.assessment.codes)
     sound = sound_sides(repaired.assessment.to_json())

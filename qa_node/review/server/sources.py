@@ -15,10 +15,10 @@ from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.node.worklist import StudyStatus, Worklist
 from qa_node.pipeline.details import StudyDetails, fingerprint
+from qa_node.pipeline.overlays import unpack_overlays
 from qa_node.pipeline.repair import repair_study
-from qa_node.pipeline.study import LoadedStudy, assess, load_study
+from qa_node.pipeline.study import StudyCheck, assess, load_study
 from qa_node.reports.output import PAGE, picture_path
-from qa_node.reports.overlays import unpack_overlays
 from qa_node.results import Assessment, ModelIdentity
 from qa_node.review.decision_log import DecisionLog, take_decisions
 from qa_node.review.html import read_page_data
@@ -74,7 +74,7 @@ class ReviewSource(ABC):
     def _find(self, study_id: str) -> tuple[StudyRef, Settings]:
         """The study's files, and the settings with which it was assessed. Raises NotServable if they are gone."""
 
-    def load(self, study_id: str) -> tuple[LoadedStudy, Settings]:
+    def load(self, study_id: str) -> tuple[StudyCheck, Settings]:
         """Reads the study, as it was assessed. Raises NotServable unless its images are still the same."""
         assessed = self.entry(study_id).details.fingerprint
         study_ref, settings = self._find(study_id)
@@ -94,7 +94,7 @@ class ReviewSource(ABC):
         return images
 
 
-def _repaired_series(loaded: LoadedStudy, settings: Settings) -> list[ViewerSeries]:
+def _repaired_series(loaded: StudyCheck, settings: Settings) -> list[ViewerSeries]:
     """Repairs the study as `export --repair` would. Nothing is stored."""
     model = built_in_model(settings)
     repaired = repair_study(assess(loaded, model), model, settings)

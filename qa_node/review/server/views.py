@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qa_node.imaging.volume import Grid
+from qa_node.pipeline.overlays import Overlay
 from qa_node.quality.tissues import BREAST_TISSUES
-from qa_node.reports.overlays import Overlay
 from qa_node.taxonomy import Code, Finding, Note
 
 if TYPE_CHECKING:

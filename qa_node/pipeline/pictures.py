@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from qa_node.dce.scan import Scan
-from qa_node.reports.overlays import Overlay
+from qa_node.pipeline.overlays import Overlay
 
 PANELS = ("Pre-contrast", "Post-contrast", "Subtraction", "MIP", "Heat map")
 PANEL_PIXELS = 288
