@@ -225,6 +225,8 @@ def blank_slices(exam: Exam, draws: Draws) -> np.ndarray:
     axis = 0 if exam.slice_mm or draws.chance(0.7) else 1
     width_mm = max(exam.slice_mm or 0, PIXEL_MM) * draws.choice([1, 1, 2, 3, 4, 6, 10])
     region = draws.band(draws.point_in(cv2.blur(exam.breast, (1, 21)) - 0.3), min(width_mm, 40), axis)
+    if draws.chance(0.4):  # the scan was resampled to thicker slices afterwards
+        region = blurred(region, draws.between(0.8, 2), 0)
     for index in draws.choice([(PRE,), (PRE,), (POST,), (PRE, POST)]):
         exam.phases[index] = exam.phases[index] * (1 - region)
     return region
