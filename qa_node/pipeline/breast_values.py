@@ -30,8 +30,8 @@ def breast_values(quality: ScanQuality, breast: BreastRegion) -> dict[str, float
     if breast.mask.sum() >= _MIN_VOXELS:
         values |= dict(_cuts(breast))
         if quality.prepared.post:
-            values |= dict(_jumps(breast))
-            for name, log_ratio in _contrasts(breast):
+            values |= dict(_jumps(quality.prepared, breast))
+            for name, log_ratio in _contrasts(quality.prepared, breast):
                 values[f"high {name}"], values[f"low {name}"] = np.array([1, -1]) * log_ratio / _LOG_RATIO_UNIT
     return {name: float(value) for name, value in values.items() if np.isfinite(value)}
 
@@ -50,9 +50,8 @@ def _measurements(quality: ScanQuality, breast: BreastRegion) -> Iterator[tuple[
             yield name, max(units * (value - shipped.typical) / (end - shipped.typical), 0)
 
 
-def _contrasts(breast: BreastRegion) -> Iterator[tuple[str, float]]:
+def _contrasts(scan: PreparedScan, breast: BreastRegion) -> Iterator[tuple[str, float]]:
     """Yields the logarithms of ratios: of each region to the tissue's signal, and of its two phases."""
-    scan = breast.scan
     assert scan.post
     regions = {
         "fat": breast.tissue(Tissue.FAT),
@@ -81,9 +80,8 @@ def _logs(scan: PreparedScan, values: np.ndarray) -> np.ndarray:
     return np.log(np.abs(values) / scan.tissue_signal + _FLOOR)
 
 
-def _jumps(breast: BreastRegion) -> Iterator[tuple[str, float]]:
+def _jumps(scan: PreparedScan, breast: BreastRegion) -> Iterator[tuple[str, float]]:
     """Yields, for each axis, the most by which the enhancement of one plane differs from that of the next."""
-    scan = breast.scan
     assert scan.post
     voxels = np.nonzero(breast.mask)
     for axis, planes in zip("zyx", voxels, strict=True):

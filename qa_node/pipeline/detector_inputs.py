@@ -12,6 +12,7 @@ from qa_node.detectors.tiles.images import CELL_MM, CELLS
 from qa_node.detectors.tiles.slices import tiles_of_slices
 from qa_node.pipeline.breast_values import breast_values
 from qa_node.quality.assess import ScanQuality
+from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.regions import BreastRegion
 from qa_node.quality.registration import box_mean
 from qa_node.quality.slice_stacks import AXIAL, SAGITTAL, SliceStack
@@ -33,7 +34,7 @@ def inputs_of_scan(quality: ScanQuality, needs: Need) -> list[DetectorInput]:
         features = map_in_two_threads(partial(_features, quality, copies=Need.COPIES in needs), prepared.breasts)
         inputs = [each._replace(features=found) for each, found in zip(inputs, features, strict=True)]
     if Need.SLICES in needs:
-        slices = map_in_two_threads(phase_slices, prepared.breasts)
+        slices = map_in_two_threads(partial(phase_slices, prepared), prepared.breasts)
         inputs = [each._replace(slices=found) for each, found in zip(inputs, slices, strict=True)]
     return inputs
 
@@ -67,9 +68,8 @@ def _features(quality: ScanQuality, breast: BreastRegion, *, copies: bool) -> Br
     return features_of_tiles(tiles._replace(position=position), places, affine, values, copies=copies)
 
 
-def phase_slices(breast: BreastRegion) -> PhaseSlices:
+def phase_slices(scan: PreparedScan, breast: BreastRegion) -> PhaseSlices:
     """Cuts slices through the breast for the image network. They are the scanner's own, unless those are coronal."""
-    scan = breast.scan
     axis = SAGITTAL if scan.slice_axis == SAGITTAL else AXIAL
     is_reformatted = axis != scan.slice_axis
     stack = SliceStack(_region(breast), scan.first.native.grid, axis, across_slices=is_reformatted)

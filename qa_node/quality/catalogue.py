@@ -40,6 +40,7 @@ MEASUREMENTS = {
     "anomaly_score": Measurement(
         "Anomaly score", "", "The anomaly network's log odds of an artefact that no other measurement explains."
     ),
+    "pixel_size_mm": Measurement("Pixel size", "mm", "The second longest side of a stored voxel."),
     "snr": _lower_is_worse(
         "Signal-to-noise ratio", "", "The signal of gland, skin or muscle over the noise in the breast."
     ),

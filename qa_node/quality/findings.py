@@ -40,6 +40,7 @@ _WHAT_IT_SHOWS = {
     "rotated_probability": "The breasts do not point forwards: the image is rotated.",
     "upside_down_probability": "Head and feet are exchanged.",
     "water_to_fat_ratio": "The image shows fat and no water: fat and water are swapped, or water was suppressed.",
+    "pixel_size_mm": "The pixels are too large to show a lesion.",
     "breast_volume_ml": "Neither a breast nor a flat chest can be found on this side.",
     "heart_offset_mm": "The heart lies on the right: the image is mirrored, unless she has the rare situs inversus.",
     "clipped_percent": "Negative values were set to zero, which can hide motion and a failed injection.",

@@ -8,10 +8,11 @@ from scipy import ndimage
 
 from qa_node.imaging.volume import Volume
 from qa_node.quality.artefacts import Artefact
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.causes import Fault
 from qa_node.quality.measurements import anomaly, fat, implant, voids, wrap
 from qa_node.quality.prepared import PreparedScan
-from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.regions import BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import Tissue
 from qa_node.taxonomy import Code
@@ -20,21 +21,22 @@ _SEEN_PROBABILITY = 0.2  # below this, the network does not see the fault, and i
 _EDGE_VOXELS = 4  # so much of a breast is marked at an edge that cuts it
 
 
-def _change(breast: BreastRegion) -> np.ndarray:
-    return np.abs(breast.scan.subtraction[breast.box]) * breast.mask[breast.box]
+def _change(scan: PreparedScan, breast: BreastRegion) -> np.ndarray:
+    return np.abs(scan.subtraction[breast.box]) * breast.mask[breast.box]
 
 
-def _moved_edges(breast: BreastRegion) -> np.ndarray:
-    return _change(breast) * np.square(breast.in_post.displacement).sum(axis=0)
+def _moved_edges(scan: PreparedScan, breast: BreastRegion) -> np.ndarray:
+    assert scan.post
+    return _change(scan, breast) * np.square(BreastInPhase(scan, breast, scan.post).displacement).sum(axis=0)
 
 
-def _bright_fat(breast: BreastRegion) -> np.ndarray:
-    found = fat.unsuppressed_fat(breast)
+def _bright_fat(scan: PreparedScan, breast: BreastRegion) -> np.ndarray:
+    found = fat.unsuppressed_fat(scan, breast)
     return found.like_skin | found.over_gland
 
 
 # Each gives a map of a breast's box, from the first pair of phases.
-_WITHIN_A_BREAST: dict[str, Callable[[BreastRegion], np.ndarray]] = {
+_WITHIN_A_BREAST: dict[str, Callable[[PreparedScan, BreastRegion], np.ndarray]] = {
     "motion_mm": _moved_edges,
     "subtraction_motion_mm": _change,
     "phase_correlation": _change,
@@ -56,19 +58,19 @@ def heat_map(scan: PreparedScan, fault: Fault) -> Volume | None:
     for breast in scan.breasts:
         if fault.reading.touches(breast.side):
             with suppress(NotMeasurable):
-                heat = np.maximum(heat, _heat_of(breast, fault), dtype=np.float32)
+                heat = np.maximum(heat, _heat_of(scan, breast, fault), dtype=np.float32)
     return Volume(heat / heat.max(), scan.grid.affine) if heat.any() else None
 
 
-def _heat_of(breast: BreastRegion, fault: Fault) -> np.ndarray:
-    scan, name = breast.scan, fault.reading.name
+def _heat_of(scan: PreparedScan, breast: BreastRegion, fault: Fault) -> np.ndarray:
+    name = fault.reading.name
     heat = np.zeros(breast.mask.shape, np.float32)
     # Later phases are no longer in memory. Only their anomaly maps are.
     phases = {phase.name: phase for phase in (scan.first, scan.post) if phase}
     if name == "signal_loss_percent" and fault.reading.phase in phases:
-        heat[breast.box] = voids.lost_region(BreastInPhase(breast, phases[fault.reading.phase]))
+        heat[breast.box] = voids.lost_region(BreastInPhase(scan, breast, phases[fault.reading.phase]))
     elif name in _WITHIN_A_BREAST and fault.reading.phase in (None, *phases):
-        heat[breast.box] = _WITHIN_A_BREAST[name](breast)
+        heat[breast.box] = _WITHIN_A_BREAST[name](scan, breast)
     elif name in _OF_THE_HEART:
         return scan.tissues.mask(Tissue.BLOOD_POOL)
     elif name in _OF_THE_WHOLE_BREAST:

@@ -9,6 +9,7 @@ import numpy as np
 from qa_node.dce.scan import DeferredPhase, scan_of_subtraction
 from qa_node.imaging.volume import Volume
 from qa_node.quality.anomaly_map import map_anomalies
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.causes import faults_among, without_meaningless
 from qa_node.quality.measurements import (
@@ -31,7 +32,7 @@ from qa_node.quality.measurements import (
 from qa_node.quality.prepared import SUBTRACTION, PreparedScan
 from qa_node.quality.profile import default_profile
 from qa_node.quality.readings import Reading, read
-from qa_node.quality.regions import BreastInPhase, BreastRegion, Phase
+from qa_node.quality.regions import BreastRegion, Phase
 from qa_node.quality.tissues import Content, View
 from qa_node.runtime.threads import map_in_two_threads
 
@@ -53,9 +54,10 @@ _OF_THE_SCAN: dict[str, Callable[[PreparedScan], float]] = {
     "overflow_percent": subtraction.overflow_percent,
     "heart_offset_mm": anatomy.heart_offset_mm,
     "water_to_fat_ratio": fat.water_to_fat_ratio,
+    "pixel_size_mm": coverage.pixel_size_mm,
     "aliased_percent": wrap.aliased_percent,
 }
-_OF_THE_ANATOMY: dict[str, Callable[[BreastRegion], float]] = {
+_OF_THE_ANATOMY: dict[str, Callable[[PreparedScan, BreastRegion], float]] = {
     "breast_volume_ml": anatomy.breast_volume_ml,
     "implant_volume_ml": implant.implant_volume_ml,
     "flat_chest_percent": anatomy.flat_chest_percent,
@@ -63,7 +65,7 @@ _OF_THE_ANATOMY: dict[str, Callable[[BreastRegion], float]] = {
     "side_margin_mm": coverage.side_margin_mm,
     "head_foot_margin_mm": coverage.head_foot_margin_mm,
 }
-_OF_A_BREAST: dict[str, Callable[[BreastRegion], float]] = _OF_THE_ANATOMY | {
+_OF_A_BREAST: dict[str, Callable[[PreparedScan, BreastRegion], float]] = _OF_THE_ANATOMY | {
     "subtraction_motion_mm": motion.subtraction_motion_mm,
     "unsuppressed_fat_percent": fat.unsuppressed_fat_percent,
     "breast_to_muscle_ratio": signal.breast_to_muscle_ratio,
@@ -104,12 +106,12 @@ def measure(scan: PreparedScan) -> list[Reading]:
 def _of_all_images(scan: PreparedScan) -> list[Reading]:
     """Within each round the longest tasks come first, so that both threads end together."""
     for breast in scan.breasts:
-        breast.stacks  # noqa: B018 - made here, so that the threads do not wait for each other
+        breast.stacks = anomaly.slice_stacks(scan, breast)
     of_images: list[Callable[[], Iterable[Reading]]] = [partial(_of_the_image, scan, scan.first)]
     if scan.post:
         phases: list[Phase | DeferredPhase] = [scan.post, *scan.scan.later_posts, scan.first]
         of_images = [*(partial(_of_a_phase, scan, phase) for phase in phases), partial(_of_the_difference, scan)]
-    of_anatomy = [*(partial(_of_a_breast, breast) for breast in scan.breasts), partial(_of_the_scan, scan)]
+    of_anatomy = [*(partial(_of_a_breast, scan, breast) for breast in scan.breasts), partial(_of_the_scan, scan)]
     readings = [
         reading
         for tasks in (of_images, of_anatomy)  # the second round uses the anomaly maps of the first
@@ -131,7 +133,7 @@ def _anomaly_scores(scan: PreparedScan, readings: list[Reading]) -> list[Reading
     for breast in scan.breasts:
         measured = [fault.code for fault in faults if fault.is_major and fault.reading.touches(breast.side)]
         images = sorted(breast.anomaly_maps) or [SUBTRACTION]
-        scores += [anomaly.anomaly_reading(breast, image, measured) for image in images]
+        scores += [anomaly.anomaly_reading(scan, breast, image, measured) for image in images]
     return scores
 
 
@@ -171,8 +173,8 @@ def _of_further_subtractions(scan: PreparedScan) -> list[Reading]:
     return readings
 
 
-def _of_a_breast(breast: BreastRegion) -> list[Reading]:
-    return [replace(read(name, function, breast), side=breast.side) for name, function in _OF_A_BREAST.items()]
+def _of_a_breast(scan: PreparedScan, breast: BreastRegion) -> list[Reading]:
+    return [replace(read(name, function, scan, breast), side=breast.side) for name, function in _OF_A_BREAST.items()]
 
 
 def _of_the_image(scan: PreparedScan, phase: Phase) -> list[Reading]:
@@ -186,7 +188,7 @@ def _of_a_phase(scan: PreparedScan, phase: Phase | DeferredPhase) -> Iterator[Re
     if isinstance(phase, DeferredPhase):
         phase = scan.later_phase(phase.name, phase.load())
     yield from _of_the_image(scan, phase)
-    views = [breast.in_post if phase is scan.post else BreastInPhase(breast, phase) for breast in scan.breasts]
+    views = [BreastInPhase(scan, breast, phase) for breast in scan.breasts]
     functions = _OF_A_BREAST_IN_ANY_PHASE | ({} if phase is scan.first else _OF_A_BREAST_AFTER_CONTRAST)
     for seen in views:
         for name, function in functions.items():

@@ -19,6 +19,7 @@ from qa_node.quality.resampling import Averager
 from qa_node.quality.tissue_map import map_tissues
 from qa_node.quality.tissues import BREAST_TISSUES, VOXEL_MM, Region, Tissue
 from qa_node.runtime.threads import map_in_two_threads
+from qa_node.taxonomy import Side
 
 SUBTRACTION = "the subtraction"  # the name of that image in results
 SPARSE = np.s_[::2, ::3, ::3]  # enough of the native voxels for a percentile
@@ -73,9 +74,13 @@ class PreparedScan:
         """One for each of the scan's sides."""
         sides = self.scan.sides
         if len(sides) == 1:
-            return [BreastRegion(self, sides[0], self._columns_of_the_one_breast())]
+            return [self.breast_in(self._columns_of_the_one_breast(), sides[0])]
         is_left = np.arange(self.front.shape[2]) > self.midline
-        return [BreastRegion(self, side, is_left if side == "left" else ~is_left) for side in sides]
+        return [self.breast_in(is_left if side == "left" else ~is_left, side) for side in sides]
+
+    def breast_in(self, columns: np.ndarray, side: Side | None = None) -> BreastRegion:
+        """Returns the breast that lies in these columns of the working grid."""
+        return BreastRegion(self.first.image, self.tissues, side, columns)
 
     def _columns_of_the_one_breast(self) -> np.ndarray:
         """All columns; but if the edge of the image shows a part of the other breast, only those of this one."""

@@ -9,10 +9,11 @@ from torch.nn import functional
 
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.measurements.motion import motion_mm
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import Profile
-from qa_node.quality.regions import BreastInPhase, NotMeasurable, Phase
+from qa_node.quality.regions import NotMeasurable, Phase
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import BREAST_TISSUES, VOXEL_MM, Tissue
 from qa_node.repairs.correction import CannotRepair, Correction, Deformation, changed, post_phases, with_phases
@@ -53,7 +54,7 @@ class _MotionFinder:
     """Finds the displacement field of each phase of one scan. Its nodes reach from the first voxel to the last."""
 
     def __init__(self, prepared: PreparedScan, pre: Volume, device: str) -> None:
-        self._profile = prepared.profile
+        self._prepared = prepared
         self._breasts, last_rows = [], []
         for breast in prepared.breasts:
             with suppress(NotMeasurable):  # as after a mastectomy
@@ -81,7 +82,7 @@ class _MotionFinder:
 
     def field(self, volume: Volume, phase: Phase) -> Lattice | None:
         """Takes a phase on the scan's grid and on the working grid. Returns its field, or None if it is still."""
-        views = [BreastInPhase(breast, phase) for breast in self._breasts]
+        views = [BreastInPhase(self._prepared, breast, phase) for breast in self._breasts]
         moved = [seen.breast.mask for seen in views if motion_mm(seen) >= _STILL_MM]
         if not moved:
             return None
@@ -114,8 +115,8 @@ class _MotionFinder:
             leaves = field.holds(points_mm) & ~field.holds(points_mm + shifts_mm)
             found.append([float(shifts_mm.norm(dim=0).max()), float(factor), 100 * float(leaves.float().mean())])
         largest_mm, volume_factor, outside_percent = np.max(found, axis=0).round(2).tolist()
-        if volume_factor > self._profile.parameters["registered_volume_ratio"]:
+        if volume_factor > self._prepared.profile.parameters["registered_volume_ratio"]:
             raise CannotRepair("The phases match only if tissue is squeezed far more than a breast can be.")
-        if outside_percent > self._profile.parameters["left_the_image_percent"]:
+        if outside_percent > self._prepared.profile.parameters["left_the_image_percent"]:
             raise CannotRepair(f"{outside_percent:.0f} % of a breast has moved out of the field of view.")
         return {"largest_shift_mm": largest_mm, "volume_factor": volume_factor, "outside_percent": outside_percent}

@@ -11,9 +11,10 @@ import numpy as np
 
 from qa_node.dce.scan import Scan
 from qa_node.imaging.volume import Volume
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.prepared import SPARSE, PreparedScan
 from qa_node.quality.profile import Profile
-from qa_node.quality.regions import BreastInPhase, NotMeasurable, Phase
+from qa_node.quality.regions import NotMeasurable, Phase
 from qa_node.repairs.correction import CannotRepair, Correction, changed, post_phases, with_phases
 
 _MIN_NOISE = 0.005  # of the tissue signal. With less, the scanner has filtered the air or set it to zero.
@@ -77,7 +78,7 @@ def _fat_levels(prepared: PreparedScan, phase: Phase) -> np.ndarray:
     values = []
     for breast in prepared.breasts:
         with suppress(NotMeasurable):
-            values.append(BreastInPhase(breast, phase).aligned(breast.fat, _FAT_VOXELS))
+            values.append(BreastInPhase(prepared, breast, phase).aligned(breast.fat, _FAT_VOXELS))
     if not values:
         raise CannotRepair("Too little fat is in view to confirm the scale.")
     return np.median(np.hstack(values), axis=1) + np.array([prepared.first.floor, phase.floor])

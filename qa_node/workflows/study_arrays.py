@@ -16,6 +16,7 @@ from qa_node.pipeline.study import plan_phases, run_steps
 from qa_node.quality.anomaly_map import network_file
 from qa_node.quality.artefacts import Artefact
 from qa_node.quality.heat_maps import anomaly_volume
+from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.regions import BreastRegion
 from qa_node.results import Assessment
 from qa_node.settings import Settings
@@ -73,12 +74,13 @@ def arrays_of_study(paths: list[Path], settings: Settings) -> StudyArrays:
     breasts: list[BreastArrays] = []
     scores = model.ensemble.score_many(scoring.detector_inputs(model.ensemble.needs)) if model.ensemble else []
     for quality in scoring.qualities:
-        for region, (side, crop) in zip(quality.prepared.breasts, cut_breasts(quality.prepared.scan), strict=True):
+        prepared = quality.prepared
+        for region, (side, crop) in zip(prepared.breasts, cut_breasts(prepared.scan), strict=True):
             number, model_map = len(breasts), None
             if scores:
                 model_map = _image(scoring.detector_heat_map(number, model.detector_result(scores[number])).where)
-            images = _image(crop), _image(quality.tissue_map), _anomaly_map(region), _features(region)
-            breasts.append(BreastArrays(side, *images, model_map))
+            of_the_network = _anomaly_map(prepared, region), _features(prepared, region)
+            breasts.append(BreastArrays(side, _image(crop), _image(quality.tissue_map), *of_the_network, model_map))
     return StudyArrays(assessed.assessment, breasts)
 
 
@@ -86,13 +88,13 @@ def _image(volume: Volume) -> Image:
     return Image.of(volume.voxels, volume.affine)
 
 
-def _anomaly_map(breast: BreastRegion) -> Image | None:
+def _anomaly_map(scan: PreparedScan, breast: BreastRegion) -> Image | None:
     """Returns the probability of any artefact, in whichever image of the scan that is highest."""
     maps = [anomaly_volume(breast, image, _FAULTS) for image in breast.anomaly_maps]
-    return Image.of(np.max(maps, axis=0).astype(np.float32), breast.scan.grid.affine) if maps else None
+    return Image.of(np.max(maps, axis=0).astype(np.float32), scan.grid.affine) if maps else None
 
 
-def _features(breast: BreastRegion) -> dict[str, Image]:
-    slices = phase_slices(breast)
+def _features(scan: PreparedScan, breast: BreastRegion) -> dict[str, Image]:
+    slices = phase_slices(scan, breast)
     features, _ = slices.outputs(network_file())
     return {view: Image.of(each, slices.affine) for view, each in zip(_VIEWS, features, strict=False)}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.measurements import motion
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.tissues import VOXEL_MM
@@ -20,7 +21,7 @@ def motion_error(samples, seed):
         where, breast = Host(scan, scan.sides[0], scan.subtraction.grid).landmarks, prepared.breasts[0]
         weight = scan.pre.with_voxels(simulate.moving_part(scan.pre, where))
         weight = prepared.phase("weight", weight).image[breast.box]
-        own_mm, mask = breast.in_post.displacement * VOXEL_MM, breast.mask[breast.box]
+        own_mm, mask = BreastInPhase(prepared, breast, prepared.post).displacement * VOXEL_MM, breast.mask[breast.box]
         for make, direction_of in ((simulate.rigid_motion, np.flip), (simulate.local_motion, np.negative)):
             errors = []
             for size_mm in (2, 4, 7, 10):
@@ -29,6 +30,6 @@ def motion_error(samples, seed):
                 lengths = np.linalg.norm(own_mm + added_mm, axis=0)[mask]
                 moved = make(scan.pre, scan.post, where, size_mm, np.random.default_rng([seed, size_mm]))
                 again = PreparedScan(real_cases.scan_of(moved))
-                measured = motion.motion_mm(again.breasts[0].in_post)
-                errors.append(measured - np.percentile(lengths, motion.percentile_of(breast)))
+                measured = motion.motion_mm(BreastInPhase(again, again.breasts[0], again.post))
+                errors.append(measured - np.percentile(lengths, motion.percentile_of(prepared, breast)))
             print(f"{patient}, {make.__name__} of 2, 4, 7 and 10 mm:", np.round(errors, 1))

@@ -11,14 +11,14 @@ _BESIDE_STERNUM_MM, _BEHIND_WALL_MM = 90, (30, 90)  # where liver or lung lies
 _LIVER_RATIO, _WALL_SLOPE_DEGREES = 1.2, 4.0
 
 
-def breast_volume_ml(breast: BreastRegion) -> float:
+def breast_volume_ml(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the volume of fat, skin, gland and implant."""
     return float(breast.mask.sum() * VOXEL_ML)
 
 
-def flat_chest_percent(breast: BreastRegion) -> float:
+def flat_chest_percent(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns flat chest over flat chest and breast, on this side of the sternum."""
-    tissues = breast.scan.tissues
+    tissues = scan.tissues
     flat = (tissues.mask(Tissue.FLAT_CHEST) & breast.columns).sum()
     present = (tissues.mask(*BREAST_TISSUES) & breast.columns).sum()
     if flat + present < 4 * MIN_VOXELS:

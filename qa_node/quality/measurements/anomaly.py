@@ -11,7 +11,8 @@ from qa_node.quality.anomaly_map import AnomalyMap
 from qa_node.quality.artefacts import Artefact, SliceKind
 from qa_node.quality.prepared import SUBTRACTION, PreparedScan
 from qa_node.quality.readings import Reading, read
-from qa_node.quality.regions import BreastRegion, NotMeasurable
+from qa_node.quality.regions import MIN_VOXELS, BreastRegion, NotMeasurable
+from qa_node.quality.slice_stacks import AXIAL, SAGITTAL, SliceStack
 from qa_node.taxonomy import Code
 
 # The network seldom sees real wrap-around, and takes some large tumours for it. So that is left to the measurements.
@@ -46,6 +47,24 @@ _EXPLAINED_BY: dict[Code, Collection[Artefact]] = {
 _ANATOMY = {Code.IMPLANT, Code.MASTECTOMY, Code.METAL_ARTEFACT, Code.WRONG_CROP, Code.WRONG_ORIENTATION}
 
 
+def why_no_map(scan: PreparedScan, breast: BreastRegion) -> str:
+    """Returns why the anomaly network cannot look at this breast; empty if it can."""
+    is_thick = scan.slice_axis == 1 and scan.voxel_mm[1] > scan.parameters["anomaly_slice_mm"]
+    if is_thick or np.delete(scan.voxel_mm, scan.slice_axis).max() > scan.parameters["anomaly_pixel_mm"]:
+        return "the voxels are too large for the anomaly network"
+    return "too little of a breast is in view" if breast.region.sum() < 4 * MIN_VOXELS else ""
+
+
+def slice_stacks(scan: PreparedScan, breast: BreastRegion) -> list[SliceStack]:
+    """Returns the slices that the anomaly network looks at. Very thick slices are not reformatted."""
+    if why_no_map(scan, breast):
+        return []
+    is_thin = scan.voxel_mm[scan.slice_axis] <= scan.parameters["anomaly_slice_mm"]
+    axes = [axis for axis in (AXIAL, SAGITTAL) if is_thin or axis == scan.slice_axis]
+    grid = scan.first.native.grid
+    return [SliceStack(breast.region, grid, axis, across_slices=axis != scan.slice_axis) for axis in axes]
+
+
 def unexplained_artefacts(scan: PreparedScan, image: str, measured: Iterable[Code]) -> set[Artefact]:
     """Returns the artefacts that count in one image of a breast, given the major faults that were `measured` in it."""
     left = set(_FAULTS)
@@ -57,15 +76,15 @@ def unexplained_artefacts(scan: PreparedScan, image: str, measured: Iterable[Cod
     return left
 
 
-def anomaly_reading(breast: BreastRegion, image: str, measured: Iterable[Code]) -> Reading:
+def anomaly_reading(scan: PreparedScan, breast: BreastRegion, image: str, measured: Iterable[Code]) -> Reading:
     """Returns the anomaly score of one image: the log odds of an unexplained artefact in its worst slices.
 
     A slice has the mean of its worst cells. The worst slice is left out, since one slice that grazes the skin can look
     wrong, while a fault shows in several. If one artefact has most of the probability there, it is named as the cause.
     """
-    scan, counted = breast.scan, sorted(unexplained_artefacts(breast.scan, image, measured))
+    counted = sorted(unexplained_artefacts(scan, image, measured))
     if image not in breast.anomaly_maps or not counted:
-        reason = breast.why_no_anomaly_map or "a measured fault covers the image"
+        reason = why_no_map(scan, breast) or "a measured fault covers the image"
         return Reading("anomaly_score", None, breast.side, image, reason)
     others = [each for each in Artefact if each not in counted]
 
@@ -118,5 +137,5 @@ def upside_down_log_odds(scan: PreparedScan) -> float:
 def _maps(scan: PreparedScan, image: str) -> list[AnomalyMap]:
     maps = [breast.anomaly_maps[image] for breast in scan.breasts if image in breast.anomaly_maps]
     if not maps:
-        raise NotMeasurable(scan.breasts[0].why_no_anomaly_map)
+        raise NotMeasurable(why_no_map(scan, scan.breasts[0]))
     return maps

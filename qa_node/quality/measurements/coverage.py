@@ -1,4 +1,4 @@
-"""Does the image hold the whole breast?"""
+"""Does the image hold the whole breast, in enough detail?"""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def _cross_sections(breast: BreastRegion) -> np.ndarray:
     return breast.mask[breast.box[0], :, breast.box[2]].sum(axis=(0, 2))
 
 
-def front_margin_mm(breast: BreastRegion) -> float:
+def front_margin_mm(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the distance from the nipple to the front edge.
 
     If the edge cuts the breast, the result is minus the missing length. A breast's cross-section grows about linearly
@@ -43,24 +43,29 @@ def _margin_of_tip_mm(breast: BreastRegion, axis: int) -> float:
     return float(min(centre, tip.shape[axis] - centre) * VOXEL_MM)
 
 
-def side_margin_mm(breast: BreastRegion) -> float:
+def side_margin_mm(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the distance from the centre of the breast's tip to the nearer left or right edge.
 
     An image may be too narrow to count as bilateral, and yet show much of the other breast. Then that counts too.
     """
-    scan, margins = breast.scan, [_margin_of_tip_mm(breast, 2)]
+    margins = [_margin_of_tip_mm(breast, 2)]
     if len(scan.breasts) == 1 and not breast.columns.all() and not is_breast_crop(scan.scan.subtraction.grid):
-        other = BreastRegion(scan, None, ~breast.columns)
+        other = scan.breast_in(~breast.columns)
         if other.mask.sum() > scan.parameters["other_breast_share"] * breast.mask.sum():
             margins.append(_margin_of_tip_mm(other, 2))
     return min(margins)
 
 
-def head_foot_margin_mm(breast: BreastRegion) -> float:
+def head_foot_margin_mm(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the distance from the centre of the breast's tip to the nearer upper or lower edge."""
-    if is_breast_crop(breast.scan.scan.subtraction.grid):
+    if is_breast_crop(scan.scan.subtraction.grid):
         raise NotMeasurable("ODELIA's crop always keeps the middle 96 mm")
     return _margin_of_tip_mm(breast, 0)
+
+
+def pixel_size_mm(scan: PreparedScan) -> float:
+    """Returns the second longest side of a voxel. The longest is most often the thickness of a slice."""
+    return float(np.median(scan.voxel_mm))
 
 
 def blank_slice_count(scan: PreparedScan, phase: Phase) -> float:

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.prepared import PreparedScan
-from qa_node.quality.regions import BreastInPhase, NotMeasurable, Phase
+from qa_node.quality.regions import NotMeasurable, Phase
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import VOXEL_ML, Tissue
 

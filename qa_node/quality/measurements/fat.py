@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.measurements.enhancement import above_noise
 from qa_node.quality.prepared import PreparedScan
-from qa_node.quality.regions import MIN_VOXELS, BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.regions import MIN_VOXELS, BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import VOXEL_ML, Tissue
 
@@ -29,9 +30,8 @@ class UnsuppressedFat(NamedTuple):
     over_gland: np.ndarray
 
 
-def unsuppressed_fat(breast: BreastRegion) -> UnsuppressedFat:
+def unsuppressed_fat(scan: PreparedScan, breast: BreastRegion) -> UnsuppressedFat:
     """Returns where the fat of the pre-contrast phase is not suppressed."""
-    scan = breast.scan
     if not scan.post:
         raise NotMeasurable("the study has a subtraction and no phases")
     image, air = scan.first.image[breast.box], scan.tissues.labels[breast.box] == Tissue.AIR
@@ -72,12 +72,12 @@ def _gland_signal(scan: PreparedScan) -> float:
     return float(max(levels))
 
 
-def unsuppressed_fat_percent(breast: BreastRegion) -> float:
+def unsuppressed_fat_percent(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the share of the fat under the skin that is not suppressed, in the pre-contrast phase.
 
     If a larger share of the whole breast is brighter than any gland, that is returned.
     """
-    found = unsuppressed_fat(breast)
+    found = unsuppressed_fat(scan, breast)
     return float(100 * max(found.like_skin[found.layer].mean(), found.over_gland[breast.inner].mean()))
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import fft, ndimage
 
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.prepared import SPARSE, PreparedScan
-from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.regions import BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean, correlation_peak
 from qa_node.quality.tissues import VOXEL_ML, VOXEL_MM, Region
 from qa_node.runtime.statistics import robust_spread
@@ -20,12 +21,12 @@ _EDGE_LINES = 400
 def motion_mm(seen: BreastInPhase) -> float:
     """Returns a high percentile of the length of the displacement, over the breast."""
     field = seen.displacement[:, ::2, ::2, ::2][:, seen.breast.mask[seen.breast.box][::2, ::2, ::2]]
-    return float(np.percentile(np.linalg.norm(field, axis=0), percentile_of(seen.breast)) * VOXEL_MM)
+    return float(np.percentile(np.linalg.norm(field, axis=0), percentile_of(seen.scan, seen.breast)) * VOXEL_MM)
 
 
-def percentile_of(breast: BreastRegion) -> float:
+def percentile_of(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns 95; in a large breast more, so that a moved part need not be larger than in a small one."""
-    return float(100 - min(5, 100 * breast.scan.parameters["moved_part_ml"] / (breast.mask.sum() * VOXEL_ML)))
+    return float(100 - min(5, 100 * scan.parameters["moved_part_ml"] / (breast.mask.sum() * VOXEL_ML)))
 
 
 def phase_correlation(seen: BreastInPhase) -> float:
@@ -35,13 +36,12 @@ def phase_correlation(seen: BreastInPhase) -> float:
     return seen.registered.correlation
 
 
-def subtraction_motion_mm(breast: BreastRegion) -> float:
+def subtraction_motion_mm(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the motion that a lone subtraction shows.
 
     Large motion leaves a dark copy of each bright edge, and the distance between the two is returned. Without such a
     copy, the result is the 75th percentile over the breast of the displacement that the network reads.
     """
-    scan = breast.scan
     if scan.post:
         raise NotMeasurable("motion is measured between the phases themselves")
     near = box_mean(breast.mask[breast.box], 5) > 0

@@ -4,8 +4,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.measurements.enhancement import above_noise
-from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastRegion, NotMeasurable
 from qa_node.runtime.statistics import robust_spread
 
 _NOISE_SLICES = 3
@@ -80,12 +82,11 @@ def side_signal_ratio(seen: BreastInPhase) -> float:
     return min(ratios, key=lambda ratio: abs(np.log(ratio + 1e-9)))
 
 
-def breast_to_muscle_ratio(breast: BreastRegion) -> float:
+def breast_to_muscle_ratio(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the signal of the breast's skin or gland over that of the chest wall, above the noise floor.
 
     This finds a breast that is dark all over, where no other breast is in view or both are dark.
     """
-    scan = breast.scan
     if not scan.post:
         raise NotMeasurable("the study has a subtraction and no phases")
     air, image = scan.air_level(scan.first), scan.first.image[breast.box]

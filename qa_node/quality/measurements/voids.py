@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from qa_node.quality.breast_in_phase import BreastInPhase
 from qa_node.quality.measurements.enhancement import above_noise
-from qa_node.quality.regions import BreastInPhase, BreastRegion, NotMeasurable
+from qa_node.quality.prepared import PreparedScan
+from qa_node.quality.regions import BreastRegion, NotMeasurable
 from qa_node.quality.registration import box_mean
 from qa_node.quality.tissues import VOXEL_MM, Tissue
 
@@ -42,9 +44,8 @@ def signal_loss_percent(seen: BreastInPhase) -> float:
     return float(100 * lost_region(seen).sum() / seen.breast.mask.sum())
 
 
-def void_depth_mm(breast: BreastRegion) -> np.ndarray:
+def void_depth_mm(scan: PreparedScan, breast: BreastRegion) -> np.ndarray:
     """Returns, within the breast's box, how deep each voxel lies in a region that is about as dark as air."""
-    scan = breast.scan
     if not scan.post:
         raise NotMeasurable("the study has a subtraction and no phases")
     air, fat = scan.air_level(scan.first), scan.fat_signal
@@ -83,9 +84,9 @@ def _depth_mm(region: np.ndarray) -> np.ndarray:
     return depth
 
 
-def largest_void_mm(breast: BreastRegion) -> float:
+def largest_void_mm(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the diameter of the largest ball that fits into a void. Voxels on its edge are not dark, so one is added
     on each side.
     """
-    deepest = float(void_depth_mm(breast).max())
+    deepest = float(void_depth_mm(scan, breast).max())
     return 2 * (deepest + VOXEL_MM) if deepest else 0.0

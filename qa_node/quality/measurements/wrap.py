@@ -20,13 +20,13 @@ def _free_planes(scan: PreparedScan, mask: np.ndarray) -> np.ndarray:
     return (np.arange(len(areas)) < end) & is_long_enough
 
 
-def wrapped_region(breast: BreastRegion) -> np.ndarray:
+def wrapped_region(scan: PreparedScan, breast: BreastRegion) -> np.ndarray:
     """Returns, within the breast's box, where other anatomy lies over the breast.
 
     Folded anatomy does not stop at the skin. So a coronal plane through the free part of the breast counts if the air
     around the breast holds a signal like that of tissue.
     """
-    scan, mask = breast.scan, breast.mask[breast.box]
+    mask = breast.mask[breast.box]
     if not scan.post:
         raise NotMeasurable("the study has a subtraction and no phases")
     is_free = _free_planes(scan, mask)
@@ -45,9 +45,9 @@ def wrapped_region(breast: BreastRegion) -> np.ndarray:
     return mask & (shares > scan.parameters["folded_area_share"])[:, None]
 
 
-def wrap_percent(breast: BreastRegion) -> float:
+def wrap_percent(scan: PreparedScan, breast: BreastRegion) -> float:
     """Returns the share of the breast that other anatomy lies over."""
-    return float(100 * wrapped_region(breast).sum() / breast.mask.sum())
+    return float(100 * wrapped_region(scan, breast).sum() / breast.mask.sum())
 
 
 def aliased_region(scan: PreparedScan) -> np.ndarray:
