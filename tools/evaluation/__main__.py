@@ -18,7 +18,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("samples", type=Path, help="the folder of sample scans")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join([*ROWS, *PARTS])}; all by default")
 parser.add_argument("--patients", nargs="+", default=[*verdicts.WITH_REAL_UPTAKE, *verdicts.SET_ASIDE])
-parser.add_argument("--seed", type=int, default=501, help="lower seeds were used during development")
+parser.add_argument("--seed", type=int, default=502, help="lower seeds were used during development")
 arguments = parser.parse_args()
 wanted = arguments.parts or [*ROWS, *PARTS]
 if rows := [name for name in wanted if name not in PARTS]:
