@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from qa_node.results import Assessment
     from qa_node.workflows.pull import pull
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Assessment",
     "Detector",

@@ -1,4 +1,4 @@
-"""The node's data folder (docs/node-operations.md)."""
+"""The node's data folder (docs/node.md)."""
 
 import os
 import shutil

@@ -35,7 +35,7 @@ class Supervisor:
             self._memory_limit = settings.worker_memory_gb * 1e9
 
     def health(self) -> dict[str, bool]:
-        """Returns whether each part of the node works. docs/node-operations.md says what each one means."""
+        """Returns whether each part of the node works. docs/node.md says what each one means."""
         settings, ledger = self._settings, self._ledger
         failing_routes = {route for route, has_failed in ledger.routings.pending_routes().items() if has_failed}
         prefect_runs = self._prefect is None or self._prefect.is_running

@@ -1,4 +1,4 @@
-"""The name, unit and meaning of each measurement. docs/quality.md gives the formulas."""
+"""The name, unit and meaning of each measurement. docs/quality.md says what each one misses."""
 
 from typing import NamedTuple
 

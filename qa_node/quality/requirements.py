@@ -1,4 +1,4 @@
-"""Protocol requirements: read a profile's `[requirements]` table, and compare a study with it (docs/protocols.md)."""
+"""Protocol requirements: read a profile's `[requirements]` table, and compare a study with it (docs/quality.md)."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A study's Structured Report (SR), after the template TID 1500. docs/structured-report.md shows its tree."""
+"""A study's Structured Report (SR), after the template TID 1500. docs/conformance.md describes it."""
 
 import io
 import re

@@ -19,7 +19,7 @@ from tests.support.phantoms import check, phases, qa_node, write_case
 from tests.support.reports import groups
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("own detector")]
-MANUAL = (Path(__file__).parents[2] / "docs/own-detectors.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/guides/researcher.md").read_text()
 ALLOW = ["--allow-code", "my_detectors:MeanImage"]
 
 

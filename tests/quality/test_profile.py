@@ -76,15 +76,6 @@ def test_the_digest_covers_limits_and_code_but_not_reasons(tmp_path, monkeypatch
     assert Model().identity.digest != default
 
 
-def test_the_manual_gives_each_measurement_with_its_default_limits():
-    page = (Path(__file__).parents[2] / "docs/quality.md").read_text()
-    rows = {line.split("`")[1]: line.split("|") for line in page.splitlines() if line.startswith("| `")}
+def test_the_default_profile_gives_each_measurement_its_limits_and_their_reason():
     limits = load_profile().limits
-    assert set(MEASUREMENTS) <= set(rows)
-    for name, limit in limits.items():
-        stated = [cell.strip() for cell in rows[name][2:5]]
-        assert stated == [
-            f"`{limit.code}`",
-            *("" if each is None else f"{each:g}" for each in (limit.minor, limit.major)),
-        ]
-        assert len(limit.reason) > 20
+    assert set(limits) == set(MEASUREMENTS) and all(len(limit.reason) > 20 for limit in limits.values())

@@ -1,4 +1,4 @@
-"""A profile's requirements on the 1,506 real protocols of MAMA-MIA's table (docs/protocols.md).
+"""A profile's requirements on the 1,506 real protocols of MAMA-MIA's table (docs/quality.md).
 
 QA_NODE_SAMPLES=DIR python -m tools.evaluation.acr_protocols [PROFILE]
 """
