@@ -20,7 +20,7 @@ from qa_node.dataset.fates import refused_in_review
 from qa_node.dataset.images import ImageOptions
 from qa_node.errors import ProcessingError, UsageError, needs_extra
 from qa_node.reports.output import RESULTS, SETTINGS
-from qa_node.reports.tables import ORIGIN_COLUMNS, STUDY_COLUMNS, breast_rows, codes_text, read_json, repairs_text
+from qa_node.reports.tables import ORIGIN_COLUMNS, STUDY_COLUMNS, breast_rows, codes_text, repairs_text
 from qa_node.results import Assessment, Verdict
 from qa_node.review.decision_log import Histories, stored_decisions
 from qa_node.review.standing import review_of
@@ -33,7 +33,7 @@ from qa_node.workflows.convert import convert_paths, count_failed
 from qa_node.workflows.export import ExportRequest, Layout, export_results
 from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
-from qa_node.workflows.results_folder import settings_used, with_current_ids
+from qa_node.workflows.results_folder import read_results, settings_used
 from qa_node.workflows.study_arrays import StudyArrays, arrays_of_study
 from qa_node.workflows.summary import summarise
 from qa_node.workflows.validate import draw_sample, validate_results
@@ -67,7 +67,7 @@ class Results:
     def load(cls, folder: PathLike) -> Self:
         """Reads the folder that `qa-node check` or `qa-node report` wrote."""
         folder = Path(folder).absolute()
-        results = read_json(folder / RESULTS)
+        results = read_results(folder)
         settings = settings_used(folder) if (folder / SETTINGS).exists() else {}
         studies = [Assessment.from_json(study) for study in results["studies"]]
         return cls(studies, results, settings, folder, stored_decisions(folder))
@@ -388,7 +388,7 @@ def filter_dataset(
 
 def _refused(results: Results) -> set[str]:
     """The review may have gone on since the results were loaded, so their folder is read again if it still exists."""
-    folder, current = results.folder, with_current_ids(results.json)
+    folder, current = results.folder, results.json
     decisions = stored_decisions(folder) if folder and (folder / RESULTS).exists() else results.decisions
     return refused_in_review(current["studies"], current["duplicates"], review_of(current["studies"], decisions))
 

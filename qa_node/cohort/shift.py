@@ -54,8 +54,9 @@ class FeatureSpace:
 
     def _distances(self, studies: Sequence[str], reference: Sequence[str]) -> np.ndarray:
         """Returns each study's mean squared distance to the nearest reference studies of other patients."""
-        queried, others = self._of(studies), self._of(reference)
-        squared = np.square(queried).sum(axis=1)[:, None] + np.square(others).sum(axis=1) - 2 * queried @ others.T
+        from scipy.spatial.distance import cdist  # slow to import, and only a large cohort needs it
+
+        squared = cdist(self._of(studies), self._of(reference), "sqeuclidean")
         same_patient = self._patient_numbers(studies)[:, None] == self._patient_numbers(reference)
         squared[same_patient] = np.inf
         return np.partition(squared, _NEIGHBOURS - 1)[:, :_NEIGHBOURS].mean(axis=1)

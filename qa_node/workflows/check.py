@@ -24,9 +24,8 @@ from qa_node.settings import Settings
 from qa_node.workflows.check_batched import BatchedModel, wants_batches
 from qa_node.workflows.check_learn import learn_cohort, update_learned_files
 from qa_node.workflows.check_run import CheckRun
-from qa_node.workflows.known_ids import with_known_ids
 from qa_node.workflows.loaded_models import model_for
-from qa_node.workflows.results_folder import open_store, write_results
+from qa_node.workflows.results_folder import open_store, with_known_ids, write_results
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
         decisions, stored = take_decisions(store, out, request.decisions), store.records()
         with store.grouping_writes():
             found = studies_in(request.paths, out, store, settings.file_names)
-        found = with_known_ids(found, (record.assessment for record in stored.values()))
+        found = with_known_ids(found, {study: record.assessment for study, record in stored.items()})
         study_refs = {study_ref.id: study_ref for study_ref in found}
         run = CheckRun(study_refs, out, settings, store, parallel_map, batched)
         updated = run.update_records(stored, learn=request.learn)

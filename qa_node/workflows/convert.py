@@ -14,8 +14,8 @@ from qa_node.imaging.discover import studies_in
 from qa_node.pipeline.study import has_failed
 from qa_node.results import Assessment
 from qa_node.settings import Settings
-from qa_node.workflows.known_ids import with_known_ids
 from qa_node.workflows.loaded_models import assess_built_in, built_in_model
+from qa_node.workflows.results_folder import with_known_ids
 
 
 def convert_paths(
@@ -37,7 +37,8 @@ def convert_paths(
             raise UsageError(
                 f"{out} is an exported data set, which only export may change; convert into another folder"
             )
-        study_refs = with_known_ids(study_refs, map(Assessment.from_json, folder.record.entries.values()))
+        earlier = {study: Assessment.from_json(entry) for study, entry in folder.record.entries.items()}
+        study_refs = with_known_ids(study_refs, earlier)
         maker = Maker(settings, stage, assess_built_in, built_in_model, model.identity.digest)
         return convert_studies(study_refs, folder, maker, options, announce)
 

@@ -14,7 +14,6 @@ from qa_node.imaging.study import FileStudy
 from qa_node.imaging.study_refs import DicomStudyRef, StudyRef
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.results import Assessment, Verdict
-from qa_node.runtime.identifiers import current_id
 from qa_node.workflows.results_folder import as_settings
 
 REFUSED = "refused"
@@ -32,7 +31,7 @@ class PathVerdicts:
         self._by_uid: defaultdict[str | None, set[str]] = defaultdict(set)
         self._by_place: dict[tuple[str | None, Path], str] = {}
         for study in studies:
-            verdict = REFUSED if current_id(study.id) in refused else study.verdict
+            verdict = REFUSED if study.id in refused else study.verdict
             self._by_uid[study.study_uid].add(verdict)
             self._by_place[study.study_uid, Path(study.source).resolve()] = verdict
         self._cases_in = cache(lambda folder: self._by_file(cases_in_folder(folder, self._settings.file_names)))

@@ -3,31 +3,35 @@
 import filecmp
 import json
 import shutil
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from qa_node import __version__
 from qa_node.cohort import store as audit_store
-from qa_node.cohort.audit import Audit
+from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.leaks import Leak
 from qa_node.cohort.store import AuditStore
+from qa_node.cohort.trends import Trend
 from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.study_refs import StudyRef
-from qa_node.node.worklist import Worklist
+from qa_node.pipeline.details import StudyDetails
 from qa_node.reports.output import PAGE, RESULTS, SETTINGS, picture_path
 from qa_node.reports.tables import read_json, write_csv, write_json
+from qa_node.results import Assessment, ModelIdentity
 from qa_node.review.html import write_page, write_shared_page
 from qa_node.review.standing import remarks_on
 from qa_node.runtime.files import replace_file, replacing
 from qa_node.runtime.folders import make_folder
-from qa_node.runtime.identifiers import current_id, leading_id
+from qa_node.runtime.identifiers import leading_id
 from qa_node.settings import Settings
-from qa_node.workflows.known_ids import with_known_ids
+from qa_node.workflows.old_results import complete_audit, upgraded_results, upgraded_settings
 
 SHARE = "share"
-_STORED_SETTINGS = {"model", "device", "false_alarm_rate", "false_discovery_rate", "rules"}
+_STORED_SETTINGS = {"model", "device", "false_alarm_rate", "false_discovery_rate", "rules", "file_names"}
 
 
 def report_path(folder: Path, study_id: str) -> Path:
@@ -45,20 +49,25 @@ def open_store(folder: Path) -> Iterator[AuditStore]:
         yield store
 
 
-def write_audit(audit: Audit, out: Path, settings: Settings, inputs: dict[str, Any]) -> None:
-    """Writes the tables, the settings and the page into the folder `out`.
+def open_records(folder: Path) -> AbstractContextManager[AuditStore]:
+    """Opens the audit.sqlite that has the folder's studies. For a node's report that is the node's, while it exists."""
+    data = Path(settings_used(folder).get("data", folder))
+    return open_store(data if data.is_dir() else folder)
 
-    `inputs` says where the images are. It is stored with the settings, so that `export` can find them.
-    """
-    studies = [entry.private_json() for entry in audit.entries]
-    write_json(audit, studies, out / RESULTS)
-    write_csv(studies, out / "results.csv")
-    stored_settings = settings.model_dump(mode="json", include=_STORED_SETTINGS) | inputs
-    stored_settings |= {"profile_name": audit.settings.get("profile"), "personal_sites": sorted(audit.personal_sites)}
-    stored_settings |= {"version": __version__, "limits": audit.settings.get("limits", {})}
-    replace_file(out / SETTINGS, json.dumps(stored_settings, indent=1), private=True)
-    write_page(audit.for_sharing(), out / PAGE, lambda study_id: picture_path(out, study_id))
-    audit.remarks += remarks_on(audit.decisions, studies)  # the page counts these itself, as they change
+
+def _write_settings(audit: Audit, folder: Path, settings: Settings, inputs: dict[str, Any]) -> None:
+    profile = Path(settings.profile)
+    stored = settings.model_dump(mode="json", include=_STORED_SETTINGS) | inputs
+    stored |= {
+        "version": __version__,
+        "profile": str(profile.absolute()) if profile.is_file() else settings.profile,
+        "profile_name": audit.settings.get("profile"),
+        "personal_sites": sorted(audit.personal_sites),
+        "limits": audit.settings.get("limits", {}),
+        "thresholds": {name: value for name, value in audit.settings.items() if name != "limits"},
+        "remarks": audit.remarks,
+    }
+    replace_file(folder / SETTINGS, json.dumps(stored, indent=1), private=True)
 
 
 def write_results(audit: Audit, folder: Path, settings: Settings, inputs: dict[str, Any]) -> None:
@@ -66,11 +75,12 @@ def write_results(audit: Audit, folder: Path, settings: Settings, inputs: dict[s
 
     `inputs` says where the images are, for `export` and `review`.
     """
-    profile = Path(settings.profile)
-    stored_profile = str(profile.absolute()) if profile.is_file() else settings.profile
-    write_audit(
-        audit, folder, settings, inputs | {"profile": stored_profile, "file_names": settings.file_names.model_dump()}
-    )
+    studies = [entry.private_json() for entry in audit.entries]
+    write_json(audit, studies, folder / RESULTS)
+    write_csv(studies, folder / "results.csv")
+    _write_settings(audit, folder, settings, inputs)
+    write_page(audit.for_sharing(), folder / PAGE, lambda study_id: picture_path(folder, study_id))
+    audit.remarks += remarks_on(audit.decisions, studies)  # the page counts these itself, as they change
 
     make_folder(folder / SHARE)
     write_shared_page(folder / PAGE, folder / SHARE / PAGE)
@@ -91,26 +101,40 @@ def write_results(audit: Audit, folder: Path, settings: Settings, inputs: dict[s
 
 
 def read_results(folder: Path) -> dict[str, Any]:
-    """Returns results.json. If release 0.1.0 wrote it, its ids are replaced by today's."""
-    return with_current_ids(read_json(folder / RESULTS))
-
-
-def with_current_ids(results: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a copy of the content of results.json, in which each study has today's id."""
-    return {
-        **results,
-        "studies": [study | {"id": current_id(study["id"])} for study in results["studies"]],
-        "duplicates": [list(map(current_id, group)) for group in results["duplicates"]],
-        "leaks": [leak | {"studies": list(map(current_id, leak["studies"]))} for leak in results["leaks"]],
-    }
+    """Returns results.json, as today's release would have written it."""
+    return upgraded_results(read_json(folder / RESULTS))
 
 
 def settings_used(folder: Path) -> dict[str, Any]:
     """Returns settings.json: the settings of the run, and its input `paths` or the node's `data` folder."""
     try:
-        return json.loads((folder / SETTINGS).read_bytes())
+        return upgraded_settings(json.loads((folder / SETTINGS).read_bytes()), folder)
     except (OSError, ValueError):
         raise UsageError(f"{folder / SETTINGS} is absent or damaged; run `check` or `report` again") from None
+
+
+def read_audit(folder: Path, store: AuditStore) -> Audit:
+    """Returns the audit that `write_results` wrote, without the decisions. `store` is from `open_records`."""
+    results, used, entries = read_results(folder), settings_used(folder), []
+    for study in results["studies"]:
+        assessment, record = Assessment.from_json(study), store.record(study["id"])
+        details = record.details if record else StudyDetails.unknown(assessment)
+        details = replace(details, fingerprint=study["fingerprint"], protocol=study["protocol"])
+        entries.append(Entry(assessment, details, study["site"], study["patient"], study["splits"]))
+    audit = Audit(
+        ModelIdentity(**results["model"]),
+        entries,
+        results["duplicates"],
+        [Leak(**leak) for leak in results["leaks"]],
+        results["sites"],
+        settings={"profile": used["profile_name"], "limits": used["limits"]} | used["thresholds"],
+        remarks=used["remarks"],
+        personal_sites=set(used["personal_sites"] or ()),
+        trends=[Trend(**trend) for trend in results["trends"]],
+        scanners=results["scanners"],
+    )
+    complete_audit(audit, used)
+    return audit
 
 
 def as_settings(used: Mapping[str, Any]) -> Settings:
@@ -119,10 +143,27 @@ def as_settings(used: Mapping[str, Any]) -> Settings:
     return Settings.model_validate({name: used.get(name, default) for name, default in defaults.items()})
 
 
+def with_known_ids(study_refs: Sequence[StudyRef], earlier: Mapping[str, Assessment]) -> list[StudyRef]:
+    """Returns the studies, each with the id that it has in `earlier` if it is there with the same UID and source.
+
+    Decisions cite those ids. New ones would differ if the key has changed, as for a colleague or in a new container.
+    """
+    known = {(study.study_uid, study.source): study_id for study_id, study in earlier.items()}
+    taken = {study_ref.id for study_ref in study_refs}
+    renamed = []
+    for study_ref in study_refs:
+        known_id = known.get((study_ref.uid, study_ref.source), study_ref.id)
+        renamed.append(study_ref if known_id in taken else replace(study_ref, id=known_id))  # type: ignore[type-var]
+        taken.add(known_id)
+    return renamed
+
+
 def find_checked_studies(folder: Path, store: AuditStore, ids: Collection[str]) -> list[StudyRef]:
     """Returns the studies with these ids whose images can still be found, whether they have changed or not."""
     used = settings_used(folder)
     if "data" in used:
+        from qa_node.node.worklist import Worklist  # `check` starts sooner without the node
+
         with Worklist(Path(used["data"])) as worklist:
             return [study_ref for study in ids if (study_ref := worklist.images(study))]
     records = {study: record for study in ids if (record := store.record(study))}
@@ -130,7 +171,8 @@ def find_checked_studies(folder: Path, store: AuditStore, ids: Collection[str]) 
     def search(paths: list[Path]) -> dict[str, StudyRef]:
         with store.grouping_writes():
             found = find_studies(paths, skip=folder, cache=store, names=as_settings(used).file_names)
-        return {each.id: each for each in with_known_ids(found, (record.assessment for record in records.values()))}
+        earlier = {study: record.assessment for study, record in records.items()}
+        return {each.id: each for each in with_known_ids(found, earlier)}
 
     # Looking only where the studies were is quick. It is enough if they are all there, and unchanged.
     places = [Path(place) for record in records.values() for place in record.details.places]

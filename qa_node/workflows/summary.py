@@ -69,7 +69,7 @@ def _sites_in(folder: Path) -> Iterator[SharedSite]:
         "validation": _validation(folder, results["model"]["digest"]),
     }
     # The results of release 0.1.0 do not say which sites may be patients' folders.
-    personal = used.get("personal_sites", by_site)
+    personal = by_site if used["personal_sites"] is None else used["personal_sites"]
     names = {site: site_pseudonym(site) if site in personal else site for site in by_site}
     large = sorted((site for site in by_site if is_group(by_site[site])), key=lambda site: names[site].casefold())
     for site in large:

@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -7,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import coo_array, csgraph
 
-from qa_node.cohort.duplicates import similar_pairs
+from qa_node.cohort.duplicates import CANDIDATE_PRODUCT
+from qa_node.cohort.neighbours import similar_pairs
 from qa_node.cohort.store import EMBEDDINGS, AuditStore
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.descriptors import EMBEDDING_NORM, embeddings_of
@@ -90,7 +92,8 @@ def test_faint_pairs_and_large_sets_of_copies_are_joined_and_nothing_else():
     vectors = rng.standard_normal((1661, 997))[scans]
     vectors[150:] += 0.8 * rng.standard_normal(vectors[150:].shape)  # a cosine of 0.6; the first 150 are identical
     embeddings = (EMBEDDING_NORM * vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).clip(-127, 127)
-    pairs = np.array(list(similar_pairs(embeddings.astype(np.int8))))
+    pairs = np.array(list(similar_pairs(embeddings.astype(np.int8), CANDIDATE_PRODUCT)))
+    assert "faiss" not in sys.modules  # it must never share a process with PyTorch
     count, _ = csgraph.connected_components(coo_array((np.ones(len(pairs)), pairs.T), shape=(2000, 2000)))
     assert count == 1661
     assert (scans[pairs[:, 0]] == scans[pairs[:, 1]]).all()

@@ -29,7 +29,7 @@ from qa_node.review.server.guard import Guard
 from qa_node.review.server.sources import ResultsSource
 from qa_node.settings import Settings
 from qa_node.taxonomy import Code, Finding, grade
-from qa_node.workflows.results_folder import write_audit
+from qa_node.workflows import results_folder
 from tests.support.phantoms import qa_node, rows_of
 
 TOKEN = "token-of-the-tests"
@@ -68,7 +68,7 @@ def write_results(out, studies, duplicates=()):
         audit = compare(records, store, Model().identity, sites, patients_of(records, sites), groups)
         audit.decisions = take_decisions(store, out)
     audit.settings = shown_settings(Settings(), Model())
-    write_audit(audit, out, Settings(), {"paths": [str(out.parent / "gone")]})
+    results_folder.write_results(audit, out, Settings(), {"paths": [str(out.parent / "gone")]})
     return out
 
 

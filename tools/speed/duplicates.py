@@ -1,11 +1,12 @@
 """Time and recall of the duplicate search, for altered copies of real scans among many other embeddings."""
 
-import time
+import os
 from itertools import product
 
 import numpy as np
 
-from qa_node.cohort.duplicates import are_copies, similar_pairs
+from qa_node.cohort.duplicates import CANDIDATE_PRODUCT, are_copies
+from qa_node.cohort.neighbours import similar_pairs
 from qa_node.pipeline.descriptors import compute_descriptors
 from tests.support.cohort import resampled_copy
 from tests.support.real_cases import images_of, load, scan_of
@@ -46,6 +47,11 @@ def real_pairs():
             yield from ((original, compute_descriptors(scan_of(list(map(change, images))))) for change in CHANGES)
 
 
+def processor_seconds():
+    """Of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
+
+
 def run(scratch, arguments):
     rng, pairs = np.random.default_rng(0), list(real_pairs())
     copies = [pair for pair in pairs if any(are_copies(*each) for each in product(pair[0].textures, pair[1].textures))]
@@ -59,7 +65,9 @@ def run(scratch, arguments):
         wanted.append(set(product(range(first, middle), range(middle, len(planted)))))
     for size in SIZES:
         others = rng.permuted(np.array(planted)[rng.integers(len(planted), size=size - len(planted))], axis=1)
-        start = time.process_time()
-        found = similar_pairs(np.concatenate([planted, others]))
-        taken, recall = time.process_time() - start, sum(bool(each & found) for each in wanted)
+        # The copies come last, since each embedding is searched for among those before it.
+        embeddings, start = np.concatenate([others, planted]), processor_seconds()
+        pairs = similar_pairs(embeddings, CANDIDATE_PRODUCT)
+        found = {(one - len(others), other - len(others)) for one, other in pairs}
+        taken, recall = processor_seconds() - start, sum(bool(each & found) for each in wanted)
         print(f"  among {size} embeddings: {recall} found, {len(found)} candidates, {taken:.2f} s of processor time")
