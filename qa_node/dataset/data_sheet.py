@@ -1,30 +1,21 @@
 """The data sheet: one printable page on a whole data set. It may be shared, so it names studies only by their ids."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from qa_node.dataset.cohort import Cohort
+from qa_node.dataset.images import ImageOptions
 from qa_node.dataset.outcomes import StudyOutcome
-from qa_node.dataset.printing import code_title, render, repair_title, share
+from qa_node.reports.printing import code_title, render, repair_title, share
 from qa_node.results import Verdict
 from qa_node.runtime.files import replace_file
 
 _UNKNOWN = "unknown"
 _AGE_BANDS = {"under 40": 40, "40 to 49": 50, "50 to 59": 60, "60 to 69": 70, "70 and over": 1000}  # ends, in years
+_KEPT_AS = {"pass": "passed", "repaired": "passed after a repair", "accepted": "accepted by a reviewer"}
 _SPLIT_ORDER = ("train", "val", "test")
-
-
-class SetFacts(NamedTuple):
-    """What is known of a data set as a whole. `model` is as in results.json, and `labels` are the labels' names."""
-
-    layout: str
-    is_shifted: bool
-    model: Mapping[str, str]
-    profile: str
-    duplicates: Sequence[Sequence[str]]
-    labels: Sequence[str]
-    split_is_new: bool
 
 
 class _Step(NamedTuple):
@@ -36,31 +27,34 @@ class _Step(NamedTuple):
     reasons: Sequence[tuple[str, int]] = ()
 
 
-def write_data_sheet(path: Path, studies: Sequence[StudyOutcome], facts: SetFacts) -> None:
+def write_data_sheet(path: Path, studies: Sequence[StudyOutcome], cohort: Cohort, options: ImageOptions | None) -> None:
     """Writes the sheet for an export of these studies, the kept and the excluded ones."""
     kept = [study for study in studies if study.fate.kept]
     by_id = {study.id: study for study in studies}
     reviewers = Counter(name for study in studies for name in study.standing.reviewer.split("; ") if name)
     page = render(
         "data_sheet.html",
-        facts=facts,
+        cohort=cohort,
+        options=options,
         received=len(studies),
         kept=len(kept),
         patients=len({study.patient for study in kept}),
         breasts=sum(len(study.kept_breasts) for study in kept),
         steps=_flow(studies),
-        kept_as=Counter(_kept_as(study) for study in kept).most_common(),
+        kept_as=Counter(
+            "one breast only" if study.fate.sides else _KEPT_AS[study.fate.cause] for study in kept
+        ).most_common(),
         repairs=Counter(repair_title(kind) for study in kept for kind in study.repairs).most_common(),
         comparisons={
             "Site": _kept_against_excluded(studies, lambda study: study.shared_site),
-            "Scanner": _kept_against_excluded(studies, lambda study: study.scanner or _UNKNOWN),
+            "Scanner": _kept_against_excluded(studies, lambda study: study.details.scanner_model or _UNKNOWN),
             "Age in years": _kept_against_excluded(studies, _age_band, order=list(_AGE_BANDS)),
         },
         splits=_splits_by_site(kept),
         images=sorted(Counter(name for study in kept for name in study.delivered.get("images", ())).items()),
         reviewed=sum(bool(study.standing.decided_at) for study in studies),
         reviewers=sorted(reviewers.items()),
-        duplicates=[[by_id[name] for name in group] for group in facts.duplicates],
+        duplicates=[[by_id[name] for name in group] for group in cohort.duplicates],
     )
     replace_file(path, page)
 
@@ -79,14 +73,6 @@ def _flow(studies: Sequence[StudyOutcome]) -> list[_Step]:
     for title, counts in (("Assessed", not_assessed), ("Usable", flagged), ("Kept", others)):
         steps.append(_Step(title, steps[-1].remaining - counts.total(), counts.total(), counts.most_common()))
     return steps
-
-
-def _kept_as(study: StudyOutcome) -> str:
-    if study.fate.sides:
-        return "one breast only"
-    return {"pass": "passed", "repaired": "passed after a repair", "accepted": "accepted by a reviewer"}[
-        study.fate.reason
-    ]
 
 
 def _age_band(study: StudyOutcome) -> str:

@@ -14,10 +14,10 @@ import numpy as np
 from qa_node.cohort.protocol import PARAMETERS
 from qa_node.dataset.fates import DUPLICATE
 from qa_node.dataset.outcomes import StudyOutcome
-from qa_node.dataset.printing import code_title, render, repair_title, share
 from qa_node.dataset.staging import digest_of
 from qa_node.imaging.folders import common_folder
 from qa_node.quality.catalogue import MEASUREMENTS
+from qa_node.reports.printing import code_title, render, repair_title, share
 from qa_node.reports.wording import what_was_seen
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from qa_node.imaging.mask_names import outlines_anatomy
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.repair import RepairedStudy
+from qa_node.pipeline.repairable import Repair
 from qa_node.taxonomy import NotAssessable, Side
 
 ImageLayout = Literal["odelia", "nnunet"]
@@ -44,15 +45,13 @@ class Written:
     Attributes:
         folders: Its folders, relative to the data set's folder.
         images: The names of its images, such as `Post_1` and `T2`.
-        omitted: The names of the images that could not be read or placed, and are not written.
-        why_omitted: The cause for each of those, by its name.
+        why_omitted: The cause for each image that could not be read or placed and is not written, by its name.
         masks: The source of each mask, by its name.
         highest_labels: For nnU-Net, each mask's highest label by its name; None if its values are no labels.
     """
 
     folders: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
-    omitted: list[str] = field(default_factory=list)
     why_omitted: dict[str, str] = field(default_factory=dict)
     masks: dict[str, str] = field(default_factory=dict)
     highest_labels: dict[str, int | None] = field(default_factory=dict)
@@ -77,10 +76,15 @@ def breast_name(study_id: str, side: Side | None) -> str:
     return f"{study_id.removesuffix('_left').removesuffix('_right')}_{side or 'unknown'}"
 
 
-def sides_shown(path: str) -> tuple[Side, ...]:
-    """Returns the breasts that a file or folder of a data set may show, as its path tells."""
-    found = _SIDE_IN_A_PATH.search(path)
-    return ("left", "right") if not found else ("left",) if found[1] == "left" else ("right",)
+def sides_in(*paths: str) -> tuple[Side, ...]:
+    """Returns the breasts that these files or folders of a data set may show, as their paths tell."""
+    named = {found[1] if (found := _SIDE_IN_A_PATH.search(path)) else None for path in paths}
+    return tuple(side for side in get_args(Side) if side in named or None in named)
+
+
+def was_turned(entry: WrittenStudy) -> bool:
+    """Returns whether a repair may have exchanged the breasts, which decisions name as they were."""
+    return any(each["kind"] == Repair.ORIENTATION for each in entry.get("repairs", ()))
 
 
 def omissions(entry: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -98,6 +102,7 @@ class ScanImages:
 
     def __init__(self, study: RepairedStudy, index: int, options: ImageOptions, written: Written) -> None:
         self._study, self._index, self._options, self._written = study, index, options, written
+        self._omitted = written.why_omitted
         self.scan: Scan = study.scans[index]
 
     @property
@@ -126,7 +131,7 @@ class ScanImages:
                 volume = None
             lowest = np.nan if volume is None else volume.voxels.min()  # NaN if the phase lacks voxels
             if volume is None or np.isnan(lowest):
-                self._omit(name, "it does not cover the first phase" if volume else "it cannot be read")
+                self._omitted[name] = "it does not cover the first phase" if volume else "it cannot be read"
             else:
                 yield DataSetImage(name, volume, padding=lowest)
 
@@ -141,11 +146,11 @@ class ScanImages:
         readable = [volume for volume in found if volume]
         volumes = [placed for volume in readable if (placed := self._study.place(volume, self._index))]
         if found and not readable:
-            self._omit(T2, "it cannot be read, or does not state where its voxels lie")
+            self._omitted[T2] = "it cannot be read, or does not state where its voxels lie"
         elif readable and not volumes:
-            self._omit(T2, "nothing shows whether it has to be turned with the phases")
+            self._omitted[T2] = "nothing shows whether it has to be turned with the phases"
         elif found and not any(companions.best_t2(volumes, scan.subtraction.grid) for scan in self._study.scans):
-            self._omit(T2, "it lies outside the images")
+            self._omitted[T2] = "it lies outside the images"
         return volumes
 
     def masks(self) -> Iterator[DataSetImage]:
@@ -160,14 +165,10 @@ class ScanImages:
             if volume and companions.lies_within(volume, grids):
                 yield DataSetImage(name, volume, padding=0, is_mask=True)
             else:
-                self._omit(name, problem or "it lies outside the images")
+                self._omitted[name] = problem or "it lies outside the images"
 
     def tissue_map(self) -> Iterator[DataSetImage]:
         """Yields the tissue network's labels on their own grid, if the scan has been assessed."""
         for volume in self._study.scoring.tissue_maps[self._index : self._index + 1]:
             as_float32 = volume.with_voxels(volume.voxels)
             yield DataSetImage(TISSUE_MAP, as_float32, padding=0, is_mask=True)
-
-    def _omit(self, name: str, cause: str) -> None:
-        self._written.why_omitted[name] = cause
-        self._written.omitted = list(self._written.why_omitted)

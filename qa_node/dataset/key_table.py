@@ -3,11 +3,9 @@
 It stays outside the data set. Its rows are kept for good, so that pseudonyms and splits outlast changes of the cohort.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-
-from filelock import FileLock
 
 from qa_node.dataset.outcomes import CaseNumbers, StudyOutcome
 from qa_node.dataset.splits import DEFAULT_TEST_PERCENT, Placement
@@ -77,10 +75,3 @@ class KeyTable:
             self._rows[study.id] = self._rows.get(study.id, {}) | {name: cells.get(name) or "" for name in _COLUMNS}
         shared = {"test_percent": self.test_percent, "format": FORMAT}
         write_rows(self._path, self._columns, ({**row, **shared} for row in self._rows.values()))
-
-
-@contextmanager
-def open_key_table(folder: Path, manifest: Path) -> Iterator[KeyTable]:
-    """Reads the table. Another export from the same results waits until the block has ended."""
-    with FileLock(folder / ".key.lock"):
-        yield KeyTable(folder, manifest)

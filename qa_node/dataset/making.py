@@ -9,7 +9,6 @@ from qa_node import __version__
 from qa_node.dataset import nnunet, odelia
 from qa_node.dataset.fates import Standing, Study, is_learned, may_turn, own_fate
 from qa_node.dataset.images import ImageOptions, Written, WrittenStudy
-from qa_node.dataset.plan import FileRecord
 from qa_node.dataset.staging import Stage, StagedFile
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.descriptors import Descriptors, compute_descriptors
@@ -63,20 +62,14 @@ class MakingJob(NamedTuple):
 
 
 class Made(NamedTuple):
-    """A study's entry for conversion.json, and its new `files` by path. `origin` is the stamp of its source.
+    """A study's entry for conversion.json, and its new `files` by path.
 
     A rescued study also has the `descriptors` of its repaired images.
     """
 
     entry: WrittenStudy
     files: dict[str, StagedFile]
-    origin: str
     descriptors: Descriptors | None = None
-
-    def records(self) -> dict[str, FileRecord]:
-        """Returns the record of each new file, by path."""
-        study, images = self.entry["id"], self.entry["fingerprint"]
-        return {path: FileRecord(file.digest, self.origin, study, images) for path, file in self.files.items()}
 
 
 @dataclass(frozen=True)
@@ -122,10 +115,10 @@ class Maker:
         if job.is_rescue:
             fate = own_fate(entry, job.standing, entry)
             if not (study.repairs and fate.kept):
-                return Made(entry, {}, job.stamp)
+                return Made(entry, {})
             sides = fate.sides
         if not job.options:
-            return Made(entry, {}, job.stamp)
+            return Made(entry, {})
         if job.checked and not study.scans:
             return f"has no images to write: {', '.join(study.assessment.codes)}"
         try:
@@ -133,11 +126,12 @@ class Maker:
             written, files = layout.write_study(study, self.stage, job.options, sides)
         except nnunet.MissingChannel as error:
             return str(error)
-        entry |= asdict(written)
+        entry |= asdict(written) | {"omitted": list(written.why_omitted)}
+        files = {path: file.made_from(job.stamp, job.id, entry["fingerprint"]) for path, file in files.items()}
         if not job.is_rescue:
-            return Made(entry, files, job.stamp)
+            return Made(entry, files)
         entry["protocol"] = describe(study).protocol
-        return Made(entry, files, job.stamp, compute_descriptors(study.scans[0]))
+        return Made(entry, files, compute_descriptors(study.scans[0]))
 
     def _repaired(self, assessed: StudyCheck, job: MakingJob) -> RepairedStudy:
         """A study stays as it is unless it passes after its repairs. For a rescue, one sound breast is enough."""
@@ -160,7 +154,7 @@ class Maker:
 
 def entry_of(assessment: Assessment, source_fingerprint: str) -> WrittenStudy:
     """Returns the entry of conversion.json for a study that has no files and no repairs."""
-    more: WrittenStudy = {"fingerprint": source_fingerprint, "repairs": [], "not_repaired": None}
+    more: WrittenStudy = {"fingerprint": source_fingerprint, "repairs": [], "not_repaired": None, "omitted": []}
     return assessment.to_json() | more | asdict(Written())
 
 

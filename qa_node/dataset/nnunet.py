@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -52,16 +51,6 @@ _Files = dict[str, StagedFile]
 
 class MissingChannel(Exception):
     """A study lacks an image that every case must have. The message is the reason for excluded.csv."""
-
-
-class Arrangement(NamedTuple):
-    """What `arrange` has chosen. `training` has the placement of each case in imagesTr, by the name of the case."""
-
-    channels: list[str]
-    target: str
-    highest_label: int
-    training: dict[str, Placement]
-    remarks: list[str]
 
 
 def write_study(
@@ -134,13 +123,16 @@ def _as_labels(mask: Volume) -> tuple[Volume, int | None]:
 
 def arrange(
     studies: Sequence[tuple[WrittenStudy, _Files]], placements: Mapping[str, Placement], options: ImageOptions
-) -> Arrangement:
-    """Gives each study's files their paths, drops those that get none, and lists them as its entry's `folders`."""
+) -> tuple[dict[str, Writer], list[str]]:
+    """Gives each study's files their paths, drops those that get none, and lists them as its entry's `folders`.
+
+    Returns the writers of the TABLES by path, and remarks for the user.
+    """
     entries = [entry for entry, _ in studies]
     without_t2 = sum(T2 not in entry["images"] for entry in entries)
     channels = list(options.channels or (_DEFAULT_CHANNELS if without_t2 else (*_DEFAULT_CHANNELS, T2)))
     target, unlabelled = _target(entries, options), 0
-    training: dict[str, Placement] = {}
+    training: dict[str, Placement] = {}  # the cases in imagesTr
     for entry, files in studies:
         placement, has_label = placements[entry["id"]], entry["highest_labels"].get(target) is not None
         part = _part(placement)
@@ -169,7 +161,7 @@ def arrange(
     if not training:
         remarks.append("No case is left to train on. See the split, and which studies have the mask.")
     highest = max((entry["highest_labels"].get(target) or 0 for entry in entries), default=0)
-    return Arrangement(channels, target, highest, training, remarks)
+    return _tables(channels, target, highest, training), remarks
 
 
 def _target(entries: Sequence[WrittenStudy], options: ImageOptions) -> str:
@@ -188,21 +180,23 @@ def _part(placement: Placement) -> str:
     return "training" if splits & {TRAIN, VAL} else "test" if splits else "other"
 
 
-def tables(arrangement: Arrangement) -> dict[str, Writer]:
+def _tables(
+    channels: Sequence[str], target: str, highest_label: int, training: Mapping[str, Placement]
+) -> dict[str, Writer]:
     """Returns the writers of the split and of dataset.json, by path. nnU-Net copies the split when it plans."""
-    if arrangement.target == TISSUE_MAP:
+    if target == TISSUE_MAP:
         names = [tissue.name.lower() for tissue in Tissue if tissue]
         origin = "qa-node's tissue map, which is model-labelled on voxels of 3 mm"
     else:
-        names = [f"{arrangement.target}_{label}" for label in range(1, max(arrangement.highest_label, 1) + 1)]
-        origin = f"the source's {arrangement.target}"
+        names = [f"{target}_{label}" for label in range(1, max(highest_label, 1) + 1)]
+        origin = f"the source's {target}"
     description = {
         "description": f"Breast DCE-MRI, exported by qa-node. The labels are {origin}.",
-        "channel_names": {str(number): name for number, name in enumerate(arrangement.channels)},
+        "channel_names": {str(number): name for number, name in enumerate(channels)},
         "labels": {name: label for label, name in enumerate(["background", *names])},
-        "numTraining": len(arrangement.training),
+        "numTraining": len(training),
         "file_ending": ENDING,
     }
-    folds = [fold for fold in cross_validation(arrangement.training) if fold[TRAIN] and fold[VAL]]
+    folds = [fold for fold in cross_validation(training) if fold[TRAIN] and fold[VAL]]
     contents = {SPLITS: folds, DESCRIPTION: description}
     return {path: partial(replace_file, content=json.dumps(content, indent=1)) for path, content in contents.items()}

@@ -1,6 +1,6 @@
 """ODELIA's layout: whole volumes in `data/`, breasts in `data_unilateral/`, and a folder of tables for each."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,7 +14,6 @@ from qa_node.dataset.images import (
     ScanImages,
     Written,
     breast_name,
-    sides_shown,
     staged_volume,
 )
 from qa_node.dataset.labels import AGE, DAYS_PER_YEAR, Labels
@@ -26,7 +25,6 @@ from qa_node.imaging.volume import Grid
 from qa_node.pipeline.repair import RepairedStudy
 from qa_node.reports.tables import write_rows
 from qa_node.runtime.threads import map_ahead
-from qa_node.taxonomy import Side
 
 WHOLE, BREASTS = FOLDERS = ("data", "data_unilateral")
 ANNOTATIONS = ("metadata/annotation.csv", "metadata_unilateral/annotation.csv")  # of each of the FOLDERS
@@ -74,11 +72,6 @@ def _write_scan(images: ScanImages, targets: _Targets, stage: Stage, options: Im
         return f"{folder}/{image.name}{ENDING}", staged_volume(volume, stage)
 
     return dict(map_ahead(write, jobs(), threads=2))
-
-
-def sides_in(folders: Iterable[str]) -> tuple[Side, ...]:
-    """Returns the breasts that these folders may show."""
-    return tuple(sorted({side for folder in folders for side in sides_shown(folder)}))
 
 
 def tables(kept: Sequence[StudyOutcome], labels: Labels) -> dict[str, Writer]:

@@ -71,9 +71,3 @@ class StudyOutcome:
         """Whether it did not pass and is left out for that. A rejection of such a study only confirms its verdict."""
         is_confirmed = self.checked["verdict"] != Verdict.PASS and self.fate.cause in REFUSALS.values()
         return is_confirmed or self.fate.cause in (Verdict.FLAG, Verdict.NOT_ASSESSED)
-
-    @property
-    def scanner(self) -> str:
-        """The make and model of its scanner, or "" if the headers do not say."""
-        headers = self.details.headers
-        return " ".join(headers[name] for name in ("Manufacturer", "ManufacturerModelName") if name in headers)

@@ -4,15 +4,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from qa_node.dataset import odelia
 from qa_node.dataset.cohort import Cohort
 from qa_node.dataset.fates import Fate, is_to_be_repaired
 from qa_node.dataset.folder import DataSetFolder
-from qa_node.dataset.images import ImageOptions, WrittenStudy
+from qa_node.dataset.images import ImageOptions, WrittenStudy, sides_in, was_turned
 from qa_node.dataset.making import FAILED, GONE, Made, Maker, MakingJob
 from qa_node.dataset.plan import FileRecord
 from qa_node.imaging.study_refs import StudyRef
-from qa_node.pipeline.repairable import Repair
 
 NEEDS_REPAIR = "needs its repair, which writes images"
 
@@ -39,8 +37,8 @@ class Selection:
         *,
         reviewed_only: bool,
     ) -> None:
-        self._cohort, self._sources, self._folder, self._maker = cohort, sources, folder, maker
-        self._options, self._reviewed_only = options, reviewed_only
+        self.cohort, self._sources, self.folder, self.maker = cohort, sources, folder, maker
+        self.options, self._reviewed_only = options, reviewed_only
         self._repair = bool(options and options.repair)
         self._results: dict[str, Made | str] = {}
         self._repaired: dict[str, WrittenStudy] = {}
@@ -63,7 +61,7 @@ class Selection:
         self.made = {name: made for name in kept if isinstance(made := self._results.get(name), Made) and made.files}
         self.reused = {name: self._reused[name] for name in kept if name in self._reused}
         for name, entry in self.reused.items():  # a source that is gone cannot give a breast that was not written
-            if len(sides := odelia.sides_in(entry["folders"])) == 1 < len(entry["breasts"]):
+            if len(sides := sides_in(*entry["folders"])) == 1 < len(entry["breasts"]):
                 self.fates[name] = self.fates[name]._replace(cause=f"{sides[0]} breast only", sides=sides)
 
     @property
@@ -85,32 +83,32 @@ class Selection:
         return {
             path: record
             for name, entry in self.reused.items()
-            for path, record in self._folder.files_of(name).items()
+            for path, record in self.folder.files_of(name).items()
             if str(PurePosixPath(path).parent) in entry["folders"]
         }
 
     def _decide(self) -> dict[str, Fate]:
         # A list of source files cannot leave one breast out of an image.
-        return self._cohort.fates(
-            by_breast=self._options is not None,
+        return self.cohort.fates(
+            by_breast=self.options is not None,
             repair=self._repair,
             reviewed_only=self._reviewed_only,
-            repaired=self._repaired if self._options else None,
+            repaired=self._repaired if self.options else None,
             unavailable=self._unavailable,
         )
 
     def _rescue(self) -> None:
         """Repairs the studies whose fate depends on it. An earlier repair counts if the source cannot be had."""
-        cohort, repair = self._cohort, self._repair and not self._reviewed_only
+        cohort, repair = self.cohort, self._repair and not self._reviewed_only
         names = [
             name
             for name, each in cohort.studies.items()
             if is_to_be_repaired(each, cohort.review.of(name), repair=repair)
         ]
-        if not self._options:
+        if not self.options:
             self._unavailable = dict.fromkeys(names, NEEDS_REPAIR)
             return
-        options = replace(self._options, repair=True)
+        options = replace(self.options, repair=True)
         self._run("Repairing", names, lambda job: job._replace(options=options, is_rescue=True))
         descriptors = {}
         for name in names:
@@ -130,9 +128,9 @@ class Selection:
 
     def _obtain(self, names: Sequence[str]) -> None:
         """Makes these kept studies, unless their images are up to date. For a list, it reads the touched ones."""
-        if self._options:
+        if self.options:
             self._run("Exporting", [name for name in names if name not in self._results], self._unless_up_to_date)
-        elif self._cohort.has_source_files:
+        elif self.cohort.has_source_files:
             self._run("Verifying", [name for name in names if not self._is_untouched(name)], lambda job: job)
         for name in names:
             if isinstance(reason := self._results.get(name), str):
@@ -142,31 +140,31 @@ class Selection:
                     self._unavailable[name] = reason
 
     def _unless_up_to_date(self, job: MakingJob) -> MakingJob | None:
-        fate, study = self.fates[job.id], self._cohort.studies[job.id]
+        fate, study = self.fates[job.id], self.cohort.studies[job.id]
         assert job.options
         job = job._replace(
             options=replace(job.options, repair=self._repair and not study["findings"]),  # of its minor faults
             sides=fate.sides,
             # Release 0.1.0 stored stamps of another kind.
-            may_have_new_findings=fate.accepted and (self._is_untouched(job.id) or self._cohort.results["format"] == 1),
+            may_have_new_findings=fate.accepted and (self._is_untouched(job.id) or self.cohort.results["format"] == 1),
         )
         earlier = self._earlier(job.id)
-        if not earlier or earlier.get("recipe") != self._maker.recipe(job):
+        if not earlier or earlier.get("recipe") != self.maker.recipe(job):
             return job
         self._reused[job.id] = earlier
         return None
 
     def _run(self, label: str, names: Collection[str], adjusted: Callable[[MakingJob], MakingJob | None]) -> None:
         self._results |= {name: GONE for name in names if name not in self._sources}
-        cohort, found = self._cohort, [self._sources[name] for name in names if name in self._sources]
+        cohort, found = self.cohort, [self._sources[name] for name in names if name in self._sources]
         jobs = (
-            MakingJob(each, each.stamp, self._options, cohort.studies[each.id], cohort.review.of(each.id))
+            MakingJob(each, each.stamp, self.options, cohort.studies[each.id], cohort.review.of(each.id))
             for each in found
         )
-        self._results |= self._maker.run(label, list(filter(None, map(adjusted, jobs))))
+        self._results |= self.maker.run(label, list(filter(None, map(adjusted, jobs))))
 
     def _is_untouched(self, name: str) -> bool:
-        return name in self._sources and self._cohort.records[name].is_about(self._sources[name])
+        return name in self._sources and self.cohort.records[name].is_about(self._sources[name])
 
     def _earlier(self, name: str, sides: Collection[str] | None = None) -> WrittenStudy | None:
         """Returns the entry of the images that the folder holds of a study, if they are the ones that were checked.
@@ -174,17 +172,12 @@ class Selection:
         With `sides`, it has only the folders of those breasts. nnU-Net's files cannot stay, since their names depend
         on the whole set.
         """
-        entry, checked = self._folder.record.entries.get(name), self._cohort.studies[name]["fingerprint"]
-        if not (entry and self._options and self._options.layout == "odelia"):
+        entry, checked = self.folder.record.entries.get(name), self.cohort.studies[name]["fingerprint"]
+        if not (entry and self.options and self.options.layout == "odelia"):
             return None
         if entry.get("fingerprint", checked) != checked:  # release 0.1.0 recorded none
             return None
-        folders = [each for each in entry["folders"] if not sides or set(odelia.sides_in([each])) <= set(sides)]
+        folders = [each for each in entry["folders"] if not sides or set(sides_in(each)) <= set(sides)]
         if folders != entry["folders"]:
             entry = entry | {"folders": [] if was_turned(entry) else folders, "recipe": ""}
         return entry if entry["folders"] else None
-
-
-def was_turned(entry: WrittenStudy) -> bool:
-    """Returns whether a repair may have exchanged the breasts, which decisions name as they were."""
-    return any(each["kind"] == Repair.ORIENTATION for each in entry.get("repairs", ()))

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from qa_node.dataset.plan import FileRecord
+
 STAGING = "unfinished.partial"  # in the data set
 _STAGED_NAME = re.compile(r"staged-[0-9a-f]{32}.*")
 
@@ -19,8 +21,12 @@ Writer = Callable[[Path], object]  # writes one file at the path that it is give
 class StagedFile(NamedTuple):
     """A new file. It has no `path` if it was made only to learn its digest."""
 
-    digest: str
+    record: FileRecord
     path: Path | None = None
+
+    def made_from(self, origin: str, study: str = "", fingerprint: str = "") -> "StagedFile":
+        """Returns the file with these fields of its record."""
+        return self._replace(record=FileRecord(self.record.digest, origin, study, fingerprint))
 
 
 class Stage(NamedTuple):
@@ -34,12 +40,12 @@ class Stage(NamedTuple):
         if not self.folder:
             with tempfile.TemporaryDirectory(prefix="qa-node-") as folder:
                 write(Path(folder, name))
-                return StagedFile(digest_of(Path(folder, name)))
+                return StagedFile(FileRecord(digest_of(Path(folder, name))))
         path = self.folder / name
         write(path)
         with path.open("r+b") as file:
             os.fsync(file.fileno())
-        return StagedFile(digest_of(path), path)
+        return StagedFile(FileRecord(digest_of(path)), path)
 
 
 def digest_of(path: Path) -> str:

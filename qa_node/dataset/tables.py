@@ -12,7 +12,7 @@ from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.reports.tables import codes_text, write_rows
 
 MANIFEST, EXCLUDED, CASES, DATA_SHEET = TABLES = ("manifest.csv", "excluded.csv", "cases.csv", "datasheet.html")
-_PRIVATE_COLUMNS = (
+PRIVATE_COLUMNS = (
     *("id", "source", "study_uid", "site", "verdict", "score", "findings", "reason", "note", "decided_at"),
     *("reviewer", "patient", "breasts", "folders", "split", "fold", "repairs", "not_repaired"),
 )
@@ -20,11 +20,6 @@ _CASE_COLUMNS = (
     *("case", "id", "side", "patient", "split", "fold", "site", "scanner", "age_years"),
     *("findings", "notes", "repairs", *PARAMETERS, *MEASUREMENTS),
 )
-
-
-def write_private_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """Writes manifest.csv or excluded.csv."""
-    write_rows(path, _PRIVATE_COLUMNS, rows)
 
 
 def private_row(study: StudyOutcome) -> dict[str, Any]:
@@ -36,7 +31,7 @@ def private_row(study: StudyOutcome) -> dict[str, Any]:
     cells["folders"] = " ".join(study.folders)
     cells["repairs"] = " ".join(study.repairs)
     cells["not_repaired"] = study.not_repaired
-    return {name: cells[name] for name in _PRIVATE_COLUMNS}
+    return {name: cells[name] for name in PRIVATE_COLUMNS}
 
 
 def write_cases(path: Path, kept: Sequence[StudyOutcome], labels: Labels) -> None:
@@ -66,7 +61,7 @@ def _breast_rows(study: StudyOutcome) -> Iterator[dict[str, Any]]:
             "split": study.placement.split,
             "fold": study.placement.fold,
             "site": study.shared_site,
-            "scanner": study.scanner,
+            "scanner": study.details.scanner_model,
             "age_years": study.age_years,
             "repairs": " ".join(study.repairs),
             **codes,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from qa_node.cohort.store import AuditStore, decisions_of_format_1
+from qa_node.cohort.store import decisions_of_format_1
 from qa_node.errors import UsageError
 from qa_node.review import decisions as table
 from qa_node.review.decisions import Decision, from_format_1, read_decisions
@@ -63,29 +63,25 @@ def by_study(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
     return histories
 
 
-def take_decisions(store: AuditStore, folder: Path, given: Path | None = None) -> Histories:
-    """Returns all decisions of a results folder, after storing those in its decisions.csv and in `given`.
-
-    `store` is the folder's. In format 1 it holds the decisions, and they are copied from there.
-    """
+def take_decisions(folder: Path, given: Path | None = None) -> Histories:
+    """Returns all decisions of a results folder, after storing those in its decisions.csv and in `given`."""
     with closing(DecisionLog(folder)) as log:
-        log.add(from_format_1(*row) for row in decisions_of_format_1(store.path.parent))
-        log.add(_in_table_of(folder, log.read()))
-        if given:
-            log.add(load_decisions(given, log.read()))
+        log.add(_added_by_tables(log.read(), folder, given))
         return by_study(log.read())
 
 
-def stored_decisions(folder: Path) -> Histories:
+def stored_decisions(folder: Path, given: Path | None = None) -> Histories:
     """Returns the same as `take_decisions`, but stores nothing. So the folder may be read-only."""
     logged = load_decisions(folder) if (folder / FILE).exists() else []
+    return by_study([*logged, *_added_by_tables(logged, folder, given)])
+
+
+def _added_by_tables(logged: Sequence[Decision], folder: Path, given: Path | None) -> list[Decision]:
+    """What the folder's decisions.csv, and then `given`, add to the `logged` decisions."""
     known = dict.fromkeys([*logged, *(from_format_1(*row) for row in decisions_of_format_1(folder))])
-    return by_study([*known, *_in_table_of(folder, known)])
-
-
-def _in_table_of(folder: Path, known: Iterable[Decision]) -> list[Decision]:
-    """What the decisions.csv in a results folder adds to the `known` decisions, if there is such a file."""
-    return read_decisions(folder / table.FILE, known) if (folder / table.FILE).exists() else []
+    for path in filter(None, ((folder / table.FILE).exists() and folder / table.FILE, given)):
+        known |= dict.fromkeys(load_decisions(path, known))
+    return list(known)[len(logged) :]
 
 
 def load_decisions(path: Path, known: Iterable[Decision] = ()) -> list[Decision]:

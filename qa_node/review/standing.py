@@ -8,8 +8,6 @@ from qa_node.review.decision_log import Histories
 from qa_node.review.decisions import DUPLICATE, LEFT, REJECT, REPAIR, REVERT, RIGHT, UNDO, WHOLE_STUDY, Decision
 from qa_node.taxonomy import Side
 
-_BOTH_BREASTS = ({"side": LEFT}, {"side": RIGHT})
-
 
 def review_of(studies: Sequence[Study], histories: Histories) -> Review:
     """What the decisions say about these studies, which are as in results.json."""
@@ -21,7 +19,7 @@ def review_of(studies: Sequence[Study], histories: Histories) -> Review:
         for name, history in histories.items()
         if name not in standings
         for fingerprint in {each.fingerprint for each in history if each.fingerprint}
-        if standing_of({"fingerprint": fingerprint, "breasts": _BOTH_BREASTS}, history).is_refused
+        if standing_of_images(fingerprint, history).is_refused
     }
     return Review(standings, rejected_elsewhere)
 
@@ -38,6 +36,11 @@ def standing_of(study: Study, history: Sequence[Decision]) -> Standing:
         reviewer="; ".join({each.person: each.reviewer for each in history if each.reviewer}.values()),
         decided_at=history[-1].decided_at if history else "",
     )
+
+
+def standing_of_images(fingerprint: str, history: Sequence[Decision]) -> Standing:
+    """The standing of both breasts in the images with this fingerprint, which the results may no longer have."""
+    return standing_of({"fingerprint": fingerprint, "breasts": [{"side": LEFT}, {"side": RIGHT}]}, history)
 
 
 def _without_reverted(history: Sequence[Decision]) -> list[Decision]:

@@ -56,7 +56,7 @@ def check_cohort(request: Request, settings: Settings) -> Audit:
         open_store(out) as store,
         parallel_map_for(settings) as parallel_map,
     ):
-        decisions, stored = take_decisions(store, out, request.decisions), store.records()
+        decisions, stored = take_decisions(out, request.decisions), store.records()
         with store.grouping_writes():
             found = studies_in(request.paths, out, store, settings.file_names)
         found = with_known_ids(found, {study: record.assessment for study, record in stored.items()})

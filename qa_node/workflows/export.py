@@ -7,25 +7,29 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from filelock import FileLock
+
 from qa_node.cohort.store import AuditStore
 from qa_node.dataset import tables
 from qa_node.dataset.apply import Announce, check_place, opened
 from qa_node.dataset.cohort import Cohort
-from qa_node.dataset.export import Export, Sources, export_cohort, refuse_other_studies
-from qa_node.dataset.fates import Standing
+from qa_node.dataset.export import Export, export_cohort, refuse_other_studies
+from qa_node.dataset.fates import Opinion
 from qa_node.dataset.folder import LAYOUT_TABLES, DataSetFolder
 from qa_node.dataset.images import TISSUE_MAP, ImageOptions
-from qa_node.dataset.key_table import KeyTable, open_key_table
+from qa_node.dataset.key_table import KeyTable
 from qa_node.dataset.making import Maker
 from qa_node.dataset.outcomes import CaseNumbers
+from qa_node.dataset.plan import FileRecord
 from qa_node.dataset.selection import Selection
 from qa_node.dataset.sources import case_numbers, files_of
 from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.node.worklist import Worklist
-from qa_node.review.decision_log import Histories, by_study, load_decisions, stored_decisions, take_decisions
-from qa_node.review.standing import remarks_on, review_of, standing_of
+from qa_node.review.decision_log import stored_decisions, take_decisions
+from qa_node.review.standing import remarks_on, review_of, standing_of_images
 from qa_node.settings import Settings
+from qa_node.taxonomy import Side
 from qa_node.workflows.loaded_models import assess_built_in, model_for
 from qa_node.workflows.results_folder import as_settings, find_checked_studies, open_store, read_results, settings_used
 
@@ -33,7 +37,6 @@ Layout = Literal["manifest", "odelia", "nnunet"]
 
 _CHANNEL = re.compile(r"Pre|T2|(?:Post|Sub)_\d+")
 _MODEL_SETTINGS = ("model", "device", "false_alarm_rate")
-_BOTH_BREASTS = ({"side": "left"}, {"side": "right"})
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,10 @@ def export_results(request: ExportRequest, settings: Settings, announce: Announc
     with (
         open_store(request.results) as store,
         closing(AuditStore(data if data.is_dir() else request.results)) as records,
-        open_key_table(request.results, request.out / tables.MANIFEST) as key,
+        FileLock(request.results / ".key.lock"),  # another export from these results would lose this one's rows
     ):
-        histories = _decisions(request, store)
+        key = KeyTable(request.results, request.out / tables.MANIFEST)
+        histories = (stored_decisions if request.dry_run else take_decisions)(request.results, request.decisions)
         cohort = Cohort(request.results, results, used, records, review_of(results["studies"], histories))
         options = request.image_options(uses_a_repair=cohort.review.uses_a_repair)
 
@@ -107,9 +111,11 @@ def export_results(request: ExportRequest, settings: Settings, announce: Announc
             found = find_checked_studies(request.results, store, known) if known and data.is_dir() else []
             return {each.id: each for each in found}
 
-        def standing_of_images(study_id: str, fingerprint: str) -> Standing:
-            fingerprint = fingerprint or cohort.studies.get(study_id, {}).get("fingerprint", "")  # 0.1.0 stored none
-            return standing_of({"fingerprint": fingerprint, "breasts": _BOTH_BREASTS}, histories.get(study_id, ()))
+        def rejected_sides(file: FileRecord) -> list[Side | None]:
+            # Release 0.1.0 stored no fingerprint with its images.
+            fingerprint = file.fingerprint or cohort.studies.get(file.study, {}).get("fingerprint", "")
+            opinions = standing_of_images(fingerprint, histories.get(file.study, ())).breasts
+            return [side for side, opinion in opinions.items() if opinion == Opinion.REJECT]
 
         found, folder = find(cohort.studies), DataSetFolder(request.out)
         _check_place(request, folder, options, cohort, found)
@@ -123,17 +129,8 @@ def export_results(request: ExportRequest, settings: Settings, announce: Announc
             refuse_other_studies(folder, cohort)
             maker = Maker(_settings(used, settings), stage, assess_built_in, model_for, results["model"]["digest"])
             selection = Selection(cohort, found, folder, maker, options, reviewed_only=request.reviewed_only)
-            sources = Sources(maker, find, standing_of_images)
-            export = export_cohort(cohort, selection, key, folder, sources, options, announce)
+            export = export_cohort(selection, key, find, rejected_sides, announce)
     return replace(export, remarks=remarks + export.remarks)
-
-
-def _decisions(request: ExportRequest, store: AuditStore) -> Histories:
-    """A dry run does not store the decisions that it is given."""
-    if not request.dry_run:
-        return take_decisions(store, request.results, request.decisions)
-    stored = [each for history in stored_decisions(request.results).values() for each in history]
-    return by_study([*stored, *(load_decisions(request.decisions, stored) if request.decisions else ())])
 
 
 def _check_place(

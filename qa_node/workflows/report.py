@@ -50,7 +50,7 @@ def report_node(settings: Settings, out: Path, decisions_file: Path | None = Non
     if not shown:
         raise UsageError(f"the node on {folder.root} has finished no study yet")
 
-    with locked_folder(out), open_store(out) as reviewed, closing(AuditStore(folder.root)) as store:
+    with locked_folder(out), open_store(out), closing(AuditStore(folder.root)) as store:
         finished = {study.id: results[study.id] for study in shown if study.state != "failed"}
         judged = _judged_again(finished, store, model, settings) if model else {}
         results, used = results | judged, list((finished | judged).values())
@@ -63,7 +63,7 @@ def report_node(settings: Settings, out: Path, decisions_file: Path | None = Non
             sites[study.id] = study.site or results.get(study.id, {}).get("site") or study.sender
         duplicates = find_duplicates(store, [record.id for record in records if record.details.has_picture])
         audit = compare(records, store, _joint_identity(used), sites, patients_of(records, sites), duplicates)
-        audit.decisions = take_decisions(reviewed, out, decisions_file)
+        audit.decisions = take_decisions(out, decisions_file)
 
         audit.settings = {"score_threshold": THRESHOLD}
         for result in (*used, *judged.values()):

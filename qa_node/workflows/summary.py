@@ -11,10 +11,10 @@ from qa_node.cohort.protocol import PARAMETERS
 from qa_node.cohort.sampling import Study
 from qa_node.cohort.summary import FORMAT, SharedSite, Summary, figures_of, is_group, joined
 from qa_node.cohort.trends import CHARTED, MIN_GROUP
-from qa_node.dataset.printing import render, share
 from qa_node.errors import UsageError
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.reports.output import RESULTS
+from qa_node.reports.printing import render
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import check_inputs, make_folder
 from qa_node.runtime.formats import refuse_later_format
@@ -37,7 +37,7 @@ def summarise(inputs: Sequence[Path], out: Path) -> Summary:
     summary = joined(sites)
     replace_file(make_folder(out) / FILE, summary.model_dump_json(indent=1))
     groups = [summary.sites[n : n + _SITES_IN_A_TABLE] for n in range(0, len(summary.sites), _SITES_IN_A_TABLE)]
-    words = {"measurements": MEASUREMENTS, "parameters": PARAMETERS, "charted": CHARTED, "share": share}
+    words = {"measurements": MEASUREMENTS, "parameters": PARAMETERS, "charted": CHARTED}
     replace_file(out / PAGE, render("summary.html", summary=summary, groups=groups, **words))
     return summary
 

@@ -14,11 +14,11 @@ from qa_node.cohort.limit_search import suggest_limits
 from qa_node.cohort.lookup import IDENTIFIERS, NoMatchError, StudyTable
 from qa_node.cohort.sampling import Stratum, Study, draw, strata_of
 from qa_node.cohort.store import StudyRecord
-from qa_node.dataset.printing import render
 from qa_node.errors import UsageError
 from qa_node.pipeline.details import StudyDetails
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.profile import load_profile
+from qa_node.reports.printing import render
 from qa_node.reports.tables import write_rows
 from qa_node.results import Assessment, Verdict
 from qa_node.review import decision_log

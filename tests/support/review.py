@@ -66,7 +66,7 @@ def write_results(out, studies, duplicates=()):
         for record in records:
             store.keep(CheckResult(record.assessment, record.details), record.stamp)
         audit = compare(records, store, Model().identity, sites, patients_of(records, sites), groups)
-        audit.decisions = take_decisions(store, out)
+        audit.decisions = take_decisions(out)
     audit.settings = shown_settings(Settings(), Model())
     results_folder.write_results(audit, out, Settings(), {"paths": [str(out.parent / "gone")]})
     return out

@@ -20,6 +20,7 @@ from qa_node.cohort.audit import Audit, Entry
 from qa_node.errors import UsageError
 from qa_node.node.worklist import MAX_TEXT
 from qa_node.reports.output import RESULTS
+from qa_node.review.decision_log import take_decisions
 from qa_node.review.decisions import Decision, utc_text
 from qa_node.review.html import page_html
 from qa_node.review.page_data import page_data, shareable_study
@@ -143,7 +144,7 @@ class _Api:
 
     def page(self, request: Request) -> Response:
         source, stamp = self._source, self._source.stamp()
-        source.take_table()
+        take_decisions(source.folder)  # it stores the rows of a decisions.csv in the folder, as `export` will
         self._update()
         served: dict[str, Any] = {"served": True, "results": stamp, "folder": short_hash(str(source.folder.resolve()))}
         if source.worklist:

@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
-from qa_node.dataset.printing import code_title
+from qa_node.reports.printing import code_title
 from qa_node.results import Assessment
 from qa_node.review.decision_log import DecisionLog
 from qa_node.review.decisions import NO_FINGERPRINT, Decision, utc_text

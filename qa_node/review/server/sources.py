@@ -45,9 +45,7 @@ class ReviewSource(ABC):
     def __init__(self, folder: Path) -> None:
         self._open = ExitStack()
         self._store = self._open.enter_context(open_store(folder))  # a node's studies are in the node's own store
-        # It stores the rows of a decisions.csv in the folder, as `export` will.
-        self.take_table = partial(take_decisions, self._store, folder)
-        self.take_table()
+        take_decisions(folder)  # a faulty decisions.csv shows at the start
         self.folder, self.decisions = folder, self._open.enter_context(closing(DecisionLog(folder)))
 
     def close(self) -> None:

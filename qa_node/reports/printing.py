@@ -1,13 +1,11 @@
 """What the printable sheets share: their templates, and counts as they are shown."""
 
 from datetime import UTC, datetime
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from qa_node import __version__
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 _REPAIR_TITLES = {
     "missing_slices": "cropped at a missing slice",
@@ -17,30 +15,22 @@ _REPAIR_TITLES = {
     "motion": "motion corrected",
     "subtraction": "subtraction made again",
 }
+_TEMPLATES = Environment(
+    loader=ChoiceLoader([PackageLoader("qa_node", f"{package}/sheets") for package in ("reports", "dataset")]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+# Every character is escaped, so that the text cannot end a string in a style sheet.
+_TEMPLATES.filters["css_text"] = lambda text: "".join(f"\\{ord(character):06x}" for character in text)
 
 
 def render(template: str, **values: Any) -> bytes:
     """Returns the page that a file of sheets/ makes of `values`, in UTF-8. All text in them is escaped."""
     made = datetime.now(UTC).strftime("%Y-%m-%d")
-    page = _environment().get_template(template).render(made=made, version=__version__, **values)
+    page = _TEMPLATES.get_template(template).render(made=made, version=__version__, share=share, **values)
     return page.encode(errors="backslashreplace")  # the name of a site's folder may be invalid Unicode
-
-
-@cache
-def _environment() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    loader = PackageLoader("qa_node.dataset", "sheets")
-    environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["css_text"] = _css_text
-    return environment
-
-
-def _css_text(text: str) -> str:
-    """Escapes every character, so that the text cannot end a string in a style sheet."""
-    return "".join(f"\\{ord(character):06x}" for character in text)
 
 
 def share(count: int, total: int) -> str:
