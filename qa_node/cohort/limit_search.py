@@ -49,14 +49,21 @@ class _Rated(NamedTuple):
         return self.held_anyway | (self.values >= limits).any(axis=1)
 
     def rates(self, held: np.ndarray) -> np.ndarray:
-        """Returns the sensitivity and the specificity. `held` may have several rows of verdicts."""
+        """Returns the sensitivity and the specificity."""
         faulty, sound = self.weights * self.is_faulty, self.weights * ~self.is_faulty
         return np.array([held @ faulty / faulty.sum(), ~held @ sound / sound.sum()])
 
-    def gain(self, held: np.ndarray, before: np.ndarray) -> np.ndarray:
-        """Returns the rise of Youden's index, or 0 if too few verdicts are corrected."""
-        corrected = (held == self.is_faulty).sum(axis=-1) - (before == self.is_faulty).sum()
-        return np.where(corrected >= _MIN_CORRECTED, self.rates(held).sum(axis=0) - self.rates(before).sum(), 0)
+    @property
+    def effects(self) -> np.ndarray:
+        """What holding each study adds to the number of right verdicts, and to Youden's index: (study, 2)."""
+        totals = np.where(self.is_faulty, self.weights @ self.is_faulty, -self.weights @ ~self.is_faulty)
+        return np.column_stack([np.sign(totals), self.weights / totals])
+
+
+def _gain(effects: np.ndarray) -> np.ndarray:
+    """Takes sums of `effects`. Returns the rise of Youden's index, or 0 where too few verdicts are corrected."""
+    corrected, rise = effects.T
+    return np.where(corrected >= _MIN_CORRECTED, rise, 0)
 
 
 def suggest_limits(
@@ -81,7 +88,7 @@ def suggest_limits(
         held_out[test] = rated.rows(test).held(_search(rated.rows(train), present, typical))
     found = _search(rated, present, typical)
     changed = {name: float(signs[n] * found[n]) for n, name in enumerate(limits) if found[n] != present[n]}
-    if not changed or rated.gain(held_out, held_now) <= 0:
+    if not changed or _gain(held_out @ rated.effects - held_now @ rated.effects) <= 0:
         return None
     now, cross_validated = (
         dict(zip(("sensitivity", "specificity"), rated.rates(held).round(4).tolist(), strict=True))
@@ -92,12 +99,16 @@ def suggest_limits(
 
 def _search(rated: _Rated, limits: np.ndarray, typical: np.ndarray) -> np.ndarray:
     """Changes one limit after the other, each time the one that gains most. Of equal ones, the smallest change wins."""
+    effects = rated.effects
     for _ in range(_MAX_CHANGES):
-        before, best_gain, best = rated.held(limits), 0.0, limits
+        before, best_gain, best = rated.held(limits) @ effects, 0.0, limits
         for column, values in enumerate(rated.values.T):
             candidates = _candidates(values, limits[column], typical[column])
-            others = np.where(np.arange(len(limits)) == column, np.inf, limits)
-            gains = rated.gain(rated.held(others) | (values >= candidates[:, None]), before)
+            held = rated.held(np.where(np.arange(len(limits)) == column, np.inf, limits))  # by the other limits
+            # A limit holds the studies with the highest values, so one running sum gives the effect of each candidate.
+            order = np.argsort(-values)
+            running = np.cumsum(np.vstack([(0, 0), (effects * ~held[:, None])[order]]), axis=0)
+            gains = _gain(running[np.searchsorted(-values[order], -candidates, "right")] + held @ effects - before)
             if gains.max(initial=0) > best_gain:
                 best_gain, best = gains.max(), limits.copy()
                 best[column] = candidates[gains.argmax()]
