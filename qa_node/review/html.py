@@ -78,18 +78,20 @@ def _withhold_descriptions(study: dict[str, Any]) -> None:
 def page_html(data: Mapping[str, Any]) -> str:
     """The page that shows `data`. If that has the key "served", the page may talk to the server that it came from."""
     served = (*_VIEWER_SCRIPTS, "served/worklist") if data.get("served") else ()
-    return _joined("page.html", (*_SCRIPTS, *served, "main"), data)
+    return _joined("report", "page.html", (*_SCRIPTS, *served, "main"), data)
 
 
 def blind_page_html(data: Mapping[str, Any]) -> str:
     """The page of the blind mode, which has only the viewer."""
-    return _joined("blind/page.html", ("dom", "blind/sample", *_VIEWER_SCRIPTS, "blind/rating"), data)
+    return _joined("blind rating", "blind/page.html", ("dom", "cohort", *_VIEWER_SCRIPTS, "blind/rating"), data)
 
 
-def _joined(template: str, scripts: Sequence[str], data: Mapping[str, Any]) -> str:
+def _joined(title: str, body: str, scripts: Sequence[str], data: Mapping[str, Any]) -> str:
     folder = resources.files("qa_node.review") / "page"
     script = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts)
-    return Template((folder / template).read_text("utf-8")).substitute(
+    return Template((folder / "frame.html").read_text("utf-8")).substitute(
+        title=title,
+        body=(folder / body).read_text("utf-8"),
         style="\n".join((folder / name).read_text("utf-8") for name in _STYLES),
         script=script,
         # The page's security policy cites this hash, so that no other script can run.

@@ -7,7 +7,7 @@ import pytest
 
 from qa_node.review.decision_log import stored_decisions
 from qa_node.review.decisions import Decision
-from qa_node.review.server.app import MAX_BODY_BYTES
+from qa_node.review.server.routes import MAX_BODY_BYTES
 from tests.support.browser import until
 from tests.support.peers import free_port
 from tests.support.phantoms import qa_node

@@ -112,3 +112,16 @@ function ignoreSecondClicks() {
   for (const kind of ["mousedown", "click"]) addEventListener(kind, onMouse, { capture: true });
   addEventListener("keydown", () => (firstWasOnce = false));
 }
+
+// `actionFor` takes a key in lower case, and returns its function if it has one. A key of `deciding` that is held down
+// acts only once. No key acts while a question is open.
+function listenToKeys(actionFor, deciding) {
+  addEventListener("keydown", (event) => {
+    const key = event.key?.toLowerCase();
+    const isBusy = event.ctrlKey || event.metaKey || event.altKey || event.isComposing || byId("question").open;
+    const action = !isBusy && actionFor(key);
+    if (!action) return;
+    event.preventDefault();
+    if (!(event.repeat && key in deciding)) action();
+  });
+}

@@ -34,16 +34,6 @@ function actionInGallery(key) {
 }
 
 function actionFor(key) {
-  if (byId("question").open) return null;
   if (place.view === "summary") return key === "escape" && closeSummary;
   return openedStudy ? actionInStudy(key) : actionInGallery(key);
-}
-
-function onKey(event) {
-  const key = event.key?.toLowerCase();
-  const action = !(event.ctrlKey || event.metaKey || event.altKey || event.isComposing) && actionFor(key);
-  if (!action) return;
-  event.preventDefault();
-  // A key that is held down must not undo one action after another.
-  if (!(event.repeat && key in DECIDING_KEYS)) action();
 }

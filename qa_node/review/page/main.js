@@ -9,7 +9,7 @@ function showNavigation() {
 function listen() {
   ignoreSecondClicks();
   listenToDecisions();
-  addEventListener("keydown", onKey);
+  listenToKeys(actionFor, DECIDING_KEYS);
   addEventListener("popstate", onBackOrForward);
   addEventListener("scrollend", writeAddressSoon);
   addEventListener("beforeprint", showSummary);

@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import HTMLResponse, Response
 
 from qa_node.reports.printing import code_title
 from qa_node.results import Assessment
@@ -19,9 +19,8 @@ from qa_node.review.decision_log import DecisionLog
 from qa_node.review.decisions import NO_FINGERPRINT, Decision, utc_text
 from qa_node.review.html import blind_page_html
 from qa_node.review.ratings import FOLDER, RatingSample
-from qa_node.review.server.app import image_routes, route
-from qa_node.review.server.cache import ImageCache
 from qa_node.review.server.images import StudyImages
+from qa_node.review.server.routes import ViewerApi, route
 from qa_node.review.server.sources import NotServable, ReviewSource
 from qa_node.taxonomy import GRADES, Code
 
@@ -58,12 +57,12 @@ def make_blind_app(source: ReviewSource, sample: RatingSample) -> Starlette:
         data = {"served": True, "studies": [{"id": study} for study in drawn], "faults": faults, "decisions": []}
         return HTMLResponse(blind_page_html(data))
 
-    def own_ratings(request: Request) -> Response:
+    def own_ratings(request: Request) -> dict[str, dict[str, str]]:
         rater = request.query_params.get("rater", "").casefold()
         with closing(DecisionLog(source.folder / FOLDER)) as log:
             own = [each for each in log.read() if each.person == rater and each.fingerprint == drawn.get(each.id)]
         ratings = {each.id: each.decision for each in own if each.decision}
-        return JSONResponse({"ratings": ratings, "notes": {each.id: each.note for each in own}})
+        return {"ratings": ratings, "notes": {each.id: each.note for each in own}}
 
     def add_rating(request: Request) -> Response:
         sent, now = _SentRating.model_validate_json(request.state.body), utc_text(datetime.now(UTC))
@@ -73,4 +72,4 @@ def make_blind_app(source: ReviewSource, sample: RatingSample) -> Starlette:
         return Response(status_code=204)
 
     routes = [route("GET", "/", page), route("GET", "/ratings", own_ratings), route("POST", "/ratings", add_rating)]
-    return Starlette(routes=routes + image_routes(ImageCache(images)))
+    return Starlette(routes=routes + ViewerApi(images).routes)

@@ -73,6 +73,7 @@ class StudyImages:
         overlays: Sequence[Overlay],
         repair: Callable[[], Sequence[ViewerSeries]] | None = None,
     ) -> None:
+        self._id = assessment.id
         items: list[Finding | Note] = [*assessment.findings, *assessment.notes]
         assessed = [
             _assessed_series(scan, [each for each in overlays if each.scan == number], items)
@@ -105,9 +106,9 @@ class StudyImages:
         with self._lock:  # the viewer asks for three planes at once
             return self._read(image.volume)
 
-    def describe(self, number: int, path: str) -> dict[str, Any]:
-        """What page/served/viewer.js needs to show one series. `path` is the series' address on the server."""
-        series = self._series(number)
+    def describe(self, number: int) -> dict[str, Any]:
+        """What page/served/viewer.js needs to show one series. Each volume's `path` is its address on the server."""
+        series, path = self._series(number), f"studies/{self._id}/series/{number}"
         scan, grid = series.scan, self._volume(series.images[0]).grid
         images = [
             image._asdict() | {"volume": None, "path": f"{path}/images/{index}", "size": grid.size}
@@ -157,7 +158,7 @@ class StudyImages:
         ranges = {"slice": (low, high), "mip": (middle, highest)}
         return {kind: [black, white if white > black else black + 1] for kind, (black, white) in ranges.items()}
 
-    def slice(self, number: int, kind: str, index: int, axis: int, position: int | None) -> bytes:
+    def slice(self, number: int, kind: str, index: int, axis: int, position: int | None = None) -> bytes:
         """A slice of one of the "images" or "overlays" of a series, or with no `position` their maximum along `axis`.
 
         It holds float32 values, row by row. Of the two other axes, the lower one runs along the rows.

@@ -4,14 +4,18 @@ from dataclasses import asdict
 from typing import Any
 
 from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
 
 from qa_node.node.worklist import StudyStatus, Worklist
+from qa_node.review.server.routes import route
 from qa_node.review.server.sources import NotServable, is_finished
 
 MAX_ROWS = 200
 
 
-class SentAction(BaseModel):
+class _SentAction(BaseModel):
     """What the page sends with an action. Only a release uses it."""
 
     by: str
@@ -40,13 +44,19 @@ def worklist_data(worklist: Worklist, show: str = "", find: str = "", open_id: s
     }
 
 
-def act(worklist: Worklist, study: str, action: str, sent: SentAction) -> str:
-    """Does what the command named `action` does, and returns the sentence that it prints."""
-    if action == "release":
-        return worklist.release(study, by=sent.by, reason=sent.reason, seen=sent.seen)
-    if action not in ("retry", "complete", "discard"):
-        raise NotServable("There is no such action.")
-    return getattr(worklist, action)(study)
+def worklist_routes(worklist: Worklist) -> list[Route]:
+    """The addresses of the list, and of the actions. An action answers with the sentence that its command prints."""
+
+    def listed(request: Request) -> dict[str, Any]:
+        return worklist_data(worklist, *(request.query_params.get(name, "") for name in ("show", "find", "open")))
+
+    def act(request: Request, study: str, action: str) -> PlainTextResponse:
+        sent = _SentAction.model_validate_json(request.state.body)
+        if action not in ("release", "retry", "complete", "discard"):
+            raise NotServable("There is no such action.")
+        return PlainTextResponse(getattr(worklist, action)(study, **(dict(sent) if action == "release" else {})))
+
+    return [route("GET", "/worklist", listed), route("POST", "/worklist/{study}/{action}", act)]
 
 
 def _row(status: StudyStatus) -> dict[str, Any]:

@@ -1,11 +1,18 @@
 // Blind rating: one study after the other. A rater sees her own ratings, and nobody else's.
+// STUDIES holds only their ids, in random order (see server/blind.py).
 
 const NOTE_SEPARATOR = "; "; // between the fault and the free text
+let position = 0; // of the open study
 let rater = "";
 let ratings = {}; // "accept" or "reject", by study id
 let notes = {}; // by study id. A study can have a note before it has a rating.
 let isSaving = false;
 let lastRequest = Promise.resolve(); // each waits for the one before, so that the last rating is stored last
+
+// What the viewer needs of the page around it. Here the buttons do not depend on the image that is shown.
+const neighbour = (step) => STUDIES[position + step];
+const storedPictures = (study, message) => el("div", { class: "pictures none" }, el("p", {}, message));
+const showReview = () => {};
 
 function show(newPosition) {
   if (!STUDIES[newPosition]) return;
@@ -80,15 +87,10 @@ const RATING_KEYS = {
   arrowright: () => show(position + 1),
 };
 
-function onKey(event) {
-  const key = event.key?.toLowerCase();
-  if (byId("question").open || event.ctrlKey || event.metaKey || event.altKey) return;
+function actionFor(key) {
   const leave = ["enter", "escape"].includes(key) && (() => byId("study").focus());
   const isTyping = document.activeElement === byId("note");
-  const action = isTyping || key === "escape" ? leave : (RATING_KEYS[key] ?? viewerAction(key));
-  if (!action) return;
-  event.preventDefault();
-  if (!(event.repeat && key in RATING_KEYS)) action();
+  return isTyping || key === "escape" ? leave : (RATING_KEYS[key] ?? viewerAction(key));
 }
 
 const faultOptions = DATA.faults.map((fault) => el("option", { value: fault }, words(fault)));
@@ -97,7 +99,7 @@ for (const id of ["fault", "note"]) byId(id).addEventListener("change", () => sa
 for (const [id, key] of Object.entries({ accept: "a", reject: "r", previous: "arrowleft", next: "arrowright" }))
   byId(id).addEventListener("click", RATING_KEYS[key]);
 byId("rater").addEventListener("click", askRater);
-addEventListener("keydown", onKey);
+listenToKeys(actionFor, RATING_KEYS);
 ignoreSecondClicks();
 byId("study").showModal();
 askRater();
