@@ -16,6 +16,7 @@ ROWS = (
     "reading",
     "converting",
     "growth",
+    "fit_growth",
     "duplicates",
     "review",
     "commands",
@@ -26,8 +27,8 @@ parser.add_argument("rows", nargs="*", default=ROWS, help=f"of {', '.join(ROWS)}
 parser.add_argument("--runs", type=int, default=5)
 parser.add_argument("--peer", type=Path, default=Path(".venv-anomalib"), help="anomalib's environment; made if absent")
 parser.add_argument("--device", default="cuda", help="for the rows gpu and model")
-parser.add_argument("--breasts", type=int, default=854, help="for the rows gpu and growth")
-parser.add_argument("--studies", type=int, help="for the rows model (96) and growth (2000)")
+parser.add_argument("--breasts", type=int, default=854, help="for the rows gpu and fit_growth")
+parser.add_argument("--studies", type=int, help="for the rows model (96) and growth (5000)")
 parser.add_argument("--scratch", type=Path, help="keep the files in this new folder")
 arguments = parser.parse_args()
 for row in arguments.rows:
