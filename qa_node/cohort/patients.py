@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from qa_node.cohort.lookup import site_of
 from qa_node.cohort.store import StudyRecord
 from qa_node.pipeline.privacy import is_running_number
@@ -24,6 +22,10 @@ def groups_of(keys: Mapping[str, Hashable]) -> list[list[str]]:
 
 def joined(studies: Iterable[str], groups: Iterable[Sequence[str]]) -> list[list[str]]:
     """Divides `studies` into sets, such that each of `groups` lies within one set. The studies keep their order."""
+    if not (groups := [group for group in groups if len(group) > 1]):
+        return [[study] for study in studies]
+    from scipy.cluster.hierarchy import DisjointSet  # this takes 0.1 s, which a check of one study can save
+
     sets = DisjointSet(studies)
     for first, *others in groups:
         for study in others:

@@ -22,7 +22,7 @@ def test_a_lasting_shift_is_on_the_first_screen_and_has_its_chart(page, show, tm
     assert len(page.all("#trends svg[aria-label='Signal over that of the other breast'] circle")) == 6
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def sampled(tmp_path_factory):
     """A results folder with one flagged study and three that pass, and a sample of three."""
     folder = tmp_path_factory.mktemp("blind") / "in"
