@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import fft
+from scipy import fft, sparse
 from torch.nn import functional
 
 from qa_node.imaging.volume import Volume
-from qa_node.repairs.lattice import Lattice, along_each_axis, gaussian_weights
+from qa_node.repairs.lattice import Lattice, along_each_axis
 
 
 class _Level(NamedTuple):
@@ -47,12 +47,16 @@ class _Points(NamedTuple):
     detail: torch.Tensor
     local_mean: torch.Tensor
     gradient: torch.Tensor
+    from_nodes: "_Interpolation"
 
 
 class DeformableRegistration:
-    """Registers phases to `fixed`, which is in LPS order. They are compared where `region` is 1."""
+    """Registers phases to `fixed`, which is in LPS order. They are compared where `region` is 1.
 
-    def __init__(self, fixed: Volume, region: Lattice, device: str) -> None:
+    The fields have the lattice of `nodes`, which starts at the first voxel.
+    """
+
+    def __init__(self, fixed: Volume, region: Lattice, nodes: Lattice, device: str) -> None:
         self._device, self._spacing_mm = device, fixed.grid.spacing_mm[::-1].copy()
         self._box = []
         for axis, positions_mm in enumerate(region.positions_mm()):
@@ -61,7 +65,7 @@ class DeformableRegistration:
             self._box.append(slice(max(int(first), 0), int(last) + 1))
         region = region._replace(values=region.values.to(device))
         levels = zip(self._features(fixed), _LEVELS, strict=True)
-        self._points = [_choose_points(features, region, level) for features, level in levels]
+        self._points = [_choose_points(features, region, nodes, level) for features, level in levels]
 
     def register(self, moving: Volume, start: Lattice) -> Lattice:
         """Refines the field `start`, in mm. The tissue at p in the fixed phase lies at p + field(p) in `moving`."""
@@ -80,12 +84,7 @@ class DeformableRegistration:
         image = Lattice(voxels[None], self._spacing_mm * [side.start for side in self._box], self._spacing_mm)
         features: list[Lattice] = []
         for level in reversed(_LEVELS):
-            step_mm = np.maximum(image.step_mm, level.voxel_mm)
-            weights = [
-                gaussian_weights(old, np.arange(old[0], old[-1] + 1e-3, step), _ANTI_ALIASING * level.voxel_mm)
-                for old, step in zip(image.positions_mm(), step_mm, strict=True)
-            ]
-            image = Lattice(along_each_axis(image.values, weights), image.start_mm, step_mm)
+            image = image.smoothed(_ANTI_ALIASING * level.voxel_mm, np.maximum(image.step_mm, level.voxel_mm))
             features.insert(0, _detail_and_local_mean(image, level))
         return features
 
@@ -100,7 +99,7 @@ def _detail_and_local_mean(image: Lattice, level: _Level) -> Lattice:
     return image._replace(values=torch.cat([detail, local_mean]))
 
 
-def _choose_points(features: Lattice, region: Lattice, level: _Level) -> _Points:
+def _choose_points(features: Lattice, region: Lattice, nodes: Lattice, level: _Level) -> _Points:
     """Takes the voxel with the steepest detail in each block of the region, since it tells most about motion."""
     detail, local_mean = features.values
     gradient = torch.stack(torch.gradient(detail, spacing=features.step_mm.tolist()))
@@ -110,12 +109,13 @@ def _choose_points(features: Lattice, region: Lattice, level: _Level) -> _Points
     chosen = chosen[steepest > 0]
     indices = np.array(np.unravel_index(chosen.cpu().numpy(), detail.shape))
     positions_mm = detail.new_tensor(features.start_mm[:, None] + features.step_mm[:, None] * indices)
-    return _Points(positions_mm, detail.flatten()[chosen], local_mean.flatten()[chosen], gradient.flatten(1)[:, chosen])
+    values = detail.flatten()[chosen], local_mean.flatten()[chosen], gradient.flatten(1)[:, chosen]
+    return _Points(positions_mm, *values, _Interpolation(nodes, positions_mm))
 
 
 def _linearised(field: Lattice, points: _Points, moving: Lattice, level: _Level) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns the Hessian (3, 3, *nodes) and the negative gradient (3, *nodes) of the weighted squared residuals."""
-    there_mm = points.positions_mm + field.at_points(points.positions_mm)
+    there_mm = points.positions_mm + points.from_nodes.at_points(field.values)
     detail, local_mean = moving.at_points(there_mm)
     residual, gradient = detail - points.detail, points.gradient
     gain = (local_mean - points.local_mean) / points.local_mean.mean()
@@ -125,16 +125,45 @@ def _linearised(field: Lattice, points: _Points, moving: Lattice, level: _Level)
     # With this factor, a node in average tissue has a Hessian whose trace is about 1, at every level.
     weight *= level.block_mm**3 / field.step_mm.prod() / gradient.square().sum(0).mean()
     terms = torch.cat([gradient[_ROWS] * gradient[_COLUMNS] / _STEP_FACTOR, -gradient * residual]) * weight
-    sums = _sum_at_nodes(terms, points.positions_mm, field)
+    sums = points.from_nodes.sum_at_nodes(terms)
     return sums[_AS_MATRIX].unflatten(0, (3, 3)), sums[6:]
 
 
-def _sum_at_nodes(terms: torch.Tensor, points_mm: torch.Tensor, field: Lattice) -> torch.Tensor:
-    """Shares each point's terms among the eight nodes around it. That is the gradient of linear interpolation."""
-    nodes = terms.new_zeros((len(terms), *field.values.shape[1:]), requires_grad=True)
-    with torch.enable_grad():
-        total = (field._replace(values=nodes).at_points(points_mm) * terms).sum()
-        return torch.autograd.grad(total, nodes)[0]
+class _Interpolation:
+    """Linear interpolation from the nodes of a field to fixed points (3, count), as a sparse matrix and its transpose.
+
+    `embedding_bag` is PyTorch's fastest product of a sparse matrix with a few columns.
+    """
+
+    def __init__(self, field: Lattice, points_mm: torch.Tensor) -> None:
+        self._shape = field.values.shape[1:]
+        places = (points_mm.cpu().numpy().T / field.step_mm).astype(np.float32)
+        first = places.astype(np.int32).clip(0, np.array(self._shape) - 2)
+        z, y, x = (np.stack([1 - share, share]) for share in (places - first).T.astype(np.float32))
+        weights = (z[:, None, None] * y[:, None] * x).reshape(8, -1).T
+        corners = np.ravel_multi_index(tuple(np.indices((2, 2, 2))), self._shape).ravel()
+        nodes = np.ravel_multi_index(tuple(first.T), self._shape)[:, None] + corners
+        matrix = sparse.csr_array(
+            (weights.ravel(), nodes.ravel(), np.arange(0, nodes.size + 1, 8)), (len(nodes), self._shape.numel())
+        )
+        self._to_points, self._to_nodes = (
+            [torch.from_numpy(array).to(points_mm.device) for array in (each.indices, each.indptr[:-1], each.data)]
+            for each in (matrix, matrix.T.tocsr())
+        )
+
+    def at_points(self, values: torch.Tensor) -> torch.Tensor:
+        """Takes (channel, z, y, x) and returns (channel, count)."""
+        return self._product(self._to_points, values.flatten(1))
+
+    def sum_at_nodes(self, terms: torch.Tensor) -> torch.Tensor:
+        """Shares each point's terms (channel, count) among the eight nodes around it."""
+        return self._product(self._to_nodes, terms).unflatten(1, self._shape)
+
+    @staticmethod
+    def _product(matrix: list[torch.Tensor], values: torch.Tensor) -> torch.Tensor:
+        columns, row_starts, weights = matrix
+        rows = functional.embedding_bag(columns, values.T.contiguous(), row_starts, mode="sum", per_sample_weights=weights)
+        return rows.T.contiguous()
 
 
 class _SmoothSolver:

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+_BAND_ROWS = 32
+
 
 class Lattice(NamedTuple):
     """`values` is (channel, z, y, x). Sample i lies at `start_mm` + i * `step_mm` from the scan's first voxel."""
@@ -41,10 +43,29 @@ class Lattice(NamedTuple):
         axes = zip(self.positions_mm(), positions_mm, strict=True)
         return along_each_axis(self.values, [linear_weights(old, new) for old, new in axes])
 
-    def smoothed(self, sigma_mm: float) -> "Lattice":
-        """Returns the values after a Gaussian filter."""
-        weights = [gaussian_weights(each, each, sigma_mm) for each in self.positions_mm()]
-        return self._replace(values=along_each_axis(self.values, weights))
+    def smoothed(self, sigma_mm: float, step_mm: np.ndarray | None = None) -> "Lattice":
+        """Returns the values after a Gaussian filter, and with `step_mm` on a coarser lattice."""
+        step_mm, values = self.step_mm if step_mm is None else step_mm, self.values
+        for old_mm, step in zip(self.positions_mm()[::-1], step_mm[::-1], strict=True):
+            weights = _gaussian_weights(old_mm, np.arange(old_mm[0], old_mm[-1] + 1e-3, step), sigma_mm)
+            values = _last_axis_first(values, weights)
+        return Lattice(values.movedim(-1, 0), self.start_mm, step_mm)
+
+
+def _last_axis_first(values: torch.Tensor, weights: np.ndarray) -> torch.Tensor:
+    """Multiplies the last axis by a band matrix (new, old), and makes it the first axis. Most zeros are skipped."""
+    flat, result = values.flatten(0, -2), values.new_empty(len(weights), *values.shape[:-1])
+    for start in range(0, len(weights), _BAND_ROWS):
+        rows = slice(start, start + _BAND_ROWS)
+        used = span(torch.from_numpy(weights[rows].any(axis=0)))
+        torch.mm(values.new_tensor(weights[rows, used]), flat[:, used].T, out=result[rows].flatten(1))
+    return result
+
+
+def span(weights: torch.Tensor) -> slice:
+    """Returns the slice from the first weight that is not 0 to the last."""
+    used = weights.nonzero()
+    return slice(int(used[0]), int(used[-1]) + 1)
 
 
 def along_each_axis(values: torch.Tensor, matrices: Sequence[np.ndarray | torch.Tensor]) -> torch.Tensor:
@@ -60,9 +81,9 @@ def linear_weights(old_mm: np.ndarray, new_mm: np.ndarray) -> np.ndarray:
     return np.maximum(1 - np.abs(places[:, None] - np.arange(len(old_mm))), 0)
 
 
-def gaussian_weights(old_mm: np.ndarray, new_mm: np.ndarray, sigma_mm: float) -> np.ndarray:
+def _gaussian_weights(old_mm: np.ndarray, new_mm: np.ndarray, sigma_mm: float) -> np.ndarray:
     """Returns the matrix (new, old) that takes Gaussian means."""
     exponents = 0.5 * ((new_mm[:, None] - old_mm) / sigma_mm) ** 2
     exponents -= exponents.min(axis=1, keepdims=True)
-    weights = np.where(exponents < 10, np.exp(-exponents), 0)  # tiny numbers would make the products slow
+    weights = np.where(exponents < 6, np.exp(-exponents), 0)  # to 3.5 sigmas
     return weights / weights.sum(axis=1, keepdims=True)

@@ -69,7 +69,7 @@ class _MotionFinder:
         tissues = prepared.tissues.mask(*BREAST_TISSUES, Tissue.SURROUNDING_FAT, Tissue.FLAT_CHEST, Tissue.CHEST_WALL)
         region = box_mean(tissues, 3) > 0
         region[:, max(last_rows) + _BEHIND_BREASTS_VOXELS :] = False
-        self._registration = DeformableRegistration(pre, self._lattice(region[None]), device)
+        self._registration = DeformableRegistration(pre, self._lattice(region[None]), self._nodes, device)
         self._is_in_tissue = (self._at_nodes(self._lattice((tissues & region)[None])) > 0.5).to(device)
 
     def _lattice(self, values: np.ndarray, first_voxel: list[int] | int = 0) -> Lattice:

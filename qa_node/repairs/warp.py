@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from qa_node.imaging.volume import Volume
-from qa_node.repairs.lattice import Lattice, linear_weights
+from qa_node.repairs.lattice import Lattice, linear_weights, span
 
 _INVERSION_STEPS = 8
 _PLANES_AT_ONCE = 4  # on a processor, so that the work stays in its cache
@@ -65,19 +65,13 @@ def _shift_in_planes(voxels: torch.Tensor, shifts: torch.Tensor, nodes: list[np.
         moved = torch.tensordot(to_planes[planes], has_moved, 1).sum(0)
         if not moved.any():
             continue
-        down, across = _span(to_rows @ moved.sum(1)), _span(to_columns @ moved.sum(0))
+        down, across = span(to_rows @ moved.sum(1)), span(to_columns @ moved.sum(0))
         coarse = torch.tensordot(to_planes[planes], sources, 1).flatten(2)
         grid = to_rows[down] @ coarse @ to_column_pairs[2 * across.start : 2 * across.stop].T
         values = functional.grid_sample(
             voxels[planes, None], grid.unflatten(-1, (-1, 2)), "bicubic", padding_mode="border", align_corners=True
         )
         voxels[planes, down, across] = values[:, 0].clamp_(min=lowest)
-
-
-def _span(weights: torch.Tensor) -> slice:
-    """From the first weight that is not 0 to the last."""
-    used = weights.nonzero()
-    return slice(int(used[0]), int(used[-1]) + 1)
 
 
 def _fill_outside(voxels: np.ndarray, fill: np.ndarray, field: Lattice, spacing_mm: np.ndarray) -> None:
