@@ -10,8 +10,7 @@ import numpy as np
 from qa_node.benchmark.groups import NORMAL
 from qa_node.dce.roles import Role, classify_stack
 from qa_node.dce.scan import Scan, scan_of_subtraction
-from qa_node.imaging.pixels import load_phase
-from qa_node.imaging.series import Phase, Stack
+from qa_node.imaging.series import Stack, StoredPhase
 from qa_node.imaging.study import DicomStudy, FileStudy, Study
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume import Volume
@@ -121,4 +120,4 @@ def _load_largest_axial(stacks: Iterable[Stack]) -> Volume | None:
     ]
     if not usable:
         return None
-    return load_phase(Phase(max(usable, key=lambda stack: stack.slices), 0))
+    return StoredPhase(max(usable, key=lambda stack: stack.slices), 0).load()

@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from qa_node.dataset.staging import Stage, StagedFile
-from qa_node.dce import companions
 from qa_node.dce.scan import Scan
+from qa_node.dce.t2 import best_t2, t2_volumes
 from qa_node.imaging.mask_names import outlines_anatomy
+from qa_node.imaging.masks import lies_within, masks_of
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.pipeline.repair import RepairedStudy
@@ -137,32 +138,32 @@ class ScanImages:
 
     def t2_for(self, grid: Grid) -> DataSetImage | None:
         """Returns the T2 volume that covers `grid` best, on its own grid."""
-        volume = companions.best_t2(self._t2_volumes, grid)
+        volume = best_t2(self._t2_volumes, grid)
         return DataSetImage(T2, volume) if volume else None
 
     @cached_property
     def _t2_volumes(self) -> Sequence[Volume]:
-        found = companions.t2_volumes(self._study.plan)
+        found = t2_volumes(self._study.plan)
         readable = [volume for volume in found if volume]
         volumes = [placed for volume in readable if (placed := self._study.place(volume, self._index))]
         if found and not readable:
             self._omitted[T2] = "it cannot be read, or does not state where its voxels lie"
         elif readable and not volumes:
             self._omitted[T2] = "nothing shows whether it has to be turned with the phases"
-        elif found and not any(companions.best_t2(volumes, scan.subtraction.grid) for scan in self._study.scans):
+        elif found and not any(best_t2(volumes, scan.subtraction.grid) for scan in self._study.scans):
             self._omitted[T2] = "it lies outside the images"
         return volumes
 
     def masks(self) -> Iterator[DataSetImage]:
         """Yields the user's masks, each on its own grid."""
         grids = [scan.subtraction.grid for scan in self._study.scans]
-        for name, source, volume, problem in companions.masks_of(self._study.study):
+        for name, source, volume, problem in masks_of(self._study.study):
             self._written.masks[name] = source
             if volume:
                 # Lesions show only after contrast, so their masks are drawn on the first post-contrast phase.
                 drawn_on = 0 if outlines_anatomy(name) else self.scan.post_number
                 volume = self._study.carry(volume, self._index, drawn_on=drawn_on)
-            if volume and companions.lies_within(volume, grids):
+            if volume and lies_within(volume, grids):
                 yield DataSetImage(name, volume, padding=0, is_mask=True)
             else:
                 self._omitted[name] = problem or "it lies outside the images"

@@ -6,7 +6,6 @@ uses this plan crops them away, or gives up.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +13,15 @@ import numpy as np
 from qa_node.dce.coverage import missing_slices
 from qa_node.dce.file_plan import plan_files
 from qa_node.dce.phase_plan import PhasePlan
+from qa_node.dce.plan import plan_series
 from qa_node.dce.roles import MIN_SLICES
-from qa_node.dce.series_plan import plan_series
-from qa_node.imaging.frames import Frame
+from qa_node.imaging.frames import Frame, SeriesHeader
 from qa_node.imaging.ordering import order_in_time, order_partial_volumes
-from qa_node.imaging.series import Phase, Stack
+from qa_node.imaging.series import Stack, StoredPhase
 from qa_node.imaging.slices import group_by_position
 from qa_node.imaging.study import DicomStudy, FileStudy, Study
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import VolumeFile
-from qa_node.imaging.volume_header import VolumeHeader
 from qa_node.settings import Rule
 from qa_node.taxonomy import Code
 
@@ -56,7 +54,7 @@ def depth_share(indices: np.ndarray, count: int) -> float:
 def _complete_series(study: DicomStudy, rules: Sequence[Rule]) -> CompletedPlan:
     stacks = [stack for series in study.series for stack in series.stacks if stack.slices >= MIN_SLICES]
     grids = {stack: _without_gaps(stack) for stack in stacks}
-    absent: dict[Phase, np.ndarray] = {}
+    absent: dict[StoredPhase, np.ndarray] = {}
     completed = {}
     for stack, own in grids.items():
         if stack.problem and stack.problem.code is not Code.MISSING_SLICES:
@@ -64,7 +62,7 @@ def _complete_series(study: DicomStudy, rules: Sequence[Rule]) -> CompletedPlan:
         longer = [each for each in grids.values() if missing_slices(own, each) and _same_axes(own, each)]
         if result := _complete_stack(stack, max([own, *longer], key=lambda grid: grid.size[2])):
             completed[stack], absent_by_volume = result
-            absent |= {Phase(result[0], volume): each for volume, each in enumerate(absent_by_volume)}
+            absent |= {StoredPhase(result[0], volume): each for volume, each in enumerate(absent_by_volume)}
     all_series = [replace(each, stacks=[completed.get(stack, stack) for stack in each.stacks]) for each in study.series]
     plan = plan_series(study, all_series, rules, study.sender)
     phases = [*plan.used, *(phase for pairing in plan.pairings for phase in pairing.phases)]
@@ -126,12 +124,8 @@ class _PaddedFile(VolumeFile):
 
     grid: Grid
 
-    @cached_property
-    def header(self) -> VolumeHeader:
-        return VolumeFile(self.path).header._replace(grid=self.grid)
-
     def read(self, index: int = 0, *, finite: bool = True) -> Volume:
-        volume = VolumeFile(self.path).read(index, finite=finite).reoriented(self.grid.direction)
+        volume = super().read(index, finite=finite).reoriented(self.grid.direction)
         before = np.round(self.grid.to_index(volume.affine[:3, 3])).astype(int)
         after = np.array(self.grid.size) - volume.grid.size - before
         return Volume(np.pad(volume.voxels, np.stack([before, after], axis=1)[::-1], "edge"), self.grid.affine)
@@ -156,6 +150,7 @@ def _complete_files(case: FileStudy) -> CompletedPlan | None:
         return None
     phases = list(plan.pairings[0].phases)
     role = numbers.index(short)
-    phases[role] = replace(phases[role], file=_PaddedFile(files[short].path, grid))
+    padded = replace(phases[role].stack, header=SeriesHeader("", file_name=files[short].path.name))
+    phases[role] = replace(phases[role], stack=replace(padded, file=_PaddedFile(files[short].path, grid)))
     plan = replace(plan, study=case, pairings=(replace(plan.pairings[0], phases=phases),))
     return CompletedPlan(plan, grid.to_patient(np.outer(absent, np.eye(3)[axis])), depth)

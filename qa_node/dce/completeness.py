@@ -6,17 +6,16 @@ from dataclasses import replace
 from qa_node.dce import runs, timeline
 from qa_node.dce.coverage import coverage_problem, missing_slices
 from qa_node.dce.gaps import consecutive_start, number_phases
-from qa_node.dce.messages import notes_on_absent_phases
-from qa_node.dce.phase_plan import Pairing
+from qa_node.dce.phase_plan import Pairing, notes_on_absent_phases
 from qa_node.dce.roles import Role, classify_stack, component
-from qa_node.imaging.series import Phase, Stack
+from qa_node.imaging.series import Stack, StoredPhase
 from qa_node.taxonomy import Code, Finding, Note
 
 _MAX_DISCARDED_SLICES = 8  # a scanner discards up to four slices at each end of a 3D slab, but may count them
 _SEND_AGAIN = "Send the series again, complete."
 
 
-def check_completeness(pairing: Pairing[Phase], all_stacks: Sequence[Stack]) -> Pairing[Phase]:
+def check_completeness(pairing: Pairing, all_stacks: Sequence[Stack]) -> Pairing:
     """Returns the run with a problem if its pair cannot be used; or else numbered, and with notes on what is absent.
 
     A later phase that is not whole is left out. `all_stacks` are the whole study's.
@@ -47,13 +46,13 @@ def check_completeness(pairing: Pairing[Phase], all_stacks: Sequence[Stack]) -> 
     )
 
 
-def _pair_problem(pairing: Pairing[Phase], all_stacks: Sequence[Stack]) -> Finding | None:
+def _pair_problem(pairing: Pairing, all_stacks: Sequence[Stack]) -> Finding | None:
     pre, post = pairing.pre, pairing.post
     problem = pre.problem or post.problem or coverage_problem(pre.stack.grid, post.stack.grid, pre.label, post.label)
     return problem or _shorter_than_rest_of_run(pairing, all_stacks) or _holes_in_instance_numbers(pre.stack)
 
 
-def _shorter_than_rest_of_run(pairing: Pairing[Phase], all_stacks: Sequence[Stack]) -> Finding | None:
+def _shorter_than_rest_of_run(pairing: Pairing, all_stacks: Sequence[Stack]) -> Finding | None:
     """Both phases of the pair lack slices if a later phase, or the scanner's subtraction, has more on their grid."""
     pre, later = pairing.pre.stack, {phase.stack for phase in pairing.phases[2:]}
     for stack in all_stacks:
@@ -69,7 +68,7 @@ def _images_per_volume(stack: Stack) -> int | None:
     """Returns the step in instance number from the first volume to the second, if each is numbered slice by slice."""
     if len(stack.volumes) < 2:
         return None
-    first, second = consecutive_start(Phase(stack, 0)), consecutive_start(Phase(stack, 1))
+    first, second = consecutive_start(StoredPhase(stack, 0)), consecutive_start(StoredPhase(stack, 1))
     return None if first is None or second is None else second - first
 
 
@@ -85,7 +84,7 @@ def _holes_in_instance_numbers(stack: Stack) -> Finding | None:
     return Finding(Code.MISSING_SLICES, f"{message} {_SEND_AGAIN}")
 
 
-def _fewer_slices_than_stated(pre: Phase, post: Phase, all_stacks: Sequence[Stack]) -> Note | None:
+def _fewer_slices_than_stated(pre: StoredPhase, post: StoredPhase, all_stacks: Sequence[Stack]) -> Note | None:
     """Returns a note if headers suggest that the pair lacks slices. Scanners differ in these tags, so it may err."""
     stack, counts = pre.stack, pre.frames[0].counts
     if stack.is_slab:
@@ -107,12 +106,12 @@ def _fewer_slices_than_stated(pre: Phase, post: Phase, all_stacks: Sequence[Stac
 
 def _has_regular_volume_steps(stack: Stack) -> bool:
     """Returns whether the third volume's instance numbers follow the second's as those follow the first's."""
-    starts = [consecutive_start(Phase(stack, index)) for index in range(min(len(stack.volumes), 3))]
+    starts = [consecutive_start(StoredPhase(stack, index)) for index in range(min(len(stack.volumes), 3))]
     known = [start for start in starts if start is not None]
     return len(known) == 3 and known[2] - known[1] == known[1] - known[0]
 
 
-def _starts_at_second_phase(pairing: Pairing[Phase], all_stacks: Sequence[Stack]) -> Note | None:
+def _starts_at_second_phase(pairing: Pairing, all_stacks: Sequence[Stack]) -> Note | None:
     """Returns a note if the phase that was taken as pre-contrast is counted as the second of its run."""
     pre, post = (phase.frames[0].timing for phase in (pairing.pre, pairing.post))
     counts = [(pre.temporal_position, post.temporal_position), (pre.acquisition_number, post.acquisition_number)]
@@ -125,14 +124,14 @@ def _starts_at_second_phase(pairing: Pairing[Phase], all_stacks: Sequence[Stack]
     return Note("missing_phase", message)
 
 
-def _left_out(partial: Sequence[Phase]) -> Note | None:
+def _left_out(partial: Sequence[StoredPhase]) -> Note | None:
     if not partial:
         return None
     labels = "; ".join(dict.fromkeys(phase.label for phase in partial))
     return Note("incomplete_run", f"These later phases are not whole, and were left out: {labels}.")
 
 
-def _fewer_phases_than_stated(pairing: Pairing[Phase]) -> Note | None:
+def _fewer_phases_than_stated(pairing: Pairing) -> Note | None:
     """Only a series of several volumes is judged: sites often send just the first of a run's separate series."""
     last = pairing.phases[-1]
     stated, volumes = last.frames[0].counts.temporal_positions, len(last.stack.volumes)

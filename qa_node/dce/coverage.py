@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.imaging.volume import LPS, RAS, Grid
+from qa_node.imaging.volume import LPS, Grid
 from qa_node.taxonomy import Code, Finding, NotAssessable, Note, Side
 
 # Two breasts side by side span 250 mm or more. The centre of one lies about 90 mm from the midline.
@@ -47,12 +47,8 @@ def geometry_doubt(grid: Grid, stated_side: Side | None) -> str | None:
 
     `stated_side` is the side that the case's name gives.
     """
-    if not np.any(grid.affine[:3, 3]):
-        # A library that is given only an array writes these values. No scanner puts its first voxel at the isocentre.
-        if np.allclose(grid.spacing_mm, 1):
-            return "Its voxels of 1 mm at the origin (0, 0, 0) are a library's default, so the true geometry is lost."
-        if np.allclose(grid.direction, LPS) or np.allclose(grid.direction, RAS):
-            return "Its origin (0, 0, 0) and its axes are a library's default, so the true orientation is lost."
+    if grid.default_geometry:
+        return grid.default_geometry
     if stated_side and side_of(grid) not in (None, stated_side):
         return f"Its name says {stated_side}, but its coordinates lie on the patient's {side_of(grid)}."
     return None

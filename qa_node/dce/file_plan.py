@@ -1,25 +1,28 @@
 """Choose the phases of a case of volume files, from the files' names and headers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from qa_node.dce.coverage import coverage_problem, notes_on_overlap
-from qa_node.dce.messages import notes_on_absent_phases
-from qa_node.dce.phase_plan import Pairing, PhasePlan
+from qa_node.dce.phase_plan import Pairing, PhasePlan, notes_on_absent_phases
 from qa_node.dce.ultrafast import MIN_FRAMES_WITHOUT_TIMES
-from qa_node.imaging.study import FilePhase, FileStudy
+from qa_node.imaging.dcm2niix import series_of
+from qa_node.imaging.series import StoredPhase, phases_of
+from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume_files import VolumeFile
 from qa_node.taxonomy import Code, NotAssessable, Note
 
+NAME_SAYS_SO = "its file name says so"
 _REASONS = {
-    "named": "its file name says so",
-    "counted": "its file name says so",
+    "named": NAME_SAYS_SO,
+    "counted": NAME_SAYS_SO,
     "guessed": "it looks like a phase, and the names suggest this order; `check` tests that on the pixels",
     "unknown": "it looks like a phase; the names give no order, so `check` takes that from the pixels",
 }
 
 
-def plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
+def plan_files(case: FileStudy) -> PhasePlan:
     """Returns the plan of a case whose names give the roles, or of one file that stands alone.
 
     It is the pair of phases, or else the stored subtraction. If the first post-contrast phase is absent, its stored
@@ -31,12 +34,17 @@ def plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
         return PhasePlan(case, problem=error.finding)
 
 
-def _plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
+def _plan_files(case: FileStudy) -> PhasePlan:
     if case.clash:
         names = " and ".join(path.name for path in case.clash)
         raise NotAssessable(Code.AMBIGUOUS_PHASES, f"Files {names} claim the same phase. Keep one.")
-    if case.single:
-        return _plan_single_file(case, VolumeFile(case.single))
+    if case.single:  # a 4D file is taken as a whole run, and a 3D file as a subtraction
+        if len(volumes := _volumes_in(case.single)) > 1:
+            return _plan_pair(
+                case, dict(enumerate(volumes)), "volume 0 is pre-contrast and volume 1 the first post", {}
+            )
+        problem = volumes[0].problem
+        return PhasePlan(case, subtraction=None if problem else volumes[0], problem=problem)
     phases, subtractions = _by_number(case.phases), _by_number(case.subtractions)
     has_pair = 0 in phases and len(phases) > 1
     if has_pair and (1 in phases or 1 not in subtractions):
@@ -52,38 +60,30 @@ def _plan_files(case: FileStudy) -> PhasePlan[FilePhase]:
     return PhasePlan(case, subtraction=first, stored_subtractions=subtractions, notes=tuple(notes))
 
 
-def _plan_single_file(case: FileStudy, file: VolumeFile) -> PhasePlan[FilePhase]:
-    """A 3D file is taken as a subtraction, and a 4D file as a whole run."""
-    volumes = file.header.volumes
-    if volumes == 1:
-        return PhasePlan(case, subtraction=FilePhase(file, 0, 1))
-    phases = {index: FilePhase(file, index, index) for index in range(volumes)}
-    return _plan_pair(case, phases, "volume 0 is pre-contrast and volume 1 the first post", {})
+def _volumes_in(path: Path) -> list[StoredPhase]:
+    return phases_of(series_of(VolumeFile(path), is_converted=False).stacks)
 
 
-def _by_number(paths: Mapping[int, Path]) -> dict[int, FilePhase]:
+def _by_number(paths: Mapping[int, Path]) -> dict[int, StoredPhase]:
     """Returns the phases in these files, sorted by number.
 
     A 4D file holds the phase with its own number and those after it. If it is called pre-contrast, its last volume is
     the pre-contrast phase.
     """
-    phases: dict[int, FilePhase] = {}
+    phases: dict[int, StoredPhase] = {}
     for number, path in sorted(paths.items()):
-        file = VolumeFile(path)
-        volumes = file.readable_header.volumes if file.readable_header else 1
         if number in phases:
-            message = f"Files {phases[number].file.path.name} and {path.name} both hold phase {number}. Keep one."
+            message = f"Files {phases[number].stack.label} and {path.name} both hold phase {number}. Keep one."
             raise NotAssessable(Code.AMBIGUOUS_PHASES, message)
-        if number == 0:
-            phases[0] = FilePhase(file, volumes - 1, 0)
-        else:
-            phases |= {number + volume: FilePhase(file, volume, number + volume) for volume in range(volumes)}
+        volumes = _volumes_in(path)
+        for index, phase in enumerate(volumes if number else volumes[-1:], number):
+            phases[index] = replace(phase, index=index)
     return phases
 
 
 def _plan_pair(
-    case: FileStudy, phases: Mapping[int, FilePhase], reason: str, subtractions: dict[int, FilePhase]
-) -> PhasePlan[FilePhase]:
+    case: FileStudy, phases: Mapping[int, StoredPhase], reason: str, subtractions: dict[int, StoredPhase]
+) -> PhasePlan:
     if len(phases) >= MIN_FRAMES_WITHOUT_TIMES:
         raise NotAssessable(
             Code.AMBIGUOUS_PHASES,
@@ -94,8 +94,8 @@ def _plan_pair(
     is_named = case.order == "named"
     pairing = Pairing(list(phases.values()), reason, injection_known=is_named, post_numbers=tuple(post_numbers))
     pre, post = pairing.pre, pairing.post
-    pre_grid, post_grid = pre.file.header.grid, post.file.header.grid
-    if problem := coverage_problem(pre_grid, post_grid, pre.label, post.label):
+    pre_grid, post_grid = pre.stack.grid, post.stack.grid
+    if problem := pre.problem or post.problem or coverage_problem(pre_grid, post_grid, pre.label, post.label):
         return PhasePlan(case, problem=problem)
     notes = (*notes_on_absent_phases(post_numbers, post.label), *notes_on_overlap(pre_grid, post_grid))
     return PhasePlan(case, (pairing,), stored_subtractions=subtractions, notes=notes)

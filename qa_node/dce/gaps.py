@@ -8,7 +8,7 @@ import numpy as np
 
 from qa_node.dce import timeline
 from qa_node.dce.descriptions import LATE, description_of
-from qa_node.imaging.series import Phase, Stack
+from qa_node.imaging.series import Stack, StoredPhase
 
 _TIME_TOLERANCE = 0.1  # of the time from one phase to the next
 
@@ -20,14 +20,14 @@ class Numbering(NamedTuple):
     is_stated: bool
 
 
-def number_phases(phases: Sequence[Phase], all_stacks: Sequence[Stack]) -> Numbering:
+def number_phases(phases: Sequence[StoredPhase], all_stacks: Sequence[Stack]) -> Numbering:
     """Numbers a run's phases, which begin with the pre-contrast one. `all_stacks` are the whole study's."""
     stated_steps = _steps_by_description(phases) or _steps_by_counter(phases)
     steps = stated_steps or _steps_by_spacing(phases, all_stacks)
     return Numbering(tuple(accumulate(steps)), is_stated=stated_steps is not None)
 
 
-def consecutive_start(phase: Phase) -> int | None:
+def consecutive_start(phase: StoredPhase) -> int | None:
     """Returns the phase's lowest instance number, if its slices are numbered one by one; and otherwise None."""
     numbers = {frame.timing.instance_number for frame in phase.frames}
     known = [int(number) for number in numbers if number is not None]
@@ -36,7 +36,7 @@ def consecutive_start(phase: Phase) -> int | None:
     return min(known)
 
 
-def _steps_by_description(phases: Sequence[Phase]) -> list[int] | None:
+def _steps_by_description(phases: Sequence[StoredPhase]) -> list[int] | None:
     """Returns the step in number from each phase to the next, by descriptions such as "Ph2/" and "3rd pass"."""
     stated = [description_of(phase.stack).post_number for phase in phases[1:]]
     if set(stated) <= {None, LATE}:
@@ -49,7 +49,7 @@ def _steps_by_description(phases: Sequence[Phase]) -> list[int] | None:
     return steps
 
 
-def _steps_by_counter(phases: Sequence[Phase]) -> list[int] | None:
+def _steps_by_counter(phases: Sequence[StoredPhase]) -> list[int] | None:
     """Returns the steps of the first tag that counts the phases one by one, or None if no tag does."""
     timings = [phase.frames[0].timing for phase in phases]
     positions = [timing.temporal_position for timing in timings]
@@ -76,7 +76,7 @@ def _rising_steps(values: Sequence[float | None]) -> list[int] | None:
     return steps if len(known) == len(values) and steps and min(steps) >= 1 else None
 
 
-def _steps_by_spacing(phases: Sequence[Phase], all_stacks: Sequence[Stack]) -> list[int]:
+def _steps_by_spacing(phases: Sequence[StoredPhase], all_stacks: Sequence[Stack]) -> list[int]:
     """Infers the steps from start times. Where the phases are separate series, their numbers must show the gap too.
 
     Series numbers alone prove nothing: sites often leave out the derived series that lie between the phases.
@@ -94,7 +94,7 @@ def _steps_by_spacing(phases: Sequence[Phase], all_stacks: Sequence[Stack]) -> l
     return list(map(min, by_time, by_number))
 
 
-def _steps_by_series_number(phases: Sequence[Phase], all_stacks: Sequence[Stack]) -> list[int] | None:
+def _steps_by_series_number(phases: Sequence[StoredPhase], all_stacks: Sequence[Stack]) -> list[int] | None:
     """Returns each step between series numbers as a multiple of the usual one; None if phases share a series."""
     numbers = [phase.stack.header.number for phase in phases]
     if not (steps := _rising_steps(numbers)):

@@ -6,13 +6,12 @@ from functools import partial
 import numpy as np
 
 from qa_node.dce.coverage import side_of
-from qa_node.dce.fat_suppression import is_fat_suppressed
 from qa_node.dce.filler import Filler, without_filler
 from qa_node.dce.phase_plan import Pairing, PhasePlan
+from qa_node.dce.roles import is_fat_suppressed
 from qa_node.dce.scan import DeferredPhase, Scan, scan_of_pair, scan_of_subtraction
-from qa_node.imaging.pixels import has_philips_scale, load_phase
-from qa_node.imaging.series import Phase
-from qa_node.imaging.study import FilePhase, FileStudy
+from qa_node.imaging.series import StoredPhase
+from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import Side
@@ -22,30 +21,30 @@ _SIDE_OF_LATERALITY: dict[str, Side] = {"L": "left", "R": "right"}
 
 def load_scans(plan: PhasePlan) -> tuple[Scan, ...]:
     """Returns a scan for each of the plan's runs, or one for its stored subtraction. Raises NotAssessable."""
-    if plan.subtraction:
-        phase = plan.subtraction
+    if phase := plan.subtraction:
         volume, filler = _read_subtraction(phase)
         scan = scan_of_subtraction(volume, _stated_side(plan, phase), _header_doubt(phase))
-        scan = replace(scan, filler_fraction=filler)
-        if isinstance(phase, FilePhase) and not plan.converted:  # its name gives its number, as in Sub_2
-            scan = replace(scan, post_number=max(phase.index, 1))
-        return (_with_header_values(scan, plan, phase),)
+        return (_with_header_values(replace(scan, filler_fraction=filler, post_number=phase.index or 1), plan, phase),)
     return tuple(load_pair(plan, pairing) for pairing in plan.pairings)
 
 
 def load_pair(plan: PhasePlan, pairing: Pairing) -> Scan:
     """Reads a run's pre-contrast and first post-contrast phase, and subtracts them. Raises NotAssessable."""
-    pair = pairing.phases[:2]
+    pair, file = pairing.phases[:2], pairing.pre.stack.file
     # All phases need one intensity scale, so the Philips scale slope applies only if both of the pair have it.
-    philips_scale = all(isinstance(phase, Phase) and has_philips_scale(phase) for phase in pair)
-    read = partial(_read, philips_scale=philips_scale)
-    in_one_file = isinstance(pairing.pre, FilePhase) and pairing.pre.file is pairing.post.file
-    pre, post = map(read, pair) if in_one_file else map_in_two_threads(read, pair)
-    filler = Filler.of_pair(pre, post) if isinstance(pairing.pre, FilePhase) else Filler()
+    read = partial(StoredPhase.load, philips_scale=all(phase.has_philips_scale for phase in pair))
+    pre, post = map(read, pair) if file and file is pairing.post.stack.file else map_in_two_threads(read, pair)
+    filler = Filler.of_pair(pre, post) if file else Filler()
     pre, post = (_checked(phase, filler.replaced_in(each)) for phase, each in zip(pair, (pre, post), strict=True))
-    doubt = _header_doubt(pairing.pre) or _header_doubt(pairing.post)
-    scan = scan_of_pair(pre, post, _stated_side(plan, pairing.pre), doubt)
-    read_later = partial(_read_later, scan.subtraction.grid, filler, philips_scale=philips_scale)
+    scan = scan_of_pair(pre, post, _stated_side(plan, pairing.pre), _header_doubt(*pair))
+    grid = scan.subtraction.grid
+
+    def read_later(phase: StoredPhase) -> Volume:
+        volume = read(phase)
+        if file and not np.isnan(volume.voxels).all():  # a phase that is all NaN reaches no part of the grid
+            volume = _checked(phase, filler.replaced_in(volume, and_its_own=True))
+        return volume.resampled(grid, outside=np.nan)
+
     post_number, *later_numbers = _post_numbers(plan, pairing)
     later_posts = tuple(
         DeferredPhase(number, f"Post_{number}", partial(read_later, phase))
@@ -64,38 +63,23 @@ def _post_numbers(plan: PhasePlan, pairing: Pairing) -> list[int]:
     return [number + 1 if starts_late else number for number in numbers]
 
 
-def _read(phase: Phase | FilePhase, *, philips_scale: bool = False) -> Volume:
+def _checked(phase: StoredPhase, volume: Volume) -> Volume:
     """A volume file may hold NaN as filler, so its values are checked only after that has been replaced."""
-    if isinstance(phase, FilePhase):
-        return phase.file.read(phase.volume, finite=False)
-    return load_phase(phase, philips_scale=philips_scale)
+    return phase.stack.file.finite(volume) if phase.stack.file else volume
 
 
-def _checked(phase: Phase | FilePhase, volume: Volume) -> Volume:
-    return phase.file.finite(volume) if isinstance(phase, FilePhase) else volume
-
-
-def _read_later(grid: Grid, filler: Filler, phase: Phase | FilePhase, *, philips_scale: bool) -> Volume:
-    """A phase that is all NaN reaches no part of the grid."""
-    volume = _read(phase, philips_scale=philips_scale)
-    if isinstance(phase, FilePhase) and not np.isnan(volume.voxels).all():
-        volume = phase.file.finite(filler.replaced_in(volume, and_its_own=True))
-    return volume.resampled(grid, outside=np.nan)
-
-
-def _read_subtraction(phase: Phase | FilePhase) -> tuple[Volume, float]:
+def _read_subtraction(phase: StoredPhase) -> tuple[Volume, float]:
     """Returns a stored subtraction without filler, and the fraction of its voxels that were filler."""
-    volume, fraction = without_filler(_read(phase)) if isinstance(phase, FilePhase) else (_read(phase), 0.0)
+    volume, fraction = without_filler(phase.load()) if phase.stack.file else (phase.load(), 0.0)
     return _checked(phase, volume), fraction
 
 
-def _read_stored(grid: Grid, phase: FilePhase) -> Volume:
+def _read_stored(grid: Grid, phase: StoredPhase) -> Volume:
     return _read_subtraction(phase)[0].resampled(grid, outside=np.nan)
 
 
-def _with_header_values(scan: Scan, plan: PhasePlan, phase: Phase | FilePhase) -> Scan:
+def _with_header_values(scan: Scan, plan: PhasePlan, phase: StoredPhase) -> Scan:
     """Adds to the scan what the header of its post-contrast phase says, and the case's other subtraction files."""
-    stack = plan.stack_of(phase)
     stored_subtractions = tuple(
         DeferredPhase(number, f"Sub_{number}", partial(_read_stored, scan.subtraction.grid, stored))
         for number, stored in plan.stored_subtractions.items()
@@ -103,20 +87,20 @@ def _with_header_values(scan: Scan, plan: PhasePlan, phase: Phase | FilePhase) -
     return replace(
         scan,
         stored_subtractions=stored_subtractions,
-        fat_suppressed=is_fat_suppressed(stack) if stack else None,
+        fat_suppressed=is_fat_suppressed(phase.stack),
         grouping_doubt=plan.study.grouping_doubt if isinstance(plan.study, FileStudy) else None,
     )
 
 
-def _header_doubt(phase: Phase | FilePhase) -> str | None:
-    return phase.file.header.geometry_doubt if isinstance(phase, FilePhase) else None
+def _header_doubt(*phases: StoredPhase) -> str | None:
+    return next(filter(None, (each.stack.file.header.geometry_doubt for each in phases if each.stack.file)), None)
 
 
-def _stated_side(plan: PhasePlan, phase: Phase | FilePhase) -> Side | None:
+def _stated_side(plan: PhasePlan, phase: StoredPhase) -> Side | None:
     """Returns the side that a case's name or a series' header gives.
 
     The Laterality attribute is often left over from another study, so it counts only where the position does not tell.
     """
-    if isinstance(phase, Phase):
-        return side_of(phase.stack.grid) or _SIDE_OF_LATERALITY.get(phase.stack.header.laterality)
-    return plan.study.side if isinstance(plan.study, FileStudy) else None
+    if isinstance(plan.study, FileStudy):
+        return plan.study.side
+    return side_of(phase.stack.grid) or _SIDE_OF_LATERALITY.get(phase.stack.header.laterality)

@@ -7,18 +7,17 @@ import numpy as np
 
 from qa_node.dce import timeline
 from qa_node.dce.descriptions import LATE, description_of
-from qa_node.dce.messages import ambiguous_phases, late_first_post
-from qa_node.dce.phase_plan import Pairing
+from qa_node.dce.phase_plan import Pairing, ambiguous_phases, late_first_post
 from qa_node.dce.runs import find_separate_pre
 from qa_node.dce.ultrafast import with_peak_frame
 from qa_node.imaging.ordering import DAY_SECONDS
-from qa_node.imaging.series import Phase, Stack, phases_of
+from qa_node.imaging.series import Stack, StoredPhase, phases_of
 from qa_node.taxonomy import Code, Finding, Note
 
 _NO_ORDER = "no time or number puts the series in order"
 
 
-def pair_run(run: Sequence[Stack], others: Sequence[Stack]) -> Pairing[Phase] | None:
+def pair_run(run: Sequence[Stack], others: Sequence[Stack]) -> Pairing | None:
     """Returns the phases of a run, or None if it has no pre-contrast phase or no post-contrast phase.
 
     `others` are the study's other T1-weighted stacks, one of which may be the run's pre-contrast phase.
@@ -54,7 +53,7 @@ def _is_whole_run(stack: Stack) -> bool:
     return says.dynamic and says.post_number is None and len(stack.volumes) >= 3
 
 
-def _pair_run_called_post(stacks: list[Stack], order_tag: str | None) -> Pairing[Phase]:
+def _pair_run_called_post(stacks: list[Stack], order_tag: str | None) -> Pairing:
     """Unless something shows that the first volume is pre-contrast, a series with that phase may be still to come."""
     pairing = _pair_by_order([], stacks, order_tag)
     first = stacks[0]
@@ -99,7 +98,7 @@ def _belong_to_dynamic_run(early: Sequence[Stack], pre: Sequence[Stack], post: S
     return repeats or bool(pre and early) or (len(early) > 1 and lowest_number == LATE)
 
 
-def _pair_by_description(before: list[Stack], after: list[Stack], *, ordered: bool) -> Pairing[Phase]:
+def _pair_by_description(before: list[Stack], after: list[Stack], *, ordered: bool) -> Pairing:
     """Pairs a run whose descriptions say "post". `ordered` says whether a tag has put its series in time order."""
     numbers = [description_of(stack).post_number for stack in after]
     if None in numbers:
@@ -128,7 +127,7 @@ def _pair_by_description(before: list[Stack], after: list[Stack], *, ordered: bo
     )
 
 
-def _pair_by_order(before: list[Stack], after: list[Stack], order_tag: str | None) -> Pairing[Phase]:
+def _pair_by_order(before: list[Stack], after: list[Stack], order_tag: str | None) -> Pairing:
     """Pairs a run whose descriptions do not say "post". `order_tag` names the tag that has put its series in order."""
     phases = phases_of(before)[-1:] + phases_of(after)
     tags = [order_tag] if len(after) > 1 and order_tag else [tag.replace("_", " ") for tag in after[0].ordered_by]
@@ -148,7 +147,7 @@ def _pair_by_order(before: list[Stack], after: list[Stack], order_tag: str | Non
     return Pairing(phases, reason, problem=_begins_too_late(*phases[:2]))
 
 
-def _begins_too_late(pre: Phase, post: Phase) -> Finding | None:
+def _begins_too_late(pre: StoredPhase, post: StoredPhase) -> Finding | None:
     """Returns a finding if the temporal positions of a series show that its first phase is absent."""
     position = pre.frames[0].timing.temporal_position or 0
     if pre.stack is not post.stack or pre.stack.ordered_by[:1] != ("temporal_position",) or position <= 1:
@@ -160,7 +159,7 @@ def _begins_too_late(pre: Phase, post: Phase) -> Finding | None:
     )
 
 
-def _first_post_by_agent_tags(phases: list[Phase]) -> int | None:
+def _first_post_by_agent_tags(phases: list[StoredPhase]) -> int | None:
     """Returns the index of the first post-contrast phase, by the injection time or else by the agent's name.
 
     It is None if these tags are absent, or mark every phase.
@@ -181,7 +180,7 @@ def _first_post_by_agent_tags(phases: list[Phase]) -> int | None:
     return None
 
 
-def _has_own_pre(phases: list[Phase], *, follows_series_called_pre: bool) -> bool:
+def _has_own_pre(phases: list[StoredPhase], *, follows_series_called_pre: bool) -> bool:
     """Returns whether a run that follows a separate pre-contrast scan begins with a pre-contrast phase of its own.
 
     It does if its description names a whole run, as "pre/post" does, or if there is a pause for the injection

@@ -1,23 +1,24 @@
 """The result of planning: which volumes of a study are its pre-contrast and post-contrast phases."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from qa_node.dce.roles import names_breast
 from qa_node.dce.time_points import Repeat
-from qa_node.imaging.series import Phase, Series, Stack
+from qa_node.imaging.series import Series, Stack, StoredPhase
 from qa_node.imaging.sources import Source
-from qa_node.imaging.study import DicomStudy, FilePhase, Study
+from qa_node.imaging.study import DicomStudy, Study
 from qa_node.taxonomy import Code, Finding, Note
 
-AnyPhase = TypeVar("AnyPhase", bound=Phase | FilePhase)
-
+_MAX_LISTED_SERIES = 12
 _BODY_PARTS_OF_BREAST_MR = ("", "CHEST", "THORAX")
 
 
 @dataclass(frozen=True)
-class Pairing(Generic[AnyPhase]):
+class Pairing:
     """The phases of one dynamic run, in time order.
 
     Attributes:
@@ -37,7 +38,7 @@ class Pairing(Generic[AnyPhase]):
         problem: Why the run cannot be used, or None.
     """
 
-    phases: list[AnyPhase]
+    phases: list[StoredPhase]
     reason: str
     run: tuple[Stack, ...] = ()
     failed: tuple[Stack, ...] = ()
@@ -52,12 +53,12 @@ class Pairing(Generic[AnyPhase]):
     problem: Finding | None = None
 
     @property
-    def pre(self) -> AnyPhase:
+    def pre(self) -> StoredPhase:
         """The pre-contrast phase."""
         return self.phases[0]
 
     @property
-    def post(self) -> AnyPhase:
+    def post(self) -> StoredPhase:
         """The first post-contrast phase."""
         return self.phases[1]
 
@@ -73,7 +74,7 @@ class Pairing(Generic[AnyPhase]):
 
 
 @dataclass(frozen=True)
-class PhasePlan(Generic[AnyPhase]):
+class PhasePlan:
     """What to read from a DICOM study, or from a case of volume files.
 
     Exactly one of `pairings`, `subtraction` and `problem` is set.
@@ -89,9 +90,9 @@ class PhasePlan(Generic[AnyPhase]):
     """
 
     study: Study
-    pairings: tuple[Pairing[AnyPhase], ...] = ()
-    subtraction: AnyPhase | None = None
-    stored_subtractions: dict[int, FilePhase] = field(default_factory=dict)
+    pairings: tuple[Pairing, ...] = ()
+    subtraction: StoredPhase | None = None
+    stored_subtractions: dict[int, StoredPhase] = field(default_factory=dict)
     converted: dict[Path, Series] = field(default_factory=dict)
     repeats: dict[Stack, Repeat] = field(default_factory=dict)
     problem: Finding | None = None
@@ -103,10 +104,10 @@ class PhasePlan(Generic[AnyPhase]):
         return self.study.series if isinstance(self.study, DicomStudy) else []
 
     @property
-    def used(self) -> list[Phase]:
+    def used(self) -> list[StoredPhase]:
         """The DICOM phases that are assessed: the pair of each run, or else the stored subtraction."""
         phases = [phase for pairing in self.pairings for phase in (pairing.pre, pairing.post)]
-        return [phase for phase in (*phases, self.subtraction) if isinstance(phase, Phase)]
+        return [phase for phase in (*phases, self.subtraction) if phase and not phase.stack.file]
 
     @property
     def lacks_pair(self) -> bool:
@@ -136,13 +137,6 @@ class PhasePlan(Generic[AnyPhase]):
         stacks = [stack for pairing in self.pairings for stack in pairing.run] or [each.stack for each in self.used]
         return list(dict.fromkeys(frame.source for stack in stacks for volume in stack.volumes for frame in volume))
 
-    def stack_of(self, phase: Phase | FilePhase) -> Stack | None:
-        """Returns the DICOM stack of a phase. A volume file has one only if dcm2niix wrote it."""
-        if isinstance(phase, Phase):
-            return phase.stack
-        series = self.converted.get(phase.file.path)
-        return series.stacks[0] if series else None
-
     @property
     def names_breast(self) -> bool:
         """Whether the header of any MR series names the breast."""
@@ -160,3 +154,34 @@ class PhasePlan(Generic[AnyPhase]):
         if len(pairs) == 2:
             return pairs[0] | {"other_side": pairs[1]}
         return pairs[0] if pairs else None
+
+
+def ambiguous_phases(candidates: Sequence[Stack], why: str) -> Finding:
+    """Returns the finding that headers do not decide between `candidates`. `why` completes its first sentence."""
+    distinct = list(dict.fromkeys(candidates))
+    names = "; ".join(stack.label for stack in distinct[:_MAX_LISTED_SERIES])
+    return Finding(
+        Code.AMBIGUOUS_PHASES,
+        f"The phases cannot be told from the headers: {why}. Candidates: {names}. "
+        "A rule in the settings can name the phases.",
+    )
+
+
+def late_first_post(label: str) -> Note:
+    """Returns the note that the phase called `label` was used in place of the first post-contrast phase."""
+    return Note(
+        "late_first_post", f"The first post-contrast phase is absent or has no pre; a later one was used: {label}."
+    )
+
+
+def notes_on_absent_phases(post_numbers: Sequence[int], post_label: str) -> tuple[Note, ...]:
+    """Returns notes on the gaps in a run that has these post-contrast phases. `post_label` names the first of them."""
+    notes = [late_first_post(post_label)] if post_numbers[0] > 1 else []
+    gaps = [
+        str(before + 1) if after == before + 2 else f"{before + 1} to {after - 1}"
+        for before, after in pairwise(post_numbers)
+        if after > before + 1
+    ]
+    if gaps:
+        notes.append(Note("missing_phase", f"The run lacks post-contrast phase {' and '.join(gaps)}."))
+    return tuple(notes)

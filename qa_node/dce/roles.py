@@ -111,6 +111,8 @@ _T2 = re.compile(r"(?:(?<![a-z\d])s?|(?<=se))t2|stir|(?<![a-z])(?:tirm|fiesta|tr
 _T1 = re.compile(r"(?<![a-z\d])t1")
 _SPIN_ECHO = words(r"spin echo|[tf]?se|ssfse|haste|dfse|t1[tf]?se")
 _PROCESSED = words(r"moco|registered|reg|cropped|volser|cad\w*|dynacad|motion corr\w*|processed|filtered")
+# Values of Scan Options (0018,0022): fat saturation, water excitation, and spectral inversion recovery.
+_FAT_SUPPRESSION_OPTIONS = re.compile(r"S?FS.?|WEX?|SPA?IR|FAT.*", re.IGNORECASE)
 _NON_IMAGE_MODALITIES = {"", "SR", "SEG", "PR", "KO", "REG", "DOC", "OT", "SC", "RWV", "RTSTRUCT", "RTDOSE", "RTPLAN"}
 _BREAST = re.compile(r"breast|mamm|brust|borst|(?<![a-z])(?:seins?|senos?|mamas?|mam[aá]ri\w+)(?![a-z])")
 
@@ -195,3 +197,26 @@ def classify_contrast(stack: Stack) -> SeriesClassification:
     if spin_echo and not gradient_echo:
         return SeriesClassification(Role.SPIN_ECHO, "a spin-echo sequence; dynamic runs use gradient echo")
     return SeriesClassification(Role.T1, "may be T1-weighted, but is not part of the chosen run")
+
+
+def fat_suppression_option(stack: Stack) -> bool | None:
+    """Returns whether Scan Options lists a kind of fat suppression, or None if that attribute is empty."""
+    options = stack.protocol.options
+    return any(map(_FAT_SUPPRESSION_OPTIONS.fullmatch, options)) if options else None
+
+
+def is_fat_suppressed(stack: Stack) -> bool | None:
+    """Returns whether the headers say that fat is suppressed (True), say that it is not (False), or do not say (None).
+
+    A Dixon water image counts as fat-suppressed. Attributes are trusted before the series description.
+    """
+    suppression, description = stack.protocol.spectral_suppression, description_of(stack)
+    if fat_suppression_option(stack) or "FAT" in suppression or component(stack) == "water":
+        return True
+    if description.no_fat_suppression:
+        return False
+    if description.fat_suppression:
+        return True
+    if component(stack) in ("in-phase", "opposed-phase"):
+        return False
+    return None

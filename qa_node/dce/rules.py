@@ -5,14 +5,14 @@ from fnmatch import fnmatchcase
 
 from qa_node.dce import timeline
 from qa_node.dce.phase_plan import Pairing
-from qa_node.imaging.series import Phase, Stack, phases_of
+from qa_node.imaging.series import Stack, StoredPhase, phases_of
 from qa_node.settings import Choice, Rule
 from qa_node.taxonomy import Code, Finding
 
 
 def pair_by_rule(
     rules: Sequence[Rule], sender: str, candidates: Sequence[Stack], all_stacks: Sequence[Stack]
-) -> Pairing[Phase] | None:
+) -> Pairing | None:
     """Returns the phases that the first matching rule names, or None if no rule matches the study.
 
     `sender` is the calling AE title. `candidates` are those of `all_stacks` that may be T1-weighted.
@@ -48,7 +48,7 @@ def _matches(text: str, pattern: str) -> bool:
     return fnmatchcase(text, pattern.replace("[", "[[]"))
 
 
-def _phases_from(choice: Choice, candidates: Sequence[Stack], all_stacks: Sequence[Stack]) -> list[Phase]:
+def _phases_from(choice: Choice, candidates: Sequence[Stack], all_stacks: Sequence[Stack]) -> list[StoredPhase]:
     """Returns the volume that `choice` picks, and those after it.
 
     The candidates are searched first, so that `*dyn*` does not pick a series called `dyn_SUB`.

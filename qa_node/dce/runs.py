@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.dce import fat_suppression
 from qa_node.dce.coverage import missing_slices
 from qa_node.dce.descriptions import description_of
-from qa_node.dce.roles import component, is_processed_copy, lacks_distortion_correction
+from qa_node.dce.roles import component, fat_suppression_option, is_processed_copy, lacks_distortion_correction
 from qa_node.dce.timeline import is_before
 from qa_node.imaging.series import Stack
 
@@ -44,7 +43,7 @@ def parameter_difference(a: Stack, b: Stack) -> str | None:
 def contrast_difference(a: Stack, b: Stack) -> str | None:
     """Returns what makes two stacks show tissue differently, so that they cannot be subtracted; or None."""
     a_says, b_says = description_of(a), description_of(b)
-    options_differ = {fat_suppression.in_scan_options(a), fat_suppression.in_scan_options(b)} == {True, False}
+    options_differ = {fat_suppression_option(a), fat_suppression_option(b)} == {True, False}
     if options_differ or a_says.no_fat_suppression != b_says.no_fat_suppression:
         return "fat suppression"
     if component(a) != component(b):

@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.dce.companions import mask_files
+from qa_node.dce.file_plan import NAME_SAYS_SO
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.roles import Role, SeriesClassification, classify_series, classify_stack
-from qa_node.imaging.series import Series, Stack
+from qa_node.imaging.masks import mask_files
+from qa_node.imaging.series import Series, Stack, StoredPhase
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.volume_files import VolumeFile
 
 _LIKE_A_PHASE = (Role.T1, Role.SUBTRACTION)
+_ROLES_IN_A_RUN = (Role.PRE, Role.POST, Role.LATER_POST)
 _NAMED_SO = "its name or its folder says so"
 
 
@@ -38,10 +40,14 @@ def unassessed_files(plan: PhasePlan) -> list[Path]:
     if not isinstance(plan.study, FileStudy):
         return []
     phases = [phase for pairing in plan.pairings for phase in pairing.phases]
-    assessed = {each.file.path for each in (*phases, plan.subtraction, *plan.stored_subtractions.values()) if each}
+    assessed = {_path(each) for each in (*phases, plan.subtraction, *plan.stored_subtractions.values()) if each}
     case = plan.study
     converted = [path for path, series in plan.converted.items() if series_role(plan, series).role in _LIKE_A_PHASE]
     return [path for path in (*case.phases.values(), *case.subtractions.values(), *converted) if path not in assessed]
+
+
+def _path(phase: StoredPhase) -> Path | None:
+    return phase.stack.file.path if phase.stack.file else None
 
 
 def series_role(plan: PhasePlan, series: Series) -> SeriesClassification:
@@ -58,7 +64,7 @@ def series_role(plan: PhasePlan, series: Series) -> SeriesClassification:
 
 def _stack_role(plan: PhasePlan, stack: Stack) -> SeriesClassification:
     for pairing in plan.pairings:
-        pre, post, *later = map(plan.stack_of, pairing.phases)
+        pre, post, *later = (phase.stack for phase in pairing.phases)
         if pre is stack and post is stack:
             role = Role.DYNAMIC
             what = f"volume {pairing.pre.volume} is pre-contrast and volume {pairing.post.volume} the first post"
@@ -71,7 +77,7 @@ def _stack_role(plan: PhasePlan, stack: Stack) -> SeriesClassification:
         else:
             continue
         return SeriesClassification(role, f"{what}: {pairing.reason}")
-    if plan.subtraction and plan.stack_of(plan.subtraction) is stack:
+    if plan.subtraction and plan.subtraction.stack is stack:
         reason = "the scanner's subtraction, assessed since there is no pair of phases"
         return SeriesClassification(Role.SUBTRACTION, reason)
     if repeat := plan.repeats.get(stack):
@@ -91,32 +97,21 @@ def _series_row(plan: PhasePlan, series: Series) -> SeriesRow:
 
 
 def _file_rows(plan: PhasePlan, case: FileStudy) -> list[SeriesRow]:
+    # What the plan says of a file replaces what its name says.
+    roles = {each.path: (Role(each.role), _NAMED_SO) for each in case.companions}
+    roles |= {path: (_ROLES_IN_A_RUN[min(number, 2)], NAME_SAYS_SO) for number, path in case.phases.items()}
+    roles |= dict.fromkeys(case.subtractions.values(), (Role.SUBTRACTION, NAME_SAYS_SO))
+    if plan.subtraction and (path := _path(plan.subtraction)):
+        roles[path] = Role.SUBTRACTION, "taken as a subtraction, and checked as one"
+    for pairing in plan.pairings:
+        for place, path in enumerate(dict.fromkeys(filter(None, map(_path, pairing.phases)))):
+            role = Role.DYNAMIC if pairing.pre.stack is pairing.post.stack else _ROLES_IN_A_RUN[min(place, 2)]
+            roles[path] = role, pairing.reason
+    roles |= {path: series_role(plan, series) for path, series in plan.converted.items()}
     rows = []
     for path in case.files:
-        role, reason = _file_role(plan, case, path)
+        role, reason = roles.get(path, (Role.NOT_A_PHASE, "it could not be given a role"))
         header = VolumeFile(path).readable_header
         volumes, slices = (header.volumes, header.grid.size[2]) if header else (1, 0)
         rows.append(SeriesRow(None, path.name, role, volumes, slices, reason))
     return rows
-
-
-def _file_role(plan: PhasePlan, case: FileStudy, path: Path) -> SeriesClassification:
-    if path in plan.converted:
-        return series_role(plan, plan.converted[path])
-    for pairing in plan.pairings:
-        pre, post, *later = (phase.file.path for phase in pairing.phases)
-        if path in (pre, post, *later):
-            role = Role.DYNAMIC if pre == post == path else {pre: Role.PRE, post: Role.POST}.get(path, Role.LATER_POST)
-            return SeriesClassification(role, pairing.reason)
-    if plan.subtraction and plan.subtraction.file.path == path:
-        return SeriesClassification(Role.SUBTRACTION, "taken as a subtraction, and checked as one")
-    if path in case.subtractions.values():
-        return SeriesClassification(Role.SUBTRACTION, "its file name says so")
-    for number, phase_path in case.phases.items():
-        if phase_path == path:
-            role = {0: Role.PRE, 1: Role.POST}.get(number, Role.LATER_POST)
-            return SeriesClassification(role, "its file name says so")
-    for companion in case.companions:
-        if companion.path == path:
-            return SeriesClassification(Role(companion.role), _NAMED_SO)
-    return SeriesClassification(Role.NOT_A_PHASE, "it could not be given a role")

@@ -7,12 +7,12 @@ import numpy as np
 
 from qa_node.dce.descriptions import description_of
 from qa_node.imaging.ordering import TIMES_OF_DAY, across_midnight
-from qa_node.imaging.series import Phase, Stack
+from qa_node.imaging.series import Stack, StoredPhase
 
 _NUMBERS_SERIES_IN_HUNDREDS = re.compile(r"\bge\b|philips", re.IGNORECASE)
 
 
-def _earliest(phase: Phase, tag: str) -> float | None:
+def _earliest(phase: StoredPhase, tag: str) -> float | None:
     """Returns the lowest value of a field of `Timing` among the phase's frames; None if any frame lacks it."""
     values = [getattr(frame.timing, tag) for frame in phase.frames]
     if None in values:
@@ -27,17 +27,17 @@ def _if_all_distinct(values: Sequence[float | None]) -> np.ndarray | None:
     return np.array(values, float)
 
 
-def _tag_values(phases: Sequence[Phase], tag: str) -> np.ndarray | None:
+def _tag_values(phases: Sequence[StoredPhase], tag: str) -> np.ndarray | None:
     return _if_all_distinct([_earliest(phase, tag) for phase in phases])
 
 
-def start_times(phases: Sequence[Phase], tag: str = "acquisition_time") -> np.ndarray | None:
+def start_times(phases: Sequence[StoredPhase], tag: str = "acquisition_time") -> np.ndarray | None:
     """Returns when each phase began, in seconds after midnight; None unless the tag gives each a time of its own."""
     times = _tag_values(phases, tag)
     return None if times is None else across_midnight(times)
 
 
-def seconds_from_start(phases: Sequence[Phase]) -> np.ndarray | None:
+def seconds_from_start(phases: Sequence[StoredPhase]) -> np.ndarray | None:
     """Returns when each phase began, in seconds after the first; None if the headers do not tell.
 
     `phases` must be in time order. Acquisition times, trigger times and times in the descriptions are tried in turn,
@@ -65,13 +65,13 @@ def _series_rank(stack: Stack) -> float | None:
 
 def acquired_after(a: Stack, b: Stack) -> bool:
     """Returns whether acquisition times show that `a` began after `b`. Series numbers do not count."""
-    times = start_times([Phase(a, 0), Phase(b, 0)])
+    times = start_times([StoredPhase(a, 0), StoredPhase(b, 0)])
     return times is not None and bool(times[0] > times[1])
 
 
 def is_before(a: Stack, b: Stack) -> bool | None:
     """Returns whether `a` began before `b`, by acquisition time or else by series number; None if neither tells."""
-    order = start_times([Phase(a, 0), Phase(b, 0)])
+    order = start_times([StoredPhase(a, 0), StoredPhase(b, 0)])
     if order is None:
         order = _if_all_distinct([_series_rank(a), _series_rank(b)])
     return None if order is None else bool(order[0] < order[1])
@@ -84,7 +84,7 @@ def in_time_order(stacks: Sequence[Stack]) -> tuple[list[Stack], str | None]:
     """
     if len(stacks) == 1:
         return list(stacks), "acquisition"
-    firsts = [Phase(stack, 0) for stack in stacks]
+    firsts = [StoredPhase(stack, 0) for stack in stacks]
     values_by_tag = {
         "acquisition time": start_times(firsts),
         "temporal position": _tag_values(firsts, "temporal_position"),

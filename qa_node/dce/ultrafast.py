@@ -6,9 +6,7 @@ import numpy as np
 
 from qa_node.dce import timeline
 from qa_node.dce.descriptions import description_of
-from qa_node.dce.messages import ambiguous_phases
-from qa_node.dce.phase_plan import Pairing
-from qa_node.imaging.series import Phase
+from qa_node.dce.phase_plan import Pairing, ambiguous_phases
 from qa_node.taxonomy import Note
 
 # A run is ultrafast if it has at least this many frames, and they follow each other faster than this.
@@ -22,7 +20,7 @@ _PEAK_AFTER_INJECTION_SECONDS = 90
 _PEAK_AFTER_START_SECONDS = 120
 
 
-def with_peak_frame(pairing: Pairing[Phase]) -> Pairing[Phase]:
+def with_peak_frame(pairing: Pairing) -> Pairing:
     """Returns a conventional run unchanged, and an ultrafast run without the frames before its peak.
 
     The second frame of an ultrafast run shows no enhancement yet, so it cannot serve as the post-contrast phase.

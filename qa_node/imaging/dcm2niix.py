@@ -68,13 +68,15 @@ def study_name(file: VolumeFile) -> str | None:
     return str(sidecar.get("StudyInstanceUID") or name.strip("_"))
 
 
-def series_of(file: VolumeFile) -> Series:
-    """Returns a series with one stack that describes the file. Its frames have no pixels."""
+def series_of(file: VolumeFile, *, is_converted: bool = True) -> Series:
+    """Returns a volume file as a series with one stack. Unless dcm2niix wrote it, only its grid is known."""
     try:
         header, problem = file.header, None
     except NotAssessable as error:
         header, problem = VolumeHeader(Grid((1, 1, 1), np.eye(4))), error.finding
-    values = _Sidecar(_from_name_and_header(file.path, header) | read_json(sidecar_of(file.path)))
+    values = _Sidecar(
+        _from_name_and_header(file.path, header) | read_json(sidecar_of(file.path)) if is_converted else {}
+    )
     series, protocol = _series_header(values, file.path), _protocol(values, file.path)
     # dcm2niix may leave out a leading zero, as in "08:05:3.100000".
     start_time = parse_time(re.sub(r"(?<![\d.])(\d)(?!\d)", r"0\1", values.text("AcquisitionTime")))
@@ -86,7 +88,7 @@ def series_of(file: VolumeFile) -> Series:
         Frame(source, index, plane, tuple(grid.centre_mm), protocol, Timing() if index else start, Scaling())
         for index in range(header.volumes)
     )
-    stack = Stack(series, [[frame] * slices for frame in frames], grid, ("volume_number",), problem)
+    stack = Stack(series, [[frame] * slices for frame in frames], grid, ("volume_number",), problem, file=file)
     return Series(series, [Instance(source, series=series, has_pixels=True, frames=frames)], [stack])
 
 

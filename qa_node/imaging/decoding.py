@@ -38,7 +38,18 @@ def read_frames(frames: Sequence[Frame], *, philips_scale: bool = False) -> np.n
             if may_be_nan and not np.isfinite(target).all():
                 message = f"File {source.name} holds NaN or infinite values. Export it again."
                 raise NotAssessable(Code.UNREADABLE, message)
-    return voxels
+    return _with_air_lowest(voxels) if frames[0].scaling.monochrome1 else voxels
+
+
+def _with_air_lowest(voxels: np.ndarray) -> np.ndarray:
+    """Undoes the inversion of a MONOCHROME1 image.
+
+    MONOCHROME1 only says that low values are shown white. Some writers invert the values to match, and some do not.
+    Most of an MR image is dark, so its values are inverted if most of them are high.
+    """
+    lowest, highest = voxels.min(), voxels.max()
+    is_inverted = np.count_nonzero(voxels > (lowest + highest) / 2) > voxels.size / 2
+    return highest - voxels if is_inverted else voxels
 
 
 def pixels_for_comparison(frame: Frame) -> bytes | None:

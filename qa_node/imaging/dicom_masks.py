@@ -1,21 +1,15 @@
 """The masks of a DICOM study: volume files that belong to it, and its own Segmentation objects."""
 
-import io
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from qa_node.imaging import file_names, limits
+from qa_node.imaging import file_names
 from qa_node.imaging.folders import common_folder
-from qa_node.imaging.frames import Instance
 from qa_node.imaging.mask_names import names_no_case
-from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.study import FileStudy
 from qa_node.imaging.study_refs import DicomStudyRef, StudyRef
-from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import stem_of
 
 _LEVELS_ABOVE_A_STUDY = 3  # as in patient/visit/DICOM
@@ -68,24 +62,3 @@ class _Owners:
                 return nearest.pop() if len(nearest) == 1 else None
         folder = mask.parent.parent if file_names.is_mask_folder(mask.parent.name) else mask.parent
         return self._id_in.get(folder) if folder in self._sources or names_no_case(stem_of(mask)) else None
-
-
-def read_segments(instance: Instance) -> Iterator[tuple[str, Volume]]:
-    """Yields the label and the mask of each segment in a DICOM Segmentation. Raises DamagedFileError.
-
-    A mask is 1 inside and 0 outside, and covers only the slices that the object stores.
-    """
-    import highdicom as hd
-
-    with blaming_the_file("it is no segmentation on a regular grid"):
-        segmentation = hd.seg.segread(io.BytesIO(instance.source.read()))
-        if segmentation.segmentation_type is hd.seg.SegmentationTypeValues.FRACTIONAL:
-            raise DamagedFileError("it is a fractional Segmentation, whose values may be probabilities or coded bits")
-        geometry = segmentation.get_volume_geometry()
-        if geometry is None or limits.grid_problem(geometry.spatial_shape[::-1], geometry.spacing[::-1]):
-            raise DamagedFileError("its slices lie on no usable grid")
-        for number in segmentation.segment_numbers:
-            volume = segmentation.get_volume(segment_numbers=[number])  # with one channel
-            # The axes of highdicom's affine are (slice, row, column).
-            mask = Volume((volume.array[..., 0] > 0).astype(np.float32), volume.affine[:, [2, 1, 0, 3]])
-            yield segmentation.get_segment_description(number).segment_label, mask

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from qa_node.imaging import limits
-from qa_node.imaging.frame_copies import without_copies
+from qa_node.imaging.decoding import read_frames
 from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, SeriesHeader
 from qa_node.imaging.ordering import order_in_time, order_partial_volumes
 from qa_node.imaging.slices import (
@@ -19,9 +19,11 @@ from qa_node.imaging.slices import (
     split_at_midline,
     unequal_counts,
     uneven_spacing,
+    without_copies,
 )
-from qa_node.imaging.volume import Grid
-from qa_node.taxonomy import Code, Finding
+from qa_node.imaging.volume import Grid, Volume
+from qa_node.imaging.volume_files import VolumeFile
+from qa_node.taxonomy import Code, Finding, NotAssessable
 
 _MAX_GROUPS_COMPARED = 64
 # Scanners round these values differently from slice to slice.
@@ -34,11 +36,12 @@ class Stack:
     """The frames of a series that share a plane, a component and an echo. They form one or more volumes on one grid.
 
     Attributes:
-        volumes: The frames, indexed (time, slice). A volume may lack slices; see `Phase.problem`.
+        volumes: The frames, indexed (time, slice). A volume may lack slices; see `StoredPhase.problem`.
         ordered_by: The fields of `Timing` that put the volumes in time order.
         problem: Why the volumes cannot be read. `volumes` and `grid` are then only good for counting and grouping.
         has_copies: Whether the series holds some of these images twice. `volumes` has each once.
         is_slab: Whether it is one of two sagittal slabs of its series, one for each breast.
+        file: The volume file that holds its voxels. Its frames then only describe it. None for DICOM.
     """
 
     header: SeriesHeader
@@ -48,6 +51,7 @@ class Stack:
     problem: Finding | None = None
     has_copies: bool = False
     is_slab: bool = False
+    file: VolumeFile | None = None
 
     @property
     def protocol(self) -> Protocol:
@@ -74,11 +78,16 @@ class Series:
     stacks: list[Stack] = field(default_factory=list)
 
 
-class Phase(NamedTuple):
-    """One volume of a stack. `volume` counts in time order, from 0."""
+@dataclass(frozen=True)
+class StoredPhase:
+    """One volume of a stack. `volume` counts in time order, from 0.
+
+    `index` is the number that a volume file's name gives the phase: 0 before contrast, and n for the nth after it.
+    """
 
     stack: Stack
     volume: int
+    index: int | None = None
 
     @property
     def frames(self) -> list[Frame]:
@@ -102,12 +111,25 @@ class Phase(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         """Returns how results.json names it."""
-        return {"series_number": self.stack.header.number, "index": self.volume}
+        return {"series_number": self.stack.header.number, "index": self.volume if self.index is None else self.index}
+
+    @property
+    def has_philips_scale(self) -> bool:
+        """Whether every frame has the private scale slope of Philips."""
+        return all(frame.scaling.philips_slope for frame in self.frames)
+
+    def load(self, *, philips_scale: bool = False) -> Volume:
+        """Reads its voxels as `read_frames` does. Those of a volume file may hold NaN. Raises NotAssessable."""
+        if problem := self.problem:
+            raise NotAssessable(problem.code, problem.message)
+        if self.stack.file:
+            return self.stack.file.read(self.volume, finite=False)
+        return Volume(read_frames(self.frames, philips_scale=philips_scale), self.stack.grid.affine)
 
 
-def phases_of(stacks: Iterable[Stack]) -> list[Phase]:
+def phases_of(stacks: Iterable[Stack]) -> list[StoredPhase]:
     """Returns every volume of these stacks, in their order."""
-    return [Phase(stack, index) for stack in stacks for index in range(len(stack.volumes))]
+    return [StoredPhase(stack, index) for stack in stacks for index in range(len(stack.volumes))]
 
 
 def build_series(instances: Iterable[Instance]) -> list[Series]:

@@ -1,7 +1,8 @@
-"""Sort frames of one orientation by slice position, and check that they form a regular grid."""
+"""Sort frames of one orientation by slice position, drop copies, and check that they form a regular grid."""
 
 import numpy as np
 
+from qa_node.imaging.decoding import pixels_for_comparison
 from qa_node.imaging.frames import Frame, Plane, SeriesHeader
 from qa_node.imaging.volume import SAME_PLACE_MM, Grid
 from qa_node.taxonomy import Code, Finding
@@ -102,3 +103,42 @@ def uneven_spacing(header: SeriesHeader, by_position: FramesByPosition) -> Findi
             f"{frames[offsets_mm.argmax()].source.name} is {offsets_mm.max():.3g} mm off. Export the original series.",
         )
     return None
+
+
+def without_copies(by_position: FramesByPosition) -> FramesByPosition:
+    """Returns the frames without those that repeat an earlier one's position, time of acquisition and pixels.
+
+    A resend through an anonymiser gives such copies new UIDs.
+    Pixels are read only for frames whose headers give the same time, and at first only at one slice position.
+    """
+    most = max(map(len, by_position))
+    fullest = [frames for frames in by_position if len(frames) == most]
+    if len(_distinct(fullest[len(fullest) // 2])) == most:
+        return by_position
+    distinct = [_distinct(frames) for frames in by_position]
+    # Slices that happen to be equal in two phases are no copies, and dropping them would leave holes.
+    if has_equal_counts(by_position) and not has_equal_counts(distinct):
+        return by_position
+    return distinct
+
+
+def has_equal_counts(by_position: FramesByPosition) -> bool:
+    """Returns whether every slice position has the same number of frames."""
+    return len(set(map(len, by_position))) == 1
+
+
+def _distinct(frames: list[Frame]) -> list[Frame]:
+    """Returns the frames of one position without copies. Of equal frames, the lowest instance number stays."""
+    if len({frame.timing.acquisition for frame in frames}) == len(frames):
+        return frames
+    first_of_each: dict[tuple, Frame] = {}
+    for index, frame in enumerate(sorted(frames, key=lambda frame: frame.timing.instance_number or 0)):
+        pixels = pixels_for_comparison(frame)
+        if pixels is None:
+            identity: tuple = (index,)
+        elif not pixels.strip(b"\0"):  # a blank slice looks the same in every phase, so its numbers must agree too
+            identity = (frame.timing,)
+        else:
+            identity = (frame.timing.acquisition, pixels)
+        first_of_each.setdefault(identity, frame)
+    return list(first_of_each.values())

@@ -1,21 +1,26 @@
 """The unit that is assessed: a DICOM study, or a case that is made of volume files."""
 
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
+from operator import eq
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from qa_node.imaging.decoding import read_frames
 from qa_node.imaging.frames import Instance
-from qa_node.imaging.patients import two_patients
 from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.series import Series, build_series
-from qa_node.imaging.volume_files import VolumeFile
 from qa_node.runtime.identifiers import file_stamp, short_hash
 from qa_node.taxonomy import Code, Finding, NotAssessable, Side
+
+_MAX_COMPARED_VALUES = 50  # each is compared with all others; one patient's name has far fewer spellings
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +58,7 @@ class DicomStudy:
 
     def problem(self) -> Finding | None:
         """Returns what rules out any assessment, whichever series it is in; or None."""
-        return two_patients(self._readable) or self._two_versions() or self._damaged_files()
+        return _two_patients(self._readable) or self._two_versions() or self._damaged_files()
 
     def _two_versions(self) -> Finding | None:
         first_with_uid: dict[str, Instance] = {}
@@ -79,6 +84,43 @@ class DicomStudy:
         return Finding(Code.UNREADABLE, message)
 
 
+def _two_patients(instances: Sequence[Instance]) -> Finding | None:
+    """Returns a finding if the objects of one study name different patients. An empty value contradicts no other.
+
+    Names and birth dates count only in MR images, since the programs that add reports and masks often rewrite them.
+    """
+    images = [each for each in instances if each.frames and each.series.modality == "MR"]
+    comparisons: list[tuple[str, Sequence[Instance], str, Callable[[str, str], bool]]] = [
+        ("patient IDs", instances, "patient_id", eq),
+        ("patient names", images, "patient_name", _is_one_name),
+        ("birth dates", images, "birth_date", _is_one_date),
+    ]
+    for what, objects, attribute, agree in comparisons:
+        file_with = {value: each.source.name for each in objects if (value := getattr(each, attribute))}
+        for one, other in combinations(list(file_with)[:_MAX_COMPARED_VALUES], 2):
+            if not agree(one, other):
+                first, second = sorted((file_with[one], file_with[other]))
+                message = f"Files {first} and {second} share a study UID but have different {what}."
+                return Finding(Code.CONFLICTING_IDENTITY, f"{message} Correct the study at its source.")
+    return None
+
+
+def _is_one_name(one: str, other: str) -> bool:
+    """Letter case, accents, the order of the words, and further words such as a middle name do not count."""
+    shorter, longer = sorted(map(_words, (one, other)), key=len)
+    return shorter <= longer
+
+
+def _words(name: str) -> set[str]:
+    letters = (each for each in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(each))
+    return set(re.findall(r"[^\W_]+", "".join(letters)))
+
+
+def _is_one_date(one: str, other: str) -> bool:
+    """Old scanners put dots between the parts of a date."""
+    return one.replace(".", "") == other.replace(".", "")
+
+
 def _same_content(a: Instance, b: Instance) -> bool:
     """Returns whether two objects hold the same images, even if they are stored in different transfer syntaxes."""
     if a.frames != b.frames or a.series.uid != b.series.uid:
@@ -90,34 +132,6 @@ def _same_content(a: Instance, b: Instance) -> bool:
         return np.array_equal(read_frames(a.frames), read_frames(b.frames))
     except NotAssessable:
         return False
-
-
-@dataclass(frozen=True)
-class FilePhase:
-    """A phase in a volume file.
-
-    Attributes:
-        volume: Which of the file's volumes it is, from 0.
-        index: How results.json counts it: 0 for the pre-contrast phase and n for the nth post-contrast phase; or, with
-            a `series_number`, the same as `volume`.
-        series_number: The number of the DICOM series that the file was converted from, if that is known.
-    """
-
-    file: VolumeFile
-    volume: int
-    index: int
-    series_number: int | None = None
-
-    @property
-    def label(self) -> str:
-        """What messages call it."""
-        header = self.file.readable_header
-        name = self.file.path.name
-        return f"{name} volume {self.volume}" if header and header.volumes > 1 else name
-
-    def to_json(self) -> dict[str, Any]:
-        """Returns how results.json names it."""
-        return {"series_number": self.series_number, "index": self.index}
 
 
 # named: words such as "pre" and "post". counted: a known scheme of numbers, which does not say when the agent arrived.

@@ -50,6 +50,17 @@ class Grid:
         first_and_last = [(0, count - 1) for count in self.size]
         return self.to_patient(np.array(list(product(*first_and_last))))
 
+    @property
+    def default_geometry(self) -> str | None:
+        """If it has the values that a library writes when given only an array, a sentence that says so; else None."""
+        if self.affine[:3, 3].any():  # no scanner puts its first voxel at the isocentre
+            return None
+        if np.allclose(self.spacing_mm, 1):
+            return "Its voxels of 1 mm at the origin (0, 0, 0) are a library's default, so the true geometry is lost."
+        if np.allclose(self.direction, LPS) or np.allclose(self.direction, RAS):
+            return "Its origin (0, 0, 0) and its axes are a library's default, so the true orientation is lost."
+        return None
+
     def to_patient(self, index: np.ndarray) -> np.ndarray:
         """Maps indices of the shape (..., 3) to positions in LPS mm."""
         return index @ self.affine[:3, :3].T + self.affine[:3, 3]

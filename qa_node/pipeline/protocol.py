@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from qa_node.dce import timeline
-from qa_node.dce.fat_suppression import is_fat_suppressed
 from qa_node.dce.phase_plan import PhasePlan
+from qa_node.dce.roles import is_fat_suppressed
 from qa_node.dce.scan import Scan
 from qa_node.imaging.attributes import Attributes
 from qa_node.quality.acquisition import field_tesla, plane_of, read_acquisitions

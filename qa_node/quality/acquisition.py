@@ -19,7 +19,7 @@ from qa_node.dce.series_table import series_table
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.ordering import DAY_SECONDS
-from qa_node.imaging.series import Phase, Stack
+from qa_node.imaging.series import Stack, StoredPhase
 from qa_node.imaging.study import DicomStudy
 
 _PLANES = ("sagittal", "coronal", "axial")  # by the LPS axis that is nearest to the slice normal
@@ -190,7 +190,7 @@ def _enhanced_matrix(header: Attributes) -> tuple[float, ...] | None:
     return by_phase_direction.get(header.text("InPlanePhaseEncodingDirection"))
 
 
-def _same_technique(phases: Sequence[Phase]) -> bool | None:
+def _same_technique(phases: Sequence[StoredPhase]) -> bool | None:
     def factors(stack: Stack) -> list[float | None]:
         protocol = stack.protocol
         return [protocol.repetition_ms, protocol.echo_ms, protocol.flip_degrees, *stack.grid.spacing_mm]
@@ -201,7 +201,7 @@ def _same_technique(phases: Sequence[Phase]) -> bool | None:
     return None if np.isnan(table).any() else True
 
 
-def _injection_end(phases: Sequence[Phase], header: Attributes) -> Range:
+def _injection_end(phases: Sequence[StoredPhase], header: Attributes) -> Range:
     """Returns when the injection ended, in seconds after the start of the pre-contrast phase."""
     clock = timeline.start_times(phases)
     if clock is None:

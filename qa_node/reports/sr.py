@@ -14,7 +14,7 @@ from pydicom.uid import generate_uid
 
 from qa_node import __version__
 from qa_node.imaging.frames import Instance
-from qa_node.imaging.series import Phase
+from qa_node.imaging.series import StoredPhase
 from qa_node.imaging.study import DicomStudy
 from qa_node.quality.catalogue import MEASUREMENTS, Measurement
 from qa_node.quality.requirements import KINDS, Kind, in_words
@@ -50,7 +50,7 @@ def _can_be_cited(instance: Instance) -> bool:
 
 def build_report(
     study: DicomStudy,
-    used: Sequence[Phase],
+    used: Sequence[StoredPhase],
     assessment: Assessment,
     model: ModelIdentity,
     previous: Dataset | None = None,

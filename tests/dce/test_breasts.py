@@ -4,8 +4,7 @@ from scipy import ndimage
 
 from qa_node.dce.breasts import crop_grids, cut_breasts
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
-from qa_node.imaging.pixels import load_phase
-from qa_node.imaging.series import Phase
+from qa_node.imaging.series import StoredPhase
 from qa_node.imaging.volume import Volume
 from qa_node.pipeline.study import load_study
 from tests.support.layouts import part
@@ -58,7 +57,7 @@ def test_hff_13_equals_the_scanners_own_subtraction(samples):
     }
     assert subtraction.sum(dtype=float) == 96_070_686
     (theirs,) = next(series for series in loaded.study.series if series.header.number == 10).stacks
-    np.testing.assert_array_equal(np.maximum(subtraction + 100, 0), load_phase(Phase(theirs, 0)).reoriented().voxels)
+    np.testing.assert_array_equal(np.maximum(subtraction + 100, 0), StoredPhase(theirs, 0).load().reoriented().voxels)
 
 
 def test_dukes_tumour_lands_in_the_left_crop(samples):

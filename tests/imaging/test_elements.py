@@ -8,8 +8,7 @@ import pytest
 from pydicom.multival import MultiValue
 
 from qa_node.imaging.part10 import read_header
-from qa_node.imaging.pixels import load_phase
-from qa_node.imaging.series import Phase
+from qa_node.imaging.series import StoredPhase
 from qa_node.imaging.sources import File
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.phantoms import phases, read_studies
@@ -72,6 +71,6 @@ def test_bits_that_are_not_stored_are_dropped(tmp_path, signed):
         dataset.ImageComments = "x" * 10_000
         dataset.add_new(0x00291010, "OB", bytes(40_000 * (number % 2)))  # past the first read
     (study,) = read_studies([write_files(datasets, tmp_path)])
-    phase = Phase(study.series[0].stacks[0], 0)
+    phase = StoredPhase(study.series[0].stacks[0], 0)
     assert all(frame.raw_pixels for frame in phase.frames)
-    np.testing.assert_array_equal(load_phase(phase).voxels, [dataset.pixel_array for dataset in datasets])
+    np.testing.assert_array_equal(phase.load().voxels, [dataset.pixel_array for dataset in datasets])

@@ -8,8 +8,7 @@ from pydicom.uid import JPEGBaseline8Bit, JPEGLosslessSV1, MRImageStorage
 
 from qa_node.dce.plan import plan_study
 from qa_node.dce.series_table import series_role
-from qa_node.imaging.pixels import load_phase
-from qa_node.imaging.series import Phase
+from qa_node.imaging.series import StoredPhase
 from qa_node.imaging.volume import Volume
 from qa_node.node.contexts import transfer_syntaxes
 from qa_node.simulate.dicom import series_datasets, study_attributes, study_datasets
@@ -31,7 +30,7 @@ def read(datasets, folder):
 
 
 def corners(stack):
-    return [load_phase(Phase(stack, index)).voxels[:, 0, 0] for index in range(len(stack.volumes))]
+    return [StoredPhase(stack, index).load().voxels[:, 0, 0] for index in range(len(stack.volumes))]
 
 
 def test_a_time_series_is_not_one_thick_volume(tmp_path):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from pydicom.sr.codedict import codes
 
-from qa_node.dce.companions import lies_within, masks_of
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.mask_names import unique_name, words_of_file
+from qa_node.imaging.masks import lies_within, masks_of
 from qa_node.imaging.volume import Volume
 from qa_node.imaging.volume_files import write_nifti
 from qa_node.simulate.dicom import study_datasets, write_files

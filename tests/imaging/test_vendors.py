@@ -4,8 +4,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from qa_node.imaging.pixels import has_philips_scale, load_phase
-from qa_node.imaging.series import Phase
+from qa_node.imaging.series import StoredPhase
 from qa_node.imaging.volume import Volume
 from tests.support.phantoms import read_studies
 
@@ -28,7 +27,7 @@ SETS = [
 def test_series_equals_its_reference(samples, name):
     (study,) = read_studies([samples / "vendor" / name / "dicom"])
     (series,) = study.series
-    phases = [Phase(stack, index) for stack in series.stacks for index in range(len(stack.volumes))]
+    phases = [StoredPhase(stack, index) for stack in series.stacks for index in range(len(stack.volumes))]
     assert study.problem() is None and not any(stack.problem for stack in series.stacks)
     reference = nib.load(next((samples / "vendor" / name / "ref").glob("*.nii*")))
     # With a slope for each phase, the reference stores the publicly rescaled values, under one phase's private slope.
@@ -36,7 +35,7 @@ def test_series_equals_its_reference(samples, name):
     expected = reference.get_fdata() if private else reference.dataobj.get_unscaled()
     for phase, voxels in zip(phases, expected.reshape(*reference.shape[:3], -1).T, strict=True):
         theirs = Volume(voxels, np.diag([-1, -1, 1, 1]) @ reference.affine).reoriented()
-        ours = load_phase(phase, philips_scale=private).reoriented()
-        assert has_philips_scale(phase) == name.startswith("philips")
+        ours = phase.load(philips_scale=private).reoriented()
+        assert phase.has_philips_scale == name.startswith("philips")
         assert ours.grid.matches(theirs.grid)
         np.testing.assert_allclose(ours.voxels, theirs.voxels, rtol=1e-5)

@@ -12,7 +12,6 @@ import pytest
 from pydicom.uid import generate_uid
 
 from qa_node.dce.plan import plan_study
-from qa_node.imaging.pixels import load_phase
 from qa_node.node.demo_peers import webhook
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.faults import failed_injection
@@ -110,7 +109,7 @@ FAULTS = {
 def test_a_faulty_study_raises_one_alert_and_is_held_until_released(site, samples, program, tmp_path, name, fault):
     (study,) = read_studies([samples / "dce" / name])
     pair, study_uid, datasets = plan_study(study).used, generate_uid(), []
-    for phase, volume in zip(pair, FAULTS[fault][0](*map(load_phase, pair)), strict=True):
+    for phase, volume in zip(pair, FAULTS[fault][0](*(each.load() for each in pair)), strict=True):
         for frame, pixels in zip(phase.frames, volume.voxels, strict=True):
             datasets.append(dataset := pydicom.dcmread(frame.source.path))
             dataset.StudyInstanceUID, dataset.PixelData = study_uid, pixels.astype("<u2").tobytes()

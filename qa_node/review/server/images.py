@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qa_node.dce.scan import Scan
-from qa_node.imaging.pixels import load_phase
-from qa_node.imaging.series import Phase, Stack, phases_of
+from qa_node.imaging.series import Stack, StoredPhase, phases_of
 from qa_node.imaging.study import DicomStudy, Study
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import VolumeFile
@@ -230,7 +229,7 @@ def _series_of_stack(stack: Stack) -> Iterator[ViewerSeries]:
     name = stack.label[0].upper() + stack.label[1:]
     phases = phases_of([stack])
     if whole := [phase for phase in phases if not phase.problem]:
-        yield ViewerSeries(name, _numbered([partial(load_phase, phase) for phase in whole]))
+        yield ViewerSeries(name, _numbered([phase.load for phase in whole]))
     for phase in phases:
         # An unreadable stack has a size or a spacing that no scan can have.
         if phase.problem and phase.problem.code != Code.UNREADABLE and phase.frames:
@@ -238,8 +237,8 @@ def _series_of_stack(stack: Stack) -> Iterator[ViewerSeries]:
             yield ViewerSeries(own_name, _numbered([partial(_load_spread_evenly, phase)]), phase.problem.message)
 
 
-def _load_spread_evenly(phase: Phase) -> Volume:
+def _load_spread_evenly(phase: StoredPhase) -> Volume:
     """The slices that the phase has, spread evenly over its field of view. That is good enough only to look at."""
     grid, slices = phase.stack.grid, len(phase.frames)
     grid = grid.window(np.zeros(3), (*grid.size[:2], slices), np.array([1, 1, grid.size[2] / slices]))
-    return load_phase(Phase(replace(phase.stack, volumes=[phase.frames], grid=grid, problem=None), 0))
+    return StoredPhase(replace(phase.stack, volumes=[phase.frames], grid=grid, problem=None), 0).load()

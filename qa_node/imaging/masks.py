@@ -1,30 +1,21 @@
-"""Read what travels with a study's phases into a data set: its T2-weighted images and its masks."""
+"""Read a study's masks: the volume files that belong to it, and its own DICOM Segmentations."""
 
+import io
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.dce.coverage import geometry_doubt
-from qa_node.dce.fat_suppression import is_fat_suppressed
-from qa_node.dce.phase_plan import PhasePlan
-from qa_node.dce.roles import Role, classify_series, classify_stack
-from qa_node.imaging import itk_files, mask_names
-from qa_node.imaging.dicom_masks import read_segments
-from qa_node.imaging.pixels import load_phase
+from qa_node.imaging import itk_files, limits, mask_names
+from qa_node.imaging.frames import Instance
 from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
-from qa_node.imaging.series import Phase, Stack
 from qa_node.imaging.study import DicomStudy, FileStudy, Study
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import VolumeFile, stem_of
 from qa_node.taxonomy import NotAssessable
-
-_MIN_T2_COVERAGE = 0.3  # of the target grid. A sagittal slab through one breast covers a third of an axial scan.
-_COVERAGE_STEPS = 4  # T2 volumes whose coverage lies in the same quarter are equally good
 
 
 class Mask(NamedTuple):
@@ -36,55 +27,10 @@ class Mask(NamedTuple):
     problem: str = ""
 
 
-def t2_volumes(plan: PhasePlan) -> list[Volume | None]:
-    """Returns the study's T2-weighted volumes, with None for each that cannot be read or placed.
-
-    Those without fat suppression come first, as in ODELIA. Of a repeated series the later one comes first.
-    """
-    readers: dict[Stack, Callable[[], Volume | None]] = {}
-    for series in plan.series:
-        if not classify_series(series):
-            readers |= {stack: partial(_read_stack, stack) for stack in series.stacks}
-    readers |= {series.stacks[0]: partial(_read_file, path) for path, series in plan.converted.items()}
-    stacks = [stack for stack in readers if classify_stack(stack).role is Role.T2]
-    stacks.sort(key=lambda stack: (_hides_fat(stack), -(stack.header.number or 0)))
-    companions = plan.study.companions if isinstance(plan.study, FileStudy) else ()
-    return [readers[stack]() for stack in stacks] + [_read_file(each.path) for each in companions if each.role == "t2"]
-
-
-def best_t2(volumes: Sequence[Volume], grid: Grid) -> Volume | None:
-    """Returns the first of the volumes that cover `grid` best, or None if none covers enough of it."""
-    coverages = {volume: grid.fraction_inside(volume.grid) for volume in volumes}
-    enough = [volume for volume, coverage in coverages.items() if coverage >= _MIN_T2_COVERAGE]
-    return max(enough, key=lambda volume: round(coverages[volume] * _COVERAGE_STEPS), default=None)
-
-
-def _hides_fat(stack: Stack) -> bool:
-    description = stack.header.description.lower()
-    return (
-        bool(is_fat_suppressed(stack))
-        or "IR" in stack.protocol.sequence
-        or "stir" in description
-        or "tirm" in description
-    )
-
-
-def _read_stack(stack: Stack) -> Volume | None:
-    with suppress(NotAssessable):
-        return load_phase(Phase(stack, 0))
-    return None
-
-
-def _read_file(path: Path) -> Volume | None:
-    with suppress(NotAssessable, DamagedFileError):
-        return _placed_file(path).read()
-    return None
-
-
-def _placed_file(path: Path) -> VolumeFile:
-    """A file that does not state where its voxels lie cannot be laid over the phases."""
+def placed_file(path: Path) -> VolumeFile:
+    """Opens a file that is to be laid over the phases. Raises DamagedFileError if its geometry is not known."""
     file = VolumeFile(path)
-    if file.header.geometry_doubt or geometry_doubt(file.header.grid, None):
+    if file.header.geometry_doubt or file.header.grid.default_geometry:
         raise DamagedFileError("it does not state where its voxels lie")
     return file
 
@@ -113,10 +59,10 @@ def masks_of(study: Study) -> Iterator[Mask]:
     Where a file names its segments, each is a mask of 0 and 1. So a number never means two things in one data set.
     """
     paths, case_names = _mask_paths(study)
-    readers = [(str(path), mask_names.words_of_file(path, case_names), partial(_segments, path)) for path in paths]
+    readers = [(str(path), mask_names.words_of_file(path, case_names), partial(_file_segments, path)) for path in paths]
     for series in study.series if isinstance(study, DicomStudy) else ():
         if series.header.modality == "SEG":
-            readers += [(series.header.label, [], partial(read_segments, each)) for each in series.instances]
+            readers += [(series.header.label, [], partial(_dicom_segments, each)) for each in series.instances]
     names: list[str] = []
     for source, file_words, read in readers:
         segments: list[tuple[str, Volume | None]] = [("", None)]
@@ -132,9 +78,9 @@ def masks_of(study: Study) -> Iterator[Mask]:
             yield Mask(names[-1], f"{source}: {label}" if label else source, volume, problem)
 
 
-def _segments(path: Path) -> Iterator[tuple[str, Volume]]:
+def _file_segments(path: Path) -> Iterator[tuple[str, Volume]]:
     """Yields the label and the mask of each segment that 3D Slicer names in an NRRD file; or else the whole file."""
-    file = _placed_file(path)
+    file = placed_file(path)
     with blaming_the_file("its header cannot be read"):
         header = itk_files.read_metadata(path) if path.suffix.lower() == ".nrrd" else {}
         labels = {
@@ -161,6 +107,27 @@ def _segments(path: Path) -> Iterator[tuple[str, Volume]]:
     for number, (layer, value) in places.items():
         volume = file.read(layer)
         yield labels[number], volume.with_voxels((volume.voxels == value).astype(np.float32))
+
+
+def _dicom_segments(instance: Instance) -> Iterator[tuple[str, Volume]]:
+    """Yields the label and the mask of each segment in a DICOM Segmentation. Raises DamagedFileError.
+
+    A mask is 1 inside and 0 outside, and covers only the slices that the object stores.
+    """
+    import highdicom as hd
+
+    with blaming_the_file("it is no segmentation on a regular grid"):
+        segmentation = hd.seg.segread(io.BytesIO(instance.source.read()))
+        if segmentation.segmentation_type is hd.seg.SegmentationTypeValues.FRACTIONAL:
+            raise DamagedFileError("it is a fractional Segmentation, whose values may be probabilities or coded bits")
+        geometry = segmentation.get_volume_geometry()
+        if geometry is None or limits.grid_problem(geometry.spatial_shape[::-1], geometry.spacing[::-1]):
+            raise DamagedFileError("its slices lie on no usable grid")
+        for number in segmentation.segment_numbers:
+            volume = segmentation.get_volume(segment_numbers=[number])  # with one channel
+            # The axes of highdicom's affine are (slice, row, column).
+            mask = Volume((volume.array[..., 0] > 0).astype(np.float32), volume.affine[:, [2, 1, 0, 3]])
+            yield segmentation.get_segment_description(number).segment_label, mask
 
 
 def lies_within(mask: Volume, grids: Sequence[Grid]) -> bool:
