@@ -162,7 +162,9 @@ class _Interpolation:
     @staticmethod
     def _product(matrix: list[torch.Tensor], values: torch.Tensor) -> torch.Tensor:
         columns, row_starts, weights = matrix
-        rows = functional.embedding_bag(columns, values.T.contiguous(), row_starts, mode="sum", per_sample_weights=weights)
+        rows = functional.embedding_bag(
+            columns, values.T.contiguous(), row_starts, mode="sum", per_sample_weights=weights
+        )
         return rows.T.contiguous()
 
 
