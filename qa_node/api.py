@@ -1,6 +1,6 @@
 """qa-node from Python (docs/python.md). Each function takes plain arguments, and calls the workflow of its command.
 
-In every function, `config` names a TOML file of settings, and further keywords are settings that override it.
+Further keywords are settings, such as `model`, `profile` and `device`. They override the TOML file that `config` names.
 A function that works through many studies raises ProcessingError at its end if the machine or qa-node failed on any.
 """
 
@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args, get_origin, get_type_hints
 
 from numpy.typing import ArrayLike
 
@@ -27,14 +28,13 @@ from qa_node.review.standing import review_of
 from qa_node.runtime.site_key import using_key
 from qa_node.settings import Settings
 from qa_node.taxonomy import Side
-from qa_node.workflows.arrays import assess_arrays
-from qa_node.workflows.check import Request, check_cohort
+from qa_node.workflows.arrays import StudyArrays, arrays_of_study, assess_arrays
+from qa_node.workflows.check import CheckRequest, check_cohort
 from qa_node.workflows.convert import convert_paths, count_failed
 from qa_node.workflows.export import ExportRequest, Layout, export_results
 from qa_node.workflows.path_verdicts import PathVerdicts
 from qa_node.workflows.report import default_report_folder, report_node
 from qa_node.workflows.results_folder import read_results, settings_used
-from qa_node.workflows.study_arrays import StudyArrays, arrays_of_study
 from qa_node.workflows.summary import summarise
 from qa_node.workflows.validate import draw_sample, validate_results
 
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 Result = TypeVar("Result")
+Request = TypeVar("Request")
 
 
 @dataclass(frozen=True)
@@ -93,14 +94,11 @@ class Results:
 
 
 def _study_row(study: Mapping[str, Any]) -> dict[str, Any]:
-    codes = {key: codes_text(study[key]) for key in ("findings", "notes")}
-    row = (
-        {name: study[name] for name in STUDY_COLUMNS} | codes | {"repairable": repairs_text(study)} | study["protocol"]
-    )
-    row |= {name: study.get(name) for name in ORIGIN_COLUMNS}
+    row = {name: study[name] for name in STUDY_COLUMNS} | {key: codes_text(study[key]) for key in ("findings", "notes")}
+    row |= {"repairable": repairs_text(study)} | study["protocol"] | {name: study[name] for name in ORIGIN_COLUMNS}
     for breast in study["breasts"]:
         side = breast["side"] or "unknown"
-        row |= {f"{side}_{name}": value for name, value in breast.get("measurements", {}).items()}
+        row |= {f"{side}_{name}": value for name, value in breast["measurements"].items()}
     return row
 
 
@@ -108,26 +106,19 @@ def check(
     paths: Paths,
     out: PathLike | None = None,
     *,
-    model: PathLike | None = None,
-    profile: PathLike | None = None,
     learn: bool = False,
     site_level: int | None = None,
     site_header: str | None = None,
     sites: PathLike | None = None,
     split: PathLike | None = None,
     decisions: PathLike | None = None,
-    config: PathLike | None = None,
     **settings: Any,
 ) -> Results:
     """Runs `qa-node check` on one path or several, and returns the results. Without `out`, nothing stays on disk."""
-    with (
-        _settings(config, model=model, profile=profile, **settings) as resolved,
-        tempfile.TemporaryDirectory(prefix="qa-node-") as scratch,
-    ):
-        folder, tables = Path(out or scratch), map(_path, (sites, split, decisions))
-        request = Request(_paths(paths), folder, learn, site_level, site_header, *tables)
-        audit = check_cohort(request, resolved)
-        return _unless_failed(Results.load(folder), audit.failed)
+    with _settings(**settings) as resolved, tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
+        out = out or scratch
+        audit = check_cohort(_request(CheckRequest, locals()), resolved)
+        return _unless_failed(Results.load(out), audit.failed)
 
 
 def check_arrays(
@@ -137,29 +128,19 @@ def check_arrays(
     post: ArrayLike | None = None,
     subtraction: ArrayLike | None = None,
     side: Side | None = None,
-    model: PathLike | None = None,
-    profile: PathLike | None = None,
-    config: PathLike | None = None,
     **settings: Any,
 ) -> Assessment:
     """Assesses `pre` and `post`, or a `subtraction`, as nibabel and MONAI hold them.
 
     `affine` is 4 x 4, and maps an index into the arrays to RAS millimetres. A leading channel of one is dropped.
     """
-    with _settings(config, model=model, profile=profile, **settings) as resolved:
+    with _settings(**settings) as resolved:
         return assess_arrays(affine, pre, post, subtraction, side, resolved)
 
 
-def study_arrays(
-    paths: Paths,
-    *,
-    model: PathLike | None = None,
-    profile: PathLike | None = None,
-    config: PathLike | None = None,
-    **settings: Any,
-) -> StudyArrays:
+def study_arrays(paths: Paths, **settings: Any) -> StudyArrays:
     """Assesses one study, and returns each breast's crop, tissue map, anomaly map and features with their geometry."""
-    with _settings(config, model=model, profile=profile, **settings) as resolved:
+    with _settings(**settings) as resolved:
         return arrays_of_study(_paths(paths), resolved)
 
 
@@ -169,34 +150,28 @@ def report(
     *,
     decisions: PathLike | None = None,
     profile: PathLike | None = None,
-    config: PathLike | None = None,
     **settings: Any,
 ) -> Results:
     """Runs `qa-node report` on the folder `data` of a node, and returns the results."""
-    with _settings(config, data=data, **settings) as resolved:
+    with _settings(data=data, **settings) as resolved:
         folder = _path(out) or default_report_folder(resolved)
         report_node(resolved, folder, _path(decisions), os.fspath(profile) if profile else None)
     return Results.load(folder)
 
 
 def validate(
-    results: PathLike,
-    *,
-    sample: int | None = None,
-    decisions: PathLike | None = None,
-    config: PathLike | None = None,
-    **settings: Any,
+    results: PathLike, *, sample: int | None = None, decisions: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
     """Runs `qa-node validate`. Returns validation.json or, with `sample`, the ids that were drawn as "studies"."""
-    with _settings(config, **settings):
+    with _settings(**settings):
         if sample is None:
             return validate_results(Path(results), _path(decisions))
         return {"studies": draw_sample(Path(results), sample)[0].studies}
 
 
-def summary(inputs: Paths, out: PathLike, *, config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
+def summary(inputs: Paths, out: PathLike, **settings: Any) -> dict[str, Any]:
     """Runs `qa-node summary`, and returns the content of summary.json."""
-    with _settings(config, **settings):
+    with _settings(**settings):
         return summarise(_paths(inputs), Path(out)).model_dump(mode="json")
 
 
@@ -204,16 +179,14 @@ def convert(
     paths: Paths,
     out: PathLike,
     *,
-    profile: PathLike | None = None,
     repair: bool = False,
     shift: bool = False,
     tissue_map: bool = False,
     dry_run: bool = False,
-    config: PathLike | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """Runs `qa-node convert`, and returns the entry of conversion.json for each study."""
-    with _settings(config, profile=profile, **settings) as resolved:
+    with _settings(**settings) as resolved:
         options = ImageOptions(shift=shift, repair=repair, tissue_map=tissue_map)
         entries = convert_paths(_paths(paths), Path(out), resolved, options, dry_run=dry_run)
     return _unless_failed(entries, count_failed(entries))
@@ -236,29 +209,11 @@ def export(
     channels: Sequence[str] = (),
     target: str | None = None,
     dry_run: bool = False,
-    config: PathLike | None = None,
     **settings: Any,
 ) -> Export:
     """Runs `qa-node export` on the folder `results`, and returns the rows of the kept and the excluded studies."""
-    request = ExportRequest(
-        Path(results),
-        Path(out),
-        layout=layout,
-        decisions=_path(decisions),
-        reviewed_only=reviewed_only,
-        split=_path(split),
-        test_percent=test_percent,
-        labels=_path(labels),
-        label_columns=[label_columns] if isinstance(label_columns, str) else label_columns,
-        repair=repair,
-        shift=shift,
-        tissue_map=tissue_map,
-        channels=[channels] if isinstance(channels, str) else channels,
-        target=target,
-        dry_run=dry_run,
-    )
-    with _settings(config, **settings) as resolved:
-        exported = export_results(request, resolved)
+    with _settings(**settings) as resolved:
+        exported = export_results(_request(ExportRequest, locals()), resolved)
     return _unless_failed(exported, exported.failed)
 
 
@@ -266,20 +221,18 @@ def fit(
     paths: Paths,
     out: PathLike,
     *,
-    profile: PathLike | None = None,
     detector: Paths | None = None,
     size: str | None = None,
     backbone: str | None = None,
     seed: int = 0,
     keep_odd: bool = False,
     decisions: PathLike | None = None,
-    config: PathLike | None = None,
     **settings: Any,
 ) -> "FittedModel":
     """Runs `qa-node fit`, which saves a model in `out`. `detector` is one recipe or several, by name or as files."""
     from qa_node.workflows.fit import fit_model
 
-    with _settings(config, profile=profile, **settings) as resolved:
+    with _settings(**settings) as resolved:
         fitted = fit_model(
             _paths(paths),
             Path(out),
@@ -294,20 +247,11 @@ def fit(
     return _unless_failed(fitted, fitted.failed)
 
 
-def calibrate(
-    paths: Paths,
-    out: PathLike,
-    *,
-    model: PathLike | None = None,
-    profile: PathLike | None = None,
-    decisions: PathLike | None = None,
-    config: PathLike | None = None,
-    **settings: Any,
-) -> "FittedModel":
+def calibrate(paths: Paths, out: PathLike, *, decisions: PathLike | None = None, **settings: Any) -> "FittedModel":
     """Runs `qa-node calibrate`, which adapts `model` to the studies under `paths` and saves the result in `out`."""
     from qa_node.workflows.fit import calibrate_model
 
-    with _settings(config, model=model, profile=profile, **settings) as resolved:
+    with _settings(**settings) as resolved:
         fitted = calibrate_model(_paths(paths), Path(out), resolved, decisions_file=_path(decisions))
     return _unless_failed(fitted, fitted.failed)
 
@@ -329,31 +273,15 @@ def run_benchmark(
     external: Sequence[str] = (),
     cases: PathLike | None = None,
     datasets: PathLike = "datasets",
-    config: PathLike | None = None,
     **settings: Any,
 ) -> "BenchmarkResults":
     """Runs `qa-node benchmark` without Prefect, and returns its tables. `group` maps names to scans."""
     with needs_extra("research", "the benchmark"):
         from qa_node.workflows import benchmark
 
-    request = benchmark.BenchmarkRequest(
-        out=Path(out),
-        suite=suite,
-        detector=[str(recipe) for recipe in _paths(detector or [])],
-        model=_paths(model or []),
-        size=size,
-        backbone=backbone,
-        seeds=seeds,
-        quick=quick,
-        ensemble=ensemble,
-        normal=_paths(normal or []),
-        group=[f"{name}={os.fspath(path)}" for name, path in (group or {}).items()],
-        slices=_path(slices),
-        external=[external] if isinstance(external, str) else external,
-        cases=_path(cases),
-        datasets=Path(datasets),
-    )
-    with _settings(config, **settings) as resolved:
+    groups = [f"{name}={os.fspath(path)}" for name, path in (group or {}).items()]
+    request = _request(benchmark.BenchmarkRequest, locals() | {"group": groups})
+    with _settings(**settings) as resolved:
         return benchmark.run_benchmark(request, resolved, as_flow=False)
 
 
@@ -388,16 +316,33 @@ def filter_dataset(
 
 def _refused(results: Results) -> set[str]:
     """The review may have gone on since the results were loaded, so their folder is read again if it still exists."""
-    folder, current = results.folder, results.json
+    folder, studies = results.folder, results.json["studies"]
     decisions = stored_decisions(folder) if folder and (folder / RESULTS).exists() else results.decisions
-    return refused_in_review(current["studies"], current["duplicates"], review_of(current["studies"], decisions))
+    return refused_in_review(studies, results.json["duplicates"], review_of(studies, decisions))
 
 
 @contextmanager
-def _settings(config: PathLike | None, *, profile: PathLike | None = None, **settings: Any) -> Iterator[Settings]:
-    resolved = Settings.load(_path(config), profile=None if profile is None else os.fspath(profile), **settings)
+def _settings(config: PathLike | None = None, profile: PathLike | None = None, **settings: Any) -> Iterator[Settings]:
+    resolved = Settings.load(_path(config), profile=profile and os.fspath(profile), **settings)
     with using_key(resolved.id_key):
         yield resolved
+
+
+def _request(kind: type[Request], arguments: Mapping[str, Any]) -> Request:
+    """Makes a command's request from the `arguments` that have the names of its fields.
+
+    Text becomes a path where the field is one, and a single value becomes a list where the field is one.
+    """
+    values = {}
+    for name, hint in get_type_hints(kind).items():
+        if (value := arguments[name]) is None:
+            continue
+        wanted = get_args(hint)[0] if isinstance(hint, UnionType) else hint  # of "X | None"
+        if get_origin(wanted) is Sequence:
+            several = [value] if isinstance(value, str | os.PathLike) else value
+            value = [get_args(wanted)[0](os.fspath(each)) for each in several]
+        values[name] = Path(value) if wanted is Path else value
+    return kind(**values)
 
 
 def _unless_failed(result: Result, failed: int) -> Result:

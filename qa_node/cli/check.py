@@ -9,12 +9,12 @@ from qa_node.cli.common import exit_status
 from qa_node.results import Verdict
 from qa_node.runtime.memory import keep_freed_memory
 from qa_node.settings import Settings
-from qa_node.workflows.check import Request, check_cohort
+from qa_node.workflows.check import CheckRequest, check_cohort
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
     """Runs the command, and returns its exit status."""
-    request = Request(**{each.name: getattr(arguments, each.name) for each in fields(Request)})
+    request = CheckRequest(**{each.name: getattr(arguments, each.name) for each in fields(CheckRequest)})
     keep_freed_memory()
     try:
         audit = check_cohort(request, settings)

@@ -29,7 +29,7 @@ from qa_node.workflows.results_folder import open_store, with_known_ids, write_r
 
 
 @dataclass(frozen=True)
-class Request:
+class CheckRequest:
     """The arguments of `qa-node check` that are not settings, under the names of its flags."""
 
     paths: Sequence[Path]
@@ -42,7 +42,7 @@ class Request:
     decisions: Path | None = None
 
 
-def check_cohort(request: Request, settings: Settings) -> Audit:
+def check_cohort(request: CheckRequest, settings: Settings) -> Audit:
     """Audits the studies under `request.paths`, writes all results into `request.out`, and returns the audit."""
     # Tables and models are read first, so that a mistake in one shows before the long work starts.
     out = request.out
@@ -97,7 +97,7 @@ def _compare(
     failed = update_learned_files(run, records, learning)
     records = [learning.applied_to(record) for record in records]
 
-    model = run.model()
+    model = run.model
     audit = compare(records, run.store, learning.identity, site_of, patients, duplicates, split)
     audit.settings = {**shown_settings(run.settings, model), **learning.thresholds}
     audit.remarks += [*(note.message for note in model.notes()), *learning.remarks]

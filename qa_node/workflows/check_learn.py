@@ -42,7 +42,7 @@ def learn_cohort(
     run: CheckRun, records: Sequence[StudyRecord], patients: Mapping[str, str], sites: Mapping[str, str], *, asked: bool
 ) -> Learning:
     """Learns the cohort's normal if the user has `asked` for it and enough patients pass. If not, it may say why."""
-    identity = run.model().identity
+    identity = run.model.identity
     passing = [record for record in records if record.assessment.verdict is Verdict.PASS]
     count = len({patients[record.id] for record in passing})
     if count < MIN_PATIENTS:
@@ -74,7 +74,7 @@ def update_learned_files(run: CheckRun, records: Sequence[StudyRecord], learning
         flagged = max(strengths, default=0) >= THRESHOLD
         stamps[record.id] = str([learning.identity.digest, *strengths]) if flagged else ""
         if record.learned_stamp != stamps[record.id]:
-            shown = (results, learning.identity) if flagged else ([], run.model().identity)
+            shown = (results, learning.identity) if flagged else ([], run.model.identity)
             due.append(LateResults(run.study_refs[record.id], record.assessment, *shown))
 
     def keep(late: LateResults, result: CheckResult | None) -> None:

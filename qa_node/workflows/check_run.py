@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,8 +50,9 @@ class CheckRun:
     parallel_map: ParallelMap
     batched: BatchedModel | None = None
 
+    @cached_property
     def model(self) -> Model:
-        """Returns the run's model, for its identity and its thresholds. It may lack its detectors."""
+        """The run's model, for its identity and its thresholds. It may lack its detectors."""
         return self.batched.model() if self.batched else model_for(self.settings)
 
     def update_records(self, stored: Mapping[str, StudyRecord], *, learn: bool) -> Updated:
@@ -95,7 +96,7 @@ class CheckRun:
         ]
         if not due:
             return {}
-        profile, identity, judged = self.model().profile, self.model().identity, {}
+        profile, identity, judged = self.model.profile, self.model.identity, {}
         for record in due:
             assessment = judge_again(record.assessment, self.store.readings(record.id), profile)
             if assessment and self._revise_report(record.assessment, assessment, identity):
@@ -131,9 +132,9 @@ class CheckRun:
         The model's digest covers the checks and the profile. The hashes are keyed, as the pseudonyms in a record are.
         """
         settings = self.settings.model_dump_json(include={"false_alarm_rate", "rules", "file_names"})
-        digest = self.batched.digest if self.batched else self.model().identity.digest  # it may still be loading
+        digest = self.batched.digest if self.batched else self.model.identity.digest  # it may still be loading
         # A fitted model's scores depend on the limits too.
-        without_limits = digest if self.settings.model else self.model().digest_without_limits
+        without_limits = digest if self.settings.model else self.model.digest_without_limits
         return f"{opaque_id(f'{digest} {settings}')} {opaque_id(f'{without_limits} {settings}')}"
 
     def _is_complete(self, record: StudyRecord, *, learn: bool) -> bool:

@@ -116,7 +116,7 @@ def test_convert_writes_odelias_layout(study, tmp_path, shift):
     ("module", "unwanted"),
     [
         ("qa_node.cli.serve", {"torch", "prefect"}),
-        ("qa_node.cli.check", {"torch", "prefect", "pynetdicom"}),
+        ("qa_node.cli.check", {"torch", "prefect", "pynetdicom", "faiss", "sklearn", "scipy.spatial"}),
         ("qa_node.cli.status", {"numpy"}),
     ],
 )

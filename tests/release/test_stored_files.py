@@ -12,6 +12,8 @@ import pytest
 
 import qa_node as api
 from qa_node.benchmark.experiment import read_samples
+from qa_node.workflows.old_results import pictures_in
+from qa_node.workflows.results_folder import open_records, read_audit, read_results
 from tests.support.peers import Node, Pacs, eventually
 from tests.support.phantoms import phases, qa_node, rows_of, write_case
 
@@ -52,6 +54,19 @@ def test_results_load_in_python(unpack):
     assert results.to_dataframe().score.tolist() == [study["score"] for study in stored]
     breast_scores = [breast["score"] for study in stored for breast in study["breasts"]]
     assert results.to_dataframe(by_breast=True).breast_score.tolist() == breast_scores
+
+
+def test_results_are_read_in_todays_form(unpack):
+    folder = unpack("results") / "results"
+    stored = (folder / "results.json").read_bytes()
+    with open_records(folder) as store:
+        audit = read_audit(folder, store)
+    ids = {entry.assessment.id for entry in audit.entries}
+    assert len(ids) == 5 and all(each.startswith("k") for each in ids) and set(pictures_in(folder)) == ids
+    assert len({entry.patient for entry in audit.entries}) == 5
+    assert all(entry.details.has_picture for entry in audit.entries)
+    assert all(study["breasts"][0]["measurements"] == {} for study in read_results(folder)["studies"])
+    assert (folder / "results.json").read_bytes() == stored
 
 
 def test_results_still_filter_a_data_set(unpack):

@@ -6,7 +6,7 @@ Nothing here imports NumPy or another slow library, so `qa-node --help` answers 
 from argparse import ArgumentParser
 
 from qa_node import __version__
-from qa_node.cli.arguments import benchmark, cohort, models, node, review, site
+from qa_node.cli.arguments import cohort, models, node
 
 
 def build_parser() -> ArgumentParser:
@@ -17,6 +17,6 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"qa-node {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for group in (node, cohort, review, site, models, benchmark):
+    for group in (node, cohort, models):
         group.add_commands(commands)
     return parser

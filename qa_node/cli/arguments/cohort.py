@@ -1,6 +1,6 @@
-"""The commands with which a curator audits studies and builds a data set."""
+"""The commands that audit and review studies, build a data set, and validate or compare sites."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
 from qa_node.cli.arguments.common import (
@@ -23,12 +23,14 @@ FALSE_DISCOVERY_RATE = SettingFlag(
 
 
 def add_commands(commands: Commands) -> None:
-    """Adds `check`, `report`, `export`, `inspect` and `convert`."""
+    """Adds `check`, `report`, `export`, `inspect`, `convert`, `review`, `validate` and `summary`."""
     _add_check(commands)
     _add_report(commands)
     _add_export(commands)
     _add_inspect(commands)
     _add_convert(commands)
+    _add_review(commands)
+    _add_validate_and_summary(commands)
 
 
 def _add_check(commands: Commands) -> None:
@@ -102,3 +104,31 @@ def _add_image_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--shift", action="store_true", help="shift Sub_1 by its minimum as ODELIA does (default: signed)"
     )
+
+
+def _add_review(commands: Commands) -> None:
+    summary = "view the images and decide about them in a browser; with --data, also work through a node's studies"
+    review = add_command(commands, "review", summary, [DATA])
+    review.add_argument(
+        "results", nargs="?", type=Path, metavar="RESULTS", help="a folder that `check` or `report` wrote"
+    )
+    review.add_argument(
+        "--blind", action=BooleanOptionalAction, help="rate the sample of `validate` (default: while it lacks ratings)"
+    )
+    review.add_argument("--port", type=int, metavar="N", help="on 127.0.0.1 (default: the first free one from 8642)")
+
+
+def _add_validate_and_summary(commands: Commands) -> None:
+    validate = add_command(
+        commands, "validate", "draw a sample to rate blind, or compare the verdicts with the ratings"
+    )
+    validate.add_argument("results", type=Path, metavar="RESULTS", help="a folder that `check` or `report` wrote")
+    step = validate.add_mutually_exclusive_group()
+    step.add_argument("--sample", type=int, metavar="N", help="draw N studies, which `qa-node review` then shows blind")
+    step.add_argument("--decisions", type=Path, metavar="PATH", help="a table of ratings, with `id` and `decision`")
+
+    summary = add_command(
+        commands, "summary", "write figures about no single patient, or compare those of several sites"
+    )
+    summary.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a results folder, or a summary.json")
+    add_out(summary, "where to write summary.json and summary.html")

@@ -65,12 +65,3 @@ def add_decisions(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--decisions", type=Path, metavar="PATH", help="a decisions.csv, or a results folder that was reviewed"
     )
-
-
-def add_recipe_flags(parser: ArgumentParser) -> None:
-    """Adds the flags that choose which detectors are trained."""
-    parser.add_argument(
-        "--detector", action="append", metavar="NAME", help="a recipe's name or TOML file; may be repeated"
-    )
-    parser.add_argument("--size", choices=("quick", "small", "paper"), help="of the recipes (default: small)")
-    parser.add_argument("--backbone", metavar="ID", help="for PatchCore: a Hugging Face id, a folder or MODULE:CLASS")
