@@ -117,8 +117,9 @@ def test_gross_faults_in_a_real_patient_are_flagged_and_none_is_called_surgery(p
 
 
 def test_ordinary_preparations_of_a_real_patient_pass(patient):
-    found = outcomes(case for case in cases.preparations(patient) if "lone" not in case.name)
-    assert len(found) == 14 and {name: codes for name, codes in found.items() if codes} == {}
+    chosen = (case for case in cases.preparations(patient) if "lone" not in case.name or "band" in case.name)
+    found = outcomes(chosen)
+    assert len(found) == 15 and {name: codes for name, codes in found.items() if codes} == {}
 
 
 def test_motion_is_found_in_a_subtraction_whose_negative_values_were_clipped(patient):
