@@ -16,7 +16,7 @@ import pandas as pd
 
 from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.plan import plan_study
-from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, Scaling, SeriesHeader, Timing
+from qa_node.imaging.frames import Frame, Instance, Plane, Scaling, SequenceParameters, SeriesHeader, Timing
 from qa_node.imaging.sources import File
 from qa_node.imaging.study import DicomStudy
 
@@ -70,7 +70,7 @@ def _instance(row: Row, study: list[Row]) -> Instance:
         plane = Plane(512, 512, (0.7, 0.7), (1, 0, 0, 0, 1, 0))
         positions_mm = [(-180.0, -180.0, 180.0 * offset) for offset in offsets]
     frames = tuple(
-        Frame(_SOURCE, 0, plane, position, Protocol(), Timing(instance_number=index), Scaling())
+        Frame(_SOURCE, 0, plane, position, SequenceParameters(), Timing(instance_number=index), Scaling())
         for index, position in enumerate(positions_mm * volumes)
     )
     return Instance(_SOURCE, row.StudyInstanceUID, "", "", row.SeriesInstanceUID, header, True, frames)

@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 from qa_node.benchmark.subjects import SubjectImages, loader
 from qa_node.dce.scan import scan_of_pair, scan_of_subtraction
 from qa_node.errors import UsageError
-from qa_node.imaging.cases import cases_in, split_side
+from qa_node.imaging.discover import cases_in_folder
+from qa_node.imaging.file_names import split_side
 from qa_node.imaging.volume import Volume
-from qa_node.imaging.volume_files import LPS_RAS, SUFFIX
+from qa_node.imaging.volume_files import LPS_RAS
 from qa_node.runtime.user_tables import key, read_table
 from qa_node.taxonomy import Side
 
@@ -95,8 +96,7 @@ def _exams_in_folders(root: Path) -> Iterator[Exam]:
         splits, patients = _read_metadata(site)
         for folder in sorted(path for images in _IMAGE_FOLDERS for path in site.glob(f"{images}/*")):
             name, side = split_side(folder.name)
-            files = sorted(path for path in folder.glob("*") if SUFFIX.search(path.name))
-            if key(name) in splits and (case := next(cases_in(folder, files), None)):
+            if key(name) in splits and folder.is_dir() and (case := next(iter(cases_in_folder(folder)), None)):
                 patient = patients.get(key(name), name)
                 yield Exam(institution, name, side, patient, splits[key(name)], loader(case, breast=True))
 

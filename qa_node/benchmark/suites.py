@@ -11,8 +11,8 @@ from qa_node.benchmark.groups import EXTERNAL, GROUPS, NORMAL, SIMULATED, SURGER
 from qa_node.benchmark.odelia_download import check_shards
 from qa_node.benchmark.subjects import BOTH_SIDES, SplitName, Subject, Suite, loader, split
 from qa_node.errors import UsageError
-from qa_node.imaging.cases import split_side
 from qa_node.imaging.discover import find_studies
+from qa_node.imaging.file_names import split_side
 from qa_node.runtime.identifiers import short_hash
 from qa_node.runtime.user_tables import key, read_table
 from qa_node.taxonomy import Side

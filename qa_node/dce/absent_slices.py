@@ -16,7 +16,7 @@ from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.plan import plan_series
 from qa_node.dce.roles import MIN_SLICES
 from qa_node.imaging.frames import Frame, SeriesHeader
-from qa_node.imaging.ordering import order_in_time, order_partial_volumes
+from qa_node.imaging.ordering import order_in_time
 from qa_node.imaging.series import Stack, StoredPhase
 from qa_node.imaging.slices import group_by_position
 from qa_node.imaging.study import DicomStudy, FileStudy, Study
@@ -92,12 +92,9 @@ def _complete_stack(stack: Stack, grid: Grid) -> tuple[Stack, list[np.ndarray]] 
     """Returns the stack on `grid`, and each volume's absent indices. A volume that lacks too much stays partial."""
     volumes, tags = stack.volumes, stack.ordered_by
     if stack.problem and len(volumes) > 1:  # its frames are not yet in time order
-        by_position = group_by_position([frame for volume in volumes for frame in volume])
-        is_even = len(set(map(len, by_position))) == 1
-        order = order_in_time(by_position) if is_even else order_partial_volumes(by_position)
-        if not order or not order.tags:
+        volumes, tags = order_in_time(group_by_position([frame for volume in volumes for frame in volume]))
+        if not tags:
             return None
-        volumes, tags = order
     completed, absent_by_volume = [], []
     for frames in volumes:
         places = grid.to_index(np.array([frame.position_mm for frame in frames]))

@@ -1,17 +1,21 @@
-"""Check that a run's pair of phases is whole, and note what else is absent from the run."""
+"""Check that a run's pair of phases is whole, number its phases, and note what else is absent from the run."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
+
+import numpy as np
 
 from qa_node.dce import runs, timeline
 from qa_node.dce.coverage import coverage_problem, missing_slices
-from qa_node.dce.gaps import consecutive_start, number_phases
+from qa_node.dce.descriptions import LATE, description_of
 from qa_node.dce.phase_plan import Pairing, notes_on_absent_phases
 from qa_node.dce.roles import Role, classify_stack, component
 from qa_node.imaging.series import Stack, StoredPhase
 from qa_node.taxonomy import Code, Finding, Note
 
 _MAX_DISCARDED_SLICES = 8  # a scanner discards up to four slices at each end of a 3D slab, but may count them
+_TIME_TOLERANCE = 0.1  # of the time from one phase to the next
 _SEND_AGAIN = "Send the series again, complete."
 
 
@@ -26,7 +30,10 @@ def check_completeness(pairing: Pairing, all_stacks: Sequence[Stack]) -> Pairing
     if problem := _pair_problem(pairing, all_stacks):
         return replace(pairing, problem=problem)
     pre, post, *later = pairing.phases
-    numbers, is_stated = number_phases(pairing.phases, all_stacks)
+    # The phases are numbered so that an absent one leaves a gap. If no header states that, uneven steps may show it.
+    stated_steps = _steps_by_description(pairing.phases) or _steps_by_counter(pairing.phases)
+    numbers = tuple(accumulate(stated_steps or _steps_by_spacing(pairing.phases, all_stacks)))
+    is_stated = stated_steps is not None
     if pairing.skips_phases:  # the frames before an ultrafast run's peak, and those that a rule skips, are not absent
         numbers = tuple(number - numbers[0] + 1 for number in numbers)
     gap_notes = notes_on_absent_phases(numbers, post.label)
@@ -68,7 +75,7 @@ def _images_per_volume(stack: Stack) -> int | None:
     """Returns the step in instance number from the first volume to the second, if each is numbered slice by slice."""
     if len(stack.volumes) < 2:
         return None
-    first, second = consecutive_start(StoredPhase(stack, 0)), consecutive_start(StoredPhase(stack, 1))
+    first, second = _consecutive_start(StoredPhase(stack, 0)), _consecutive_start(StoredPhase(stack, 1))
     return None if first is None or second is None else second - first
 
 
@@ -95,8 +102,8 @@ def _fewer_slices_than_stated(pre: StoredPhase, post: StoredPhase, all_stacks: S
     is_alone_in_series = [other.header for other in all_stacks].count(stack.header) == 1
     if is_alone_in_series and component(stack) == "magnitude" and _has_regular_volume_steps(stack):
         expected = max(expected, _images_per_volume(stack) or 0)
-    start = consecutive_start(pre)
-    if start and start == consecutive_start(post) and stack is not post.stack:
+    start = _consecutive_start(pre)
+    if start and start == _consecutive_start(post) and stack is not post.stack:
         expected = max(expected, stack.slices + (start - 1) % stack.slices)  # both lack their first slices
     if expected <= stack.slices + _MAX_DISCARDED_SLICES:
         return None
@@ -106,7 +113,7 @@ def _fewer_slices_than_stated(pre: StoredPhase, post: StoredPhase, all_stacks: S
 
 def _has_regular_volume_steps(stack: Stack) -> bool:
     """Returns whether the third volume's instance numbers follow the second's as those follow the first's."""
-    starts = [consecutive_start(StoredPhase(stack, index)) for index in range(min(len(stack.volumes), 3))]
+    starts = [_consecutive_start(StoredPhase(stack, index)) for index in range(min(len(stack.volumes), 3))]
     known = [start for start in starts if start is not None]
     return len(known) == 3 and known[2] - known[1] == known[1] - known[0]
 
@@ -143,3 +150,85 @@ def _fewer_phases_than_stated(pairing: Pairing) -> Note | None:
     if reached >= stated:
         return None
     return Note("missing_phase", f"{last.stack.label} ends after {reached} of its {stated} phases.")
+
+
+def _consecutive_start(phase: StoredPhase) -> int | None:
+    """Returns the phase's lowest instance number, if its slices are numbered one by one; and otherwise None."""
+    numbers = {frame.timing.instance_number for frame in phase.frames}
+    known = [int(number) for number in numbers if number is not None]
+    if len(known) < len(phase.frames) or max(known) - min(known) + 1 != len(known):
+        return None
+    return min(known)
+
+
+def _steps_by_description(phases: Sequence[StoredPhase]) -> list[int] | None:
+    """Returns the step in number from each phase to the next, by descriptions such as "Ph2/" and "3rd pass"."""
+    stated = [description_of(phase.stack).post_number for phase in phases[1:]]
+    if set(stated) <= {None, LATE}:
+        return None
+    steps, number = [], 0
+    for post_number in stated:
+        step = 1 if post_number is None or post_number == LATE else max(post_number - number, 1)
+        steps.append(step)
+        number += step
+    return steps
+
+
+def _steps_by_counter(phases: Sequence[StoredPhase]) -> list[int] | None:
+    """Returns the steps of the first tag that counts the phases one by one, or None if no tag does."""
+    timings = [phase.frames[0].timing for phase in phases]
+    positions = [timing.temporal_position for timing in timings]
+    if steps := _rising_steps(positions):
+        return steps
+    if steps := _rising_steps(positions[1:]):  # a pre-contrast series of its own is counted by itself
+        return [1, *steps]
+    acquisitions = [timing.acquisition_number for timing in timings]
+    counters: list[Sequence[float | None]] = [acquisitions, [description_of(each.stack).counter for each in phases]]
+    if phases[0].stack is phases[-1].stack:
+        starts = [_consecutive_start(phase) for phase in phases]
+        counters.append([None if start is None else start // phases[0].stack.slices for start in starts])
+    for values in counters:
+        steps = _rising_steps(values)
+        # These may also count something else, such as minutes. A step of 1 shows that they count phases.
+        if steps and (1 in steps or (values is acquisitions and len(steps) == 1 and values[0] == 1)):
+            return steps
+    return None
+
+
+def _rising_steps(values: Sequence[float | None]) -> list[int] | None:
+    known = [value for value in values if value is not None]
+    steps = [round(after - before) for before, after in pairwise(known)]
+    return steps if len(known) == len(values) and steps and min(steps) >= 1 else None
+
+
+def _steps_by_spacing(phases: Sequence[StoredPhase], all_stacks: Sequence[Stack]) -> list[int]:
+    """Infers the steps from start times. Where the phases are separate series, their numbers must show the gap too.
+
+    Series numbers alone prove nothing: sites often leave out the derived series that lie between the phases.
+    """
+    seconds = timeline.seconds_from_start(phases)
+    if seconds is None:
+        return [1] * (len(phases) - 1)
+    ratios = np.diff(seconds) / np.diff(seconds).min()
+    by_time = [round(ratio) if abs(ratio - round(ratio)) < _TIME_TOLERANCE else 1 for ratio in ratios]
+    by_number = _steps_by_series_number(phases, all_stacks)
+    if by_number is None:
+        return [1, *by_time[1:]]  # the first interval includes the pause for the injection
+    if phases[0].stack.header.description == phases[1].stack.header.description:
+        by_time[0] = max(by_time[0], int(ratios[0]))  # within one protocol, that pause is shorter than a phase
+    return list(map(min, by_time, by_number))
+
+
+def _steps_by_series_number(phases: Sequence[StoredPhase], all_stacks: Sequence[Stack]) -> list[int] | None:
+    """Returns each step between series numbers as a multiple of the usual one; None if phases share a series."""
+    numbers = [phase.stack.header.number for phase in phases]
+    if not (steps := _rising_steps(numbers)):
+        return None
+    usual = min(steps[1:] if len(steps) > 2 else steps)
+    present = {stack.header.number for stack in all_stacks}
+    multiples = []
+    for number, step in zip(numbers, steps, strict=False):
+        # If the study has a series where the next phase would be, the phase is not what is absent.
+        is_gap = step % usual == 0 and (number or 0) + usual not in present
+        multiples.append(step // usual if is_gap else 1)
+    return multiples

@@ -1,7 +1,6 @@
 """What a field of view covers: which breasts, and how much of another phase. DICOM and volume files share this."""
 
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -67,10 +66,10 @@ def coverage_problem(pre: Grid, post: Grid, pre_label: str, post_label: str) -> 
         (post, pre, post_label, pre_label),
         (pre, post, pre_label, post_label),
     ):
-        if lacking := missing_slices(part, whole):
+        if counts := missing_slices(part, whole):
             return Finding(
                 Code.MISSING_SLICES,
-                f"{part_label} has {lacking.present} slices, and {whole_label} has {lacking.expected} on the same "
+                f"{part_label} has {counts[0]} slices, and {whole_label} has {counts[1]} on the same "
                 "grid. Send or export it again, complete.",
             )
     covered = _covered_fraction(pre, post)
@@ -96,14 +95,7 @@ def _covered_fraction(pre: Grid, post: Grid) -> float:
     return 1.0 if pre.matches(post) else pre.fraction_inside(post, points_per_axis=40)
 
 
-class SliceCount(NamedTuple):
-    """How many slices a phase has, and how many it should have."""
-
-    present: int
-    expected: int
-
-
-def missing_slices(part: Grid, whole: Grid) -> SliceCount | None:
+def missing_slices(part: Grid, whole: Grid) -> tuple[int, int] | None:
     """Returns the two slice counts if `part` is `whole` without some of its slices, and otherwise None."""
     part = part.reoriented(whole.direction)
     differing = [axis for axis in range(3) if part.size[axis] != whole.size[axis]]
@@ -117,7 +109,7 @@ def missing_slices(part: Grid, whole: Grid) -> SliceCount | None:
     # Four or more evenly spaced slices that lie further apart are a phase of their own with thicker slices.
     is_thicker = part.size[axis] > 3 and part.spacing_mm[axis] > 1.5 * whole.spacing_mm[axis]
     if on_grid and part.size[axis] < whole.size[axis] and not is_thicker:
-        return SliceCount(part.size[axis], whole.size[axis])
+        return part.size[axis], whole.size[axis]
     return None
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from qa_node.dce.coverage import coverage_problem, notes_on_overlap
+from qa_node.dce.pairing import MIN_FRAMES_WITHOUT_TIMES
 from qa_node.dce.phase_plan import Pairing, PhasePlan, notes_on_absent_phases
-from qa_node.dce.ultrafast import MIN_FRAMES_WITHOUT_TIMES
 from qa_node.imaging.dcm2niix import series_of
 from qa_node.imaging.series import StoredPhase, phases_of
 from qa_node.imaging.study import FileStudy

@@ -1,4 +1,4 @@
-"""Within one run, find where the contrast agent arrives."""
+"""Within one run, find where the contrast agent arrives, and which phase is the first post-contrast one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +9,19 @@ from qa_node.dce import timeline
 from qa_node.dce.descriptions import LATE, description_of
 from qa_node.dce.phase_plan import Pairing, ambiguous_phases, late_first_post
 from qa_node.dce.runs import find_separate_pre
-from qa_node.dce.ultrafast import with_peak_frame
 from qa_node.imaging.ordering import DAY_SECONDS
 from qa_node.imaging.series import Stack, StoredPhase, phases_of
 from qa_node.taxonomy import Code, Finding, Note
 
+# A run is ultrafast if it has at least this many frames, and they follow each other faster than this.
+_MIN_FRAMES = 8
+_MAX_FRAME_SECONDS = 25
+# Without times, only the number of frames tells. Fewer are enough if the description names an ultrafast sequence.
+MIN_FRAMES_WITHOUT_TIMES = 16
+_MIN_FRAMES_WITH_NAME = 10
+# A conventional first post-contrast phase is centred 60 to 120 s after the injection, which follows a short baseline.
+_PEAK_AFTER_INJECTION_SECONDS = 90
+_PEAK_AFTER_START_SECONDS = 120
 _NO_ORDER = "no time or number puts the series in order"
 
 
@@ -34,14 +42,14 @@ def pair_run(run: Sequence[Stack], others: Sequence[Stack]) -> Pairing | None:
         before = [pre]
     called_post = first_says.timing == "post" or (first_says.with_agent and bool(before))
     if called_post and not before and _is_whole_run(after[0]):
-        return replace(with_peak_frame(_pair_run_called_post(after, order_tag)), run=tuple(after))
+        return replace(_with_peak_frame(_pair_run_called_post(after, order_tag)), run=tuple(after))
     if (called_post and not before) or len(phases_of(before + after)) < 2:
         return None
     if called_post:
         pairing = _pair_by_description(before, after, ordered=order_tag is not None)
     else:
         pairing = _pair_by_order(before, after, order_tag)
-    return replace(with_peak_frame(pairing), run=(*before, *after))
+    return replace(_with_peak_frame(pairing), run=(*before, *after))
 
 
 def _is_whole_run(stack: Stack) -> bool:
@@ -196,3 +204,41 @@ def _has_own_pre(phases: list[StoredPhase], *, follows_series_called_pre: bool) 
     first_interval, *later_intervals = np.diff(seconds)
     # A pause makes the first interval longer than the usual one by more than 10 % plus 10 seconds.
     return bool(first_interval > 1.1 * np.median(later_intervals) + 10)
+
+
+def _with_peak_frame(pairing: Pairing) -> Pairing:
+    """Returns a conventional run unchanged, and an ultrafast run without the frames before its peak.
+
+    The second frame of an ultrafast run shows no enhancement yet, so it cannot serve as the post-contrast phase.
+    """
+    phases = pairing.phases
+    if pairing.problem:
+        return pairing
+    seconds = timeline.seconds_from_start(phases)
+    if len(phases) < _MIN_FRAMES:
+        may_have_just_begun = seconds is not None and seconds[1] < _MAX_FRAME_SECONDS
+        return replace(pairing, pair_may_change=True) if may_have_just_begun else pairing
+    if seconds is None:
+        called_ultrafast = description_of(pairing.post.stack).ultrafast
+        if len(phases) < (_MIN_FRAMES_WITH_NAME if called_ultrafast else MIN_FRAMES_WITHOUT_TIMES):
+            return pairing
+        why = f"an ultrafast run of {len(phases)} volumes has no times"
+        return replace(pairing, ultrafast=True, problem=ambiguous_phases([phase.stack for phase in phases], why))
+    if np.median(np.diff(seconds)) >= _MAX_FRAME_SECONDS:
+        return pairing
+    delay = _PEAK_AFTER_INJECTION_SECONDS if pairing.injection_known else _PEAK_AFTER_START_SECONDS
+    peak = 1 + int(np.abs(seconds[1:] - (seconds[1] + delay)).argmin())
+    note = Note(
+        "ultrafast_only",
+        f"There is only an ultrafast run; {phases[peak].label}, "
+        f"{seconds[peak]:.0f} s after the pre-contrast frame, stands for the first post-contrast phase.",
+    )
+    from_peak = [phases[0], *phases[peak:]]
+    return replace(
+        pairing,
+        phases=from_peak,
+        ultrafast=True,
+        skips_phases=True,
+        pair_may_change=len(from_peak) == 2,
+        notes=(*pairing.notes, note),
+    )

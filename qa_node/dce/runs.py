@@ -13,23 +13,14 @@ from qa_node.dce.timeline import is_before
 from qa_node.imaging.series import Stack
 
 
-class _Parameter(NamedTuple):
-    """A sequence parameter, with its values in two stacks."""
-
-    name: str
-    first: float
-    second: float
-    unit: str
-
-
-def _shared_parameters(a: Stack, b: Stack) -> list[_Parameter]:
-    """Returns the two stacks' TR, TE and flip angle, leaving out any that one of them lacks."""
+def _shared_parameters(a: Stack, b: Stack) -> list[tuple[str, float, float, str]]:
+    """Returns the name, the two values and the unit of TR, TE and flip angle, but not of one that a stack lacks."""
     parameters = [
         ("TR", a.protocol.repetition_ms, b.protocol.repetition_ms, "ms"),
         ("TE", a.protocol.echo_ms, b.protocol.echo_ms, "ms"),
         ("flip angle", a.protocol.flip_degrees, b.protocol.flip_degrees, "degrees"),
     ]
-    return [_Parameter(name, first, second, unit) for name, first, second, unit in parameters if first and second]
+    return [(name, first, second, unit) for name, first, second, unit in parameters if first and second]
 
 
 def parameter_difference(a: Stack, b: Stack) -> str | None:
@@ -63,7 +54,7 @@ def same_contrast(a: Stack, b: Stack) -> bool:
 def same_sequence(a: Stack, b: Stack) -> bool:
     """Returns whether both stacks state TR, TE and flip angle, and all three agree within 2 %."""
     parameters = _shared_parameters(a, b)
-    return len(parameters) == 3 and all(math.isclose(each.first, each.second, rel_tol=0.02) for each in parameters)
+    return len(parameters) == 3 and all(math.isclose(one, other, rel_tol=0.02) for _, one, other, _ in parameters)
 
 
 def overlap(a: Stack, b: Stack) -> bool:

@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from qa_node.dce import coverage
-from qa_node.dce.unsigned_wrap import unwrapped, wrap_modulus
 from qa_node.imaging.volume import Volume
 from qa_node.runtime.threads import map_in_two_threads
 from qa_node.taxonomy import NotAssessable, Side
 
 _SAMPLE_SIZE = 200_000
+_BIT_DEPTHS = (8, 12, 16, 32)
+# Noise puts a large part of any subtraction just below zero. Wrapped, these values crowd at the top of the range.
+_MIN_WRAPPED_FRACTION = 0.005
+_MIN_CROWDING = 5
 
 
 class DeferredPhase(NamedTuple):
@@ -104,8 +107,9 @@ def scan_of_subtraction(volume: Volume, side: Side | None = None, header_doubt: 
     sides = coverage.sides_in_view(volume.grid, side, geometry_is_known=not doubt)
     native_direction, volume = volume.grid.direction, volume.reoriented()
     voxels, wrapped_fraction = volume.voxels, 0.0
-    if modulus := wrap_modulus(sample(voxels)):
-        voxels = unwrapped(voxels, modulus)
+    if modulus := _wrap_modulus(sample(voxels)):
+        # Enhancement is stronger than any loss of signal, so it keeps more of the range.
+        voxels = np.where(voxels > 5 / 8 * modulus, voxels - np.float32(modulus), voxels)
         wrapped_fraction = float((voxels < 0).mean())
     is_image = _without_padding(voxels)
     values = voxels[is_image]
@@ -176,3 +180,21 @@ def most_common(values: np.ndarray) -> float:
         start = narrowest[narrowest.size // 2]
         values = values[start : start + half]
     return float(np.median(values))
+
+
+def _wrap_modulus(values: np.ndarray) -> float | None:
+    """Returns the power of two that was added to a subtraction's negative values, or None if they did not wrap.
+
+    A subtraction that is made in unsigned integers wraps: -1 becomes 65535.
+    `values` is a sample of its voxels. The range is divided into eighths. A wrapped subtraction fills the lowest and
+    the highest eighth, and has little in between.
+    """
+    highest = float(values.max())
+    modulus = next((2.0**bits for bits in _BIT_DEPTHS if 7 / 8 * 2**bits < highest <= 2**bits), None)
+    if modulus is None or values.min() < 0 or (values != np.round(values)).any():
+        return None
+    # Padding is exactly 0, and a saturated image has a peak at exactly its highest value. Neither shows wrapping.
+    eighths, _ = np.histogram(values[(values > 0) & (values != modulus - 1)], bins=8, range=(0, modulus))
+    has_low_crowd = eighths[0] > _MIN_CROWDING * eighths[4]
+    has_high_crowd = eighths[7] > max(_MIN_CROWDING * eighths[5], _MIN_WRAPPED_FRACTION * values.size)
+    return modulus if has_low_crowd and has_high_crowd else None

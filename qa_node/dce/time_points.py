@@ -4,7 +4,6 @@ A scanner may store one acquisition twice, for example with and without distorti
 series twice. The difference between two such stacks must never be taken for enhancement.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from qa_node.dce.roles import component, is_processed_copy, lacks_distortion_cor
 from qa_node.dce.runs import overlap
 from qa_node.imaging.decoding import pixels_for_comparison
 from qa_node.imaging.series import Stack
+from qa_node.runtime.grouping import grouped
 
 
 class Repeat(NamedTuple):
@@ -24,9 +24,7 @@ class Repeat(NamedTuple):
 
 def find_repeats(candidates: Sequence[Stack], all_stacks: Sequence[Stack]) -> dict[Stack, Repeat]:
     """Returns those of the T1-weighted `candidates` that repeat a better one. `all_stacks` are the whole study's."""
-    groups: defaultdict[tuple, list[Stack]] = defaultdict(list)
-    for stack in sorted(candidates, key=_preference):
-        groups[_time_point(stack)].append(stack)
+    groups = grouped(sorted(candidates, key=_preference), _time_point)
     shared = [group for group in groups.values() if len(group) > 1]
     # An anonymiser may have given all series one time, which then proves nothing.
     times_are_real = len({_start(stack) for stack in all_stacks} - {None}) > 1

@@ -1,127 +1,121 @@
-"""Make cases from volume files: group each folder's files, and attach masks and other companions to their case."""
+"""Make cases from volume files: group each folder's files, and attach masks and other companions to their study."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 from qa_node.imaging import file_names
 from qa_node.imaging.file_names import first_words, simplified, split_side
 from qa_node.imaging.folders import common_folder
-from qa_node.imaging.grouping import MAX_PHASES, Group, Names, grid_key, group_across_folders, group_files
+from qa_node.imaging.grouping import MAX_PHASES, CaseFiles, Names, grid_key, group_across_folders, group_files
+from qa_node.imaging.mask_names import names_no_case
 from qa_node.imaging.patient_folders import patient_keys
 from qa_node.imaging.study import ADVICE_ON_NAMES, Companion, CompanionRole, FileStudy
+from qa_node.imaging.study_refs import DicomStudyRef
 from qa_node.imaging.unnamed_phases import with_unnamed_phases
 from qa_node.imaging.volume_files import VolumeFile, stem_of
+from qa_node.runtime.grouping import grouped
 from qa_node.runtime.identifiers import opaque_id
 from qa_node.settings import FileNames
 
-
-class _Case(NamedTuple):
-    """A group, with the folder that it lies in. `grouping_doubt` is that of `FileStudy`."""
-
-    folder: Path
-    group: Group
-    grouping_doubt: str | None = None
-
-    @property
-    def identity(self) -> Path:
-        """Its folder and its name, as one path."""
-        return (self.folder / self.group.name).resolve()
-
-    @property
-    def names(self) -> list[str]:
-        """The names by which a companion may refer to it: its own name without words such as "sub" or "dce"."""
-        name = stem_of(Path(self.group.name))
-        readings = file_names.phase_names(name)
-        without_role = readings[0].case if readings else simplified(name)
-        shortest = file_names.without_kind_of_scan(without_role) or simplified(self.folder.name)
-        return [each for each in dict.fromkeys((simplified(name), without_role, shortest)) if each]
+_LEVELS_ABOVE_A_STUDY = 3  # as in patient/visit/DICOM
 
 
-def names_a_role(path: Path) -> bool:
-    """Returns whether a file's name is only a role, such as `Pre`. Any other name may be a patient's."""
-    return file_names.is_only_a_role(stem_of(path))
+def find_cases(
+    files_by_folder: Mapping[Path, Sequence[Path]], patterns: FileNames, dicom_studies: Sequence[DicomStudyRef] = ()
+) -> tuple[list[FileStudy], dict[str, list[Path]]]:
+    """Returns the cases that the volume files of these folders make, and the masks of each DICOM study, by its id.
 
-
-def cases_in(folder: Path, files: Sequence[Path]) -> Iterator[FileStudy]:
-    """Yields the cases that these volume files of one folder make."""
-    return iter(find_cases({folder: files}, FileNames()))
-
-
-def find_cases(files_by_folder: Mapping[Path, Sequence[Path]], patterns: FileNames) -> list[FileStudy]:
-    """Returns the cases that the volume files of these folders make. `patterns` are the user's own names of phases."""
-    cases = _cases_across_folders(files_by_folder)
-    taken = {path for case in cases for path in case.group.paths}
-    masks_without_case: list[Path] = []
+    `patterns` are the user's own names of phases.
+    """
+    cases = list(_cases_across_folders(files_by_folder))
+    taken = {path for case in cases for path in case.paths}
+    masks: list[Path] = []
     for folder, paths in files_by_folder.items():
         names = _names(path for path in paths if path not in taken)
         groups, rest = group_files(names, patterns)
-        if not _holds_masks(folder):
+        if _holds_masks(folder):
+            masks += [file.path for file in rest]
+        else:
             groups, rest = with_unnamed_phases(groups, rest, names)
-        grouped = [_Case(folder, group) for group in groups]
-        alone, masks = _place_the_rest(folder, grouped, rest)
-        cases += grouped + alone
-        masks_without_case += masks
-    cases += _attach_masks(masks_without_case, cases)
-    patients = patient_keys([case.identity for case in cases])
-    return [
-        _study(case, patient, len(files_by_folder.get(case.folder, ())))
-        for case, patient in zip(cases, patients, strict=True)
-    ]
+        for group in groups:
+            group.folder = folder
+        cases += groups if _holds_masks(folder) else groups + _place_the_rest(groups, rest, masks)
+    masks_of_study: defaultdict[str, list[Path]] = defaultdict(list)
+    without_case = _attach_masks(masks, cases)
+    for mask, study_id in zip(without_case, _dicom_owners(without_case, dicom_studies), strict=True):
+        if study_id:
+            masks_of_study[study_id].append(mask)
+        elif file_names.is_called_mask(stem_of(mask)):
+            cases.append(CaseFiles(mask.name, companions=[Companion(mask, "mask")], folder=mask.parent))
+        else:
+            cases.append(_alone(VolumeFile(mask)))
+    patients = patient_keys(list(map(_identity, cases)))
+    counts = [len(files_by_folder.get(case.folder, ())) for case in cases]
+    return list(map(_study, cases, patients, counts)), masks_of_study
+
+
+def _identity(case: CaseFiles) -> Path:
+    """Returns a case's folder and its name, as one path."""
+    return (case.folder / case.name).resolve()
+
+
+def _names_of(case: CaseFiles) -> list[str]:
+    """Returns the names by which a companion may refer to a case: its own, without words such as "sub" or "dce"."""
+    name = stem_of(Path(case.name))
+    readings = file_names.phase_names(name)
+    without_role = readings[0].case if readings else simplified(name)
+    shortest = file_names.without_kind_of_scan(without_role) or simplified(case.folder.name)
+    return [each for each in dict.fromkeys((simplified(name), without_role, shortest)) if each]
 
 
 def _names(paths: Iterable[Path]) -> Names:
     return {VolumeFile(path): stem_of(path) for path in paths}
 
 
-def _cases_across_folders(files_by_folder: Mapping[Path, Sequence[Path]]) -> list[_Case]:
-    by_parent: defaultdict[Path, list[Path]] = defaultdict(list)
-    for folder, paths in files_by_folder.items():
-        if file_names.is_phase_folder(folder.name):
-            by_parent[folder.parent] += paths
-    return [
-        _Case(parent, group) for parent, paths in by_parent.items() for group in group_across_folders(_names(paths))
-    ]
+def _cases_across_folders(files_by_folder: Mapping[Path, Sequence[Path]]) -> Iterator[CaseFiles]:
+    phase_folders = [folder for folder in files_by_folder if file_names.is_phase_folder(folder.name)]
+    for parent, folders in grouped(phase_folders, lambda folder: folder.parent).items():
+        for group in group_across_folders(_names(path for folder in folders for path in files_by_folder[folder])):
+            yield replace(group, folder=parent)
 
 
-def _alone(file: VolumeFile, grouping_doubt: str | None = None) -> _Case:
+def _alone(file: VolumeFile, grouping_doubt: str | None = None) -> CaseFiles:
     """Returns a case of one file. One that is called a subtraction is that, even if it has several volumes."""
-    group, readings = Group(file.path.name, single=file), file_names.phase_names(stem_of(file.path))
+    case = CaseFiles(file.path.name, single=file, folder=file.path.parent, grouping_doubt=grouping_doubt)
+    readings = file_names.phase_names(stem_of(file.path))
     if readings and readings[-1].role == "subtraction":
-        group = Group(file.path.name, claims={file: readings[-1]._replace(number=1)})
-    return _Case(file.path.parent, group, grouping_doubt)
+        case.single, case.claims = None, {file: readings[-1]._replace(number=1)}
+    return case
 
 
 def _holds_masks(folder: Path) -> bool:
     return file_names.is_mask_folder(folder.name) or file_names.is_mask_folder(folder.parent.name)
 
 
-def _place_the_rest(folder: Path, grouped: list[_Case], rest: Names) -> tuple[list[_Case], list[Path]]:
+def _place_the_rest(groups: list[CaseFiles], rest: Names, masks: list[Path]) -> list[CaseFiles]:
     """Attaches the files that are in no group to a case of their folder, if they are its companions.
 
-    Returns the files that stand alone, and the masks whose case must be in another folder.
+    Returns the files that stand alone. The masks whose case must be in another folder are added to `masks`.
     """
-    if _holds_masks(folder):
-        return [], [file.path for file in rest]
-    with_channels = {simplified(case.group.name) for case in grouped if case.group.has_channels}
+    with_channels = {simplified(case.name) for case in groups if case.has_channels}
     roles = {file: _companion_role(file, name, with_channels) for file, name in rest.items()}
-    alone = [_alone(file, doubt) for file, doubt in _grouping_doubts([f for f in rest if not roles[f]]).items()]
-    cases = alone + grouped
-    by_name = {name: case for case in cases for name in case.names}
-    masks = []
+    alone = _each_alone([file for file in rest if not roles[file]])
+    cases = alone + groups
+    by_name = {name: case for case in cases for name in _names_of(case)}
     for file, role in roles.items():
         if role is None:
             continue
         owner = next((by_name[start] for start in first_words(rest[file]) if start in by_name), None)
-        if owner := owner or _owner_without_name(rest[file], cases, grouped):
-            owner.group.companions.append(Companion(file.path, role))
+        if owner := owner or _owner_without_name(rest[file], cases, groups):
+            owner.companions.append(Companion(file.path, role))
         elif role == "mask":
             masks.append(file.path)
         else:
             alone.append(_alone(file))
-    return alone, masks
+    return alone
 
 
 def _companion_role(file: VolumeFile, name: str, cases_with_channels: set[str]) -> CompanionRole | None:
@@ -129,76 +123,94 @@ def _companion_role(file: VolumeFile, name: str, cases_with_channels: set[str]) 
     if simplified(name) in cases_with_channels:
         return "mask"  # nnU-Net names a mask after its case
     role = None if file_names.phase_names(name) else file_names.companion_role(name)
-    if role == "t1" and file.readable_header and file.readable_header.volumes > 1:
-        return None
-    return role
+    return None if role == "t1" and file.volumes > 1 else role
 
 
-def _owner_without_name(name: str, cases: Sequence[_Case], grouped: Sequence[_Case]) -> _Case | None:
+def _owner_without_name(name: str, cases: Sequence[CaseFiles], groups: Sequence[CaseFiles]) -> CaseFiles | None:
     """Returns the case of a companion that is not named after one, such as `T2` or `Segmentation`."""
     if len(cases) == 1 and file_names.is_called_mask(name):
         return cases[0]
-    if len(grouped) == 1 and not (grouped[0].group.name and file_names.has_case_number(name)):
-        return grouped[0]
+    if len(groups) == 1 and not (groups[0].name and file_names.has_case_number(name)):
+        return groups[0]
     return None
 
 
-def _grouping_doubts(files: Sequence[VolumeFile]) -> dict[VolumeFile, str | None]:
+def _each_alone(files: Sequence[VolumeFile]) -> list[CaseFiles]:
     """Files that stand alone but lie on one grid may be the phases of a study, under names that cannot be read."""
-    grids = {file: grid for file in files if len(files) > 1 and (grid := grid_key(file))}
-    files_on_grid = Counter(grids.values())
-    doubts: dict[VolumeFile, str | None] = dict.fromkeys(files)
-    for file, grid in grids.items():
-        if 1 < files_on_grid[grid] <= MAX_PHASES:
-            doubts[file] = (
-                f"{files_on_grid[grid]} files in its folder lie on one grid and may be the phases of one study. Their "
-                f"names do not say so, and each was taken as a subtraction. {ADVICE_ON_NAMES}"
-            )
-    return doubts
+    grids = {file: grid_key(file) if len(files) > 1 else None for file in files}
+    counts = Counter(filter(None, grids.values()))
+    doubts = {
+        grid: f"{count} files in its folder lie on one grid and may be the phases of one study. Their names do not say "
+        f"so, and each was taken as a subtraction. {ADVICE_ON_NAMES}"
+        for grid, count in counts.items()
+        if 1 < count <= MAX_PHASES
+    }
+    return [_alone(file, doubts.get(grid)) for file, grid in grids.items()]
 
 
-def _attach_masks(masks: Iterable[Path], cases: Sequence[_Case]) -> list[_Case]:
+def _attach_masks(masks: Iterable[Path], cases: Sequence[CaseFiles]) -> list[Path]:
     """Attaches each mask to the nearest case that has its name or its folder's name. Returns those without a case."""
-    by_name: defaultdict[tuple[str, str | None], list[_Case]] = defaultdict(list)
-    by_folder: defaultdict[Path, list[_Case]] = defaultdict(list)
+    by_name: defaultdict[tuple[str, str | None], list[CaseFiles]] = defaultdict(list)
+    by_folder = grouped(cases, lambda case: case.folder)
     for case in cases:
-        by_folder[case.folder].append(case)
-        for name in case.names:
+        for name in _names_of(case):
             by_name[name, case.folder.name].append(case)
             by_name[name, None].append(case)
     without_case = []
     for path in masks:
-        names = [*first_words(stem_of(path)), simplified(path.parent.name)]
         # Thousands of cases may have one name, such as "image". The names of their folders then tell them apart.
-        keys = product(names, (path.parent.name, path.parent.parent.name, None))
+        keys = product(_names_of_owner(path), (path.parent.name, path.parent.parent.name, None))
         candidates = next((by_name[key] for key in keys if key in by_name), [])
-        around = by_folder[path.parent.parent]
+        around = by_folder.get(path.parent.parent, [])
         if not candidates and len(around) == 1 and file_names.is_mask_folder(path.parent.name):
             candidates = around  # the folder of masks lies in the folder of its case
         if candidates:
             nearest = max(candidates, key=lambda case: len(common_folder([case.folder, path]).parts))
-            nearest.group.companions.append(Companion(path, "mask"))
-        elif file_names.is_called_mask(stem_of(path)):
-            without_case.append(_Case(path.parent, Group(path.name, companions=[Companion(path, "mask")])))
+            nearest.companions.append(Companion(path, "mask"))
         else:
-            without_case.append(_alone(VolumeFile(path)))
+            without_case.append(path)
     return without_case
 
 
-def _study(case: _Case, patient: str, files_in_folder: int) -> FileStudy:
+def _names_of_owner(mask: Path) -> list[str]:
+    return [*first_words(stem_of(mask)), simplified(mask.parent.name)]
+
+
+def _dicom_owners(masks: Sequence[Path], studies: Sequence[DicomStudyRef]) -> Iterator[str | None]:
+    """Yields for each mask the id of the study that it or its folder names, or that it lies with; or None.
+
+    A study goes by the names of the folders and archives that hold only this study.
+    """
+    sources = {Path(study.source) for study in studies}
+    ids_in: defaultdict[Path, list[str]] = defaultdict(list)
+    for study in studies:
+        for place in (Path(study.source), *Path(study.source).parents[:_LEVELS_ABOVE_A_STUDY]):
+            ids_in[place].append(study.id)
+    id_in = {place: ids[0] for place, ids in ids_in.items() if len(ids) == 1}
+    by_name = grouped(id_in, lambda place: simplified(place.name.removesuffix(".zip")))
+    for mask in masks:
+        if places := next(filter(None, map(by_name.get, _names_of_owner(mask))), None):
+            by_depth = grouped(places, lambda place: len(common_folder([place, mask]).parts))  # noqa: B023
+            nearest = {id_in[place] for place in by_depth[max(by_depth)]}
+            yield nearest.pop() if len(nearest) == 1 else None
+        else:
+            folder = mask.parent.parent if file_names.is_mask_folder(mask.parent.name) else mask.parent
+            yield id_in.get(folder) if folder in sources or names_no_case(stem_of(mask)) else None
+
+
+def _study(group: CaseFiles, patient: str, files_in_folder: int) -> FileStudy:
     """Returns the case as a study. Its id and side come from its folder and its name."""
-    group = case.group
     phases, subtractions = _claimants(group, subtractions=False), _claimants(group, subtractions=True)
     first_path = phases[0][0] if 0 in phases else group.paths[0]
-    own_files = [path for path in group.paths if path.parent == case.folder]
+    own_files = [path for path in group.paths if path.parent == group.folder]
     fills_folder = bool(own_files) and len(own_files) == files_in_folder and group.name != first_path.name
-    identity = case.identity
+    identity = _identity(group)
     _, side = split_side(stem_of(identity))
     return FileStudy(
         id=opaque_id(f"{identity} converted" if group.converted else str(identity)) + (f"_{side}" if side else ""),
-        source=str(case.folder if fills_folder or not group.name else first_path),
+        source=str(group.folder if fills_folder or not group.name else first_path),
         patient=patient,
-        side=side or split_side(case.folder.name)[1],
+        side=side or split_side(group.folder.name)[1],
         phases={number: paths[0] for number, paths in phases.items()},
         order="counted" if group.single else group.order,
         subtractions={number: paths[0] for number, paths in subtractions.items()},
@@ -206,12 +218,12 @@ def _study(case: _Case, patient: str, files_in_folder: int) -> FileStudy:
         converted=tuple(file.path for file in group.converted),
         companions=tuple(group.companions),
         clash=next((tuple(paths) for paths in (*phases.values(), *subtractions.values()) if len(paths) > 1), ()),
-        grouping_doubt=case.grouping_doubt,
+        grouping_doubt=group.grouping_doubt,
         metadata=tuple(group.metadata),
     )
 
 
-def _claimants(group: Group, *, subtractions: bool) -> dict[int, list[Path]]:
+def _claimants(group: CaseFiles, *, subtractions: bool) -> dict[int, list[Path]]:
     """Returns the files that claim each number among the group's phases, or among its subtractions."""
     claims = {file: claim for file, claim in group.claims.items() if (claim.role == "subtraction") == subtractions}
     counts_from_0 = any(claim.role != "pre" and claim.number == 0 for claim in claims.values())  # as with `post_0`

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qa_node.imaging.attributes import parse_time
-from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, Scaling, SeriesHeader, Timing
+from qa_node.imaging.frames import Frame, Instance, Plane, Scaling, SequenceParameters, SeriesHeader, Timing
 from qa_node.imaging.series import Series, Stack
 from qa_node.imaging.sources import File
-from qa_node.imaging.volume import Grid
+from qa_node.imaging.volume import Grid, VolumeHeader
 from qa_node.imaging.volume_files import VolumeFile, stem_of
-from qa_node.imaging.volume_header import VolumeHeader
 from qa_node.taxonomy import NotAssessable
 
 _MAX_JSON_BYTES = 2**22
@@ -125,10 +124,10 @@ def _series_header(values: _Sidecar, path: Path) -> SeriesHeader:
     )
 
 
-def _protocol(values: _Sidecar, path: Path) -> Protocol:
+def _protocol(values: _Sidecar, path: Path) -> SequenceParameters:
     additions = _ADDITIONS.search(stem_of(path))
     components = [_COMPONENTS[part] for part in (additions[0].split("_") if additions else ()) if part in _COMPONENTS]
-    return Protocol(
+    return SequenceParameters(
         image_type=(*values.strings("ImageType"), *components),
         sequence=values.strings("ScanningSequence"),
         options=values.strings("ScanOptions"),

@@ -1,18 +1,30 @@
 """Decode the pixels of DICOM frames."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
-from pydicom.pixels import pixel_array
+from pydicom.datadict import keyword_for_tag
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels import get_decoder
 from pydicom.uid import UID
 
-from qa_node.imaging import part10
+from qa_node.imaging import fast_codecs, part10
+from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.frames import Frame, RawPixels, Scaling
 from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.sources import Source
+from qa_node.runtime.grouping import grouped
 from qa_node.taxonomy import Code, NotAssessable
 
+_PIXEL_OPTIONS = {
+    "rows": "Rows",
+    "columns": "Columns",
+    "bits_allocated": "BitsAllocated",
+    "bits_stored": "BitsStored",
+    "pixel_representation": "PixelRepresentation",
+}
 _FramesAndSlices = list[tuple[Frame, np.ndarray]]  # each frame, with the slice of the volume that it fills
 
 
@@ -24,10 +36,7 @@ def read_frames(frames: Sequence[Frame], *, philips_scale: bool = False) -> np.n
     """
     plane = frames[0].plane
     voxels = np.empty((len(frames), plane.rows, plane.columns), np.float32)
-    by_file: defaultdict[Source, _FramesAndSlices] = defaultdict(list)
-    for frame, target in zip(frames, voxels, strict=True):
-        by_file[frame.source].append((frame, target))
-    for source, frames_of_file in by_file.items():
+    for source, frames_of_file in grouped(zip(frames, voxels, strict=True), lambda pair: pair[0].source).items():
         _read_stored_values(source, frames_of_file)
         for frame, target in frames_of_file:
             slope, intercept = _slope_and_intercept(frame.scaling, philips_scale=philips_scale)
@@ -76,16 +85,38 @@ def _read_stored_values(source: Source, frames: _FramesAndSlices) -> None:
         with blaming_the_file("cannot be decoded"):
             if first_frame.raw_pixels:
                 _copy_raw_pixels(source, first_frame.raw_pixels, frames)
-                return
-            dataset = part10.read_dataset(source)
-            for frame, target in frames:
-                target[:] = pixel_array(dataset, index=frame.index)
+            else:
+                _decode_pixels(source, frames)
     except DamagedFileError:
         raise NotAssessable(
             Code.UNREADABLE,
             f"The pixels of file {source.name} cannot be decoded ({UID(first_frame.syntax).name[:64]}). "
             "Export it again, uncompressed if the fault recurs.",
         ) from None
+
+
+def _decode_pixels(source: Source, frames: _FramesAndSlices) -> None:
+    """Gives pydicom's decoder only the pixel data. To read the header with pydicom takes as long as to decode."""
+    header = part10.read_header(source, whole_file=True)
+    assert header and header.elements.stopped_at
+    number, stored = Attributes([header.elements]).number, header.elements.last_value()
+    decoder, count = get_decoder(header.syntax), int(number("NumberOfFrames") or 1)
+    options: dict[str, Any] = {
+        name: int(value) for name, key in _PIXEL_OPTIONS.items() if (value := number(key)) is not None
+    }
+    options |= {"samples_per_pixel": 1, "photometric_interpretation": "MONOCHROME2"}
+    options |= {"pixel_keyword": keyword_for_tag(header.elements.stopped_at), "pixel_vr": header.elements.last_vr}
+    if decoder.is_native:
+        for frame, target in frames:
+            target[:], _ = decoder.as_array(stored, index=frame.index, number_of_frames=count, **options)
+        return
+    streams = list(generate_frames(stored, number_of_frames=count))
+    for frame, target in frames:
+        decode = partial(decoder.as_array, encapsulate([streams[frame.index]]), number_of_frames=1, **options)
+        try:
+            target[:], _ = decode(decoding_plugin=fast_codecs.NAME)
+        except (RuntimeError, ValueError):  # GDCM also reads lossy JPEG, and streams that break the standard
+            target[:], _ = decode()
 
 
 def _copy_raw_pixels(source: Source, raw: RawPixels, frames: _FramesAndSlices) -> None:

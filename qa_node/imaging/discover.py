@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from qa_node.errors import UsageError
 from qa_node.imaging.cases import find_cases
-from qa_node.imaging.dicom_masks import attach_mask_files
 from qa_node.imaging.file_index import FileBatch, index_batch, refused_files
 from qa_node.imaging.file_names import is_phase_folder
 from qa_node.imaging.folders import Listing, list_folders
@@ -18,6 +17,7 @@ from qa_node.imaging.study_copies import source_of, split_copies
 from qa_node.imaging.study_refs import DicomStudyRef, StudyFiles, StudyRef, pack
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.folders import check_inputs
+from qa_node.runtime.grouping import grouped
 from qa_node.runtime.identifiers import file_stamp, opaque_id
 from qa_node.runtime.parallel import map_on_processes, map_serially
 from qa_node.settings import FileNames
@@ -70,8 +70,12 @@ def find_studies(
     parts = _index(batches, cache)
     for folder in with_headers.keys() - {part.place for part in parts}:  # beside a study, they are likely its masks
         refused += refused_files(folder, with_headers[folder], "its voxels lie in another file; convert it to NIfTI")
-    dicom_studies = _dicom_studies(sorted(refused + parts))
-    study_refs = attach_mask_files(find_cases(volume_files, names or FileNames()), list(dicom_studies))
+    dicom_studies = list(_dicom_studies(sorted(refused + parts)))
+    cases, masks = find_cases(volume_files, names or FileNames(), dicom_studies)
+    study_refs: list[StudyRef] = [
+        *cases,
+        *(replace(each, masks=tuple(sorted(masks[each.id]))) for each in dicom_studies),
+    ]
     return sorted(study_refs, key=lambda study_ref: (study_ref.source, study_ref.id))
 
 
@@ -83,7 +87,7 @@ def cases_in_folder(folder: Path, names: FileNames | None = None) -> list[FileSt
     volume_files: dict[Path, list[Path]] = {}
     for each in folders:
         volume_files |= _volume_files(next(list_folders([each])))
-    return find_cases(volume_files, names or FileNames())
+    return find_cases(volume_files, names or FileNames())[0]
 
 
 def _volume_files(listing: Listing) -> dict[Path, list[Path]]:
@@ -127,19 +131,13 @@ def _dicom_studies(parts: Sequence[StudyFiles]) -> Iterator[DicomStudyRef]:
     A file that is too damaged to name its study counts against the study in its folder, if there is exactly one.
     Otherwise the damaged files of a folder become a study of their own.
     """
-    by_uid: defaultdict[str, list[StudyFiles]] = defaultdict(list)
-    uids_in: defaultdict[str, set[str]] = defaultdict(set)
-    without_study: defaultdict[str, list[StudyFiles]] = defaultdict(list)
-    for part in parts:
-        if part.uid:
-            by_uid[part.uid].append(part)
-            uids_in[part.place].add(part.uid)
-    for damaged in (part for part in parts if not part.uid):
-        if len(uids_in[damaged.place]) == 1:
-            (uid,) = uids_in[damaged.place]
-            by_uid[uid].append(damaged)
-        else:
-            without_study[damaged.place].append(damaged)
+    by_place = grouped(parts, lambda part: part.place)
+    uids_in = {place: {part.uid for part in there} - {""} for place, there in by_place.items()}
+    only_uid_in = {place: uids.pop() for place, uids in uids_in.items() if len(uids) == 1}
+    by_uid = grouped(
+        sorted(parts, key=lambda part: not part.uid), lambda part: part.uid or only_uid_in.get(part.place, "")
+    )
+    without_study = grouped(by_uid.pop("", []), lambda part: part.place)
     for uid, study_parts in by_uid.items():
         for number, copy in enumerate(split_copies(study_parts)):
             source = source_of(copy)

@@ -6,9 +6,8 @@ every element, which takes several times as long. The encoding is that of DICOM 
 
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import NamedTuple
 
 from pydicom.charset import convert_encodings
 from pydicom.datadict import dictionary_has_tag, dictionary_VR
@@ -30,21 +29,12 @@ _ASCII_VRS = {"DS", "IS", "TM", "UI", "DA", "DT"}
 _PRIVATE_BLOCKS = range(0x10, 0x100)
 _MAX_TEXT_BYTES = 4096
 _ABSENT = (None, 0, 0)
-
-
-class _Unpackers(NamedTuple):
-    """Functions of (bytes, offset) that read the start of an element, in one byte order."""
-
-    implicit: Callable  # group, element number, length
-    explicit: Callable  # group, element number, VR, 16-bit length
-    length_32: Callable
-
-
-def _unpackers(byte_order: str) -> _Unpackers:
-    return _Unpackers(*(struct.Struct(byte_order + fields).unpack_from for fields in ("HHI", "HH2sH", "I")))
-
-
-_LITTLE_ENDIAN, _BIG_ENDIAN = _unpackers("<"), _unpackers(">")
+# By `little`, the functions of (bytes, offset) that read the start of an element: with an implicit VR (group, number,
+# length); with an explicit one (group, number, VR, 16-bit length); and the 32-bit length that may follow that.
+_UNPACKERS = {
+    little: [struct.Struct(byte_order + fields).unpack_from for fields in ("HHI", "HH2sH", "I")]
+    for little, byte_order in ((True, "<"), (False, ">"))
+}
 
 
 class TruncatedError(Exception):
@@ -66,10 +56,21 @@ class Elements:
     Attributes:
         stopped_at: The tag at which parsing stopped, or None if the bytes ended first.
         length_at_end: The length of that element's value.
+        last_vr: For pixel data, "OB" or "OW". That gives the order of 8-bit pixels in a big-endian file.
         end: The offset of that element's value; with `last`, the offset of the element itself.
     """
 
-    __slots__ = ("_data", "_encodings", "_little", "_locations", "end", "implicit", "length_at_end", "stopped_at")
+    __slots__ = (
+        "_data",
+        "_encodings",
+        "_little",
+        "_locations",
+        "end",
+        "implicit",
+        "last_vr",
+        "length_at_end",
+        "stopped_at",
+    )
 
     def __init__(
         self,
@@ -86,7 +87,7 @@ class Elements:
         self._locations: dict[int, tuple[bytes | None, int, int]] = {}  # tag -> VR, start and end of the value
         self._encodings: tuple[str, ...] = ()
         self.stopped_at: int | None = None
-        self.length_at_end = 0
+        self.length_at_end, self.last_vr = 0, "OW"
         try:
             self.end = self._parse(start, len(data) if end is None else end, last, is_item=parent is not None)
         except struct.error:
@@ -104,7 +105,7 @@ class Elements:
         This loop runs for every element of every file, so it uses local variables and calls little.
         """
         data, locations, implicit = self._data, self._locations, self.implicit
-        unpack_implicit, unpack_explicit, unpack_length = _LITTLE_ENDIAN if self._little else _BIG_ENDIAN
+        unpack_implicit, unpack_explicit, unpack_length = _UNPACKERS[self._little]
         lowest_stop_tag = _FLOAT_PIXEL_DATA if last is None else last + 1
         if is_item:
             lowest_stop_tag = _ITEM_DELIMITER
@@ -123,7 +124,7 @@ class Elements:
                     (length,) = unpack_length(data, offset + 4)
             tag = group << 16 | number
             if tag >= lowest_stop_tag and (is_item or last is not None or tag in _PIXEL_TAGS):
-                self.stopped_at, self.length_at_end = tag, length
+                self.stopped_at, self.length_at_end, self.last_vr = tag, length, "OB" if vr == b"OB" else "OW"
                 return value_start if last is None else offset
             if not tag and locations:  # zeros: padding, or the rest of an unfinished download
                 return end
@@ -138,7 +139,7 @@ class Elements:
 
         If `end` is None, the sequence ends in a delimiter. That is yielded last, with None for its start and end.
         """
-        unpack = (_LITTLE_ENDIAN if self._little else _BIG_ENDIAN).implicit
+        unpack = _UNPACKERS[self._little][0]
         while end is None or offset < end:
             group, number, length = unpack(self._data, offset)
             tag, start = group << 16 | number, offset + 8
@@ -170,6 +171,10 @@ class Elements:
         """Returns the bytes of an element's value; none if it is absent."""
         _, start, end = self._locations.get(tag, _ABSENT)
         return self._data[start:end]
+
+    def last_value(self) -> bytes:
+        """Returns the value of the element at which parsing stopped. If its length is undefined, all the rest."""
+        return self._data[self.end : self.end + self.length_at_end]
 
     def strings(self, tag: int) -> tuple[str, ...]:
         """Returns each value of an element as text; none if it is absent or cannot be decoded."""

@@ -1,7 +1,7 @@
 """Find out which DICOM study each file of a folder, a zip archive or a node's spool belongs to."""
 
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.sources import SPOOL_SUFFIX, File, Source, ZipMember, member_of, open_archive, spool_members
 from qa_node.imaging.study_refs import StudyFiles, pack, unpack
 from qa_node.imaging.volume_files import SUFFIX
+from qa_node.runtime.grouping import grouped
 from qa_node.runtime.identifiers import short_hash
 
 _INDEX_FORMAT = 3  # raise it when `StudyFiles.entries` changes, so that cached entries are not used
@@ -36,7 +37,7 @@ class FileBatch(NamedTuple):
         return short_hash(f"{_INDEX_FORMAT} {self.folder} {self.files.hex()}")
 
 
-class _Entry(NamedTuple):
+class _IndexedFile(NamedTuple):
     """One file, or one member of an archive.
 
     `study_uid` is empty if it cannot be told, or if `refusal` says why the file will not be read. `image_key` is a
@@ -63,34 +64,32 @@ def index_batch(batch: FileBatch) -> list[StudyFiles]:
             elif file.read(0, len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE:
                 in_archives += _by_study(str(file.path), _index_archive(file.path, stamp), is_archive=True)
         except OSError:  # this must not stop the search: the file is opened again when its study is read
-            entries.append(_Entry("", name, None, stamp))
+            entries.append(_IndexedFile("", name, None, stamp))
     return _by_study(batch.folder, _refuse_scattered_slices(folder, entries), is_archive=False) + in_archives
 
 
-def _read_entry(source: Source, name: str, stamp: str) -> _Entry | None:
+def _read_entry(source: Source, name: str, stamp: str) -> _IndexedFile | None:
     """Returns None for a file that is no DICOM object."""
     try:
         header = read_header(source)
     except DamagedFileError:  # `read_instance` will name the cause
-        return _Entry("", name, None, stamp)
+        return _IndexedFile("", name, None, stamp)
     if header is None:
         return None
     attributes = Attributes([header.elements])
     image_key = "" if header.pixel_bytes is None else f"{zlib.crc32(attributes.uid('SOPInstanceUID').encode()):x}"
-    return _Entry(attributes.uid("StudyInstanceUID"), name, None, stamp, image_key)
+    return _IndexedFile(attributes.uid("StudyInstanceUID"), name, None, stamp, image_key)
 
 
-def _refuse_scattered_slices(folder: Path, entries: list[_Entry]) -> list[_Entry]:
+def _refuse_scattered_slices(folder: Path, entries: list[_IndexedFile]) -> list[_IndexedFile]:
     """Gives one refusal to the MR slices of a patient that each have their own study UID, not a verdict to each."""
     files_of_study = Counter(entry.study_uid for entry in entries)
     lone_files = [entry for entry in entries if entry.study_uid and files_of_study[entry.study_uid] == 1]
     if len(lone_files) < _MIN_SCATTERED_SLICES:
         return entries
-    by_patient: defaultdict[str, list[_Entry]] = defaultdict(list)
-    for entry in lone_files:
-        instance = read_instance(File(folder, entry.name))
-        if instance and len(instance.frames) == 1 and instance.series.modality == "MR":
-            by_patient[instance.patient_id].append(entry)
+    instances = {entry: each for entry in lone_files if (each := read_instance(File(folder, entry.name)))}
+    images = [entry for entry, each in instances.items() if len(each.frames) == 1 and each.series.modality == "MR"]
+    by_patient = grouped(images, lambda entry: instances[entry].patient_id)
     scattered = {entry for slices in by_patient.values() if len(slices) >= _MIN_SCATTERED_SLICES for entry in slices}
     refusal = (
         f"it is one of {len(scattered)} slices that each have their own study UID. An anonymiser does that if it is "
@@ -101,38 +100,35 @@ def _refuse_scattered_slices(folder: Path, entries: list[_Entry]) -> list[_Entry
 
 def refused_files(folder: str, names: Iterable[str], refusal: str) -> list[StudyFiles]:
     """Returns an index in which these files cannot be read, for the reason `refusal`."""
-    return _by_study(folder, [_Entry("", name, refusal, "") for name in names], is_archive=False)
+    return _by_study(folder, [_IndexedFile("", name, refusal, "") for name in names], is_archive=False)
 
 
-def _by_study(place: str, entries: Iterable[_Entry], *, is_archive: bool) -> list[StudyFiles]:
-    by_uid: defaultdict[str, list[_Entry]] = defaultdict(list)
-    for entry in entries:
-        by_uid[entry.study_uid].append(entry)
+def _by_study(place: str, entries: Iterable[_IndexedFile], *, is_archive: bool) -> list[StudyFiles]:
     studies = []
-    for uid, study_entries in by_uid.items():
+    for uid, study_entries in grouped(entries, lambda entry: entry.study_uid).items():
         packed = pack([(entry.name, entry.refusal, entry.image_key) for entry in study_entries])
         stamps = [(entry.study_uid, entry.name, entry.refusal, entry.stamp) for entry in study_entries]
         studies.append(StudyFiles(place, is_archive, uid, packed, short_hash(f"{place} {stamps}")))
     return studies
 
 
-def _index_spool(path: Path, stamp: str) -> list[_Entry]:
+def _index_spool(path: Path, stamp: str) -> list[_IndexedFile]:
     return [entry for name in spool_members(path) if (entry := _read_entry(member_of(path, name), name, stamp))]
 
 
-def _index_archive(path: Path, stamp: str) -> list[_Entry]:
+def _index_archive(path: Path, stamp: str) -> list[_IndexedFile]:
     try:
         with blaming_the_file("the archive is damaged"):
             listed = open_archive(path).infolist()
     except DamagedFileError as error:
-        return [_Entry("", path.name, str(error), stamp)]
+        return [_IndexedFile("", path.name, str(error), stamp)]
     members = [member for member in listed if not member.is_dir() and "__MACOSX/" not in member.filename]
     if refusal := _archive_problem(path, members):
-        return [_Entry("", path.name, refusal, stamp)]
+        return [_IndexedFile("", path.name, refusal, stamp)]
     entries = []
     for name in (member.filename for member in members):
         if SUFFIX.search(name) or name.lower().endswith(".zip"):
-            entries.append(_Entry("", name, "only DICOM is read from an archive; unpack it first", stamp))
+            entries.append(_IndexedFile("", name, "only DICOM is read from an archive; unpack it first", stamp))
         elif entry := _read_entry(ZipMember(path, name), name, stamp):
             entries.append(entry)
     return entries

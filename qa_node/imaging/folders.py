@@ -1,10 +1,11 @@
 """List the files under the paths that a user names."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from qa_node.runtime.grouping import grouped
 
 # Each is qa-node's own if this file lies beside it.
 _OWN_FOLDERS = {
@@ -46,12 +47,9 @@ def list_folders(paths: Iterable[Path], skip: Path | None = None) -> Iterator[Li
         subfolders = [name for name in subfolders if not _is_own_output(name, files)]
         to_visit += [folder / name for name in sorted(subfolders, reverse=True)]
         yield Listing(folder, sorted(files))
-    named_files: defaultdict[Path, set[str]] = defaultdict(set)
-    for file in filter(Path.is_file, roots):
-        named_files[file.parent].add(file.name)
-    for folder, names in named_files.items():
+    for folder, named_files in grouped(filter(Path.is_file, roots), lambda file: file.parent).items():
         if folder.resolve() not in visited:
-            yield Listing(folder, sorted(names))
+            yield Listing(folder, sorted({file.name for file in named_files}))
 
 
 def common_folder(paths: Iterable[str | Path]) -> Path:

@@ -29,7 +29,7 @@ class SeriesHeader(NamedTuple):
         return f"series {number} ({self.description})" if self.description else f"series {number}"
 
 
-class Protocol(NamedTuple):
+class SequenceParameters(NamedTuple):
     """The sequence parameters that give a frame its contrast."""
 
     image_type: tuple[str, ...] = ()
@@ -115,7 +115,7 @@ class Frame:
     index: int
     plane: Plane
     position_mm: tuple[float, ...]
-    protocol: Protocol
+    protocol: SequenceParameters
     timing: Timing
     scaling: Scaling
     has_agent: bool = False

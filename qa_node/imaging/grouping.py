@@ -10,6 +10,7 @@ from qa_node.imaging import dcm2niix, file_names
 from qa_node.imaging.file_names import PhaseName
 from qa_node.imaging.study import Companion, PhaseOrder
 from qa_node.imaging.volume_files import VolumeFile
+from qa_node.runtime.grouping import grouped
 from qa_node.settings import FileNames
 
 Names = Mapping[VolumeFile, str]  # the name of each file, without its ending
@@ -19,13 +20,14 @@ _CHANNEL = re.compile(r"(?P<case>.+)_(?P<number>\d{4})")
 
 
 @dataclass(eq=False)
-class Group:
+class CaseFiles:
     """The files of one case.
 
     Attributes:
         name: What the files' names share; "" if they only name their roles.
         claims: Each phase and subtraction, with what its name says.
         has_channels: Whether its files are numbered as nnU-Net's are.
+        folder: The folder that holds its files, or the folders of its phases.
 
     The other attributes are those of `FileStudy`.
     """
@@ -38,6 +40,8 @@ class Group:
     converted: list[VolumeFile] = field(default_factory=list)
     companions: list[Companion] = field(default_factory=list)
     metadata: list[Path] = field(default_factory=list)
+    folder: Path = Path()
+    grouping_doubt: str | None = None
 
     @property
     def paths(self) -> list[Path]:
@@ -46,7 +50,7 @@ class Group:
         return [file.path for file in files if file] + [companion.path for companion in self.companions]
 
 
-def group_files(names: Names, patterns: FileNames) -> tuple[list[Group], Names]:
+def group_files(names: Names, patterns: FileNames) -> tuple[list[CaseFiles], Names]:
     """Returns the cases that these files make together, and the files that are in none of them."""
     by_name = {group.name: group for group in _by_setting(names, patterns)}
     for group in _by_channel_number(_without(names, by_name.values())):
@@ -60,7 +64,7 @@ def group_files(names: Names, patterns: FileNames) -> tuple[list[Group], Names]:
     return groups, _without(names, groups)
 
 
-def _add(group: Group, by_name: dict[str, Group]) -> None:
+def _add(group: CaseFiles, by_name: dict[str, CaseFiles]) -> None:
     """Adds a group to `by_name`, or merges it with the one of the same name. A lone `_0000` is then pre-contrast."""
     known = by_name.setdefault(file_names.simplified(group.name), group)
     if known is group:
@@ -74,7 +78,7 @@ def _add(group: Group, by_name: dict[str, Group]) -> None:
     known.companions += group.companions
 
 
-def group_across_folders(names: Names) -> list[Group]:
+def group_across_folders(names: Names) -> list[CaseFiles]:
     """Returns the cases among files that lie in folders such as `pre` and `post_1`.
 
     Such folders may also mean before and after a treatment, so only a pair of phases on one grid counts.
@@ -91,24 +95,22 @@ def group_across_folders(names: Names) -> list[Group]:
     return groups
 
 
-def _without(names: Names, groups: Iterable[Group]) -> Names:
+def _without(names: Names, groups: Iterable[CaseFiles]) -> Names:
     taken = {path for group in groups for path in group.paths}
     return {file: name for file, name in names.items() if file.path not in taken}
 
 
-def _by_case(claims: Mapping[VolumeFile, PhaseName]) -> list[Group]:
-    groups: dict[str, Group] = {}
-    for file, claim in claims.items():
-        groups.setdefault(claim.case, Group(claim.case)).claims[file] = claim
-    return list(groups.values())
+def _by_case(claims: Mapping[VolumeFile, PhaseName]) -> list[CaseFiles]:
+    by_case = grouped(claims.items(), lambda item: item[1].case)
+    return [CaseFiles(case, dict(items)) for case, items in by_case.items()]
 
 
-def _by_setting(names: Names, patterns: FileNames) -> list[Group]:
+def _by_setting(names: Names, patterns: FileNames) -> list[CaseFiles]:
     readings = {file: next(file_names.names_by_setting(name, patterns), None) for file, name in names.items()}
     return _by_case({file: claim for file, claim in readings.items() if claim})
 
 
-def _by_channel_number(names: Names) -> Iterator[Group]:
+def _by_channel_number(names: Names) -> Iterator[CaseFiles]:
     """Groups `<case>_0000`, `<case>_0001` and so on, as nnU-Net and MAMA-MIA name them."""
     channels: defaultdict[str, dict[VolumeFile, int]] = defaultdict(dict)
     for file, name in names.items():
@@ -122,7 +124,7 @@ def _by_channel_number(names: Names) -> Iterator[Group]:
         lacks_only_pre = len(numbers) > 1 and file_names.counted_name(f"{case}_0") and _share_a_grid(list(numbers))
         if max(numbers.values()) >= MAX_PHASES or not (0 in numbers.values() or lacks_only_pre):
             continue  # these numbers count cases
-        group = Group(case, has_channels=True, metadata=[description] if channel_names else [])
+        group = CaseFiles(case, has_channels=True, metadata=[description] if channel_names else [])
         group.order = "named" if any(map(file_names.phase_names, channel_names.values())) else "counted"
         if len(numbers) == 1:
             (group.single,) = numbers
@@ -140,7 +142,7 @@ def _channel_names(description: Path) -> dict[str, str]:
     return names if says_roles else {}
 
 
-def _claim_channels(group: Group, numbers: Mapping[VolumeFile, int], channel_names: Mapping[str, str]) -> None:
+def _claim_channels(group: CaseFiles, numbers: Mapping[VolumeFile, int], channel_names: Mapping[str, str]) -> None:
     """A channel is the phase with its number, unless dataset.json calls it something else."""
     other_channels = 0
     for file, number in sorted(numbers.items(), key=lambda item: item[1]):
@@ -157,19 +159,16 @@ def _claim_channels(group: Group, numbers: Mapping[VolumeFile, int], channel_nam
             other_channels += 1
 
 
-def _by_converter(names: Names) -> Iterator[Group]:
+def _by_converter(names: Names) -> Iterator[CaseFiles]:
     """Groups the files that dcm2niix made from one study. A file that was renamed since is left out."""
-    studies: defaultdict[str, list[VolumeFile]] = defaultdict(list)
-    for file, name in names.items():
-        if not file_names.is_only_a_role(name) and (study := dcm2niix.study_name(file)) is not None:
-            studies[study].append(file)
+    studies = grouped((file for file in names if not file_names.is_only_a_role(names[file])), dcm2niix.study_name)
     for study, files in studies.items():
         sidecars = [path for file in files if (path := dcm2niix.sidecar_of(file.path)).is_file()]
-        if len(files) > 1 or _volumes(files[0]) > 1:
-            yield Group(study, converted=files, metadata=sidecars)
+        if study is not None and (len(files) > 1 or files[0].volumes > 1):
+            yield CaseFiles(study, converted=files, metadata=sidecars)
 
 
-def _by_words_and_counters(names: Names) -> list[Group]:
+def _by_words_and_counters(names: Names) -> list[CaseFiles]:
     """Groups names such as `T1_pre` and `T1_post_1`, and names such as `dyn0` and `dyn1`."""
     readings = {file: found for file, name in names.items() if (found := file_names.phase_names(name))}
     pres = [found for found in readings.values() if found[0].role == "pre"]
@@ -200,9 +199,9 @@ def _counted(names: Names, with_pre: set[str]) -> dict[VolumeFile, PhaseName]:
     for (case, is_phase), numbers in cases.items():
         files, lowest = list(numbers), min(numbers.values())
         if is_phase:
-            are_phases = _volumes(files[0]) == 1
+            are_phases = files[0].volumes == 1
         else:
-            are_phases = lowest <= 1 and len(files) <= MAX_PHASES and _volumes(files[0]) == 1 and _share_a_grid(files)
+            are_phases = lowest <= 1 and len(files) <= MAX_PHASES and files[0].volumes == 1 and _share_a_grid(files)
         named_pre = next((each for each in (case, file_names.without_kind_of_scan(case)) if each in with_pre), None)
         if not are_phases or (named_pre is None and len(files) == 1):
             continue
@@ -215,17 +214,13 @@ def _counted(names: Names, with_pre: set[str]) -> dict[VolumeFile, PhaseName]:
     return claims
 
 
-def _leave_out_other_patients(group: Group) -> None:
+def _leave_out_other_patients(group: CaseFiles) -> None:
     """With no phase beside them, `sub_1` and `sub_2` may be the subtractions of two patients."""
     if any(claim.role != "subtraction" for claim in group.claims.values()):
         return
     first, *others = sorted(group.claims, key=lambda file: group.claims[file].number)
     if len(group.claims) > MAX_PHASES or not _share_a_grid([first, *others], if_unreadable=True):
         group.claims = {first: group.claims[first]} if group.claims[first].number == 1 else {}
-
-
-def _volumes(file: VolumeFile) -> int:
-    return file.readable_header.volumes if file.readable_header else 1
 
 
 def grid_key(file: VolumeFile) -> Hashable | None:

@@ -1,6 +1,9 @@
 """Read the header of one DICOM object, classic or enhanced, into an `Instance`."""
 
+import math
 from dataclasses import replace
+from functools import lru_cache
+from typing import TypeVar
 
 from pydicom import uid
 from pydicom.datadict import keyword_dict
@@ -8,8 +11,17 @@ from pydicom.datadict import keyword_dict
 from qa_node.imaging import limits, part10
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.elements import PIXEL_DATA, Elements
-from qa_node.imaging.frame_headers import ImageFile, interned, read_frame
-from qa_node.imaging.frames import Frame, Instance, RawPixels, SeriesHeader
+from qa_node.imaging.frames import (
+    Frame,
+    Instance,
+    Plane,
+    RawPixels,
+    Scaling,
+    SequenceParameters,
+    SeriesHeader,
+    StatedCounts,
+    Timing,
+)
 from qa_node.imaging.read_errors import DamagedFileError
 from qa_node.imaging.sources import Source
 
@@ -38,6 +50,18 @@ _ADMINISTRATION_PROFILE = keyword_dict["ContrastAdministrationProfileSequence"]
 _RAW_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
 _NATIVE_SYNTAXES = (*_RAW_SYNTAXES, uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
 _PHILIPS_FRAME_GROUP = 0x2005140F
+_PHILIPS_LABEL_TYPE = 0x20051429
+_GE_COMPONENTS = {1: "PHASE", 2: "REAL", 3: "IMAGINARY"}
+_MEANS_NO_AGENT = {"", "NONE", "NO", "N", "N/A", "NA", "0"}
+_ORIENTATION_TOLERANCE = 0.02
+
+Value = TypeVar("Value")
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _interned(value: Value) -> Value:
+    """Returns one object for equal values. This saves memory: a study has thousands of slices, and few series."""
+    return value
 
 
 def read_instance(source: Source) -> Instance | None:
@@ -62,8 +86,7 @@ def attributes_of(source: Source) -> Attributes:
     """Reads a header again, and returns its attributes. Of an Enhanced MR object, they are those of the first frame."""
     if (header := part10.read_header(source)) is None:
         raise DamagedFileError("it is no DICOM object")
-    first_frame = header.elements.items(_PER_FRAME_GROUPS)[:1]
-    own_layers = [group for item in first_frame for group in _functional_groups(item)]
+    own_layers = _functional_groups(header.elements.items(_PER_FRAME_GROUPS)[:1])
     return Attributes([*own_layers, *_shared_layers(header.elements)])
 
 
@@ -84,41 +107,52 @@ def _identify(source: Source, top_level: Attributes) -> Instance:
     )
     return Instance(
         source,
-        study_uid=interned(top_level.uid("StudyInstanceUID")),
-        patient_id=interned(text("PatientID")),
-        patient_name=interned(text("PatientName")),
-        birth_date=interned(text("PatientBirthDate")),
-        sop_class=interned(sop_class),
+        study_uid=_interned(top_level.uid("StudyInstanceUID")),
+        patient_id=_interned(text("PatientID")),
+        patient_name=_interned(text("PatientName")),
+        birth_date=_interned(text("PatientBirthDate")),
+        sop_class=_interned(sop_class),
         sop_uid=top_level.uid("SOPInstanceUID"),
-        series=interned(series),
+        series=_interned(series),
     )
 
 
-def _frames(source: Source, header: part10.Header, top_level: Attributes) -> tuple[Frame, ...]:
+def _frames(source: Source, header: part10.DicomHeader, top_level: Attributes) -> tuple[Frame, ...]:
     """Returns the object's grey-scale frames that have a position. Raises DamagedFileError."""
     count = int(top_level.number("NumberOfFrames") or 1)
     pixel_bytes = _checked_pixel_bytes(header, top_level, count)
     if pixel_bytes is None or top_level.number("SamplesPerPixel") not in (1, None):
         return ()
-    elements = header.elements
-    file = ImageFile(source, elements, interned(header.syntax), _raw_pixels(header, top_level, pixel_bytes))
-    shared_layers = _shared_layers(elements)
-    if _PER_FRAME_GROUPS not in elements:
-        frame = read_frame(file, 0, Attributes(shared_layers), elements) if count == 1 else None
-        return (frame,) if frame else ()
-    items = elements.items(_PER_FRAME_GROUPS)
-    if len(items) != count:
+    elements, raw_pixels = header.elements, _raw_pixels(header, top_level, pixel_bytes)
+    shared_layers, items = _shared_layers(elements), elements.items(_PER_FRAME_GROUPS)
+    if _PER_FRAME_GROUPS in elements and len(items) != count:
         raise DamagedFileError(f"it claims {count} frames and describes {len(items)}")
     frames = []
-    for index, item in enumerate(items):
-        attributes = Attributes([*_functional_groups(item), *shared_layers])
-        philips_private = next(iter(item.items(_PHILIPS_FRAME_GROUP)), elements)
-        if frame := read_frame(file, index, attributes, philips_private):
-            frames.append(frame)
+    for index in range(count if items or count == 1 else 0):
+        attributes = Attributes([*_functional_groups(items[index : index + 1]), *shared_layers])
+        position, plane = attributes.numbers("ImagePositionPatient", 3), _plane(attributes)
+        if not (position and plane):
+            continue
+        philips_private = next(iter(items[index].items(_PHILIPS_FRAME_GROUP)), elements) if items else elements
+        frame = Frame(
+            source,
+            index,
+            _interned(plane),
+            position,
+            _interned(_protocol(attributes, elements, philips_private)),
+            _timing(attributes, index),
+            _interned(_scaling(attributes, philips_private)),
+            has_agent=_has_agent(attributes),
+            injection_time=attributes.seconds_of_day("ContrastBolusStartTime") or None,
+            counts=_interned(_stated_counts(attributes, elements)),
+            syntax=_interned(header.syntax),
+            raw_pixels=raw_pixels,
+        )
+        frames.append(frame)
     return tuple(frames)
 
 
-def _checked_pixel_bytes(header: part10.Header, top_level: Attributes, frames: int) -> int | None:
+def _checked_pixel_bytes(header: part10.DicomHeader, top_level: Attributes, frames: int) -> int | None:
     """Returns the size of the pixel data without compression, or None if the object is not an image.
 
     Raises DamagedFileError if the file lacks pixels that its header describes.
@@ -141,7 +175,7 @@ def _checked_pixel_bytes(header: part10.Header, top_level: Attributes, frames: i
     return needed
 
 
-def _raw_pixels(header: part10.Header, top_level: Attributes, needed_bytes: int) -> RawPixels | None:
+def _raw_pixels(header: part10.DicomHeader, top_level: Attributes, needed_bytes: int) -> RawPixels | None:
     """Returns how to read the pixels without a decoder, or None if they need one."""
     elements = header.elements
     bits_stored, representation = top_level.number("BitsStored") or 0, top_level.number("PixelRepresentation")
@@ -157,8 +191,8 @@ def _raw_pixels(header: part10.Header, top_level: Attributes, needed_bytes: int)
     return None
 
 
-def _functional_groups(item: Elements) -> list[Elements]:
-    return [group[0] for keyword in _FUNCTIONAL_GROUPS if (group := item.items(keyword_dict[keyword]))]
+def _functional_groups(items: list[Elements]) -> list[Elements]:
+    return [group[0] for item in items for name in _FUNCTIONAL_GROUPS if (group := item.items(keyword_dict[name]))]
 
 
 def _shared_layers(top_level: Elements) -> list[Elements]:
@@ -166,8 +200,87 @@ def _shared_layers(top_level: Elements) -> list[Elements]:
 
     These are the shared functional groups, the top level, and the items that describe the scale and the injection.
     """
-    layers = [group for item in top_level.items(_SHARED_GROUPS) for group in _functional_groups(item)]
+    layers = _functional_groups(top_level.items(_SHARED_GROUPS))
     layers += [top_level, *top_level.items(_REAL_WORLD_VALUE_MAPPING)[:1]]
     for agent in top_level.items(_CONTRAST_AGENTS)[:1]:
         layers += agent.items(_ADMINISTRATION_PROFILE)[:1]
     return layers
+
+
+def _plane(attributes: Attributes) -> Plane | None:
+    orientation, spacing = attributes.numbers("ImageOrientationPatient", 6), attributes.numbers("PixelSpacing", 2)
+    if not (orientation and spacing and _is_orthonormal(orientation)):
+        return None
+    return Plane(int(attributes.number("Rows") or 0), int(attributes.number("Columns") or 0), spacing, orientation)
+
+
+@lru_cache(maxsize=256)
+def _is_orthonormal(orientation: tuple[float, ...]) -> bool:
+    along_row, down_column = orientation[:3], orientation[3:]
+    dot_product = sum(a * b for a, b in zip(along_row, down_column, strict=True))
+    errors = (math.hypot(*along_row) - 1, math.hypot(*down_column) - 1, dot_product)
+    return max(map(abs, errors)) <= _ORIENTATION_TOLERANCE
+
+
+def _protocol(attributes: Attributes, top_level: Elements, philips_private: Elements) -> SequenceParameters:
+    """Adds to Image Type the kinds of image that GE and Philips state only in private elements."""
+    image_type = attributes.strings("FrameType") or attributes.strings("ImageType")
+    image_type += attributes.strings("ComplexImageComponent")
+    if component := _GE_COMPONENTS.get(int(top_level.private_number(0x0043, "GEMS_PARM_01", 0x2F, "<h") or 0)):
+        image_type += (component,)
+    if label_type := philips_private.raw(_PHILIPS_LABEL_TYPE):  # spin labelling has two images at each time
+        image_type += tuple(kind for kind in ("CONTROL", "LABEL") if kind.encode() in label_type)
+    return SequenceParameters(
+        image_type=tuple(map(str.upper, image_type)),
+        sequence=attributes.strings("ScanningSequence") or attributes.strings("EchoPulseSequence"),
+        options=attributes.strings("ScanOptions"),
+        repetition_ms=attributes.number("RepetitionTime") or None,
+        echo_ms=attributes.number("EffectiveEchoTime", "EchoTime") or None,
+        flip_degrees=attributes.number("FlipAngle") or None,
+        spectral_suppression=attributes.text("SpectrallySelectedSuppression"),
+    )
+
+
+def _timing(attributes: Attributes, index: int) -> Timing:
+    number, seconds_of_day = attributes.number, attributes.seconds_of_day
+    return Timing(
+        temporal_position=number("TemporalPositionIndex", "TemporalPositionIdentifier"),
+        trigger_time=number("TriggerTime"),
+        acquisition_time=seconds_of_day("FrameAcquisitionDateTime", "AcquisitionTime", "AcquisitionDateTime"),
+        acquisition_number=number("FrameAcquisitionNumber", "AcquisitionNumber"),
+        content_time=seconds_of_day("ContentTime"),
+        instance_number=number("InstanceNumber"),
+        frame_number=index,
+    )
+
+
+def _scaling(attributes: Attributes, philips_private: Elements) -> Scaling:
+    """Real World Value Mapping applies to the stored values in place of the rescale, which may be only for display."""
+    number = attributes.number
+    slope, intercept = number("RealWorldValueSlope") or 1.0, number("RealWorldValueIntercept") or 0.0
+    if (slope, intercept) == (1, 0):
+        slope, intercept = number("RescaleSlope") or 1.0, number("RescaleIntercept") or 0.0
+    return Scaling(
+        slope,
+        intercept,
+        philips_slope=philips_private.private_number(0x2005, "Philips MR Imaging DD 001", 0x0E, "<f") or None,
+        monochrome1=attributes.text("PhotometricInterpretation") == "MONOCHROME1",
+    )
+
+
+def _has_agent(attributes: Attributes) -> bool:
+    """Enhanced objects say this for each frame. Classic ones only name the agent, in text or as a code."""
+    if administered := attributes.text("ContrastBolusAgentAdministered"):
+        return administered == "YES" and attributes.text("ContrastBolusAgentDetected") != "NO"
+    if name := attributes.text("ContrastBolusAgent"):
+        return name.upper() not in _MEANS_NO_AGENT
+    return attributes.has_items("ContrastBolusAgentSequence")
+
+
+def _stated_counts(attributes: Attributes, top_level: Elements) -> StatedCounts:
+    counts = (
+        attributes.number("ImagesInAcquisition"),
+        attributes.number("NumberOfTemporalPositions"),
+        top_level.private_number(0x2001, "Philips Imaging DD 001", 0x18, "<i"),
+    )
+    return StatedCounts(*(int(count) if count else None for count in counts))

@@ -12,7 +12,7 @@ import SimpleITK as sitk
 
 from qa_node.imaging import limits
 from qa_node.imaging.read_errors import DamagedFileError
-from qa_node.imaging.volume_header import VolumeHeader, checked_grid
+from qa_node.imaging.volume import VolumeHeader, checked_grid
 
 _IMAGE_IO = {".nrrd": "NrrdImageIO", ".mha": "MetaImageIO"}
 _ANATOMICAL_SPACES = ("left-", "right-")  # as in "left-posterior-superior"
@@ -30,8 +30,7 @@ def read_header(path: Path) -> VolumeHeader:
         shape = reader.GetSize() if values_per_voxel == 1 else (*reader.GetSize(), values_per_voxel)
         grid, volumes = checked_grid(shape if axes >= 3 else reader.GetSize(), affine)
         bytes_per_value = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-        if cause := limits.inflation_problem(path.stat().st_size, math.prod(shape) * bytes_per_value):
-            raise DamagedFileError(cause)
+        limits.check_inflation(path.stat().st_size, math.prod(shape) * bytes_per_value)
         return VolumeHeader(grid, volumes, _geometry_doubt(reader))
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+from qa_node.imaging.read_errors import DamagedFileError
+
 MAX_MATRIX = 4096
 MAX_VOLUME_VOXELS = 2**29
 MAX_FRAMES_PER_FILE = 50_000
@@ -18,13 +20,12 @@ def inflates_too_much(compressed_bytes: int, inflated_bytes: int) -> bool:
     return inflated_bytes > max(ALWAYS_INFLATED_BYTES, MAX_INFLATION * compressed_bytes)
 
 
-def inflation_problem(file_bytes: int, inflated_bytes: int) -> str | None:
-    """Returns why a file of this size will not be inflated to `inflated_bytes`, or None if it will."""
+def check_inflation(file_bytes: int, inflated_bytes: int) -> None:
+    """Raises DamagedFileError if a file of this size is not to be inflated to `inflated_bytes`."""
     if inflated_bytes > MAX_FILE_BYTES:
-        return f"it inflates to more than the limit of {MAX_FILE_BYTES // 2**30} GiB"
+        raise DamagedFileError(f"it inflates to more than the limit of {MAX_FILE_BYTES // 2**30} GiB")
     if inflates_too_much(file_bytes, inflated_bytes):
-        return f"it inflates to more than the limit of {MAX_INFLATION} times its size"
-    return None
+        raise DamagedFileError(f"it inflates to more than the limit of {MAX_INFLATION} times its size")
 
 
 def grid_problem(size: tuple[int, ...], spacing_mm: tuple[float, ...]) -> str | None:

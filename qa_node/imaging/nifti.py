@@ -14,8 +14,7 @@ from isal import igzip
 
 from qa_node.imaging import limits
 from qa_node.imaging.read_errors import DamagedFileError
-from qa_node.imaging.volume import Grid, Volume
-from qa_node.imaging.volume_header import LPS_RAS, VolumeHeader, checked_grid
+from qa_node.imaging.volume import LPS_RAS, Grid, Volume, VolumeHeader, checked_grid
 
 if TYPE_CHECKING:
     from nibabel import Nifti1Header
@@ -116,8 +115,7 @@ def _parse_header(file: IO[bytes], path: Path) -> "Nifti1Header":
     needed_bytes, file_bytes = _data_offset(header) + math.prod(shape) * value_type.itemsize, path.stat().st_size
     if needed_bytes > file_bytes and not isinstance(file, igzip.IGzipFile):
         raise DamagedFileError("it is cut short")
-    if cause := limits.inflation_problem(file_bytes, needed_bytes):
-        raise DamagedFileError(cause)
+    limits.check_inflation(file_bytes, needed_bytes)
     return header
 
 

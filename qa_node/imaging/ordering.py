@@ -34,7 +34,9 @@ class TimeOrder(NamedTuple):
 
 
 def order_in_time(frames_by_position: Sequence[Sequence[Frame]]) -> TimeOrder:
-    """Sorts frames into volumes. Each slice position must have the same number of frames."""
+    """Sorts frames into volumes. Where some slice positions have fewer frames, some volumes lack slices."""
+    if len(set(map(len, frames_by_position))) > 1:
+        return _order_partial_volumes(frames_by_position) or TimeOrder([], ())
     values = _usable_tags(frames_by_position)
     tags = _tags_that_order(values)
     if tags:
@@ -45,11 +47,11 @@ def order_in_time(frames_by_position: Sequence[Sequence[Frame]]) -> TimeOrder:
     return TimeOrder([list(volume) for volume in zip(*frames_by_position, strict=True)], tags)
 
 
-def order_partial_volumes(frames_by_position: Sequence[Sequence[Frame]]) -> TimeOrder | None:
-    """Sorts frames into volumes where some slice positions have fewer frames. Some volumes then lack slices.
+def _order_partial_volumes(frames_by_position: Sequence[Sequence[Frame]]) -> TimeOrder | None:
+    """The positions with the most frames give each volume's value of the tag that orders them.
 
-    The positions with the most frames give each volume's value of the tag that orders them. The tag is constant
-    within a volume, or rises evenly from slice to slice. Returns None unless each frame clearly fits one volume.
+    The tag is constant within a volume, or rises evenly from slice to slice. Returns None unless each frame clearly
+    fits one volume.
     """
     count = max(map(len, frames_by_position))
     full_positions = np.flatnonzero([len(frames) == count for frames in frames_by_position])

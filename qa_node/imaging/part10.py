@@ -1,12 +1,9 @@
 """Recognise and open a DICOM file (DICOM PS3.10), with or without its preamble and file meta information."""
 
-import io
-import zlib
 from typing import NamedTuple
 
-import pydicom
+from isal import isal_zlib
 from pydicom import uid
-from pydicom.dataset import FileDataset
 
 from qa_node.imaging import limits
 from qa_node.imaging.elements import Elements, TruncatedError
@@ -20,7 +17,7 @@ _INFLATE_STEP_BYTES = 2**14
 _MEDIA_STORAGE_SOP_CLASS, _TRANSFER_SYNTAX, _LAST_META_TAG = 0x00020002, 0x00020010, 0x0002FFFF
 
 
-class Header(NamedTuple):
+class DicomHeader(NamedTuple):
     """A parsed header. `pixel_bytes` counts from the first pixel to the end of the file; None without pixel data."""
 
     elements: Elements
@@ -28,16 +25,18 @@ class Header(NamedTuple):
     pixel_bytes: int | None
 
 
-def read_header(source: Source) -> Header | None:
-    """Parses a file's header, and reads little more of the file than that.
+def read_header(source: Source, *, whole_file: bool = False) -> DicomHeader | None:
+    """Parses a file's header, and reads little more of the file than that, unless `whole_file` is asked for.
 
     Returns None for a DICOMDIR and for a file that is not DICOM. Raises DamagedFileError.
     """
     with blaming_the_file("its header cannot be parsed"):
+        if whole_file:
+            return _parse(data := source.read(), len(data))
         return _read_header(source)
 
 
-def _read_header(source: Source) -> Header | None:
+def _read_header(source: Source) -> DicomHeader | None:
     data, file_bytes = source.start(_FIRST_READ_BYTES)
     if not (_has_preamble(data) or _looks_like_data_set(data)):
         return None
@@ -52,15 +51,6 @@ def _read_header(source: Source) -> Header | None:
                 data, _ = source.start(16 * bytes_before)
             if len(data) <= bytes_before:
                 raise DamagedFileError("it is cut short inside its header") from None
-
-
-def read_dataset(source: Source) -> FileDataset:
-    """Reads a whole file with pydicom, whose decoders need that."""
-    header = read_header(source)
-    assert header
-    dataset = pydicom.dcmread(io.BytesIO(source.read()), force=True)
-    dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax)
-    return dataset
 
 
 def _has_preamble(data: bytes) -> bool:
@@ -79,7 +69,7 @@ def _looks_like_data_set(data: bytes) -> bool:
     return group in (2, 8) and element <= 0x18 and data[7] == 0 and (has_explicit_vr or has_short_implicit_length)
 
 
-def _parse(data: bytes, file_bytes: int) -> Header | None:
+def _parse(data: bytes, file_bytes: int) -> DicomHeader | None:
     """Parses the first bytes of a file. Raises TruncatedError if the header needs more of them."""
     meta = Elements(data, _META_START if _has_preamble(data) else 0, last=_LAST_META_TAG)
     if meta.strings(_MEDIA_STORAGE_SOP_CLASS) == (uid.MediaStorageDirectoryStorage,):
@@ -99,15 +89,14 @@ def _parse(data: bytes, file_bytes: int) -> Header | None:
     if not syntax:
         explicit = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
         syntax = uid.ImplicitVRLittleEndian if elements.implicit else explicit
-    return Header(elements, syntax, file_bytes - elements.end if has_pixels else None)
+    return DicomHeader(elements, syntax, file_bytes - elements.end if has_pixels else None)
 
 
 def _inflate(compressed: bytes) -> bytes:
     """Inflates in small steps, so that it can stop at the limit. Raises DamagedFileError there."""
-    inflater, parts, total_bytes = zlib.decompressobj(-zlib.MAX_WBITS), [], 0
+    inflater, parts, total_bytes = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS), [], 0
     for start in range(0, len(compressed), _INFLATE_STEP_BYTES):
         parts.append(inflater.decompress(compressed[start : start + _INFLATE_STEP_BYTES]))
         total_bytes += len(parts[-1])
-        if cause := limits.inflation_problem(len(compressed), total_bytes):
-            raise DamagedFileError(cause)
+        limits.check_inflation(len(compressed), total_bytes)
     return b"".join(parts)

@@ -1,17 +1,15 @@
 """Group a study's frames into series, stacks and volumes, from headers alone."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from qa_node.imaging import limits
 from qa_node.imaging.decoding import read_frames
-from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, SeriesHeader
-from qa_node.imaging.ordering import order_in_time, order_partial_volumes
+from qa_node.imaging.frames import Frame, Instance, SequenceParameters, SeriesHeader
+from qa_node.imaging.ordering import order_in_time
 from qa_node.imaging.slices import (
     FramesByPosition,
     grid_of,
@@ -23,6 +21,7 @@ from qa_node.imaging.slices import (
 )
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import VolumeFile
+from qa_node.runtime.grouping import grouped
 from qa_node.taxonomy import Code, Finding, NotAssessable
 
 _MAX_GROUPS_COMPARED = 64
@@ -54,7 +53,7 @@ class Stack:
     file: VolumeFile | None = None
 
     @property
-    def protocol(self) -> Protocol:
+    def protocol(self) -> SequenceParameters:
         """The sequence parameters of its first frame."""
         return self.volumes[0][0].protocol
 
@@ -138,14 +137,11 @@ def build_series(instances: Iterable[Instance]) -> list[Series]:
     Some scanners and anonymisers give each slice or each volume its own series UID, and so does a resend. Instances
     with the same series number and description are therefore one series, unless only their parts make sense.
     """
-    groups: defaultdict[tuple, list[Instance]] = defaultdict(list)
-    for instance in sorted(instances, key=lambda instance: (instance.series.uid, instance.sop_uid)):
-        header = instance.series
-        groups[header.number is None, header.number or 0, header.description, header.modality].append(instance)
+    ordered = sorted(instances, key=lambda instance: (instance.series.uid, instance.sop_uid))
     all_series = []
-    for _, group in sorted(groups.items()):
+    for _, group in sorted(grouped(ordered, lambda instance: _series_key(instance.series)).items()):
         joined = _build_one_series(group)
-        parts = [list(part) for _, part in groupby(group, key=lambda instance: instance.series.uid)]
+        parts = grouped(group, lambda instance: instance.series.uid).values()
         if len(parts) > 1 and any(stack.problem for stack in joined.stacks):
             separate = [_build_one_series(part) for part in parts]
             if all(not stack.problem and stack.slices > 1 for series in separate for stack in series.stacks):
@@ -153,6 +149,10 @@ def build_series(instances: Iterable[Instance]) -> list[Series]:
                 continue
         all_series.append(joined)
     return all_series
+
+
+def _series_key(header: SeriesHeader) -> tuple:
+    return header.number is None, header.number or 0, header.description, header.modality
 
 
 def _build_one_series(instances: list[Instance]) -> Series:
@@ -171,11 +171,8 @@ def _build_one_series(instances: list[Instance]) -> Series:
 
 def _group_frames(frames: Sequence[Frame]) -> list[list[Frame]]:
     """Groups frames by plane, component and echo: first those with equal values, then those with nearly equal ones."""
-    equal: defaultdict[tuple[Plane, Protocol], list[Frame]] = defaultdict(list)
-    for frame in frames:
-        equal[frame.plane, frame.protocol].append(frame)
     groups: list[list[Frame]] = []
-    for same in equal.values():
+    for same in grouped(frames, lambda frame: (frame.plane, frame.protocol)).values():
         # Each frame of a rotating projection has its own plane. Looking back only so far keeps the time linear.
         for group in groups[-_MAX_GROUPS_COMPARED:]:
             if _belong_together(group[0], same[0]):
@@ -207,7 +204,7 @@ def _build_stack(header: SeriesHeader, by_position: FramesByPosition) -> Stack:
         grid.affine[:3, :3] = np.eye(3)  # so that comparing it with other grids cannot fail
         return Stack(header, [first_frames], grid, problem=Finding(Code.UNREADABLE, message))
     uneven, unequal = uneven_spacing(header, by_position), unequal_counts(header, by_position)
-    if unequal and not uneven and (order := order_partial_volumes(by_position)):
+    if unequal and not uneven and (order := order_in_time(by_position)).tags:
         return Stack(header, order.volumes, grid, order.tags)
     if problem := unequal or uneven:
         usual_count = int(np.median([len(frames) for frames in by_position]) + 0.5)

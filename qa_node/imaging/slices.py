@@ -117,13 +117,12 @@ def without_copies(by_position: FramesByPosition) -> FramesByPosition:
         return by_position
     distinct = [_distinct(frames) for frames in by_position]
     # Slices that happen to be equal in two phases are no copies, and dropping them would leave holes.
-    if has_equal_counts(by_position) and not has_equal_counts(distinct):
+    if _has_equal_counts(by_position) and not _has_equal_counts(distinct):
         return by_position
     return distinct
 
 
-def has_equal_counts(by_position: FramesByPosition) -> bool:
-    """Returns whether every slice position has the same number of frames."""
+def _has_equal_counts(by_position: FramesByPosition) -> bool:
     return len(set(map(len, by_position))) == 1
 
 

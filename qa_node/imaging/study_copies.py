@@ -4,12 +4,12 @@ The series of a study often lie in several folders, and are then one study. If t
 as after it was copied to a second site's folder, each is listed by itself.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from qa_node.imaging.folders import common_folder
 from qa_node.imaging.study_refs import StudyFiles
+from qa_node.runtime.grouping import grouped
 
 _MIN_FRACTION_OF_A_COPY = 0.75  # of the study's images; a copy may lack a small series, such as the localiser
 
@@ -49,7 +49,5 @@ def _images(parts: Sequence[StudyFiles]) -> set[str]:
 def _branches(parts: Sequence[StudyFiles]) -> list[list[StudyFiles]]:
     """Groups the parts by the entry of their common folder that they lie in. Files of that folder itself come first."""
     depth = len(common_folder(part.place for part in parts).parts)
-    by_entry: defaultdict[tuple[str, ...], list[StudyFiles]] = defaultdict(list)
-    for part in parts:
-        by_entry[Path(part.place).parts[depth : depth + 1]].append(part)
+    by_entry = grouped(parts, lambda part: Path(part.place).parts[depth : depth + 1])
     return [by_entry[entry] for entry in sorted(by_entry)]

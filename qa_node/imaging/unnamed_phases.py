@@ -5,19 +5,27 @@ Their names suggest an order, which `pipeline.pair_choice` then tests against th
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import takewhile
-from typing import TypeVar
+from typing import Literal
+
+import numpy as np
 
 from qa_node.imaging import file_names
-from qa_node.imaging.appearance import Appearance, appearance_of
 from qa_node.imaging.file_names import PhaseName, simplified, split_side
-from qa_node.imaging.grouping import MAX_PHASES, Group, Names, grid_key
+from qa_node.imaging.grouping import MAX_PHASES, CaseFiles, Names, grid_key
 from qa_node.imaging.study import Companion, CompanionRole
 from qa_node.imaging.volume_files import VolumeFile
+from qa_node.runtime.grouping import grouped
+from qa_node.taxonomy import NotAssessable
 
+Appearance = Literal["phase", "subtraction", "mask", "blank"]
+
+_MAX_LABELS = 12  # distinct values; an image has many more
+_MAX_ZERO_NEIGHBOURS = 0.12  # share of voxels beside a zero; clipping a subtraction sets half of its noise to zero
+_MAX_DARK_LEVEL = 0.5  # how far the darkest tenth lies above zero, as a share of the contrast; in a phase it is air
 _MAX_FILES_ON_A_GRID = 64  # more are a cohort that was resampled to one grid, and are not opened
 _PRE, _EARLY = 0, 1
 _WORDS_IN_TIME_ORDER = (
@@ -30,24 +38,23 @@ _COUNTER = re.compile(r"\d+|(?<![a-z])[a-h](?![a-z\d])")
 _COUNTS_CASES = re.compile(r"(?<![a-z])(?:case|patient|pat|subject|study|exam)_?\d+\D*$")
 _COMPANION_ROLES: dict[Appearance, CompanionRole] = {"mask": "mask", "phase": "t1", "subtraction": "map"}
 
-_Item = TypeVar("_Item")
 _Looks = Callable[[VolumeFile], Appearance]
 
 
-def with_unnamed_phases(groups: list[Group], rest: Names, names: Names) -> tuple[list[Group], Names]:
+def with_unnamed_phases(groups: list[CaseFiles], rest: Names, names: Names) -> tuple[list[CaseFiles], Names]:
     """Returns `groups` and `rest` again, after the phases among them have been put together.
 
     `rest` has the files of a folder that are in none of its `groups`, and `names` has all of them.
     """
     if len(names) < 2 or not any(_may_be_phase(name) for name in rest.values()):
         return groups, rest
-    looks = cache(appearance_of)
+    looks = cache(_appearance_of)
     simple = {file: simplified(name) for file, name in names.items()}
     unpaired = [group for group in groups if _lacks_pair(group)]
     loose = sorted([*rest, *(file for group in unpaired for file in group.claims)], key=lambda file: file.path)
     found = [group for group in groups if group not in unpaired]
-    paired_on_grid = _grouped(found, lambda group: grid_key(next(iter(group.claims))) if group.claims else None)
-    for grid, files in _grouped(loose, grid_key).items():
+    paired_on_grid = grouped(found, lambda group: grid_key(next(iter(group.claims))) if group.claims else None)
+    for grid, files in grouped(loose, grid_key).items():
         paired = paired_on_grid.get(grid, [])
         if grid is None or not 1 < len(files) + len(paired) <= _MAX_FILES_ON_A_GRID:
             continue
@@ -65,13 +72,6 @@ def with_unnamed_phases(groups: list[Group], rest: Names, names: Names) -> tuple
     return found, {file: name for file, name in rest.items() if file.path not in taken}
 
 
-def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> dict[Hashable, list[_Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
-
-
 def _may_be_phase(name: str) -> bool:
     """Whether a name says nothing of what its file holds, or only that it is T1-weighted."""
     return not file_names.phase_names(name) and file_names.companion_role(name) in (None, "t1")
@@ -82,7 +82,7 @@ def _named_role(name: str) -> file_names.PhaseRole | None:
     return readings[-1].role if readings else None
 
 
-def _lacks_pair(group: Group) -> bool:
+def _lacks_pair(group: CaseFiles) -> bool:
     roles = {claim.role for claim in group.claims.values()}
     return bool(roles) and not group.has_channels and not {"pre", "post"} <= roles
 
@@ -98,18 +98,18 @@ def _counters(name: str) -> list[int]:
 
 def _by_case(files: Sequence[VolumeFile], names: Names) -> Iterator[list[VolumeFile]]:
     """Divides the files by side, and by case if several have the same ending, as `a_t0` and `b_t0` have."""
-    for of_side in _grouped(files, lambda file: split_side(names[file])[1]).values():
+    for of_side in grouped(files, lambda file: split_side(names[file])[1]).values():
         words = {file: split_side(names[file])[0].rpartition("_") for file in of_side}
         endings = Counter(ending for _, _, ending in words.values())
         has_cases = sum(count > 1 for count in endings.values()) > 1
         case_of = {file: case for file, (case, _, _) in words.items()}
-        yield from _grouped(of_side, case_of.get).values() if has_cases else [of_side]
+        yield from grouped(of_side, case_of.get).values() if has_cases else [of_side]
 
 
 def _phases(files: Sequence[VolumeFile], names: Names, looks: _Looks) -> list[VolumeFile]:
     """Returns the files that are phases. Numbered ones go together, so `t2` is a phase beside `t0` and `t1`."""
     phases = []
-    for alike in _grouped(files, lambda file: _pattern(names[file])).values():
+    for alike in grouped(files, lambda file: _pattern(names[file])).values():
         cases = {case for file in alike for case in _COUNTS_CASES.findall(names[file])}
         roles = {_named_role(names[file]) or file_names.companion_role(names[file]) for file in alike}
         candidates = alike if roles & {None, "pre", "post"} else [file for file in alike if _may_be_phase(names[file])]
@@ -132,12 +132,12 @@ def _rank(name: str) -> int | None:
     return _PRE if _PRE in ranks else max(ranks)
 
 
-def _run_of(files: Sequence[VolumeFile], names: Names) -> Group | None:
+def _run_of(files: Sequence[VolumeFile], names: Names) -> CaseFiles | None:
     """Returns the case that these phases make, in the order that their names suggest; or None if they make none."""
     if len(files) < 2 or all(_named_role(names[file]) for file in files):
         return None
     ranks = {file: _rank(names[file]) for file in files}
-    in_4d = [file for file in files if file.header.volumes > 1]
+    in_4d = [file for file in files if file.volumes > 1]
     if in_4d and not (len(files) == 2 and any(ranks[file] == _PRE for file in files if file not in in_4d)):
         return None  # a 4D file is a whole run, unless its pre-contrast phase lies beside it
     patterns = Counter(_pattern(names[file]) for file in files)
@@ -146,12 +146,12 @@ def _run_of(files: Sequence[VolumeFile], names: Names) -> Group | None:
         ranks[unknown[0]] = _PRE  # as `t1` beside `t1c`, or `scan` beside `c1` and `c2`
     places = {file: (_EARLY if rank is None else rank, _counters(names[file])) for file, rank in ranks.items()}
     ordered = sorted(files, key=places.__getitem__)
-    patterns_of_rank = _grouped({(places[file][0], _pattern(names[file])) for file in files}, lambda each: each[0])
+    patterns_of_rank = grouped({(places[file][0], _pattern(names[file])) for file in files}, lambda each: each[0])
     is_ordered = all(len(each) == 1 for each in patterns_of_rank.values())
     case = _shared_name([names[file] for file in files])
     numbers = _phase_numbers([names[file] for file in ordered])
     claims = {file: PhaseName(case, "post" if n else "pre", n) for file, n in zip(ordered, numbers, strict=True)}
-    return Group(case, claims, order="guessed" if is_ordered else "unknown")
+    return CaseFiles(case, claims, order="guessed" if is_ordered else "unknown")
 
 
 def _phase_numbers(names: Sequence[str]) -> list[int]:
@@ -169,10 +169,10 @@ def _shared_name(names: Sequence[str]) -> str:
     return "_".join([*words, *filter(None, [split_side(names[0])[1]])])
 
 
-def _add_other_files(group: Group, files: Sequence[VolumeFile], names: Names, looks: _Looks) -> None:
+def _add_other_files(group: CaseFiles, files: Sequence[VolumeFile], names: Names, looks: _Looks) -> None:
     """Gives the only case on a grid the other files there, unless they may be the subtractions of other cases."""
     others = [file for file in files if file not in group.claims]
-    unnamed = [file for file in others if _may_be_phase(names[file]) and file.header.volumes == 1]
+    unnamed = [file for file in others if _may_be_phase(names[file]) and file.volumes == 1]
     subtractions = [file for file in others if _named_role(names[file]) == "subtraction"]
     count = len(subtractions) + sum(looks(file) == "subtraction" for file in unnamed)
     takes_subtractions = group.order in ("guessed", "unknown") and count < len(group.claims)
@@ -182,3 +182,37 @@ def _add_other_files(group: Group, files: Sequence[VolumeFile], names: Names, lo
     for file in unnamed:
         if looks(file) != "blank" and (takes_subtractions or looks(file) != "subtraction"):
             group.companions.append(Companion(file.path, _COMPANION_ROLES[looks(file)]))
+
+
+def _appearance_of(file: VolumeFile) -> Appearance:
+    """Returns what the file's first volume looks like. One that cannot be read counts as blank."""
+    try:
+        image = _telling_slice(file)
+    except (NotAssessable, OSError):  # assessing it will name the cause
+        return "blank"
+    labels = np.unique(image).size
+    if labels <= _MAX_LABELS:
+        return "mask" if labels > 1 else "blank"
+    return "subtraction" if _is_subtraction(image) else "phase"
+
+
+def _telling_slice(file: VolumeFile) -> np.ndarray:
+    """Returns the middle slice or, if that is constant as in a small mask, the slice with the widest range."""
+    image = np.nan_to_num(file.middle_slice(), posinf=0, neginf=0)
+    if np.ptp(image):
+        return image
+    voxels = np.nan_to_num(file.read(finite=False).voxels, posinf=0, neginf=0)
+    return voxels[np.ptp(voxels, axis=(1, 2)).argmax()]
+
+
+def _is_subtraction(image: np.ndarray) -> bool:
+    """In a phase, air is the darkest part. A subtraction has values below that of air, or was clipped there."""
+    image = image[np.ptp(image, axis=1) > 0][:, np.ptp(image, axis=0) > 0]  # without padding
+    if not image.size:
+        return False
+    is_lowest = image == image.min()
+    if (is_lowest[:, 1:] & ~is_lowest[:, :-1]).sum() > _MAX_ZERO_NEIGHBOURS * (~is_lowest).sum():
+        return True
+    lowest, dark, usual, bright = np.percentile(image, [0.1, 10, 40, 80])
+    is_signed = lowest < 0 and abs(usual) < -lowest / 4  # in a standardised phase, the usual value is near the lowest
+    return bool(is_signed or dark - min(lowest, 0) > _MAX_DARK_LEVEL * (bright - dark))

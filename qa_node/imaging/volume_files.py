@@ -12,8 +12,7 @@ import numpy as np
 from qa_node.imaging import itk_files, nifti
 from qa_node.imaging.nifti import write_nifti
 from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
-from qa_node.imaging.volume import Volume
-from qa_node.imaging.volume_header import LPS_RAS, VolumeHeader, checked_grid
+from qa_node.imaging.volume import LPS_RAS, Volume, VolumeHeader, checked_grid
 from qa_node.taxonomy import Code, NotAssessable
 
 __all__ = ["LPS_RAS", "SUFFIX", "VolumeFile", "read_volume", "stem_of", "volume_of", "write_nifti"]
@@ -41,14 +40,17 @@ class VolumeFile:
         except (NotAssessable, OSError):
             return None
 
+    @property
+    def volumes(self) -> int:
+        """How many 3D volumes it holds; 1 if its header cannot be read."""
+        return self.readable_header.volumes if self.readable_header else 1
+
     def read(self, index: int = 0, *, finite: bool = True) -> Volume:
         """Returns one of its volumes, as float32. With `finite`, it must hold no NaN and no infinite value."""
         header = self.header
         with self._reporting_damage():
             stored = (self._all_volumes if header.volumes > 1 else self._read_voxels())[index]
-            return Volume(
-                _as_finite_float32(stored) if finite else stored.astype(np.float32, copy=False), header.grid.affine
-            )
+            return Volume(_as_finite_float32(stored) if finite else np.asarray(stored, np.float32), header.grid.affine)
 
     def finite(self, volume: Volume) -> Volume:
         """Returns a volume that came from this file. Raises NotAssessable if it holds NaN or an infinite value."""

@@ -12,9 +12,10 @@ import numpy as np
 from qa_node.dce.roles import Role
 from qa_node.dce.series_table import SeriesRow, series_table
 from qa_node.imaging.attributes import Attributes
-from qa_node.imaging.cases import names_a_role
+from qa_node.imaging.file_names import is_only_a_role
 from qa_node.imaging.headers import attributes_of
 from qa_node.imaging.study import DicomStudy, FileStudy
+from qa_node.imaging.volume_files import stem_of
 from qa_node.pipeline import privacy
 from qa_node.pipeline.model import method_of
 from qa_node.pipeline.protocol import Value, read_protocol
@@ -149,7 +150,7 @@ def describe(assessed: StudyCheck) -> StudyDetails:
         places = {instance.source.place for instance in study.instances}
     else:
         header, identity = None, []
-        file_names = [path.name for path in study.files if not names_a_role(path)]
+        file_names = [path.name for path in study.files if not is_only_a_role(stem_of(path))]
         places = {Path(study.source)}
     text = (header or Attributes([])).text
     rows = series_table(assessed.plan)

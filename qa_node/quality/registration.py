@@ -114,7 +114,7 @@ def _node_count(size: int) -> int:
     return (size - 1) // _CELL + 2
 
 
-class _Level(NamedTuple):
+class _ComparedVoxels(NamedTuple):
     """The fixed image at the compared voxels: its values, and its gradient as (3, voxels)."""
 
     values: np.ndarray
@@ -141,10 +141,10 @@ class Registration:
         self._to_nodes = self._to_points.T.tocsr()
         self._near, self._far = (self._gaussians(sigma) for sigma in (_NEAR_CELLS, _FAR_CELLS))
 
-    def _level(self, image: np.ndarray) -> _Level:
+    def _level(self, image: np.ndarray) -> _ComparedVoxels:
         steps = np.eye(3, dtype=int)[..., None]
         gradient = [(image[tuple(self._points + step)] - image[tuple(self._points - step)]) / 2 for step in steps]
-        return _Level(image[tuple(self._points)], np.array(gradient))
+        return _ComparedVoxels(image[tuple(self._points)], np.array(gradient))
 
     def _interpolation(self) -> sparse.csr_array:
         """Trilinear weights from the nodes (columns) to the compared voxels (rows)."""
@@ -224,7 +224,7 @@ class Registration:
             ratio += max(agreement(detail, field + each) / first - expected, 0)
         return ratio, float(np.linalg.norm(step) * VOXEL_MM)
 
-    def _fit(self, level: _Level, residual: np.ndarray, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    def _fit(self, level: _ComparedVoxels, residual: np.ndarray, field: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """One step: at each node, the displacement that best explains the residuals near it. Returns (nodes, 3)."""
         gradient = level.gradient
         # Voxels that do not fit, as where a lesion enhances, count little.

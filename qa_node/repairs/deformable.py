@@ -16,7 +16,7 @@ from qa_node.imaging.volume import Volume
 from qa_node.repairs.lattice import Lattice, along_each_axis
 
 
-class _Level(NamedTuple):
+class _PyramidLevel(NamedTuple):
     """Images with voxels of `voxel_mm` are compared at one point in each cube of `block_mm`, for so many `steps`."""
 
     voxel_mm: float
@@ -24,7 +24,7 @@ class _Level(NamedTuple):
     steps: int
 
 
-_LEVELS = (_Level(3, 6, 8), _Level(1.5, 3, 4))
+_LEVELS = (_PyramidLevel(3, 6, 8), _PyramidLevel(1.5, 3, 4))
 _MARGIN_MM = 15  # around the compared region, so that moved tissue is still in the images
 # These three Gaussian sigmas are in voxels of a level.
 _ANTI_ALIASING, _LOCAL_MEAN, _LOCAL_CONTRAST = 0.45, 1.25, 2.0
@@ -89,7 +89,7 @@ class DeformableRegistration:
         return features
 
 
-def _detail_and_local_mean(image: Lattice, level: _Level) -> Lattice:
+def _detail_and_local_mean(image: Lattice, level: _PyramidLevel) -> Lattice:
     """The detail is edges and strands at an even contrast. Both channels are of the square root of the signal."""
     root = image._replace(values=image.values.clamp(min=0).sqrt())
     local_mean = root.smoothed(_LOCAL_MEAN * level.voxel_mm).values
@@ -99,7 +99,7 @@ def _detail_and_local_mean(image: Lattice, level: _Level) -> Lattice:
     return image._replace(values=torch.cat([detail, local_mean]))
 
 
-def _choose_points(features: Lattice, region: Lattice, nodes: Lattice, level: _Level) -> _Points:
+def _choose_points(features: Lattice, region: Lattice, nodes: Lattice, level: _PyramidLevel) -> _Points:
     """Takes the voxel with the steepest detail in each block of the region, since it tells most about motion."""
     detail, local_mean = features.values
     gradient = torch.stack(torch.gradient(detail, spacing=features.step_mm.tolist()))
@@ -113,7 +113,9 @@ def _choose_points(features: Lattice, region: Lattice, nodes: Lattice, level: _L
     return _Points(positions_mm, *values, _Interpolation(nodes, positions_mm))
 
 
-def _linearised(field: Lattice, points: _Points, moving: Lattice, level: _Level) -> tuple[torch.Tensor, torch.Tensor]:
+def _linearised(
+    field: Lattice, points: _Points, moving: Lattice, level: _PyramidLevel
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns the Hessian (3, 3, *nodes) and the negative gradient (3, *nodes) of the weighted squared residuals."""
     there_mm = points.positions_mm + points.from_nodes.at_points(field.values)
     detail, local_mean = moving.at_points(there_mm)

@@ -14,9 +14,8 @@ from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.read_errors import DamagedFileError
 from qa_node.imaging.study import FileStudy
-from qa_node.imaging.volume import Volume
+from qa_node.imaging.volume import LPS_RAS, Volume
 from qa_node.imaging.volume_files import volume_of
-from qa_node.imaging.volume_header import LPS_RAS
 from qa_node.pipeline.detector_inputs import phase_slices
 from qa_node.pipeline.study import StudyCheck, assess, plan_phases, run_steps
 from qa_node.quality.anomaly_map import network_file

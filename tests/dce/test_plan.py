@@ -6,7 +6,7 @@ import pytest
 
 from qa_node.dce.plan import plan_study
 from qa_node.dce.series_table import series_role
-from qa_node.imaging.frames import Frame, Instance, Plane, Protocol, Scaling, SeriesHeader, Timing
+from qa_node.imaging.frames import Frame, Instance, Plane, Scaling, SequenceParameters, SeriesHeader, Timing
 from qa_node.imaging.sources import File
 from qa_node.imaging.study import DicomStudy
 from qa_node.settings import Rule
@@ -22,7 +22,15 @@ def series(number, description="", volumes=1, *, slices=20, start=None, every=90
     places = [(-170, -170, z + 160 * i / slices) for i in range(slices)] if x is None else [(at, -170, 170) for at in x]
     frames = tuple(
         Frame(
-            source, 0, plane, place, more.get("protocol", Protocol()), timing, Scaling(), False, more.get("injection")
+            source,
+            0,
+            plane,
+            place,
+            more.get("protocol", SequenceParameters()),
+            timing,
+            Scaling(),
+            False,
+            more.get("injection"),
         )
         for volume, position in enumerate(more.get("positions", range(1, volumes + 1)))
         for place in places
@@ -71,7 +79,10 @@ def test_names_that_sites_use(pre, post):
         ([series(4, "dyn", positions=[2, 3, 4])], "no_dce"),
         ([series(3, "t1 no fs"), series(4, "t1 post")], "no_dce"),
         (
-            [series(3, "t1", protocol=Protocol(flip_degrees=5)), series(4, "t1", protocol=Protocol(flip_degrees=15))],
+            [
+                series(3, "t1", protocol=SequenceParameters(flip_degrees=5)),
+                series(4, "t1", protocol=SequenceParameters(flip_degrees=15)),
+            ],
             "no_dce",
         ),
         ([series(3, "dyn", 3), series(4, "dyn", 5)], "ambiguous_phases"),
@@ -257,7 +268,7 @@ def test_phases_that_share_the_start_time_of_their_run_are_still_phases():
 
 
 def test_the_message_names_the_parameter_that_differs():
-    pre, post = (Protocol(flip_degrees=degrees) for degrees in (10, 20))
+    pre, post = (SequenceParameters(flip_degrees=degrees) for degrees in (10, 20))
     message = plan(series(3, "dyn pre", protocol=pre), series(4, "dyn post", protocol=post)).problem.message
     assert "flip angle (10 and 20 degrees)" in message
     result = plan(series(3, "dyn", protocol=pre), series(4, "dyn", protocol=post), series(5, "dyn", protocol=post))

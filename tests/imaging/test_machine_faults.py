@@ -26,7 +26,7 @@ def failing(error):
 @pytest.mark.parametrize("error", FAULTS)
 @pytest.mark.parametrize(
     ("encoding", "owner", "name"),
-    [("explicit", sources.File, "start"), ("explicit", sources.File, "read"), ("rle", decoding, "pixel_array")],
+    [("explicit", sources.File, "start"), ("explicit", sources.File, "read"), ("rle", decoding, "generate_frames")],
 )
 def test_while_dicom_is_read(tmp_path, monkeypatch, error, encoding, owner, name):
     (study_ref,) = find_studies([encodings.write(study_datasets(phases()[:2], "A"), tmp_path, encoding)])

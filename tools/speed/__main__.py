@@ -20,6 +20,7 @@ ROWS = (
     "duplicates",
     "review",
     "commands",
+    "decoding",
 )
 
 parser = argparse.ArgumentParser(prog="python -m tools.speed")
