@@ -23,6 +23,8 @@ _SELF_MATCH = 1.4  # a margin on how well an edge matches itself when it is shif
 _MAX_STEPS = 6
 _CONVERGED_VOXELS = 0.12
 _BLOCK_ROWS = 16
+ROWS, COLUMNS = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]  # the six different entries of a symmetric 3 x 3 matrix
+AS_MATRIX = [0, 3, 4, 3, 1, 5, 4, 5, 2]  # all nine entries, as places among those six
 
 
 def correlation_peak(surface: np.ndarray, shape: tuple[int, ...], spacing_mm: np.ndarray) -> tuple[np.ndarray, float]:
@@ -114,6 +116,17 @@ def _node_count(size: int) -> int:
     return (size - 1) // _CELL + 2
 
 
+def trilinear_weights(places: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
+    """Returns the matrix that interpolates from a flattened array of this shape to the places (3, count) in it."""
+    first = places.astype(int).clip(0, np.array(shape)[:, None] - 2)
+    z, y, x = (np.stack([1 - share, share]) for share in (places - first).astype(np.float32))
+    weights = (z[:, None, None] * y[:, None] * x).reshape(8, -1).T
+    corners = np.ravel_multi_index(tuple(np.indices((2, 2, 2))), shape).ravel()
+    columns = np.ravel_multi_index(tuple(first), shape)[:, None] + corners
+    row_starts = np.arange(0, columns.size + 1, 8)
+    return sparse.csr_array((weights.ravel(), columns.ravel(), row_starts), (len(columns), int(np.prod(shape))))
+
+
 class _ComparedVoxels(NamedTuple):
     """The fixed image at the compared voxels: its values, and its gradient as (3, voxels)."""
 
@@ -137,7 +150,7 @@ class Registration:
         self._points = np.array(np.unravel_index(chosen, fixed.shape))
         self._levels = [self._level(image) for image in (box_mean(detail, 3), detail)]
         self._node_shape = tuple(map(_node_count, fixed.shape))
-        self._to_points = self._interpolation()
+        self._to_points = trilinear_weights(self._points / _CELL, self._node_shape)
         self._to_nodes = self._to_points.T.tocsr()
         self._near, self._far = (self._gaussians(sigma) for sigma in (_NEAR_CELLS, _FAR_CELLS))
 
@@ -145,17 +158,6 @@ class Registration:
         steps = np.eye(3, dtype=int)[..., None]
         gradient = [(image[tuple(self._points + step)] - image[tuple(self._points - step)]) / 2 for step in steps]
         return _ComparedVoxels(image[tuple(self._points)], np.array(gradient))
-
-    def _interpolation(self) -> sparse.csr_array:
-        """Trilinear weights from the nodes (columns) to the compared voxels (rows)."""
-        first, share = np.divmod(self._points / _CELL, 1)
-        corners = np.indices((2, 2, 2)).reshape(3, 1, 8)
-        weights = np.where(corners, share[..., None], 1 - share[..., None]).prod(axis=0).astype(np.float32)
-        columns = np.ravel_multi_index(tuple(first.astype(int)[..., None] + corners), self._node_shape)
-        rows = np.arange(0, weights.size + 1, 8)
-        return sparse.csr_array(
-            (weights.ravel(), columns.ravel(), rows), (len(weights), int(np.prod(self._node_shape)))
-        )
 
     def _gaussians(self, sigma: float) -> list[np.ndarray]:
         distances = (np.arange(size) - np.arange(size)[:, None] for size in self._node_shape)
@@ -230,7 +232,7 @@ class Registration:
         # Voxels that do not fit, as where a lesion enhances, count little.
         weight = np.nan_to_num(1 / (1 + (residual / (level.values.std() + 1e-20)) ** 2))
         target = (gradient * field).sum(axis=0) - np.nan_to_num(residual)
-        terms = np.concatenate([gradient[_ROWS] * gradient[_COLUMNS], gradient * target]) * weight
+        terms = np.concatenate([gradient[ROWS] * gradient[COLUMNS], gradient * target]) * weight
         sums = (self._to_nodes @ terms.T).T.reshape(9, *self._node_shape)
         estimate = shift[:, None]
         for gaussians in (self._far, self._near):
@@ -247,13 +249,10 @@ def _correlation(sums: np.ndarray) -> np.ndarray:
     return sums[0] / (np.sqrt(sums[1] * sums[2]) + 1e-20)
 
 
-_ROWS, _COLUMNS = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]  # the six different entries of a symmetric 3 x 3 matrix
-
-
 def _solve(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Solves many symmetric 3 x 3 systems by Cramer's rule, which takes a tenth of the time of `numpy.linalg.solve`."""
     a, b, c, d, e, f = matrices
     cofactors = np.array([b * c - f * f, a * c - e * e, a * b - d * d, e * f - c * d, d * f - b * e, d * e - a * f])
-    adjugate = cofactors[[[0, 3, 4], [3, 1, 5], [4, 5, 2]]]
+    adjugate = cofactors[AS_MATRIX].reshape(3, 3, -1)
     determinant = a * cofactors[0] + d * cofactors[3] + e * cofactors[4]
     return (adjugate * right).sum(axis=1) / determinant

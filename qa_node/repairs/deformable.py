@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import fft, sparse
+from scipy import fft
 from torch.nn import functional
 
 from qa_node.imaging.volume import Volume
+from qa_node.quality.registration import AS_MATRIX, COLUMNS, ROWS, trilinear_weights
 from qa_node.repairs.lattice import Lattice, along_each_axis
 
 
@@ -24,7 +25,7 @@ class _PyramidLevel(NamedTuple):
     steps: int
 
 
-_LEVELS = (_PyramidLevel(3, 6, 8), _PyramidLevel(1.5, 3, 4))
+_LEVELS = (_PyramidLevel(3, 6, 5), _PyramidLevel(1.5, 3, 4))
 _MARGIN_MM = 15  # around the compared region, so that moved tissue is still in the images
 # These three Gaussian sigmas are in voxels of a level.
 _ANTI_ALIASING, _LOCAL_MEAN, _LOCAL_CONTRAST = 0.45, 1.25, 2.0
@@ -35,9 +36,9 @@ _HALF_WEIGHT_RESIDUAL, _HALF_WEIGHT_GAIN = 1.2, 0.18
 # one matters only where nothing is compared, as inside the chest.
 _THIRD_MM6, _SECOND_MM4, _FROM_MEAN = 5000.0, 20.0, 1e-4
 _STEP_FACTOR = 1.5  # noise in the gradients makes a Gauss-Newton step too short
-_SOLVER_STEPS = 12
-_ROWS, _COLUMNS = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]  # the six different entries of a symmetric 3 x 3 matrix
-_AS_MATRIX = [0, 3, 4, 3, 1, 5, 4, 5, 2]
+_SOLVER_STEPS = 8
+
+_SparseMatrix = list[torch.Tensor]  # the columns, the start of each row, and the values
 
 
 class _Points(NamedTuple):
@@ -47,7 +48,8 @@ class _Points(NamedTuple):
     detail: torch.Tensor
     local_mean: torch.Tensor
     gradient: torch.Tensor
-    from_nodes: "_Interpolation"
+    from_nodes: _SparseMatrix  # interpolates a field linearly at the points
+    to_nodes: _SparseMatrix  # its transpose, which shares each point's terms among the eight nodes around it
 
 
 class DeformableRegistration:
@@ -108,16 +110,21 @@ def _choose_points(features: Lattice, region: Lattice, nodes: Lattice, level: _P
     steepest, chosen = functional.max_pool3d(steepness[None], block, ceil_mode=True, return_indices=True)
     chosen = chosen[steepest > 0]
     indices = np.array(np.unravel_index(chosen.cpu().numpy(), detail.shape))
-    positions_mm = detail.new_tensor(features.start_mm[:, None] + features.step_mm[:, None] * indices)
+    positions_mm = features.start_mm[:, None] + features.step_mm[:, None] * indices
+    weights = trilinear_weights(positions_mm / nodes.step_mm[:, None], nodes.values.shape[1:])
+    from_nodes, to_nodes = (
+        [torch.from_numpy(array).to(detail.device) for array in (each.indices, each.indptr[:-1], each.data)]
+        for each in (weights, weights.T.tocsr())
+    )
     values = detail.flatten()[chosen], local_mean.flatten()[chosen], gradient.flatten(1)[:, chosen]
-    return _Points(positions_mm, *values, _Interpolation(nodes, positions_mm))
+    return _Points(detail.new_tensor(positions_mm), *values, from_nodes, to_nodes)
 
 
 def _linearised(
     field: Lattice, points: _Points, moving: Lattice, level: _PyramidLevel
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns the Hessian (3, 3, *nodes) and the negative gradient (3, *nodes) of the weighted squared residuals."""
-    there_mm = points.positions_mm + points.from_nodes.at_points(field.values)
+    there_mm = points.positions_mm + _product(points.from_nodes, field.values.flatten(1))
     detail, local_mean = moving.at_points(there_mm)
     residual, gradient = detail - points.detail, points.gradient
     gain = (local_mean - points.local_mean) / points.local_mean.mean()
@@ -126,48 +133,16 @@ def _linearised(
     weight /= 1 + (gain / _HALF_WEIGHT_GAIN).square().square()
     # With this factor, a node in average tissue has a Hessian whose trace is about 1, at every level.
     weight *= level.block_mm**3 / field.step_mm.prod() / gradient.square().sum(0).mean()
-    terms = torch.cat([gradient[_ROWS] * gradient[_COLUMNS] / _STEP_FACTOR, -gradient * residual]) * weight
-    sums = points.from_nodes.sum_at_nodes(terms)
-    return sums[_AS_MATRIX].unflatten(0, (3, 3)), sums[6:]
+    terms = torch.cat([gradient[ROWS] * gradient[COLUMNS] / _STEP_FACTOR, -gradient * residual]) * weight
+    sums = _product(points.to_nodes, terms).unflatten(1, field.values.shape[1:])
+    return sums[AS_MATRIX].unflatten(0, (3, 3)), sums[6:]
 
 
-class _Interpolation:
-    """Linear interpolation from the nodes of a field to fixed points (3, count), as a sparse matrix and its transpose.
-
-    `embedding_bag` is PyTorch's fastest product of a sparse matrix with a few columns.
-    """
-
-    def __init__(self, field: Lattice, points_mm: torch.Tensor) -> None:
-        self._shape = field.values.shape[1:]
-        places = (points_mm.cpu().numpy().T / field.step_mm).astype(np.float32)
-        first = places.astype(np.int32).clip(0, np.array(self._shape) - 2)
-        z, y, x = (np.stack([1 - share, share]) for share in (places - first).T.astype(np.float32))
-        weights = (z[:, None, None] * y[:, None] * x).reshape(8, -1).T
-        corners = np.ravel_multi_index(tuple(np.indices((2, 2, 2))), self._shape).ravel()
-        nodes = np.ravel_multi_index(tuple(first.T), self._shape)[:, None] + corners
-        matrix = sparse.csr_array(
-            (weights.ravel(), nodes.ravel(), np.arange(0, nodes.size + 1, 8)), (len(nodes), self._shape.numel())
-        )
-        self._to_points, self._to_nodes = (
-            [torch.from_numpy(array).to(points_mm.device) for array in (each.indices, each.indptr[:-1], each.data)]
-            for each in (matrix, matrix.T.tocsr())
-        )
-
-    def at_points(self, values: torch.Tensor) -> torch.Tensor:
-        """Takes (channel, z, y, x) and returns (channel, count)."""
-        return self._product(self._to_points, values.flatten(1))
-
-    def sum_at_nodes(self, terms: torch.Tensor) -> torch.Tensor:
-        """Shares each point's terms (channel, count) among the eight nodes around it."""
-        return self._product(self._to_nodes, terms).unflatten(1, self._shape)
-
-    @staticmethod
-    def _product(matrix: list[torch.Tensor], values: torch.Tensor) -> torch.Tensor:
-        columns, row_starts, weights = matrix
-        rows = functional.embedding_bag(
-            columns, values.T.contiguous(), row_starts, mode="sum", per_sample_weights=weights
-        )
-        return rows.T.contiguous()
+def _product(matrix: _SparseMatrix, values: torch.Tensor) -> torch.Tensor:
+    """Multiplies each channel of `values` (channel, count) by the matrix. `embedding_bag` does that fastest."""
+    columns, row_starts, weights = matrix
+    rows = functional.embedding_bag(columns, values.T.contiguous(), row_starts, mode="sum", per_sample_weights=weights)
+    return rows.T.contiguous()
 
 
 class _SmoothSolver:

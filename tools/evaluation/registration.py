@@ -1,6 +1,6 @@
 """Compare the repair of motion with elastix and ANTs, on simulated local motion in real patients (docs/repairs.md).
 
-pip install itk-elastix antspyx
+pip install itk-elastix (and antspyx for the method ants)
 QA_NODE_SAMPLES=DIR python -m tools.evaluation.registration [--cases N...] [--seed N] [--methods NAME...]
 """
 
@@ -23,6 +23,7 @@ from qa_node.quality.profile import load_profile
 from qa_node.repairs.motion import register_phases
 from qa_node.simulate.landmarks import locate
 from tests.support.real_cases import PATIENTS, load
+from tests.support.repairs import fine_phases
 
 WITH_PHASES = ("hff-13", "duke-001", "nact-06")
 DUKE_TUMOUR_MM = np.array([72.0, 26.0, -13.0])
@@ -185,13 +186,14 @@ def load_libraries(methods):
         itk.ParameterObject.New(), itk.ElastixRegistrationMethod
     if "ants" in methods:
         importlib.import_module("ants")
+    with_qa_node(*fine_phases()[:2])  # loads the tissue network, which the tuned elastix needs too
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, nargs="+", choices=range(len(SIZES_MM)), default=range(len(SIZES_MM)))
     parser.add_argument("--seed", type=int, default=100)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["qa-node", "elastix-tuned"])
     arguments = parser.parse_args()
     samples = Path(os.environ["QA_NODE_SAMPLES"])
     load_libraries(arguments.methods)
