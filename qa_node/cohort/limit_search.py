@@ -130,7 +130,7 @@ def _sign(limit: Limit) -> int:
 
 
 def _worst(study: Study, name: str, sign: int) -> float:
-    values = (breast.get("measurements", {}).get(name) for breast in study["breasts"])
+    values = (breast["measurements"].get(name) for breast in study["breasts"])
     return max((sign * value for value in values if value is not None), default=-np.inf)
 
 

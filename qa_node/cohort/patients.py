@@ -1,11 +1,11 @@
 """Tell which studies belong to one patient, and give each patient one pseudonym."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from qa_node.cohort.lookup import site_of
 from qa_node.cohort.store import StudyRecord
 from qa_node.pipeline.privacy import is_running_number
+from qa_node.runtime.groups import grouped
 from qa_node.runtime.identifiers import opaque_id
 from qa_node.runtime.user_tables import Row, folded
 
@@ -14,10 +14,7 @@ MAX_STUDIES_OF_A_PATIENT = 30  # beyond this, the ID is an anonymiser's placehol
 
 def groups_of(keys: Mapping[str, Hashable]) -> list[list[str]]:
     """Returns the ids of the studies that have each key. `keys` is by study id."""
-    groups: defaultdict[Hashable, list[str]] = defaultdict(list)
-    for study, key in keys.items():
-        groups[key].append(study)
-    return list(groups.values())
+    return list(grouped(keys, keys.__getitem__).values())
 
 
 def joined(studies: Iterable[str], groups: Iterable[Sequence[str]]) -> list[list[str]]:
@@ -38,11 +35,9 @@ def patients_of(records: Sequence[StudyRecord], sites: Mapping[str, str] | None)
 
     `sites` has each study's site, if the user has named the sites. One ID at two of them may be two patients.
     """
-    by_patient_id: defaultdict[str, defaultdict[str, list[StudyRecord]]] = defaultdict(lambda: defaultdict(list))
-    for record in records:
-        by_patient_id[record.details.patient][sites[record.id] if sites else ""].append(record)
     patients: dict[str, str] = {}
-    for pseudonym, by_site in by_patient_id.items():
+    for pseudonym, with_this_id in grouped(records, lambda record: record.details.patient).items():
+        by_site = grouped(with_this_id, lambda record: sites[record.id] if sites else "")
         marks = _distinguishing_marks(by_site)
         is_one_patient = len(set(marks.values())) == 1
         for site, own in by_site.items():

@@ -1,13 +1,13 @@
 """Draw a stratified sample of studies for a person to rate."""
 
 import random
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from itertools import zip_longest
 from typing import Any
 
 from qa_node.results import Verdict
+from qa_node.runtime.groups import grouped
 from qa_node.runtime.identifiers import short_hash
 
 Study = Mapping[str, Any]  # as in results.json
@@ -46,11 +46,9 @@ def draw(studies: Sequence[Study], size: int, seed: int) -> list[str]:
 
 def _across_scanners(studies: Sequence[Study], seed: int) -> list[str]:
     """Returns the ids in a random order. Its beginning has each scanner in proportion, wherever it is cut."""
-    by_scanner: defaultdict[tuple[str, str | None], list[str]] = defaultdict(list)
-    for study in sorted(studies, key=lambda study: short_hash(f"{seed} {study['id']}")):
-        by_scanner[study["site"], study.get("scanner")].append(study["id"])
+    shuffled = sorted(studies, key=lambda study: short_hash(f"{seed} {study['id']}"))
     position: dict[str, float] = {}
-    for scanner, ids in by_scanner.items():
+    for scanner, own in grouped(shuffled, lambda study: (study["site"], study["scanner"])).items():
         offset = random.Random(f"{seed} {scanner}").random()
-        position |= {study: (rank + offset) / len(ids) for rank, study in enumerate(ids)}
+        position |= {study["id"]: (rank + offset) / len(own) for rank, study in enumerate(own)}
     return sorted(position, key=position.__getitem__)

@@ -1,13 +1,14 @@
 """Summarise one site: its verdicts, its usual protocol, and its distance from other sites."""
 
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from operator import countOf
 from typing import Any, NamedTuple
 
 from qa_node.cohort import protocol
 from qa_node.cohort.shift import MIN_STUDIES, FeatureSpace
 from qa_node.cohort.store import StudyRecord
 from qa_node.results import Verdict
+from qa_node.runtime.groups import grouped
 from qa_node.taxonomy import Note
 
 _MAX_PERIODS = 16
@@ -35,15 +36,18 @@ def summarise_site(name: str, records: Sequence[StudyRecord], space: FeatureSpac
             deviations.append(deviation | {"studies": len(other.studies)} | extent)
             notes += [(study, _deviation_note(studies[study], usual.parameter, usual.value)) for study in other.studies]
 
-    verdicts = Counter(record.assessment.verdict for record in records)
+    verdicts = {record.id: record.assessment.verdict for record in records}
     entry = {
         "site": name,
         "studies": len(studies),
-        **{verdict.value: verdicts[verdict] for verdict in Verdict},
+        **{verdict.value: countOf(verdicts.values(), verdict) for verdict in Verdict},
         "external_auroc": space.separation(space.normal_outside(studies), space.normal_among(studies)),
         "protocol": usual_values,
         "deviations": deviations,
-        "periods": _timeline(studies, period_of),
+        "periods": [
+            {"period": period, "studies": len(own), "pass": sum(verdicts[study] is Verdict.PASS for study in own)}
+            for period, own in sorted(grouped(period_of, period_of.__getitem__).items())
+        ],
     }
     return SiteSummary(entry, notes)
 
@@ -69,13 +73,3 @@ def _periods(dates: Mapping[str, str]) -> dict[str, str]:
         if len(set(periods.values())) <= most:
             return periods
     return {study: year for study, (year, _) in months.items()}
-
-
-def _timeline(studies: Mapping[str, StudyRecord], period_of: Mapping[str, str]) -> list[dict[str, Any]]:
-    verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
-    for study, period in period_of.items():
-        verdicts[period].append(studies[study].assessment.verdict)
-    return [
-        {"period": period, "studies": len(own), "pass": own.count(Verdict.PASS)}
-        for period, own in sorted(verdicts.items())
-    ]

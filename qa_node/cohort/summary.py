@@ -117,8 +117,8 @@ class Summary(BaseModel):
 
 
 def is_group(studies: Iterable[Study]) -> bool:
-    """Whether these studies are of enough patients for a figure. The results of early releases name no patient."""
-    return len({study.get("patient") or study["id"] for study in studies}) >= MIN_GROUP
+    """Whether these studies are of enough patients for a figure. Release 0.1.0 named no patient."""
+    return len({study["patient"] or study["id"] for study in studies}) >= MIN_GROUP
 
 
 def figures_of(studies: Sequence[Study]) -> dict[str, Any]:
@@ -146,7 +146,7 @@ def _findings(studies: Sequence[Study]) -> dict[str, int]:
 
 
 def _distribution(studies: Sequence[Study], name: str) -> Distribution | None:
-    by_study = [[breast.get("measurements", {}).get(name) for breast in study["breasts"]] for study in studies]
+    by_study = [[breast["measurements"].get(name) for breast in study["breasts"]] for study in studies]
     measured = [study for study, values in zip(studies, by_study, strict=True) if set(values) - {None}]
     if not is_group(measured):
         return None

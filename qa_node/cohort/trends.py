@@ -11,6 +11,7 @@ from qa_node.cohort.store import StudyRecord
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.profile import default_profile
 from qa_node.results import Verdict
+from qa_node.runtime.groups import grouped
 from qa_node.taxonomy import Side
 
 MIN_GROUP = 5  # studies. A figure about fewer would tell too much of one patient.
@@ -99,11 +100,8 @@ def scanner_of(record: StudyRecord, site: str) -> Scanner:
 
 def timelines(points: Iterable[tuple[Scanner, Point]]) -> dict[Scanner, list[Point]]:
     """Returns the studies of each scanner, oldest first. Those without a date are left out."""
-    by_scanner: defaultdict[Scanner, list[Point]] = defaultdict(list)
-    for scanner, point in sorted(points, key=lambda pair: (pair[0], pair[1].date, pair[1].order)):
-        if point.date:
-            by_scanner[scanner].append(point)
-    return dict(by_scanner)
+    dated = sorted((pair for pair in points if pair[1].date), key=lambda pair: (pair[0], pair[1].date, pair[1].order))
+    return {scanner: [point for _, point in own] for scanner, own in groupby(dated, lambda pair: pair[0])}
 
 
 def _charts(points: Sequence[Point]) -> Iterator[tuple[Chart, list[Point]]]:
@@ -136,8 +134,7 @@ def trends_of(scanner: Scanner, points: Sequence[Point]) -> Iterator[Trend]:
 
 def _shifts_by_method(points: Sequence[Point], chart: Chart) -> Iterator[tuple[Point, Shift]]:
     """Yields each shift with its first study. Each method is charted apart, so that an upgrade is no shift."""
-    for method in dict.fromkeys(point.method for point in points):
-        alike = [point for point in points if point.method == method]
+    for alike in grouped(points, lambda point: point.method).values():
         for shift in lasting_shifts([point.values[chart] for point in alike], min_size(chart[0])):
             yield alike[shift.start], shift
 

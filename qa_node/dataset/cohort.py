@@ -1,35 +1,24 @@
 """The cohort as `export` sees it: the stored records of a check, the review, and the user's tables."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qa_node.cohort.audit import site_pseudonym
+from qa_node.cohort.audit import Audit
 from qa_node.cohort.duplicates import find_duplicates
 from qa_node.cohort.leaks import find_leaks, read_splits
-from qa_node.cohort.patients import (
-    MAX_STUDIES_OF_A_PATIENT,
-    groups_of,
-    joined,
-    merged_patients,
-    patients_of,
-    with_table,
-)
-from qa_node.cohort.sites import Sites
+from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT, groups_of, joined, merged_patients, with_table
 from qa_node.cohort.store import EMBEDDINGS, TEXTURES, AuditStore, StudyRecord
 from qa_node.dataset import splits
 from qa_node.dataset.fates import Fate, Review, fates
 from qa_node.dataset.labels import Labels, read_labels
 from qa_node.dataset.outcomes import CaseNumbers
 from qa_node.dataset.splits import Placement, Unit
+from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume_files import SUFFIX, stem_of
 from qa_node.pipeline.descriptors import Descriptors
-from qa_node.pipeline.details import StudyDetails
-from qa_node.results import Assessment
-from qa_node.runtime.user_tables import Row
 
 _MAX_VISITS = 8  # a folder with more cases is taken for a collection, and not for one patient's
 
@@ -38,35 +27,34 @@ class Cohort:
     """The studies of the results in `folder`. All its mappings are by study id.
 
     Attributes:
-        results, settings: The contents of results.json and settings.json.
+        has_source_files: Whether the results are those of `check`. A node's hold after it has deleted their images.
+        has_stamps: Whether the stored stamps can show that a study's files are untouched.
         studies: Each study as results.json has it.
+        shared_sites: Each study's site, or a pseudonym if its name may be that of a patient's folder.
+        review: What the reviewers have decided.
         numbers: What each study's hospital knows it by.
         split_rows: The rows of the user's table of splits. There are none if the user has given no table.
         duplicates: The sets of studies that show one scan.
     """
 
     def __init__(
-        self, folder: Path, results: Mapping[str, Any], settings: Mapping[str, Any], store: AuditStore, review: Review
+        self, folder: Path, audit: Audit, store: AuditStore, *, has_source_files: bool, has_stamps: bool
     ) -> None:
-        self.folder, self.results, self.settings, self._store, self.review = folder, results, settings, store, review
-        self.studies: dict[str, dict[str, Any]] = {study["id"]: study for study in results["studies"]}
-        self.sites = {name: study["site"] for name, study in self.studies.items()}
-        stored = store.records()
-        self.records = {name: stored.get(name) or _without_details(study) for name, study in self.studies.items()}
-        self.numbers = dict.fromkeys(self.studies, CaseNumbers())
-        self.duplicates: list[list[str]] = results["duplicates"]
-        self.split_rows: dict[str, list[Row]] = {
-            name: study["splits"] for name, study in self.studies.items() if study.get("splits")
-        }
-        self.labels = Labels()
-        checked = {name: study.get("patient", "") for name, study in self.studies.items()}
-        # Results before format 3 have no pseudonyms, so the patient IDs give them.
-        self._patients = checked if all(checked.values()) else patients_of(list(self.records.values()), None)
+        self.folder, self.audit, self._store = folder, audit, store
+        self.has_source_files, self.has_stamps = has_source_files, has_stamps
+        entries = {entry.assessment.id: entry for entry in audit.entries}
+        self.studies = {name: entry.to_json() for name, entry in entries.items()}
+        self.records = {name: StudyRecord(entry.assessment, entry.details) for name, entry in entries.items()}
+        self.sites = {name: entry.site for name, entry in entries.items()}
+        self.shared_sites = {entry.assessment.id: entry.site for entry in audit.for_sharing().entries}
+        self.split_rows = {name: list(entry.splits) for name, entry in entries.items() if entry.splits}
+        self._patients = {name: entry.patient for name, entry in entries.items()}
+        self.numbers = {name: CaseNumbers(study_date=entry.details.date) for name, entry in entries.items()}
+        self.duplicates, self.labels, self.review = audit.duplicates, Labels(), Review()
 
-    @property
-    def has_source_files(self) -> bool:
-        """Whether the results are those of `check`. A node's results hold after it has deleted their images."""
-        return "paths" in self.settings
+    def is_untouched(self, source: StudyRef) -> bool:
+        """Returns whether a study's files are as they were at its check."""
+        return bool((record := self._store.record(source.id)) and record.is_about(source))
 
     def read_tables(self, split: Path | None, labels: Path | None, label_columns: Collection[str]) -> None:
         """Reads the tables that were given to `export`. Its `split` replaces the one that was given to `check`."""
@@ -93,20 +81,10 @@ class Cohort:
 
     def fates(self, **options: Any) -> dict[str, Fate]:
         """Returns what to do with each study. The `options` are those of the function `fates`."""
-        leaks = self.results["leaks"]
-        if self.split_rows:
-            leaks = [leak._asdict() for leak in find_leaks(self.split_rows, self.duplicates, self.patients())]
-        with_masks = {name for name, record in self.records.items() if record.details.has_mask}
-        studies = list(self.studies.values())
-        return fates(
-            studies,
-            self.duplicates,
-            leaks,
-            self.review,
-            with_masks=with_masks,
-            with_labels=self.labels.values,
-            **options,
-        )
+        leaks = find_leaks(self.split_rows, self.duplicates, self.patients()) if self.split_rows else self.audit.leaks
+        options["with_masks"] = {name for name, record in self.records.items() if record.details.has_mask}
+        options["with_labels"] = self.labels.values
+        return fates(list(self.studies.values()), self.duplicates, leaks, self.review, **options)
 
     def place(self, kept: Collection[str], earlier: Mapping[str, Placement], test_percent: int) -> dict[str, Placement]:
         """Returns the split of each kept study: the user's if there is one, and otherwise a new one."""
@@ -140,27 +118,6 @@ class Cohort:
                 folders[name] = folder
         groups = groups_of(folders)
         return [group for group in groups if len(group) <= _MAX_VISITS] if len(groups) > 1 else []
-
-    @property
-    def profile_name(self) -> str:
-        """The name of the profile that the studies were checked with. Release 0.2.0 stored only its file."""
-        return self.settings.get("profile_name") or Path(self.settings.get("profile", "not recorded")).stem
-
-    @cached_property
-    def shared_sites(self) -> dict[str, str]:
-        """Each study's site, or a pseudonym if its name may be that of a patient's folder.
-
-        Release 0.2.0 did not store which those are. Its sites are then all judged as if they were folders.
-        """
-        personal = self.settings.get("personal_sites")
-        if personal is None:
-            personal = Sites(level=0).possibly_personal(list(self.records.values()), self.sites)
-        return {name: site_pseudonym(site) if site in personal else site for name, site in self.sites.items()}
-
-
-def _without_details(study: dict[str, Any]) -> StudyRecord:
-    assessment = Assessment.from_json(study)
-    return StudyRecord(assessment, StudyDetails.unknown(assessment))
 
 
 class _ArraysAfterRepair(NamedTuple):

@@ -104,7 +104,7 @@ def export_cohort(
             f"The set has changed. Before nnU-Net plans it again, delete the folder {folder.root.resolve().name} in "
             "nnUNet_preprocessed, which holds the earlier cases and split."
         )
-    if not cohort.labels.origin and (earlier := folder.files_of("").get(tables.CASES)) and earlier.origin:
+    if not cohort.labels.origin and (earlier := folder.record.files.get(tables.CASES)) and earlier.origin:
         remarks.append(f"The tables no longer have the labels of {earlier.origin}. To keep them, give --labels again.")
     if stage.folder:
         key.save(kept)

@@ -1,12 +1,13 @@
 """Which studies and breasts a data set gets, and why. No file is read, so the review page can show the same."""
 
-from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from qa_node.cohort.leaks import Leak
 from qa_node.results import Verdict
+from qa_node.runtime.groups import grouped
 from qa_node.taxonomy import Code, Side
 
 Study = Mapping[str, Any]  # as in results.json
@@ -114,7 +115,7 @@ REFUSALS = {
 def fates(
     studies: Sequence[Study],
     duplicates: Sequence[Sequence[str]],
-    leaks: Sequence[Mapping[str, Any]],
+    leaks: Sequence[Leak],
     review: Review,
     *,
     by_breast: bool = True,
@@ -126,7 +127,7 @@ def fates(
     repaired: Mapping[str, Study] | None = None,
     unavailable: Mapping[str, str] | None = None,
 ) -> dict[str, Fate]:
-    """Returns the fate of each study, by its id. `studies`, `duplicates` and `leaks` are as in results.json.
+    """Returns the fate of each study, by its id. `studies` and `duplicates` are as in results.json.
 
     Args:
         by_breast: Whether a sound breast is kept although its study is flagged.
@@ -159,11 +160,11 @@ def fates(
     leave_out({name: fate for name, fate in _copies_of_rejected(studies, duplicates, review) if name not in wanted})
     leave_out(dict.fromkeys(set_aside.difference(wanted, *duplicates), Fate(False, "another copy was chosen")))
     for leak in leaks:
-        members = [name for name in leak["studies"] if found[name].kept]
+        members = [name for name in leak.studies if found[name].kept]
         picked = [name for name in members if name in chosen] or [name for name in members if name in wanted]
-        is_resolved = len(picked) == 1 and len(leak["studies"]) > 1
+        is_resolved = len(picked) == 1 and len(leak.studies) > 1
         leaked = [name for name in members if not (is_resolved and name in picked)]
-        leave_out(dict.fromkeys(leaked, Fate(False, f"leak between {' and '.join(leak['splits'])}")))
+        leave_out(dict.fromkeys(leaked, Fate(False, f"leak between {' and '.join(leak.splits)}")))
     leave_out({name: Fate(False, reason) for name, reason in (unavailable or {}).items()})
     for group in duplicates:
         copies = sorted((name for name in group if found[name].kept), key=best_first)
@@ -212,7 +213,7 @@ def may_turn(study: Study, standing: Standing) -> bool:
 def _expected_repair(study: Study, standing: Standing) -> Study | None:
     """Returns the study as its repair will probably leave it."""
     needs_a_turn = any(each["code"] == Code.WRONG_ORIENTATION for each in study["findings"])
-    if not (standing.use_repair or study.get("repairable")) or (needs_a_turn and not may_turn(study, standing)):
+    if not (standing.use_repair or study["repairable"]) or (needs_a_turn and not may_turn(study, standing)):
         return None
     left = list(filter(is_learned, study["findings"]))
     return {**study, "findings": left, "verdict": Verdict.FLAG if left else Verdict.PASS}
@@ -256,10 +257,11 @@ def _copies_of_rejected(
     A rejected study may have a finding that its copy lacks. That explains the rejection, so the copy stays.
     """
     codes = {study["id"]: {each["code"] for each in study["findings"]} for study in studies}
-    identical: defaultdict[str, list[str]] = defaultdict(list)
-    for study in studies:
-        if study["fingerprint"] and not has_no_scan(study):  # without a scan, it stands only for a number of files
-            identical[study["fingerprint"]].append(study["id"])
+    # The fingerprint of a study without a scan stands only for its number of files.
+    fingerprints = {
+        each["id"]: each["fingerprint"] for each in studies if each["fingerprint"] and not has_no_scan(each)
+    }
+    identical = grouped(fingerprints, fingerprints.__getitem__)
     elsewhere = {name for fingerprint in review.rejected_elsewhere for name in identical.get(fingerprint, ())}
     yield from ((name, Fate(False, "rejected under another path")) for name in elsewhere)
     for group in (*identical.values(), *duplicates):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from qa_node.errors import UsageError
 from qa_node.results import Assessment
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.formats import refuse_later_format
+from qa_node.runtime.groups import grouped
 from qa_node.runtime.identifiers import current_id, file_stamp
 from qa_node.runtime.user_tables import read_table
 
@@ -79,11 +79,9 @@ class DataSetFolder:
             raise UsageError(f"{path} is damaged; restore it, or write into a new folder") from None
         if all(record.study for record in self.record.files.values()):
             self.record.files |= self._tables_of_earlier_releases()
-        self._by_study: defaultdict[str, dict[str, FileRecord]] = defaultdict(dict)
-        for name, record in self.record.files.items():
-            self._by_study[record.study][name] = record
+        self._paths = grouped(self.record.files, lambda name: self.record.files[name].study)
         for study, entry in self.record.entries.items():
-            if not all((self.root / name).is_file() for name in self._by_study[study]):
+            if not all((self.root / name).is_file() for name in self._paths[study]):
                 # A user may delete what she does not need. But after a crash, the study is not whole.
                 entry["folders"] = [each for each in entry["folders"] if is_finished and (self.root / each).exists()]
                 entry["recipe"] = ""
@@ -135,8 +133,8 @@ class DataSetFolder:
         }
 
     def files_of(self, study_id: str) -> dict[str, FileRecord]:
-        """Returns the recorded files of a study; or, for "", the tables."""
-        return self._by_study[study_id]
+        """Returns the recorded files of a study."""
+        return {name: self.record.files[name] for name in self._paths[study_id]}
 
     def digest(self, path: str) -> str:
         """Returns the digest of a file as it is now."""

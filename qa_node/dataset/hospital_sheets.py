@@ -21,6 +21,7 @@ from qa_node.reports.printing import code_title, render, repair_title, share
 from qa_node.reports.wording import what_was_seen
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
+from qa_node.runtime.groups import grouped
 from qa_node.runtime.identifiers import short_hash
 from qa_node.taxonomy import GRADES, RADIOGRAPHER_ADVICE, Code, Finding
 
@@ -58,9 +59,7 @@ def write_hospital_sheets(
     folder: Path, studies: Sequence[StudyOutcome], duplicates: Sequence[Sequence[str]]
 ) -> list[Path]:
     """Writes a sheet for each site into `folder`. It deletes its sheets of sites that are gone, and returns those."""
-    by_site: defaultdict[str, list[StudyOutcome]] = defaultdict(list)
-    for study in studies:
-        by_site[study.checked["site"]].append(study)
+    by_site = grouped(studies, lambda study: study.checked["site"])
     comparison = _Comparison(studies)
     copies = {name: group for group in duplicates for name in group}
     pages = {_file_name(site): _page(site, own, comparison, copies) for site, own in by_site.items()}
@@ -153,12 +152,8 @@ def _changes(own: Sequence[StudyOutcome], names: Mapping[str, str]) -> Iterator[
     major, minor = _cases_by_code(own, "findings"), _cases_by_code(own, "notes")
     codes = [code for code in _AT_THE_SCANNER - {Code.PROTOCOL_VIOLATION} if major[code] or minor[code]]
     for code in sorted(codes, key=lambda code: (-len(major[code]), -len(minor[code]), code)):
-        yield (
-            code_title(code),
-            _advice(code),
-            sorted(map(names.__getitem__, major[code])),
-            len(minor[code] - major[code]),
-        )
+        cases = sorted(names[study] for study in major[code])
+        yield code_title(code), _advice(code), cases, len(minor[code] - major[code])
 
 
 def _cases_by_code(studies: Iterable[StudyOutcome], key: str) -> defaultdict[str, set[str]]:
@@ -218,9 +213,6 @@ def _marks(study: StudyOutcome) -> set[str]:
 
 def _value(study: StudyOutcome, name: str) -> float:
     """Returns a number of the protocol, or a measurement's median over the breasts; NaN if there is none."""
-    values = [
-        study.checked["protocol"].get(name),
-        *(each.get("measurements", {}).get(name) for each in study.checked["breasts"]),
-    ]
+    values = [study.details.protocol.get(name), *(each["measurements"].get(name) for each in study.checked["breasts"])]
     numbers = [value for value in values if isinstance(value, int | float)]
     return median(numbers) if numbers else np.nan

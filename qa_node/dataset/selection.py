@@ -145,8 +145,7 @@ class Selection:
         job = job._replace(
             options=replace(job.options, repair=self._repair and not study["findings"]),  # of its minor faults
             sides=fate.sides,
-            # Release 0.1.0 stored stamps of another kind.
-            may_have_new_findings=fate.accepted and (self._is_untouched(job.id) or self.cohort.results["format"] == 1),
+            may_have_new_findings=fate.accepted and (self._is_untouched(job.id) or not self.cohort.has_stamps),
         )
         earlier = self._earlier(job.id)
         if not earlier or earlier.get("recipe") != self.maker.recipe(job):
@@ -164,7 +163,7 @@ class Selection:
         self._results |= self.maker.run(label, list(filter(None, map(adjusted, jobs))))
 
     def _is_untouched(self, name: str) -> bool:
-        return name in self._sources and self.cohort.records[name].is_about(self._sources[name])
+        return name in self._sources and self.cohort.is_untouched(self._sources[name])
 
     def _earlier(self, name: str, sides: Collection[str] | None = None) -> WrittenStudy | None:
         """Returns the entry of the images that the folder holds of a study, if they are the ones that were checked.

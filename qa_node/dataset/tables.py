@@ -66,5 +66,5 @@ def _breast_rows(study: StudyOutcome) -> Iterator[dict[str, Any]]:
             "repairs": " ".join(study.repairs),
             **codes,
             **delivered["protocol"],
-            **breast.get("measurements", {}),  # format 1 has none
+            **breast["measurements"],
         }

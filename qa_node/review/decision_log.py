@@ -12,6 +12,7 @@ from qa_node.errors import UsageError
 from qa_node.review import decisions as table
 from qa_node.review.decisions import Decision, from_format_1, read_decisions
 from qa_node.runtime.database import Database, Migration
+from qa_node.runtime.groups import grouped
 
 FORMAT = 2  # format 1 has the same table, but no decisions REPAIR and REVERT
 FILE = "decisions.sqlite"
@@ -57,10 +58,7 @@ class DecisionLog(Database):
 
 def by_study(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
     """Groups decisions into histories."""
-    histories: dict[str, list[Decision]] = {}
-    for decision in sorted(decisions, key=lambda each: each.decided_at):
-        histories.setdefault(decision.id, []).append(decision)
-    return histories
+    return dict(grouped(sorted(decisions, key=lambda each: each.decided_at), lambda each: each.id))
 
 
 def take_decisions(folder: Path, given: Path | None = None) -> Histories:
@@ -79,7 +77,8 @@ def stored_decisions(folder: Path, given: Path | None = None) -> Histories:
 def _added_by_tables(logged: Sequence[Decision], folder: Path, given: Path | None) -> list[Decision]:
     """What the folder's decisions.csv, and then `given`, add to the `logged` decisions."""
     known = dict.fromkeys([*logged, *(from_format_1(*row) for row in decisions_of_format_1(folder))])
-    for path in filter(None, ((folder / table.FILE).exists() and folder / table.FILE, given)):
+    own = folder / table.FILE
+    for path in filter(None, (own if own.exists() else None, given)):
         known |= dict.fromkeys(load_decisions(path, known))
     return list(known)[len(logged) :]
 

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from filelock import FileLock
 
-from qa_node.cohort.store import AuditStore
 from qa_node.dataset import tables
 from qa_node.dataset.apply import Announce, check_place, opened
 from qa_node.dataset.cohort import Cohort
@@ -31,7 +29,14 @@ from qa_node.review.standing import remarks_on, review_of, standing_of_images
 from qa_node.settings import Settings
 from qa_node.taxonomy import Side
 from qa_node.workflows.loaded_models import assess_built_in, model_for
-from qa_node.workflows.results_folder import as_settings, find_checked_studies, open_store, read_results, settings_used
+from qa_node.workflows.results_folder import (
+    as_settings,
+    find_checked_studies,
+    open_records,
+    read_audit,
+    read_results,
+    settings_used,
+)
 
 Layout = Literal["manifest", "odelia", "nnunet"]
 
@@ -94,21 +99,20 @@ def export_results(request: ExportRequest, settings: Settings, announce: Announc
 
     Of today's `settings`, only the permission to run a bundle's code counts. The others are those of the check.
     """
-    results, used = read_results(request.results), settings_used(request.results)
-    data = Path(used.get("data", request.results))  # a node keeps its records in its own folder, not with its report
-    with (
-        open_store(request.results) as store,
-        closing(AuditStore(data if data.is_dir() else request.results)) as records,
-        FileLock(request.results / ".key.lock"),  # another export from these results would lose this one's rows
-    ):
-        key = KeyTable(request.results, request.out / tables.MANIFEST)
+    has_stamps = read_results(request.results)["format"] > 1  # release 0.1.0 stored stamps of another kind
+    used = settings_used(request.results)
+    node = Path(used["data"]) if "data" in used else None
+    # Without the lock, another export from these results would lose this one's rows of the key table.
+    with open_records(request.results) as store, FileLock(request.results / ".key.lock"):
+        key, audit = KeyTable(request.results, request.out / tables.MANIFEST), read_audit(request.results, store)
+        cohort = Cohort(request.results, audit, store, has_source_files=not node, has_stamps=has_stamps)
         histories = (stored_decisions if request.dry_run else take_decisions)(request.results, request.decisions)
-        cohort = Cohort(request.results, results, used, records, review_of(results["studies"], histories))
+        cohort.review = review_of(studies := list(cohort.studies.values()), histories)
         options = request.image_options(uses_a_repair=cohort.review.uses_a_repair)
 
         def find(ids: Collection[str]) -> dict[str, StudyRef]:
             known = sorted(name for name in ids if name in cohort.studies)
-            found = find_checked_studies(request.results, store, known) if known and data.is_dir() else []
+            found = find_checked_studies(request.results, store, known) if known and (not node or node.is_dir()) else []
             return {each.id: each for each in found}
 
         def rejected_sides(file: FileRecord) -> list[Side | None]:
@@ -118,47 +122,39 @@ def export_results(request: ExportRequest, settings: Settings, announce: Announc
             return [side for side, opinion in opinions.items() if opinion == Opinion.REJECT]
 
         found, folder = find(cohort.studies), DataSetFolder(request.out)
-        _check_place(request, folder, options, cohort, found)
-        cohort.numbers = _case_numbers(cohort, found, key)
+        inputs = [
+            *filter(None, (request.results, request.decisions, request.split, request.labels)),
+            *(Path(study["source"]) for study in studies),
+            *(path for each in found.values() for path in files_of(each)),
+        ]
+        layout = options.layout if options else "manifest"
+        check_place(folder, layout, [*tables.TABLES, *LAYOUT_TABLES[layout]], inputs)
+        cohort.numbers = _case_numbers(cohort, found, key, node)
         cohort.read_tables(request.split, request.labels, request.label_columns)
         if folder.record.test_percent is not None:  # the folder's own split outranks that of the last export
             key.test_percent = folder.record.test_percent
-        remarks = remarks_on(histories, results["studies"]) + _set_test_percent(request.test_percent, cohort, key)
+        remarks = remarks_on(histories, studies) + _set_test_percent(request.test_percent, cohort, key)
         with opened(folder, dry_run=request.dry_run) as stage:
             folder.refuse_other_kind(options)
             refuse_other_studies(folder, cohort)
-            maker = Maker(_settings(used, settings), stage, assess_built_in, model_for, results["model"]["digest"])
+            maker = Maker(_settings(used, settings), stage, assess_built_in, model_for, audit.model.digest)
             selection = Selection(cohort, found, folder, maker, options, reviewed_only=request.reviewed_only)
             export = export_cohort(selection, key, find, rejected_sides, announce)
     return replace(export, remarks=remarks + export.remarks)
 
 
-def _check_place(
-    request: ExportRequest,
-    folder: DataSetFolder,
-    options: ImageOptions | None,
-    cohort: Cohort,
-    found: Mapping[str, StudyRef],
-) -> None:
-    layout = options.layout if options else "manifest"
-    inputs = [
-        *filter(None, (request.results, request.decisions, request.split, request.labels)),
-        *(Path(study["source"]) for study in cohort.studies.values()),
-        *(path for each in found.values() for path in files_of(each)),
-    ]
-    check_place(folder, layout, [*tables.TABLES, *LAYOUT_TABLES[layout]], inputs)
-
-
-def _case_numbers(cohort: Cohort, found: Mapping[str, StudyRef], key: KeyTable) -> dict[str, CaseNumbers]:
+def _case_numbers(
+    cohort: Cohort, found: Mapping[str, StudyRef], key: KeyTable, node: Path | None
+) -> dict[str, CaseNumbers]:
     """If a study's headers are gone, key.csv may have its numbers, and a node's ledger its accession number."""
-    known = {name: CaseNumbers(study_date=record.details.date) for name, record in cohort.records.items()}
-    if "data" in cohort.settings and Path(cohort.settings["data"]).is_dir():
-        with Worklist(Path(cohort.settings["data"])) as worklist:
+    known = dict(cohort.numbers)
+    if node and node.is_dir():
+        with Worklist(node) as worklist:
             for status in (status for status in worklist.studies() if status.id in known):
                 known[status.id] = known[status.id]._replace(accession=status.accession or "")
     known |= key.numbers()
     # The headers of a study that a node gave up on may be what ended its worker.
-    readable = (each for name, each in found.items() if cohort.has_source_files or cohort.studies[name]["fingerprint"])
+    readable = (each for name, each in found.items() if not node or cohort.studies[name]["fingerprint"])
     return known | {each.id: numbers for each in readable if (numbers := case_numbers(each))}
 
 

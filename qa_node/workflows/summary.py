@@ -1,7 +1,6 @@
 """`summary`: write what may be sent to a consortium, from results folders and from other sites' summaries."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from qa_node.reports.printing import render
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import check_inputs, make_folder
 from qa_node.runtime.formats import refuse_later_format
+from qa_node.runtime.groups import grouped
 from qa_node.runtime.user_tables import MAX_BYTES
 from qa_node.workflows.results_folder import read_results, settings_used
 from qa_node.workflows.validate import FIGURES
@@ -57,19 +57,16 @@ def _read_summary(path: Path) -> Summary:
 def _sites_in(folder: Path) -> Iterator[SharedSite]:
     """A site with very few patients may be one's folder, so such sites are joined and lose their names."""
     results, used = read_results(folder), settings_used(folder)
-    by_site: defaultdict[str, list[Study]] = defaultdict(list)
-    for study in results["studies"]:
-        by_site[study["site"]].append(study)
+    by_site = grouped(results["studies"], lambda study: study["site"])
     small = [study for studies in by_site.values() if not is_group(studies) for study in studies]
     of_the_folder = {
-        "version": used.get("version", "0.2.0 or earlier"),
+        "version": used["version"],
         "digest": results["model"]["digest"],
-        "profile": used.get("profile_name") or "default",
-        "limits": {name: limit["major"] for name, limit in used.get("limits", {}).items()},
+        "profile": used["profile_name"] or "default",
+        "limits": {name: limit["major"] for name, limit in used["limits"].items()},
         "validation": _validation(folder, results["model"]["digest"]),
     }
-    # The results of release 0.1.0 do not say which sites may be patients' folders.
-    personal = by_site if used["personal_sites"] is None else used["personal_sites"]
+    personal = by_site if used["personal_sites"] is None else used["personal_sites"]  # None: any site may be
     names = {site: site_pseudonym(site) if site in personal else site for site in by_site}
     large = sorted((site for site in by_site if is_group(by_site[site])), key=lambda site: names[site].casefold())
     for site in large:
@@ -82,11 +79,10 @@ def _sites_in(folder: Path) -> Iterator[SharedSite]:
 
 
 def _scanners(results: Mapping[str, Any], site: str, studies: Sequence[Study]) -> Iterator[dict[str, Any]]:
-    dated: defaultdict[tuple[str, str], list[Study]] = defaultdict(list)
-    for study in studies:
-        if study.get("date"):
-            dated[study["scanner"] or "", study["coil"] or ""].append(study)
-    own = [each for each in results.get("scanners", []) if each["site"] == site and each["studies"] >= MIN_GROUP]
+    dated = grouped(
+        (each for each in studies if each["date"]), lambda each: (each["scanner"] or "", each["coil"] or "")
+    )
+    own = [each for each in results["scanners"] if each["site"] == site and each["studies"] >= MIN_GROUP]
     own = [each for each in own if is_group(dated[each["scanner"], each["coil"]])]
     names = list(dict.fromkeys(each["scanner"] for each in own))
     for scanner in own:

@@ -8,19 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from qa_node import __version__
 from qa_node.cohort.accuracy import agreement, count_tables, estimates
 from qa_node.cohort.limit_search import suggest_limits
 from qa_node.cohort.lookup import IDENTIFIERS, NoMatchError, StudyTable
 from qa_node.cohort.sampling import Stratum, Study, draw, strata_of
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
-from qa_node.pipeline.details import StudyDetails
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.quality.profile import load_profile
 from qa_node.reports.printing import render
 from qa_node.reports.tables import write_rows
-from qa_node.results import Assessment, Verdict
+from qa_node.results import Verdict
 from qa_node.review import decision_log
 from qa_node.review.decision_log import Histories, by_study, load_decisions, stored_decisions
 from qa_node.review.ratings import FOLDER, Rating, RatingSample, ratings_of
@@ -28,7 +26,7 @@ from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import short_hash
 from qa_node.runtime.locks import locked_folder
-from qa_node.workflows.results_folder import open_store, read_results, settings_used
+from qa_node.workflows.results_folder import open_records, read_audit, read_results, settings_used
 
 FORMAT = 1
 FIGURES, SHEET = "validation.json", "validation.html"
@@ -100,9 +98,9 @@ def validate_results(folder: Path, table: Path | None = None) -> dict[str, Any]:
     used = settings_used(folder)
     validation = {
         "format": FORMAT,
-        "version": used.get("version", __version__),
+        "version": used["version"],
         "model": results["model"],
-        "profile": used.get("profile_name"),
+        "profile": used["profile_name"],
         "studies": len(strata),
         "rated": len(ratings),
         "rated_faulty": faulty.total(),
@@ -126,7 +124,7 @@ def validate_results(folder: Path, table: Path | None = None) -> dict[str, Any]:
     if unknown:
         named = ", ".join(unknown[:_NAMES_IN_A_WARNING])
         validation["warnings"].append(f"Names in the table that fit no study: {len(unknown)}, such as {named}.")
-    if not sample and Path(used.get("profile", "")).parent.name == FOLDER:
+    if not sample and Path(used["profile"]).parent.name == FOLDER:
         validation["warnings"].append(f"The limits were suggested by `validate`. {_IF_FITTED}")
     with locked_folder(folder):
         if validation["enough_ratings"]:
@@ -159,12 +157,8 @@ def _table_of_ratings(path: Path, folder: Path, studies: Mapping[str, Study]) ->
     left = [name for name in histories if name not in studies]
     found = [each for name in histories if name in studies for each in histories[name]]
     if left:
-        with open_store(Path(settings_used(folder).get("data", folder))) as store:
-            stored = store.records()
-        records = [
-            stored.get(study.id) or StudyRecord(study, StudyDetails.unknown(study))
-            for study in map(Assessment.from_json, studies.values())
-        ]
+        with open_records(folder) as store:
+            records = [StudyRecord(each.assessment, each.details) for each in read_audit(folder, store).entries]
         patients = {record.id: record.details.patient for record in records}
         # One match gives a study only the rows with its most specific name.
         with suppress(NoMatchError):
@@ -179,7 +173,7 @@ def _table_of_ratings(path: Path, folder: Path, studies: Mapping[str, Study]) ->
 
 
 def _place(study: Study) -> str:
-    return ", ".join(dict.fromkeys(filter(None, (study["site"], study.get("scanner")))))
+    return ", ".join(dict.fromkeys(filter(None, (study["site"], study["scanner"]))))
 
 
 def _disagreement(study: Study, rating: Rating) -> dict[str, Any]:
@@ -234,11 +228,11 @@ def _add_suggestion(
 ) -> None:
     """Writes a profile if the ratings support other limits. Its name changes with its content, so none is replaced."""
     used = settings_used(folder)
-    extends = used.get("profile", "default")
+    extends = used["profile"]
     profile = load_profile(extends)
     if any(
         name not in profile.limits or profile.limits[name].major != each["major"]
-        for name, each in used.get("limits", {}).items()
+        for name, each in used["limits"].items()
     ):
         validation["warnings"].append(
             f"No other limits were tried, since the results were not made with the limits of the profile {extends}. "

@@ -176,7 +176,10 @@ def test_no_row_of_a_table_is_dropped_without_a_word(folder, capsys):
 
 
 def test_a_second_draw_keeps_most_of_the_sample_after_a_study_was_added():
-    studies = [{"id": str(n), "site": "", "score": n, "verdict": "flag" if n > 240 else "pass"} for n in range(301)]
+    studies = [
+        {"id": str(n), "site": "", "scanner": None, "score": n, "verdict": "flag" if n > 240 else "pass"}
+        for n in range(301)
+    ]
     for seed in range(5):
         assert len(set(draw(studies[1:], 60, seed)) & set(draw(studies, 60, seed))) >= 57
 

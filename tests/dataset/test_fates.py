@@ -1,5 +1,6 @@
 """From verdicts and standings to what a data set gets."""
 
+from qa_node.cohort.leaks import Leak
 from qa_node.dataset.fates import Review, Standing, fates
 
 BOTH = ("left", "right")
@@ -21,7 +22,7 @@ def study(name, *findings, fingerprint=None, repairable=()):
 
 
 def reasons(studies=None, duplicates=(), leaks=(), options=None, elsewhere=(), **standings):
-    leaks = [{"studies": each, "splits": ["test", "train"]} for each in leaks]
+    leaks = [Leak(each, ["test", "train"], "duplicate") for each in leaks]
     found = fates(studies or [*map(study, "abc")], duplicates, leaks, Review(standings, elsewhere), **options or {})
     assert all(fate.kept == fate.sentence.startswith(("Will be", "Only the")) for fate in found.values())
     return [fate.reason for fate in found.values()]

@@ -76,7 +76,7 @@ def exported(folder, *flags):
     """Runs `export`. Returns the reasons of the kept studies and those of the others, each by id."""
     out = folder.with_name(folder.name + "-set")
     # Made-up studies have no files.
-    with mock.patch("qa_node.dataset.cohort.Cohort.has_source_files", False):
+    with mock.patch("qa_node.dataset.selection.Selection._is_untouched", return_value=True):
         assert qa_node("export", folder, "--out", out, *flags) == 0
     return [{row["id"]: row["reason"] for row in rows_of(out / name)} for name in ("manifest.csv", "excluded.csv")]
 

@@ -1,15 +1,12 @@
 """Where the served page gets its studies from: a results folder, or a node's data folder."""
 
 from abc import ABC, abstractmethod
-from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
 from qa_node.cohort.audit import Audit, Entry
-from qa_node.cohort.leaks import Leak
 from qa_node.cohort.store import AuditStore
-from qa_node.cohort.trends import Trend
 from qa_node.dataset.fates import sound_sides
 from qa_node.errors import UsageError
 from qa_node.imaging.study_refs import StudyRef
@@ -21,16 +18,24 @@ from qa_node.pipeline.study import StudyCheck, assess, load_study
 from qa_node.reports.output import PAGE, picture_path
 from qa_node.results import Assessment, ModelIdentity
 from qa_node.review.decision_log import DecisionLog, take_decisions
-from qa_node.review.html import read_page_data
 from qa_node.review.server.images import StudyImages, ViewerSeries
 from qa_node.review.server.repaired import before_and_after
 from qa_node.runtime.folders import make_folder
-from qa_node.runtime.identifiers import current_id, file_stamp
+from qa_node.runtime.identifiers import file_stamp
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
 from qa_node.workflows.loaded_models import built_in_model
+from qa_node.workflows.old_results import pictures_in
 from qa_node.workflows.report import default_report_folder, report_node
-from qa_node.workflows.results_folder import as_settings, find_checked_studies, open_store, read_results, settings_used
+from qa_node.workflows.results_folder import (
+    as_settings,
+    find_checked_studies,
+    open_records,
+    open_store,
+    read_audit,
+    read_results,
+    settings_used,
+)
 
 
 class NotServable(Exception):
@@ -42,9 +47,9 @@ class ReviewSource(ABC):
 
     worklist: Worklist | None = None
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, store: AbstractContextManager[AuditStore]) -> None:
         self._open = ExitStack()
-        self._store = self._open.enter_context(open_store(folder))  # a node's studies are in the node's own store
+        self._store = self._open.enter_context(store)
         take_decisions(folder)  # a faulty decisions.csv shows at the start
         self.folder, self.decisions = folder, self._open.enter_context(closing(DecisionLog(folder)))
 
@@ -106,10 +111,7 @@ class ResultsSource(ReviewSource):
 
     def __init__(self, folder: Path) -> None:
         read_results(folder)  # it refuses any other folder, before a database is made there
-        super().__init__(folder)
-        data = settings_used(folder).get("data")
-        if data and Path(data).is_dir():
-            self._store = self._open.enter_context(closing(AuditStore(Path(data))))
+        super().__init__(folder, open_records(folder))
         self._stamp: str | None = None
         self.audit()
 
@@ -119,36 +121,10 @@ class ResultsSource(ReviewSource):
     def audit(self) -> Audit:
         stamp = self.stamp()
         if stamp != self._stamp:
-            self._audit = self._read_audit()
+            self._audit, self._pictures = read_audit(self.folder, self._store), pictures_in(self.folder)
             self._entries = {entry.assessment.id: entry for entry in self._audit.entries}
-            # Release 0.1.0 named the pictures by the ids that the studies had then.
-            pictures = picture_path(self.folder, "any").parent.glob("*.jpg")
-            self._pictures = {current_id(path.stem): path for path in pictures}
             self._stamp = stamp
         return self._audit
-
-    def _read_audit(self) -> Audit:
-        results, page = read_results(self.folder), {}
-        with suppress(OSError, ValueError):  # only the limits and the remarks come from the page
-            page = read_page_data(self.folder / PAGE)
-        entries = []
-        for study in results["studies"]:
-            assessment, record = Assessment.from_json(study), self._store.record(study["id"])
-            details = record.details if record else StudyDetails.unknown(assessment)
-            details = replace(details, fingerprint=study["fingerprint"], protocol=study["protocol"])
-            entries.append(Entry(assessment, details, study["site"]))
-        limits = {name: each["limit"] for name, each in page.get("measurements", {}).items()}
-        return Audit(
-            ModelIdentity(**results["model"]),
-            entries,
-            results["duplicates"],
-            [Leak(**leak) for leak in results["leaks"]],
-            results["sites"],
-            settings=page.get("settings", {}) | {"limits": limits},
-            remarks=page.get("remarks", []),
-            trends=[Trend(**trend) for trend in results.get("trends", [])],
-            scanners=results.get("scanners", []),
-        )
 
     def entry(self, study_id: str) -> Entry:
         if study_id not in self._entries:
@@ -177,9 +153,8 @@ class NodeSource(ReviewSource):
 
     def __init__(self, settings: Settings) -> None:
         worklist = Worklist(settings.data_folder(), settings)
-        super().__init__(make_folder(default_report_folder(settings)))
+        super().__init__(make_folder(default_report_folder(settings)), open_store(worklist.folder.root))
         self.worklist, self._settings = self._open.enter_context(worklist), settings
-        self._store = self._open.enter_context(closing(AuditStore(worklist.folder.root)))
         self._audit = Audit(ModelIdentity("none yet", ""), [], [], [], [])
         self._reported: list[object] = []
 

@@ -19,13 +19,8 @@ class Standings:
         self._studies = [entry.to_json() for entry in audit.entries]
         self._fingerprints = {study["id"]: study["fingerprint"] for study in self._studies}
         self._later: dict[str, Study] = {}
-        self._fates = partial(
-            fates,
-            self._studies,
-            audit.duplicates,
-            [leak._asdict() for leak in audit.leaks],
-            with_masks={entry.assessment.id for entry in audit.entries if entry.details.has_mask},
-        )
+        with_masks = {entry.assessment.id for entry in audit.entries if entry.details.has_mask}
+        self._fates = partial(fates, self._studies, audit.duplicates, audit.leaks, with_masks=with_masks)
 
     def add(self, study: Study) -> None:
         """For a node's study, which may have arrived or changed since the audit."""
