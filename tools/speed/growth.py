@@ -17,7 +17,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -36,7 +35,6 @@ from qa_node.pipeline.study import load_study
 from qa_node.settings import Settings
 from qa_node.workflows.check_study import check_study
 from tests.support.phantoms import phases, rows_of, write_case
-from tools.speed.ledger import life_of
 from tools.speed.timing import QA_NODE
 
 SITES, FLAGGED_EVERY, COPY_EVERY = 10, 10, 20
@@ -151,19 +149,18 @@ def measure(folder, count):
     yield "validate, with all studies rated", used(QA_NODE, "validate", results, "--decisions", folder / "ratings.csv")
     yield "validate --sample 60", used(QA_NODE, "validate", results, "--sample", 60)
     yield "summary", used(QA_NODE, "summary", results, "--out", folder / "summary")
-    start = time.process_time()
-    life_of(folder / "ledger.sqlite", count)
-    yield "the ledger, from receipt to report", (time.process_time() - start, 0)
+    life = f"import pathlib, sys, tools.speed.ledger as ledger; ledger.life_of(pathlib.Path(sys.argv[1]), {count})"
+    yield "the ledger, from receipt to report", used(sys.executable, "-c", life, folder / "ledger.sqlite")
 
 
 def run(scratch, arguments):
-    counts, phantoms = [(arguments.studies or 5000) // part for part in (10, 1)], checked_phantoms(scratch / "phantoms")
-    for count in counts:
+    most, phantoms, first = arguments.studies or 5000, checked_phantoms(scratch / "phantoms"), {}
+    for count in (most // 10, most):
         make_cohort(scratch / str(count), count, phantoms)
-    print(f"{counts[0]} and {counts[1]} studies")
-    for (title, few), (_, many) in zip(*(measure(scratch / str(count), count) for count in counts), strict=True):
-        memory = f"{few[1]:.2f} and {many[1]:.2f} GB" if few[1] else ""
-        print(f"  {title:<36} {few[0]:5.1f} and {many[0]:5.1f} s {many[0] / few[0]:5.1f}x   {memory}", flush=True)
+        print(f"{count} studies")
+        for title, (seconds, gigabytes) in measure(scratch / str(count), count):
+            ratio = seconds / first.setdefault(title, seconds)
+            print(f"  {title:<36} {seconds:5.1f} s {ratio:5.1f}x {gigabytes:6.2f} GB", flush=True)
 
 
 if __name__ == "__main__":  # qa-node without its measurements and crops
