@@ -21,7 +21,7 @@ from qa_node.taxonomy import Note
 _STUDIES_NAMED_IN_A_NOTE = 3
 
 
-class Entry(NamedTuple):
+class AuditEntry(NamedTuple):
     """One study of an audit.
 
     `patient` is a pseudonym. `splits` has the `split` and the `fold` of each of its rows in the table of splits.
@@ -50,7 +50,7 @@ class Audit:
     """All that is known about a cohort, ready to be written as results.json and as the report page."""
 
     model: ModelIdentity
-    entries: list[Entry]
+    entries: list[AuditEntry]
     duplicates: list[list[str]]  # each list holds the ids of studies that show the same scan
     leaks: list[Leak]
     sites: list[dict[str, Any]]  # as in results.json
@@ -131,7 +131,7 @@ def compare(
     for record in records:
         assessment = replace(record.assessment, notes=(*record.assessment.notes, *notes[record.id]))
         splits = [{"split": row["split"], "fold": row["fold"]} for row in split_rows.get(record.id, ())]
-        entries.append(Entry(assessment, record.details, sites[record.id], patients[record.id], splits))
+        entries.append(AuditEntry(assessment, record.details, sites[record.id], patients[record.id], splits))
     audit = Audit(model, entries, duplicates, leaks, [summary.json for summary in summaries])
     models = {record.details.scanner: record.details.scanner_model for record in records}
     points = ((scanner_of(each, sites[each.id]), Point.of(each)) for each in records if each.id not in copies)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from qa_node.cohort.audit import Entry
+from qa_node.cohort.audit import AuditEntry
 from qa_node.cohort.protocol import PARAMETERS, Setting, settings_of
 
 # One setting has replaced another if it is the later one in at least this share of all pairs of their studies.
@@ -22,9 +22,9 @@ class Deviation(NamedTuple):
     studies: list[str]
 
 
-def deviations_of(entries: Sequence[Entry]) -> Iterator[Deviation]:
+def deviations_of(entries: Sequence[AuditEntry]) -> Iterator[Deviation]:
     """The same deviations as in `sites` of results.json."""
-    by_site: defaultdict[str, list[Entry]] = defaultdict(list)
+    by_site: defaultdict[str, list[AuditEntry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.details.date):
         by_site[entry.site].append(entry)
     dates = {entry.assessment.id: entry.details.date for entry in entries if len(entry.details.date) == 8}

@@ -11,7 +11,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.audit import Audit, AuditEntry
 from qa_node.pipeline.privacy import public_wording
 from qa_node.review.decisions import Decision
 from qa_node.review.page_data import page_data, shareable_study, standing_data
@@ -34,7 +34,7 @@ def write_page(audit: Audit, path: Path, picture_of: Callable[[str], Path]) -> N
     """Writes the offline page at `path`. `picture_of` takes a study's id, and returns where its picture lies."""
     ranks = count()
 
-    def study_data(entry: Entry) -> dict[str, Any]:
+    def study_data(entry: AuditEntry) -> dict[str, Any]:
         rank, picture = next(ranks), picture_of(entry.assessment.id)
         if not (entry.details.has_picture and picture.exists()):
             address = None

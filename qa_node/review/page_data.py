@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from qa_node import __version__
-from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.audit import Audit, AuditEntry
 from qa_node.cohort.deviations import deviations_of
 from qa_node.cohort.protocol import PARAMETERS
 from qa_node.cohort.trends import Trend
@@ -22,7 +22,7 @@ from qa_node.review import decisions
 _USED_ROLES = (Role.PRE, Role.POST, Role.DYNAMIC)  # these series are listed first
 
 
-def page_data(audit: Audit, study_data: Callable[[Entry], dict[str, Any]], made: datetime) -> dict[str, Any]:
+def page_data(audit: Audit, study_data: Callable[[AuditEntry], dict[str, Any]], made: datetime) -> dict[str, Any]:
     """What page/cohort.js reads as DATA, but the review. `study_data` is called for each study, the worst first."""
     entries = sorted(audit.entries, key=_worst_first)
     contents = "".join(sorted(f"{entry.assessment.id} {entry.details.fingerprint}\n" for entry in entries))
@@ -55,7 +55,7 @@ def standing_data(study: Study, review: Review) -> dict[str, Any]:
     return {"breasts": [words.get(each, each) for each in standing.breasts.values()] or [Opinion.UNDECIDED]}
 
 
-def shareable_study(entry: Entry) -> dict[str, Any]:
+def shareable_study(entry: AuditEntry) -> dict[str, Any]:
     """The study as in results.json, but without paths, UIDs and names, and with its series."""
     study, details = entry.to_json(), entry.details
     for each in study["findings"] + study["notes"]:
@@ -103,7 +103,7 @@ def _requirement(requirement: Requirement) -> dict[str, Any]:
     return {"title": title, "required": required, "measured": measured, "met": requirement.met}
 
 
-def _worst_first(entry: Entry) -> tuple[int, float, str]:
+def _worst_first(entry: AuditEntry) -> tuple[int, float, str]:
     """A sort key: flagged studies, then those not assessed, then those that pass. Within each, high scores first."""
     assessment = entry.assessment
     order = [Verdict.FLAG, Verdict.NOT_ASSESSED, Verdict.PASS].index(assessment.verdict)

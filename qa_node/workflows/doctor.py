@@ -22,7 +22,7 @@ from qa_node.runtime.addresses import Peer
 from qa_node.settings import Route, Settings
 
 
-class CheckResult(NamedTuple):
+class Diagnosis(NamedTuple):
     """The outcome of one check. `text` says what was found, or what is wrong."""
 
     name: str
@@ -30,7 +30,7 @@ class CheckResult(NamedTuple):
     text: str
 
 
-def check_machine(settings: Settings) -> list[CheckResult]:
+def check_machine(settings: Settings) -> list[Diagnosis]:
     """Checks the settings, the disk, the ports, the GPU, the models and the destinations.
 
     If a node is running on the data folder, the settings that it was started with are checked instead.
@@ -43,10 +43,10 @@ def check_machine(settings: Settings) -> list[CheckResult]:
     own = {"data": settings.data.absolute(), "notify": settings.notify, "allow_code": settings.allow_code}
     running = Settings.model_validate(of_node | own)
     with chdir(folder):
-        return [CheckResult("node", True, "is running; these are its own settings"), *_check(running)]
+        return [Diagnosis("node", True, "is running; these are its own settings"), *_check(running)]
 
 
-def _check(settings: Settings) -> list[CheckResult]:
+def _check(settings: Settings) -> list[Diagnosis]:
     ports = {"DICOM": (settings.host, settings.port)}
     if settings.http_port:
         ports["HTTP"] = settings.http_host, settings.http_port
@@ -67,9 +67,9 @@ def _check(settings: Settings) -> list[CheckResult]:
     results = []
     for name, check in checks.items():
         try:
-            results.append(CheckResult(name, True, check(settings)))
+            results.append(Diagnosis(name, True, check(settings)))
         except (UsageError, PeerError) as error:
-            results.append(CheckResult(name, False, str(error)))
+            results.append(Diagnosis(name, False, str(error)))
     return results
 
 

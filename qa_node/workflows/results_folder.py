@@ -11,7 +11,7 @@ from typing import Any
 
 from qa_node import __version__
 from qa_node.cohort import store as audit_store
-from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.audit import Audit, AuditEntry
 from qa_node.cohort.leaks import Leak
 from qa_node.cohort.store import AuditStore
 from qa_node.cohort.trends import Trend
@@ -120,7 +120,7 @@ def read_audit(folder: Path, store: AuditStore) -> Audit:
         assessment, record = Assessment.from_json(study), store.record(study["id"])
         details = record.details if record else StudyDetails.unknown(assessment)
         details = replace(details, fingerprint=study["fingerprint"], protocol=study["protocol"])
-        entries.append(Entry(assessment, details, study["site"], study["patient"], study["splits"]))
+        entries.append(AuditEntry(assessment, details, study["site"], study["patient"], study["splits"]))
     audit = Audit(
         ModelIdentity(**results["model"]),
         entries,

@@ -11,7 +11,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.audit import Audit, AuditEntry
 from qa_node.node.worklist import MAX_TEXT
 from qa_node.reports.output import RESULTS
 from qa_node.review.decision_log import take_decisions
@@ -88,7 +88,7 @@ class _Api:
         review = {"decisions": [each._asdict() for each in decisions], "standings": self._standings.of(decisions)}
         return HTMLResponse(page_html(self._data | served | review))
 
-    def _private_study(self, entry: Entry) -> dict[str, Any]:
+    def _private_study(self, entry: AuditEntry) -> dict[str, Any]:
         """The study with its path, its UID and its date, and with file names left in its messages."""
         study_id, date = entry.assessment.id, entry.details.date
         has_picture = entry.details.has_picture or self._source.picture(study_id).exists()

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
-from qa_node.cohort.audit import Audit, Entry
+from qa_node.cohort.audit import Audit, AuditEntry
 from qa_node.cohort.store import AuditStore
 from qa_node.dataset.fates import sound_sides
 from qa_node.errors import UsageError
@@ -66,7 +66,7 @@ class ReviewSource(ABC):
         """All studies as they are now, without the decisions."""
 
     @abstractmethod
-    def entry(self, study_id: str) -> Entry:
+    def entry(self, study_id: str) -> AuditEntry:
         """One study. Raises NotServable if there is none with this id."""
 
     @abstractmethod
@@ -126,7 +126,7 @@ class ResultsSource(ReviewSource):
             self._stamp = stamp
         return self._audit
 
-    def entry(self, study_id: str) -> Entry:
+    def entry(self, study_id: str) -> AuditEntry:
         if study_id not in self._entries:
             raise NotServable("This study is not among the results. Reload the page.")
         return self._entries[study_id]
@@ -167,14 +167,14 @@ class NodeSource(ReviewSource):
             self._audit, self._reported = report_node(self._settings, self.folder), finished
         return self._audit
 
-    def entry(self, study_id: str) -> Entry:
+    def entry(self, study_id: str) -> AuditEntry:
         status = self.worklist.status(study_id)
         result, record = self.worklist.result(status.id), self._store.record(status.id)
         note = Note(status.state, f"The node has no result for it: {status.reason or 'it is not yet assessed'}.")
         unassessed = Assessment(status.id, self.worklist.folder.source(status.id), status.study_uid, notes=(note,))
         assessment = Assessment.from_json(result) if result else unassessed
         details = record.details if record else StudyDetails.unknown(assessment)
-        return Entry(assessment, details, status.site or status.sender)
+        return AuditEntry(assessment, details, status.site or status.sender)
 
     def picture(self, study_id: str) -> Path:
         return self.worklist.folder.picture(study_id)
