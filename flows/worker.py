@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from qa_node.errors import UsageError
@@ -23,14 +24,14 @@ _FINISH_SECONDS = 10
 
 def work(settings: Settings, stopping: threading.Event) -> None:
     """Assesses studies until `stopping` is set. The imports are slow, so they come after `follow_parent`."""
-    from qa_node.flows.study import FlowRunner
+    from qa_node.flows.study import FlowRun, FlowRunner
+    from qa_node.node.assessing import LoadedModels
     from qa_node.node.ledger import open_ledger
-    from qa_node.node.models import Models
     from qa_node.node.worker import Worker
 
-    ledger, models = open_ledger(settings.data_folder()), Models(settings)
+    ledger, models = open_ledger(settings.data_folder()), LoadedModels(settings)
     flows = FlowRunner(short_hash(f"{settings.ae_title} {settings.data_folder().resolve()}"), ledger)
-    worker = Worker(settings, ledger, models, flows.run)
+    worker = Worker(ledger, models, partial(FlowRun, runner=flows))
     gc.freeze()  # or each full collection would walk through the libraries, and delay a study
     log.info("ready to assess with %s", models)
     worker.work(stopping)

@@ -36,6 +36,12 @@ def _one_or_more(value: object) -> object:
     return [line.strip() for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
 
 
+def _tolerable(code: str) -> str:
+    if code not in (known := [*Code, "incomplete_run"]):
+        raise ValueError(f"expected one of {', '.join(known)}")
+    return code
+
+
 class Route(BaseModel):
     """A destination for the images of the studies that pass. A plain AET@HOST:PORT is a route with all defaults."""
 
@@ -43,7 +49,7 @@ class Route(BaseModel):
 
     to: Annotated[str, AfterValidator(_peer)]
     name: str | None = None
-    tolerate: tuple[Code, ...] = ()
+    tolerate: tuple[Annotated[str, AfterValidator(_tolerable)], ...] = ()
     profile: str | None = None
     series: Literal["all", "dynamic"] = "all"
     tls: bool = True

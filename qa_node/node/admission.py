@@ -70,8 +70,8 @@ def _register_storage_class(sop_class: UID) -> bool:
     return True
 
 
-def log_refused_contexts(association: Association) -> None:
-    """Logs each SOP class that was refused, with the transfer syntaxes that were offered and expected."""
+def refused_classes(association: Association) -> list[str]:
+    """Returns each SOP class that was refused, and logs the transfer syntaxes that were offered and expected."""
     accepted = {context.abstract_syntax for context in association.accepted_contexts}
     refused: defaultdict[str, list[str]] = defaultdict(list)
     for context in association.requestor.requested_contexts:
@@ -82,3 +82,4 @@ def log_refused_contexts(association: Association) -> None:
         is_storage = sop_class in _storage_classes
         expected = ", ".join(contexts.transfer_syntaxes(sop_class)) if is_storage else "a storage class"
         log.warning("refused %r from %r: offered %r; expected %s", sop_class, sender, offered, expected)
+    return list(refused)

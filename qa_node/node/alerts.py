@@ -4,39 +4,28 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from qa_node.imaging.attributes import Attributes
-from qa_node.imaging.headers import attributes_of
-from qa_node.node.faults import Fault
-from qa_node.node.identity import scanner_name
+from qa_node.node.assessing import AssessedStudy
+from qa_node.node.faults import StudyFault
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.alerts import WITHDRAWN, Alert
 from qa_node.node.ledger.intake import Origin
 from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.notifier import target_of
 from qa_node.node.runs import faults_of
-from qa_node.node.spooled_study import dicom_study
 from qa_node.pipeline.study import StudyCheck
 from qa_node.settings import Settings
 from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Code, Finding
 
 
-def leading_header(planned: StudyCheck) -> Attributes | None:
-    """Returns the header that speaks for a study: that of its post-contrast phase, or else of its first image."""
-    if used := planned.plan.used:
-        return attributes_of(used[-1].frames[0].source)
-    readable = [instance for instance in dicom_study(planned).instances if instance.study_uid]
-    images = [instance for instance in readable if instance.frames]
-    return attributes_of((images or readable)[0].source) if readable else None
-
-
-def is_breast_mr(assessed: StudyCheck) -> bool:
+def is_breast_mr(check: StudyCheck) -> bool:
     """Returns whether the headers name the breast, or the study has a dynamic run that shows nothing else."""
-    shows_something_else = {Code.WRONG_ANATOMY, Code.WRONG_MODALITY} & set(assessed.assessment.codes)
-    return assessed.plan.names_breast or (assessed.plan.may_be_breast_mr and not shows_something_else)
+    shows_something_else = {Code.WRONG_ANATOMY, Code.WRONG_MODALITY} & set(check.assessment.codes)
+    return check.plan.names_breast or (check.plan.may_be_breast_mr and not shows_something_else)
 
 
 def queue_alerts(
     row: StudyRow,
-    assessed: StudyCheck,
+    assessed: AssessedStudy,
     findings: Sequence[Finding],
     settings: Settings,
     ledger: Ledger,
@@ -45,19 +34,16 @@ def queue_alerts(
 ) -> None:
     """Queues alerts for the faults that no standing alert has named, one for each code. Call it in a transaction.
 
-    If there are no findings, it queues a message that withdraws the standing alerts. An early assessment sees only
-    two phases, so it does not raise again what the complete study has withdrawn.
+    If there are no findings, it queues a message that withdraws the standing alerts. An early assessment may see only a
+    part of the study, so it does not raise again what the complete study has withdrawn.
     """
-    if settings.shadow or not (settings.notify and row.origin == Origin.LIVE and is_breast_mr(assessed)):
+    if settings.shadow or not (settings.notify and row.origin == Origin.LIVE and is_breast_mr(assessed.check)):
         return
-    header = leading_header(assessed) or Attributes([])
-    scanner = scanner_name(header)
-    label = settings.site_of(row.sender, scanner).label
-    place = " / ".join(filter(None, [label, scanner])) or row.sender
-    facts = f"Scanner: {place}\nTime: {_time(header)}"
+    place = " / ".join(filter(None, [assessed.site.label, assessed.received.scanner])) or row.sender
+    facts = f"Scanner: {place}\nTime: {_time(assessed.received.header)}"
     footer = f"Study: {row.id}\nThis is technical QA, and not diagnostic."
     standing = ledger.alerts.told(row.id, also_withdrawn=is_early)
-    new = [fault for fault in faults_of(findings, assessed) if not any(fault in told for told in standing)]
+    new = [fault for fault in faults_of(findings, assessed.check) if not any(fault in told for told in standing)]
     alerts = []
     for code in dict.fromkeys(Code(fault.code) for fault in new if fault.code not in settings.notify_ignore):
         faults = [fault for fault in new if fault.code == code]
@@ -77,7 +63,7 @@ def _time(header: Attributes) -> str:
     return f"scanned at {datetime.min + timedelta(seconds=seconds):%H:%M}, {assessed}"
 
 
-def _where(faults: Sequence[Fault]) -> str:
+def _where(faults: Sequence[StudyFault]) -> str:
     sides, phases = {fault.side for fault in faults}, sorted({fault.phase for fault in faults if fault.phase})
     side = "whole study" if None in sides else " and ".join(sorted(map(str, sides)))
     return f"Side: {side}" + (f"\nPhase: {', '.join(phases)}" if phases else "")

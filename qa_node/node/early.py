@@ -1,21 +1,17 @@
-"""Work on a study that is still arriving: read its headers, and assess its first two phases for an early alert.
+"""Assess a study before it is complete: for an early alert, and so that its report is ready when the wait ends.
 
-The report and the routing wait for the complete study.
+The report and the routing wait for the complete study. They use this assessment only if nothing has come since.
 """
 
 import logging
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from qa_node.imaging.frames import Instance
-from qa_node.node.alerts import leading_header, queue_alerts
-from qa_node.node.folder import DataFolder
-from qa_node.node.identity import scanner_name
+from qa_node.node.alerts import queue_alerts
+from qa_node.node.job import StudyJob, reason_to_wait
 from qa_node.node.ledger import Ledger
-from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.studies import StudyRow
-from qa_node.node.models import Models
-from qa_node.node.spooled_study import instance_of, intact_records, newest_copies, study_of
-from qa_node.pipeline.study import StudyCheck, assess, load_scans, plan_phases
+from qa_node.node.spooled_study import ReceivedStudy
 from qa_node.quality.requirements import NEED_WHOLE_STUDY
 from qa_node.runtime.failures import log_failure
 from qa_node.settings import Settings
@@ -25,102 +21,95 @@ log = logging.getLogger(__name__)
 # Slices may arrive in any order, so that half of each phase can look like a whole pair. A pair that has not changed
 # for this long, nor while it was assessed, is taken as whole.
 SETTLE_SECONDS = 1.5
+# After this share of `idle_seconds`, a quiet study is probably complete. An earlier start would often be in vain.
+_QUIET_SHARE = 0.25
 _LOOK_SECONDS = 0.1
 
 
 @dataclass
-class _Progress:
-    """What is known of one arriving study. `pair` holds the UIDs of its pre-contrast and first post-contrast phase."""
+class _Arriving:
+    """One arriving study. `pair` holds the UIDs of its first two phases, once those are whole."""
 
-    revision: int = -1
-    instances: dict[StoredObject, Instance] = field(default_factory=dict)
-    planned: StudyCheck | None = None
+    job: StudyJob
     pair: frozenset[str] = frozenset()
     pair_since: float = 0
-    assessed_pair: frozenset[str] = frozenset()
-    has_failed: bool = False
+    told_pair: frozenset[str] = frozenset()  # the last one that was assessed for an alert
 
 
 class EarlyAssessor:
-    """Follows the studies that are arriving. It reads each header once."""
+    """Follows the live studies that are arriving. It keeps the job of each until the worker takes that."""
 
-    def __init__(self, settings: Settings, ledger: Ledger, models: Models) -> None:
-        self._settings, self._ledger, self._models = settings, ledger, models
-        self._folder = DataFolder(settings.data_folder())
+    def __init__(self, settings: Settings, ledger: Ledger, new_job: Callable[[StudyRow], StudyJob]) -> None:
+        self._settings, self._ledger, self._new_job = settings, ledger, new_job
+        self._wants_alerts = bool(settings.notify) and not settings.shadow
+        self._arriving: dict[str, _Arriving] = {}
         self._next_look = 0.0
-        self._progress: dict[str, _Progress] = {}
-        self._just_completed: dict[str, _Progress] = {}
+
+    def take_job(self, claim: StudyRow) -> StudyJob:
+        """Returns the job for a claimed study: the one that has begun with it, or else a new one."""
+        arriving = self._arriving.pop(claim.id, None)
+        return arriving.job if arriving and not arriving.job.run.failure else self._new_job(claim)
+
+    def keep_only(self, rows: list[StudyRow]) -> None:
+        """Ends the jobs of all other studies."""
+        for study_id in self._arriving.keys() - {row.id for row in rows}:
+            self._arriving.pop(study_id).job.run.end()
 
     def assess_due(self) -> None:
-        """Reads the new headers. If alerts are wanted, it assesses each pair that has become whole."""
+        """Assesses each study whose pair has just become whole, if alerts are wanted, and each that has gone quiet."""
         if self._ledger.clock() < self._next_look:
             return
-        rows, earlier = self._ledger.studies.arriving(), self._progress
-        self._progress = {row.id: earlier.get(row.id) or _Progress() for row in rows}
-        self._just_completed = {study: each for study, each in earlier.items() if study not in self._progress}
+        rows, idle = self._ledger.studies.unfinished(for_worker=True), self._settings.idle_seconds
+        self.keep_only(rows)
+        has_time = not any(row.state == "queued" for row in rows)
         for row in rows:
-            progress = self._progress[row.id]
-            # Reading would slow a fast transfer by an eighth. So it waits for a pause, unless an alert may be due.
-            has_paused = self._ledger.clock() >= row.last_received + _LOOK_SECONDS
-            if progress.has_failed or not (has_paused or self._settings.notify):
+            if row.id not in self._arriving:
+                self._arriving[row.id] = _Arriving(self._new_job(row))
+            arriving, quiet_seconds = self._arriving[row.id], self._ledger.clock() - row.last_received
+            is_quiet = has_time and max(_QUIET_SHARE * idle, _LOOK_SECONDS) <= quiet_seconds < idle
+            # Reading the headers slows a fast transfer by an eighth. So it waits too, unless an alert may be due.
+            if row.state == "queued" or arriving.job.run.failure or not (is_quiet or self._wants_alerts):
                 continue
             try:
-                if row.revision != progress.revision:
-                    with self._ledger.early_work(row.id):
-                        self._update(row, progress)
-                has_settled = self._ledger.clock() >= progress.pair_since + SETTLE_SECONDS
-                if progress.pair and progress.pair != progress.assessed_pair and has_settled:
-                    with self._ledger.early_work(row.id):
-                        self._assess(row, progress)
+                self._work_on(row, arriving, is_quiet)
             except Exception as error:  # the complete study gets its own attempts
                 log_failure(f"study {row.id}: early assessment", error)
-                progress.has_failed = True
+                arriving.job.run.failure = type(error).__name__
+                arriving.job.run.end()
         self._next_look = self._ledger.clock() + _LOOK_SECONDS
 
-    def headers_of(self, study_id: str) -> dict[StoredObject, Instance]:
-        """Returns the headers that were read while a study arrived. Those of a study that had to queue are gone."""
-        progress = self._progress.get(study_id) or self._just_completed.get(study_id)
-        return progress.instances if progress else {}
-
-    def _update(self, row: StudyRow, progress: _Progress) -> None:
-        """Reads the headers of the new objects, and plans the phases again if alerts are wanted."""
-        if row.revision == progress.revision:
+    def _work_on(self, row: StudyRow, arriving: _Arriving, is_quiet: bool) -> None:
+        job, received = arriving.job, self._read(row, arriving)
+        has_settled = self._ledger.clock() >= arriving.pair_since + SETTLE_SECONDS
+        may_alert = self._wants_alerts and has_settled and arriving.pair not in (frozenset(), arriving.told_pair)
+        is_whole = not (received.lost or received.purged or reason_to_wait(received))
+        is_new = not job.has_assessed(received)
+        if not (may_alert or (is_quiet and is_whole and is_new)):
             return
-        path = self._folder.spool(row.id)
-        objects = newest_copies(self._ledger.intake.objects(row.id))
-        new = [stored for stored in objects if stored not in progress.instances]
-        for stored, record in intact_records(path, new).items():
-            progress.instances[stored] = instance_of(path, record)
-        pair: frozenset[str] = frozenset()
-        has_all = all(stored in progress.instances for stored in objects)  # not so for the remnant of a purged study
-        if has_all and self._settings.notify:
-            study = study_of(self._folder, row, (progress.instances[stored] for stored in objects))
-            progress.planned = plan_phases(study, self._settings.rules)
-            pair = _whole_pair(progress.planned)
-        if pair != progress.pair:
-            progress.pair, progress.pair_since = pair, self._ledger.clock()
-        progress.revision = row.revision
+        with self._ledger.early_work(row.id):
+            pair, assessed = arriving.pair, job.assess(received)
+        self._read(self._ledger.studies.get(row.id) or row, arriving)
+        if may_alert and arriving.pair == pair:
+            arriving.told_pair, check = pair, assessed.check
+            findings = [each for each in check.assessment.findings if each.measurement not in NEED_WHOLE_STUDY]
+            log.info("study %s: so far it shows %s", row.id, " ".join(each.code for each in findings) or "no fault")
+            if findings and not check.problem:
+                with self._ledger.transaction():
+                    queue_alerts(row, assessed, findings, self._settings, self._ledger, is_early=True)
+        if is_new:
+            with self._ledger.early_work(row.id):
+                job.run.step("draw the pictures", lambda: assessed.result)
 
-    def _assess(self, row: StudyRow, progress: _Progress) -> None:
-        assert progress.planned
-        pair, header = progress.pair, leading_header(progress.planned)
-        loaded = load_scans(progress.planned)
-        scans = tuple(replace(scan, later_posts=(), stored_subtractions=()) for scan in loaded.scans)
-        model = self._models.for_study(row.sender, scanner_name(header) if header else None)
-        assessed = assess(replace(loaded, scans=scans), model)
-        self._update(self._ledger.studies.get(row.id) or row, progress)
-        if progress.pair != pair:
-            return
-        progress.assessed_pair = pair
-        findings = [each for each in assessed.assessment.findings if each.measurement not in NEED_WHOLE_STUDY]
-        log.info("study %s: its first two phases show %s", row.id, " ".join(f.code for f in findings) or "no fault")
-        if findings and not assessed.problem:
-            with self._ledger.transaction():
-                queue_alerts(row, assessed, findings, self._settings, self._ledger, is_early=True)
-
-
-def _whole_pair(planned: StudyCheck) -> frozenset[str]:
-    """Returns the UIDs of the first two phases, or none if they are not whole yet."""
-    if not planned.plan.pair_is_whole:
-        return frozenset()
-    return frozenset(frame.source.name for phase in planned.plan.used for frame in phase.frames)
+    def _read(self, row: StudyRow, arriving: _Arriving) -> ReceivedStudy:
+        """Returns what the study has now, and notes when its pair has changed."""
+        received = arriving.job.received
+        if received and (received.row.revision, received.row.gaps) == (row.revision, row.gaps):
+            return received
+        with self._ledger.early_work(row.id):
+            received = arriving.job.read(row)
+            plan = received.planned.plan
+        is_whole = plan.pair_is_whole and not (received.lost or received.purged)
+        pair = frozenset(frame.source.name for phase in plan.used for frame in phase.frames if is_whole)
+        if pair != arriving.pair:
+            arriving.pair, arriving.pair_since = pair, self._ledger.clock()
+        return received

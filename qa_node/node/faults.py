@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 
 
 @dataclass(frozen=True)
-class Fault:
+class StudyFault:
     """One reason to hold a study. Two faults are the same only if all four fields are equal.
 
     `code` is that of a finding, or one of `gate.CIRCUMSTANCES`. `run` is a hash of the UIDs of the images that have
@@ -23,11 +23,11 @@ class Fault:
         return f"{self.code} ({where})" if where else str(self.code)
 
 
-def to_json(faults: Iterable[Fault]) -> str:
+def to_json(faults: Iterable[StudyFault]) -> str:
     """Returns the faults as the ledger stores them: each once, in their order."""
     return json.dumps([astuple(fault) for fault in dict.fromkeys(faults)])
 
 
-def from_json(text: str) -> list[Fault]:
+def from_json(text: str) -> list[StudyFault]:
     """Reads back what `to_json` has written."""
-    return [Fault(*fields) for fields in json.loads(text)]
+    return [StudyFault(*fields) for fields in json.loads(text)]

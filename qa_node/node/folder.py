@@ -4,51 +4,28 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qa_node.errors import UsageError
-from qa_node.runtime.files import replace_file, sync_folder
-from qa_node.runtime.identifiers import current_id
+from qa_node.runtime.files import replace_file
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 _RESERVE_BYTES = 2**20
-_ID_LENGTH = 16
 
 
-@dataclass(frozen=True)
 class DataFolder:
-    """The paths inside a node's data folder."""
+    """The paths inside a node's data folder. docs/node-operations.md says what each one holds."""
 
-    root: Path
-
-    @property
-    def ledger(self) -> Path:
-        """The database that says what is pending."""
-        return self.root / "ledger.sqlite"
-
-    @property
-    def spools(self) -> Path:
-        """The folder of received objects."""
-        return self.root / "spool"
-
-    @property
-    def reports(self) -> Path:
-        """The folder of Structured Reports and Secondary Captures."""
-        return self.root / "reports"
-
-    @property
-    def pictures(self) -> Path:
-        """The folder of the pictures that the report page shows."""
-        return self.root / "pictures"
-
-    @property
-    def prefect(self) -> Path:
-        """Prefect's home folder."""
-        return self.root / "prefect"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.ledger = root / "ledger.sqlite"
+        self.spools = root / "spool"
+        self.reports = root / "reports"
+        self.pictures = root / "pictures"
+        self.prefect = root / "prefect"
 
     def spool(self, study_id: str) -> Path:
         """Returns the file that holds a study's objects."""
@@ -61,13 +38,10 @@ class DataFolder:
         except FileNotFoundError:
             return 0
 
-    def report(self, study_id: str, version: int) -> Path:
-        """Returns the file of a study's Structured Report. Versions count from 1."""
-        return self.reports / f"{study_id}-{version}.dcm"
-
-    def capture(self, study_id: str, version: int) -> Path:
-        """Returns the file of the Secondary Capture that belongs to a report."""
-        return self.reports / f"{study_id}-{version}-text.dcm"
+    def report_files(self, study_id: str, version: int, *, with_capture: bool = False) -> list[Path]:
+        """Returns the file of a Structured Report, and then that of its Secondary Capture. Versions count from 1."""
+        endings = (".dcm", "-text.dcm") if with_capture else (".dcm",)
+        return [self.reports / f"{study_id}-{version}{ending}" for ending in endings]
 
     def source(self, study_id: str) -> str:
         """Returns the study's `source` in results: the path of its spool inside the data folder."""
@@ -89,16 +63,6 @@ class DataFolder:
     def free_reserve(self) -> None:
         """Frees the space that `keep_reserve` has set aside."""
         (self.root / "reserve").unlink(missing_ok=True)
-
-    def rename_files_to_current_ids(self) -> None:
-        """Gives each file that is named by an unkeyed id of release 0.1.0 the study's keyed id. It replaces no file."""
-        for folder in (self.spools, self.reports, self.pictures):
-            for path in list(folder.glob("s*")):
-                renamed = path.with_name(current_id(path.name[:_ID_LENGTH]) + path.name[_ID_LENGTH:])
-                if not renamed.exists():
-                    path.rename(renamed)
-            if folder.exists():
-                sync_folder(folder)
 
     def is_in_use(self) -> bool:
         """Returns whether a node is running on this folder in another process."""

@@ -7,7 +7,7 @@ from pydicom.uid import UID
 
 from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.elements import Elements
-from qa_node.imaging.sources import ByteRange
+from qa_node.imaging.sources import Source
 from qa_node.node.contexts import MR_CLASSES
 from qa_node.node.encoding import read_file_header
 from qa_node.node.ledger.intake import Arrival, Priority
@@ -29,11 +29,11 @@ def leading_attributes(data_set: bytes, syntax: UID) -> Attributes:
     return Attributes([Elements(data_set, little=syntax.is_little_endian, last=_STUDY_UID)])
 
 
-def stored_attributes(file: ByteRange) -> Attributes:
+def stored_attributes(file: Source) -> Attributes:
     """Returns the leading attributes of an object in a spool. The receiver has read them before, so they are sound."""
     header = read_file_header(file)
-    start_of_data_set = file.read(header.length, min(file.length - header.length, IN_MEMORY_BYTES))
-    return leading_attributes(start_of_data_set, header.syntax)
+    start, _ = file.start(header.length + IN_MEMORY_BYTES)
+    return leading_attributes(start[header.length :], header.syntax)
 
 
 def priority_of(attributes: Attributes, sop_class: str) -> Priority:

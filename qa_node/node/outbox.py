@@ -9,10 +9,9 @@ from pydicom.dataset import Dataset
 from pydicom.uid import ComprehensiveSRStorage, EnhancedSRStorage, SecondaryCaptureImageStorage
 from pynetdicom.association import Association
 
-from qa_node.node import report_files
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
-from qa_node.node.ledger.reports import Report
+from qa_node.node.ledger.reports import Report, checksum
 from qa_node.node.peers import PeerError, calling, refusal_in
 from qa_node.runtime.addresses import Peer
 from qa_node.runtime.failures import log_failure
@@ -28,8 +27,11 @@ def deliver_due(settings: Settings, ledger: Ledger) -> None:
     """Sends each report that is due. One that fails is tried again later, and does not stop the others."""
     folder = DataFolder(settings.data_folder())
     while settings.forward and (report := ledger.reports.next_due()):
-        contents = report_files.read(folder, report)
-        if contents is None or report_files.checksum(contents) != report.checksum:
+        try:
+            contents = [path.read_bytes() for path in report.files(folder)]
+        except OSError:
+            contents = []
+        if not contents or checksum(contents) != report.checksum:
             log.error("study %s: its report file is damaged or gone; a new report will be written", report.study_id)
             with ledger.transaction():
                 ledger.reports.set_delivery(report, "damaged", "its report file was damaged or gone")

@@ -17,7 +17,7 @@ from qa_node.imaging.attributes import Attributes
 from qa_node.node import admission, contexts, encoding, identity, transport
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
-from qa_node.node.ledger.intake import Priority, Transfer
+from qa_node.node.ledger.intake import Origin, Priority, Transfer
 from qa_node.node.peers import new_ae, tls_context
 from qa_node.runtime import spool
 from qa_node.settings import Settings
@@ -32,10 +32,14 @@ _STUDY_LOCKS = 64
 
 @dataclass
 class _Sending:
-    """What one association has sent. `current` is the id of the study that it is still sending, if any."""
+    """What one association has sent. `current` is the id of the study that it is still sending, if any.
+
+    `refused` has the UID of each MR object or MR class that the node has refused without knowing its study.
+    """
 
     ids: dict[tuple[str, Priority], str] = field(default_factory=dict)  # by what has been announced to the ledger
     transfers: defaultdict[str, Transfer] = field(default_factory=lambda: defaultdict(Transfer))  # by study id
+    refused: list[str] = field(default_factory=list)
     current: str | None = None
     last_store: float = 0
 
@@ -49,7 +53,7 @@ class Receiver:
         self._study_locks = [threading.Lock() for _ in range(_STUDY_LOCKS)]
         self._lock = threading.Lock()
         self._sendings: dict[Association, _Sending] = {}
-        self._refused_at: dict[str, float] = {}  # by study UID
+        self._refusals: set[tuple[str, str]] = set()  # study UID and object UID, until the ledger has them
         self.counts: Counter[tuple[str, str]] = Counter()
         self._ae = new_ae(settings.ae_title)
         self._ae.maximum_pdu_size = transport.MAX_PDU_BYTES
@@ -65,7 +69,7 @@ class Receiver:
         handlers = [
             (evt.EVT_CONN_OPEN, transport.adopt, connection_options),
             (evt.EVT_REQUESTED, self._admit),
-            (evt.EVT_ACCEPTED, lambda event: admission.log_refused_contexts(event.assoc)),
+            (evt.EVT_ACCEPTED, self._accepted),
             (evt.EVT_C_ECHO, self._echo),
             (evt.EVT_C_STORE, self._store),
             (evt.EVT_RELEASED, self._released),
@@ -94,13 +98,15 @@ class Receiver:
             return sum(not each.is_released for each in self._sendings)
 
     def still_coming(self) -> list[str]:
-        """Returns the ids of the studies that are being sent, or of which a full disk has lately refused a part."""
-        since = self._ledger.clock() - self._settings.pair_wait_seconds
+        """Returns the ids of the studies that are being sent.
+
+        It first enters the refused objects in the ledger. On a full disk that raises an error, so no study is queued.
+        """
+        for study_uid, sop_uid in self._refusals.copy():
+            self._ledger.intake.note_refusal(self._ledger.intake.expect(study_uid, Origin.LIVE), sop_uid)
+            self._refusals.remove((study_uid, sop_uid))
         with self._lock:
-            self._refused_at = {uid: time for uid, time in self._refused_at.items() if time > since}
-            refused = list(self._refused_at)
-            being_sent = [sending.current for each, sending in self._sendings.items() if each.is_alive()]
-        return list(filter(None, [*being_sent, *map(self._ledger.intake.id_of, refused)]))
+            return [sending.current for each, sending in self._sendings.items() if each.is_alive() and sending.current]
 
     def lock_of(self, study_id: str) -> threading.Lock:
         """Returns the lock that must be held to change a study's spool."""
@@ -125,13 +131,17 @@ class Receiver:
         association.acse.send_reject(*admission.REJECTIONS[rejection.cause])
         association.kill()
 
+    def _accepted(self, event: evt.Event) -> None:
+        refused = admission.refused_classes(event.assoc)
+        self._sendings[event.assoc].refused += [each for each in refused if each in contexts.MR_CLASSES]
+
     def _echo(self, event: evt.Event) -> int:
         """A sender that only keeps its association alive has finished its study."""
         self._sendings[event.assoc].current = None
         return SUCCESS
 
     def _released(self, event: evt.Event) -> None:
-        self._end(self._sendings[event.assoc], aborted_in=None)
+        self._end(event, self._sendings[event.assoc], aborted_in=None)
 
     def _aborted(self, event: evt.Event) -> None:
         """The node itself aborts an association that has been silent for long. That says nothing about the study."""
@@ -139,39 +149,46 @@ class Receiver:
         was_silent = time.monotonic() - sending.last_store >= self._settings.network_timeout_seconds
         if sending.current and not was_silent:
             log.warning("study %s: its sender aborted the association", sending.current)
-        self._end(sending, aborted_in=None if was_silent else sending.current)
+        self._end(event, sending, aborted_in=None if was_silent else sending.current)
 
-    def _end(self, sending: _Sending, aborted_in: str | None) -> None:
+    def _end(self, event: evt.Event, sending: _Sending, aborted_in: str | None) -> None:
+        """What was refused counts against the association's studies, or else against its sender's open ones."""
+        for row in self._ledger.studies.unfinished() if sending.refused else ():
+            if row.id in sending.transfers or (not sending.transfers and row.sender == event.assoc.requestor.ae_title):
+                self._refusals.update((row.study_uid, uid) for uid in sending.refused)
         for study_id, transfer in sending.transfers.items():
             self._ledger.intake.end_transfer(study_id, transfer, aborted=study_id == aborted_in)
         sending.current = None
 
     def _store(self, event: evt.Event) -> int:
-        content = cast(transport.Incoming, cast(C_STORE, event.request).DataSet)
+        request, study_uid = cast(C_STORE, event.request), ""
+        content, sop_uid = cast(transport.Incoming, request.DataSet), str(request.AffectedSOPInstanceUID)
 
         def refuse(status: int, outcome: str, why: str) -> int:
+            """A study is whole without an object that is no MR image, unless its sender is asked to try again."""
             log.warning("refused an object from %r with status %04X: %s", event.assoc.requestor.ae_title, status, why)
             self.counts["instances", outcome] += 1
+            if status == OUT_OF_RESOURCES or request.AffectedSOPClassUID in contexts.MR_CLASSES:
+                if study_uid:
+                    self._refusals.add((study_uid, sop_uid))
+                else:
+                    self._sendings[event.assoc].refused.append(sop_uid)
             return status
 
-        if content.length > self._settings.max_instance_bytes:
-            why = f"it has {content.length / 1e6:.0f} MB; max_instance_mb is {self._settings.max_instance_mb:g}"
-            return refuse(CANNOT_UNDERSTAND, "too_large", why)
         try:
             attributes = identity.leading_attributes(content.getvalue(), event.context.transfer_syntax)
         except Exception as error:  # no object may end the association
             return refuse(CANNOT_UNDERSTAND, "malformed", f"it cannot be parsed ({type(error).__name__})")
-        study_uid = attributes.text("StudyInstanceUID")
-        if not 0 < len(study_uid) <= _MAX_UID_LENGTH:
+        if not 0 < len(stated_uid := attributes.text("StudyInstanceUID")) <= _MAX_UID_LENGTH:
             return refuse(DOES_NOT_MATCH, "malformed", "it has no StudyInstanceUID")
+        study_uid = stated_uid
+        if content.length > self._settings.max_instance_bytes:
+            why = f"it has {content.length / 1e6:.0f} MB; max_instance_mb is {self._settings.max_instance_mb:g}"
+            return refuse(CANNOT_UNDERSTAND, "too_large", why)
         try:
             outcome = self._keep(event, study_uid, attributes, content)
         except (OSError, sqlite3.Error, UsageError) as error:
-            with self._lock:
-                self._refused_at[study_uid] = self._ledger.clock()
             return refuse(OUT_OF_RESOURCES, "out_of_resources", f"it cannot be stored: {error}")
-        with self._lock:
-            self._refused_at.pop(study_uid, None)
         self.counts["instances", outcome] += 1
         return SUCCESS
 
@@ -209,7 +226,4 @@ class Receiver:
     def _is_in_spool(self, study_id: str, label: spool.Label) -> bool:
         """The ledger alone cannot tell: someone may have deleted the spool, or the disk may have damaged it."""
         stored = self._ledger.intake.newest_copy(study_id, label.sop_uid)
-        if stored is None or stored.offset is None or stored.checksum != label.checksum:
-            return False
-        path = self._folder.spool(study_id)
-        return spool.verified_record(path, stored.offset, label.sop_uid, label.checksum) is not None
+        return bool(stored and stored.checksum == label.checksum and stored.verified_in(self._folder.spool(study_id)))

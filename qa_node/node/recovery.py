@@ -1,19 +1,15 @@
 """Bring the ledger in line with the files when the node starts. Nothing is deleted or sent on a guess."""
 
-import io
 import json
 import logging
 from pathlib import Path
 
-import pydicom
-
 from qa_node import __version__
-from qa_node.imaging.headers import attributes_of
-from qa_node.imaging.sources import ByteRange, File
-from qa_node.node import report_files
+from qa_node.imaging.sources import ByteRange
+from qa_node.node import upgrade
 from qa_node.node.encoding import read_file_header
 from qa_node.node.folder import DataFolder
-from qa_node.node.identity import arrival_of, patient_hash, stored_attributes
+from qa_node.node.identity import arrival_of, stored_attributes
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import Origin
 from qa_node.node.notifier import target_of
@@ -31,8 +27,8 @@ def recover(folder: DataFolder, ledger: Ledger, settings: Settings) -> None:
         raise ledger.damaged(problem.splitlines()[-1])
     ledger.start_clock()
     indexed = ledger.intake.indexed_bytes()
-    if not indexed:  # the ledger that was lost may have been one of release 0.1.0
-        folder.rename_files_to_current_ids()
+    if not indexed:  # the ledger that was lost may have been one of an earlier release
+        upgrade.rename_files(folder)
     recovered = 0
     for path in folder.spools.glob("*.spool"):
         if path.stem in indexed:
@@ -47,7 +43,6 @@ def recover(folder: DataFolder, ledger: Ledger, settings: Settings) -> None:
             recovered,
             folder.spools,
         )
-    _describe_old_reports(folder, ledger)
     ledger.note_worker_ended("the node ended during the assessment")
     ledger.studies.restart_idle_times()
     ledger.alerts.follow_targets([target_of(url) for url in settings.notify])
@@ -108,18 +103,3 @@ def _index(path: Path, start: int, ledger: Ledger) -> bool:
         ledger.intake.describe(path.stem, arrival)
         ledger.intake.add(path.stem, record)
     return is_intact
-
-
-def _describe_old_reports(folder: DataFolder, ledger: Ledger) -> None:
-    """Reads from their files what a version 1 ledger did not store about its reports."""
-    for report in ledger.reports.undescribed():
-        contents, path = report_files.read(folder, report) or [], folder.report(report.study_id, report.version)
-        try:
-            document, *_ = (pydicom.dcmread(io.BytesIO(content)) for content in contents)
-            if document.SOPInstanceUID != report.sop_uid or not document.ContentSequence:
-                raise ValueError
-            identity = patient_hash(attributes_of(File(path.parent, path.name)))
-        except Exception:  # pydicom has many errors for damaged files; without a checksum, this one is never sent
-            ledger.reports.describe(report, "", None, None)
-        else:
-            ledger.reports.describe(report, document.SeriesInstanceUID, report_files.checksum(contents), identity)

@@ -1,62 +1,96 @@
 """Write a study's next report, if it needs one."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import count
 from typing import Any
 
 from pydicom.dataset import Dataset
 from pydicom.uid import ComprehensiveSRStorage
 
-from qa_node.node import report_files
+from qa_node.node.alerts import is_breast_mr
+from qa_node.node.assessing import GAP_NOTES, AssessedStudy
 from qa_node.node.folder import DataFolder
-from qa_node.node.ledger.reports import Report
-from qa_node.node.spooled_study import dicom_study
+from qa_node.node.ledger.intake import Origin
+from qa_node.node.ledger.reports import Report, checksum
+from qa_node.node.ledger.studies import StudyRow
+from qa_node.node.spooled_study import dicom_study, has_conflict
 from qa_node.pipeline.study import StudyCheck
 from qa_node.reports.capture import build_capture
 from qa_node.reports.document import encoded
+from qa_node.reports.output import shown_settings
 from qa_node.reports.sr import build_report
-from qa_node.results import ModelIdentity
+from qa_node.results import FORMAT
 from qa_node.runtime.files import replace_file
-from qa_node.taxonomy import Note
-
-ABORTED = Note("transfer_aborted", "The sender aborted the transfer and did not resume it, so images may be missing.")
+from qa_node.settings import Settings
 
 
-def needs_new_report(latest: Report | None, result: dict[str, Any], identity: str, *, to_send: bool) -> bool:
-    """Returns False if the latest report says the same about the same patient, and is where it should be."""
-    if latest is None or (to_send and latest.delivery not in ("pending", "sent")):
-        return True
-    return latest.identity != identity or _conclusions(latest.result) != _conclusions(result)
+def write_next_report(
+    row: StudyRow, assessed: AssessedStudy, earlier: Sequence[Report], settings: Settings
+) -> Report | None:
+    """Writes the files of the study's next report, and returns its entry for the ledger.
+
+    Returns None if the last of the `earlier` ones says the same about the same patient, and is where it should be.
+    """
+    check, model, patient = assessed.check, assessed.model.identity, assessed.received.patient
+    folder, to_send = DataFolder(settings.data_folder()), _goes_to_pacs(row, check, settings)
+    result = check.assessment.to_json() | {
+        "format": FORMAT,
+        "model": asdict(model),
+        "site": assessed.site.label,
+        "settings": shown_settings(settings, assessed.model),
+    }
+    for last in earlier[-1:]:
+        is_in_place = not to_send or last.delivery in ("pending", "sent")
+        if is_in_place and last.identity == patient and _conclusions(last.result) == _conclusions(result):
+            return None
+
+    citable = [report for report in earlier if report.series_uid and (report.sop_class or not to_send)]
+    previous = _reference(citable[-1], row.study_uid) if citable else None
+    document = build_report(
+        dicom_study(check), check.plan.used, check.assessment, model, previous, for_radiographer=True
+    )
+    captures = (
+        [build_capture(document, check.assessment, assessed.result.picture)] if settings.secondary_capture else []
+    )
+    contents = [encoded(each) for each in (document, *captures)]
+    version = next(  # if the ledger was lost, later versions may have files, and those must stay
+        number
+        for number in count(earlier[-1].version + 1 if earlier else 1)
+        if not any(path.exists() for path in folder.report_files(row.id, number, with_capture=True))
+    )
+    report = Report(
+        study_id=row.id,
+        version=version,
+        sop_uid=document.SOPInstanceUID,
+        capture_uid=captures[0].SOPInstanceUID if captures else None,
+        series_uid=document.SeriesInstanceUID,
+        checksum=checksum(contents),
+        identity=patient,
+        result=result,
+        delivery="pending" if to_send else "kept",
+    )
+    for path, content in zip(report.files(folder), contents, strict=True):
+        replace_file(path, content, durable=True, private=True)
+    return report
+
+
+def _goes_to_pacs(row: StudyRow, check: StudyCheck, settings: Settings) -> bool:
+    if not settings.forward or has_conflict(check) or row.origin not in (Origin.LIVE, Origin.PULLED_WITH_REPORTS):
+        return False
+    return settings.forward_scope == "all" or is_breast_mr(check)
 
 
 def _conclusions(result: dict[str, Any]) -> object:
     """Returns the parts of a result whose change calls for a new report."""
     findings = {(finding["code"], finding["side"], finding.get("phase")) for finding in result["findings"]}
     grades = [(breast["side"], breast["grades"]) for breast in result["breasts"]]
-    was_aborted = any(note["code"] == ABORTED.code for note in result["notes"])
-    return result["verdict"], result["phases"], findings, grades, was_aborted
+    gaps = {note["code"] for note in result["notes"]} & GAP_NOTES.keys()
+    return result["verdict"], result["phases"], findings, grades, gaps
 
 
-def build_documents(
-    assessed: StudyCheck,
-    model: ModelIdentity,
-    earlier: Sequence[Report],
-    picture: bytes | None,
-    *,
-    to_send: bool,
-    with_capture: bool,
-) -> list[Dataset]:
-    """Returns the Structured Report and, `with_capture`, its Secondary Capture. `picture` is the evidence, as JPEG.
-
-    A report for the PACS cites the last of the `earlier` ones that the PACS may have.
-    """
-    citable = [report for report in earlier if report.series_uid and (report.sop_class or not to_send)]
-    previous = _reference(citable[-1], assessed.study.uid) if citable else None
-    study, assessment = dicom_study(assessed), assessed.assessment
-    document = build_report(study, assessed.plan.used, assessment, model, previous, for_radiographer=True)
-    return [document, build_capture(document, assessment, picture)] if with_capture else [document]
-
-
-def _reference(report: Report, study_uid: str | None) -> Dataset:
+def _reference(report: Report, study_uid: str) -> Dataset:
+    """Returns how a new report cites one that the PACS may have."""
     reference = Dataset()
     reference.StudyInstanceUID = study_uid
     reference.SeriesInstanceUID = report.series_uid
@@ -64,31 +98,3 @@ def _reference(report: Report, study_uid: str | None) -> Dataset:
     reference.SOPInstanceUID = report.sop_uid
     reference.InstanceNumber = report.version
     return reference
-
-
-def write_report(
-    folder: DataFolder,
-    documents: Sequence[Dataset],
-    latest: Report | None,
-    result: dict[str, Any],
-    identity: str,
-    *,
-    to_send: bool,
-) -> Report:
-    """Writes the documents as the study's next version, and returns their entry for the ledger."""
-    document, *captures = documents
-    contents = [encoded(each) for each in documents]
-    report = Report(
-        study_id=result["id"],
-        version=report_files.next_version(folder, result["id"], latest.version if latest else 0),
-        sop_uid=document.SOPInstanceUID,
-        capture_uid=captures[0].SOPInstanceUID if captures else None,
-        series_uid=document.SeriesInstanceUID,
-        checksum=report_files.checksum(contents),
-        identity=identity,
-        result=result,
-        delivery="pending" if to_send else "kept",
-    )
-    for path, content in zip(report_files.paths(folder, report), contents, strict=True):
-        replace_file(path, content, durable=True, private=True)
-    return report

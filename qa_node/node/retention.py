@@ -1,18 +1,26 @@
 """Delete the images and the patient data of studies that have been kept for long enough, or were discarded."""
 
+import io
 import logging
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
-from qa_node.node import report_files
+import pydicom
+
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
+from qa_node.runtime.files import replace_file
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _DAY_SECONDS = 86400
 _STUDIES_AT_A_TIME = 20
+_PATIENT_ATTRIBUTES = (
+    *("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate"),
+    *("AccessionNumber", "StudyID", "ReferringPhysicianName"),
+)
 
 
 def purge_due(settings: Settings, ledger: Ledger, lock_of: Callable[[str], threading.Lock]) -> None:
@@ -37,6 +45,23 @@ def purge_due(settings: Settings, ledger: Ledger, lock_of: Callable[[str], threa
 def _remove_patient_from_reports(study_id: str, folder: DataFolder, ledger: Ledger) -> None:
     """Also treats the files that the ledger does not know, such as those of a worker that was killed."""
     pending = [report for report in ledger.reports.of(study_id) if report.delivery == "pending"]
-    still_to_send = {path for report in pending for path in report_files.paths(folder, report)}
+    still_to_send = {path for report in pending for path in report.files(folder)}
     for path in set(folder.reports.glob(f"{study_id}-*")) - still_to_send:
-        report_files.remove_patient_data(path)
+        _remove_patient_data(path)
+
+
+def _remove_patient_data(path: Path) -> None:
+    """Empties the attributes that identify the patient. A file that is too damaged for that is deleted."""
+    content = path.read_bytes()
+    try:
+        document = pydicom.dcmread(io.BytesIO(content))
+        for keyword in _PATIENT_ATTRIBUTES:
+            if keyword in document:
+                document[keyword].clear()
+        document.save_as(output := io.BytesIO())
+    except MemoryError:
+        raise
+    except Exception:  # pydicom has many errors for damaged files
+        path.unlink()
+    else:
+        replace_file(path, output.getvalue(), durable=True, private=True)

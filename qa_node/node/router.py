@@ -26,7 +26,6 @@ from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.routings import Outcome, Routing
 from qa_node.node.peers import NothingAcceptedError, PeerError, associated, refusal_in
-from qa_node.runtime import spool
 from qa_node.runtime.addresses import Peer
 from qa_node.runtime.failures import log_failure
 from qa_node.settings import Route, Settings
@@ -98,7 +97,7 @@ class Router:
         """Records each answer before it sends the next object. An abort tells the peer that the study is not whole."""
         try:
             for outgoing in objects:
-                if not _is_intact(outgoing):
+                if not outgoing.stored.verified_in(outgoing.file.place):
                     raise _DamagedSpoolError
                 if self._stopping.is_set():
                     raise PeerError("the node was stopped")
@@ -132,18 +131,13 @@ def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing],
             raise _DamagedSpoolError from None
         needed = {(header.sop_class, syntax) for syntax in (header.syntax, *_UNCOMPRESSED)}
         if not needed <= contexts:
-            if not _is_intact(_Outgoing(stored, file, header)):  # no damaged UID may be proposed
+            if not stored.verified_in(path):  # no damaged UID may be proposed
                 raise _DamagedSpoolError
             if len(contexts | needed) > _MAX_CONTEXTS:
                 break
             contexts |= needed
         objects.append(_Outgoing(stored, file, header))
     return objects, sorted(contexts)
-
-
-def _is_intact(outgoing: _Outgoing) -> bool:
-    file, stored = outgoing.file, outgoing.stored
-    return spool.verified_record(file.place, file.offset, stored.sop_uid, stored.checksum) is not None
 
 
 def _send(association: Association, outgoing: _Outgoing) -> str | None:

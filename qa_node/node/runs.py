@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from qa_node.dce.roles import Role, classify_contrast
 from qa_node.dce.timeline import is_before
 from qa_node.imaging.series import Stack
-from qa_node.node.faults import Fault
+from qa_node.node.faults import StudyFault
 from qa_node.node.spooled_study import dicom_study
 from qa_node.pipeline.study import StudyCheck
 from qa_node.runtime.identifiers import short_hash
@@ -20,36 +20,36 @@ def name_of(sop_uids: Iterable[str]) -> str:
     return short_hash(" ".join(sorted(set(sop_uids))))
 
 
-def run_name(planned: StudyCheck, side: Side | None = None) -> str:
+def run_name(check: StudyCheck, side: Side | None = None) -> str:
     """Names the assessed run by its first two phases, so that later phases do not change the name.
 
     If each breast has its own run, `side` chooses one. A study without a run is named by all its images.
     """
-    phases = planned.plan.used
-    if side and len(planned.plan.pairings) == 2:
-        pairing = planned.plan.pairings[side == "right"]
+    phases = check.plan.used
+    if side and len(check.plan.pairings) == 2:
+        pairing = check.plan.pairings[side == "right"]
         phases = [pairing.pre, pairing.post]
     if not phases:
-        return name_of(each.source.name for each in dicom_study(planned).instances if each.frames)
+        return name_of(each.source.name for each in dicom_study(check).instances if each.frames)
     return name_of(frame.source.name for phase in phases for frame in phase.frames)
 
 
-def faults_of(findings: Iterable[Finding], planned: StudyCheck) -> list[Fault]:
+def faults_of(findings: Iterable[Finding], check: StudyCheck) -> list[StudyFault]:
     """Returns each finding with the name of its run."""
-    return [Fault(each.code, each.side, each.phase, run_name(planned, each.side)) for each in findings]
+    return [StudyFault(each.code, each.side, each.phase, run_name(check, each.side)) for each in findings]
 
 
-def in_run(planned: StudyCheck) -> set[str]:
+def in_run(check: StudyCheck) -> set[str]:
     """Returns the UIDs of the objects of the chosen run."""
-    return {source.name for source in planned.plan.run_sources}
+    return {source.name for source in check.plan.run_sources}
 
 
-def in_failed_runs(planned: StudyCheck, held_earlier: Collection[str]) -> set[str]:
+def in_failed_runs(check: StudyCheck, held_earlier: Collection[str]) -> set[str]:
     """Returns the UIDs of the objects of runs that the chosen one replaces, and of what was made from them.
 
     The headers show such a run if it was repeated. `held_earlier` has the objects of runs that were held for a fault.
     """
-    plan, chosen = planned.plan, in_run(planned)
+    plan, chosen = check.plan, in_run(check)
     others = [stack for series in plan.series for stack in series.stacks if chosen.isdisjoint(_uids(stack))]
     repeated = [stack for pairing in plan.pairings for stack in pairing.failed]
     failed = [stack for stack in others if stack in repeated or not _uids(stack).isdisjoint(held_earlier)]

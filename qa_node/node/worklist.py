@@ -1,13 +1,14 @@
 """What an administrator can see and do in a node's data folder. It works whether the node runs or not."""
 
 import json
+import sqlite3
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from qa_node.errors import UsageError
-from qa_node.node.faults import Fault, from_json, to_json
+from qa_node.node.faults import StudyFault, from_json, to_json
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import open_ledger
 from qa_node.runtime.identifiers import short_hash
@@ -18,6 +19,22 @@ if TYPE_CHECKING:
 
 ACTIONS = ("release", "retry", "complete", "discard")
 MAX_TEXT = 1000  # characters of a name or a reason
+
+# Each study with its last report, oldest first; or only the one with a given id.
+_STUDIES = """
+SELECT id, study_uid, sender, scanner, accession, received_at, state, reason, version, delivery, delivery_error,
+    instances, faults, studies.attempts, spooled_bytes, json_extract(result, '$.site') AS label,
+    CASE WHEN state IN ('done', 'held') THEN verdict END AS verdict,
+    (SELECT json_group_array(json_extract(value, '$.code')) FROM json_each(result, '$.findings')
+     WHERE state IN ('done', 'held')) AS findings,
+    (SELECT json_group_array(json_array(route, state, reason, would_hold)) FROM routings
+     WHERE study_id = studies.id) AS routes,
+    (SELECT json_group_array(json_array(released_by, reason, released_at, faults)) FROM releases
+     WHERE study_id = studies.id) AS releases
+FROM (SELECT * FROM studies WHERE state != 'expected' AND id = coalesce(?, id)) AS studies
+LEFT JOIN reports ON study_id = id AND version = (SELECT max(version) FROM reports WHERE study_id = id)
+ORDER BY last_received
+"""
 
 
 @dataclass(frozen=True)
@@ -40,7 +57,7 @@ class Release:
     by: str
     reason: str
     at: str
-    faults: list[Fault]
+    faults: list[StudyFault]
 
 
 @dataclass(frozen=True)
@@ -65,7 +82,7 @@ class StudyStatus:
     has_images: bool
     verdict: str | None
     findings: list[str]
-    faults: list[Fault]
+    faults: list[StudyFault]
     seen: str
     report: Path | None
     delivery: str | None
@@ -96,7 +113,7 @@ class Worklist:
     def studies(self) -> list[StudyStatus]:
         """Returns every study, oldest first."""
         routes = self._routes()
-        return [self._status(row, routes) for row in self._ledger.overview()]
+        return [self._status(row, routes) for row in self._ledger.run(_STUDIES, None)]
 
     def status(self, study: str) -> StudyStatus:
         """Returns one study. Raises UsageError if there is none of that name."""
@@ -125,12 +142,12 @@ class Worklist:
 
     def images(self, study: str) -> "StudyRef | None":
         """Returns the study's stored objects, or None if they have been deleted."""
-        from qa_node.node.spooled_study import SpooledStudyRef, newest_copies
+        from qa_node.node.spooled_study import reference_to
 
         row = self._ledger.studies.get(self._id_of(study))
         if row is None or not self.folder.spool(row.id).exists():
             return None
-        return SpooledStudyRef(self.folder, row, newest_copies(self._ledger.intake.objects(row.id)))
+        return reference_to(self.folder, row, self._ledger.intake.objects(row.id))
 
     def release(self, study: str, *, by: str, reason: str = "", seen: str | None = None) -> str:
         """Has a study sent on every route that holds it, and records who released it, why, and with which faults.
@@ -196,8 +213,8 @@ class Worklist:
     def _id_of(self, study: str) -> str:
         return self._ledger.intake.id_of(study) or study
 
-    def _row(self, study: str) -> dict[str, Any]:
-        if not (rows := self._ledger.overview(self._id_of(study))):
+    def _row(self, study: str) -> sqlite3.Row:
+        if not (rows := self._ledger.run(_STUDIES, self._id_of(study))):
             raise UsageError(f"no study has the id or UID {study}; see `qa-node status`")
         return rows[0]
 
@@ -208,33 +225,35 @@ class Worklist:
             raise UsageError(f"cannot {action} {study}: {obstacle}")
         return status
 
-    def _status(self, row: dict[str, Any], all_routes: list[str]) -> StudyStatus:
-        routes = [RouteStatus(*each) for each in row["routes"]]
-        has_images = bool(row["has_images"]) and self.folder.spool(row["id"]).exists()
+    def _status(self, row: sqlite3.Row, all_routes: list[str]) -> StudyStatus:
+        routes = [RouteStatus(*each) for each in json.loads(row["routes"])]
+        has_images = bool(row["spooled_bytes"]) and self.folder.spool(row["id"]).exists()
         actions = [each for each in ACTIONS if not _obstacle(each, row, has_images, routes, all_routes)]
-        faults = row["faults"] if row["state"] in ("done", "held", "failed") else []
+        faults = from_json(row["faults"]) if row["state"] in ("done", "held", "failed") else []
         on_their_way = {each.route for each in routes if each.state != "held" and row["state"] != "failed"}
         if "release" in actions and on_their_way.issuperset(all_routes):  # allowed, but it would change nothing
             actions.remove("release")
         as_stored = ("id", "study_uid", "sender", "scanner", "accession", "state", "reason", "instances", "verdict")
         return StudyStatus(
-            **{name: row[name] for name in (*as_stored, "findings", "delivery", "delivery_error")},
+            **{name: row[name] for name in (*as_stored, "delivery", "delivery_error")},
+            findings=json.loads(row["findings"]),
             site=self._settings.site_of(row["sender"], row["scanner"]).label or row["label"] or row["scanner"],
             received_at=_iso_time(row["received_at"]) if row["received_at"] else None,
             has_images=has_images,
             faults=faults,
             seen=short_hash(row["state"] + to_json(faults)),
-            report=self.folder.report(row["id"], row["version"]) if row["version"] else None,
+            report=self.folder.report_files(row["id"], row["version"])[0] if row["version"] else None,
             routes=routes,
             releases=[
-                Release(by, reason, _iso_time(at), from_json(named)) for by, reason, at, named in row["releases"]
+                Release(by, reason, _iso_time(at), from_json(named))
+                for by, reason, at, named in json.loads(row["releases"])
             ],
             actions=actions,
         )
 
 
 def _obstacle(
-    action: str, row: dict[str, Any], has_images: bool, routes: list[RouteStatus], all_routes: list[str]
+    action: str, row: sqlite3.Row, has_images: bool, routes: list[RouteStatus], all_routes: list[str]
 ) -> str | None:
     """Returns why an action does not apply to a study, or None if it does."""
     state = row["state"]

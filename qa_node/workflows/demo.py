@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,25 +14,17 @@ from typing import NamedTuple
 import numpy as np
 from pydicom.dataset import Dataset
 
-from qa_node.detectors.base import DetectorContext
-from qa_node.detectors.ensemble import Ensemble
-from qa_node.detectors.recipes import DEFAULT, load_recipes
 from qa_node.errors import UsageError
-from qa_node.imaging.discover import find_studies
-from qa_node.imaging.volume_files import write_nifti
 from qa_node.node.demo_peers import ai_product, send_as_scanner, webhook
 from qa_node.node.folder import DataFolder
 from qa_node.node.worklist import StudyStatus, Worklist
 from qa_node.runtime import site_key
 from qa_node.runtime.folders import make_folder
-from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.phantom import make_phantom
-from qa_node.workflows.training_set import fit_ensemble, prepare_training_set
 
 _MARKER = ".qa-node-demo"
-_TRAINING_PATIENTS = 6
 PHANTOM_STUDY = "phantom-study"  # the folder with the files of the first study
 _RELEASED_STUDY = "failed injection"
 _PATIENCE_SECONDS = 600
@@ -60,8 +51,6 @@ class Demo(NamedTuple):
 def run_demo(out: Path, say: Callable[[str], None]) -> Demo:
     """Runs the demo in the folder `out`, and gives `say` a sentence at each step."""
     out = _fresh_folder(out)
-    say(f"Fitting a small model on {_TRAINING_PATIENTS} phantom patients (it is good for phantoms only) ...")
-    _fit(out / "model")
     say("Starting a node between a scanner and an AI product, and sending it phantom studies by C-STORE ...")
     folder = DataFolder(out / "data")
     sent: dict[str, tuple[str, list[str]]] = {}
@@ -111,26 +100,13 @@ def _is_finished(status: StudyStatus, alerts: list[dict[str, str]]) -> bool:
 
 def _fresh_folder(out: Path) -> Path:
     """Empties the folder of an earlier demo. It refuses to replace anything else."""
-    own = [out / "model", out / "data", out / PHANTOM_STUDY]
+    own = [out / "data", out / PHANTOM_STUDY]
     if not (out / _MARKER).exists() and any(path.exists() for path in [*own, out / "node.log"]):
-        raise UsageError(f"{out} holds a model, data or log that is not the demo's; choose another folder with --out")
+        raise UsageError(f"{out} holds data or a log that is not the demo's; choose another folder with --out")
     for folder in own:
         shutil.rmtree(folder, ignore_errors=True)
     (make_folder(out) / _MARKER).touch()
     return out
-
-
-def _fit(bundle: Path) -> None:
-    ensemble = Ensemble.build(load_recipes([DEFAULT]), DetectorContext())
-    with tempfile.TemporaryDirectory(prefix="qa-node-") as scratch:
-        for seed in range(_TRAINING_PATIENTS):
-            phantom = make_phantom(seed)
-            for number, name in enumerate(("Pre.nii", "Post_1.nii")):
-                write_nifti(phantom.phase(number), Path(scratch, str(seed), name))
-        defaults = Settings.model_construct()
-        with prepare_training_set(find_studies([Path(scratch)]), defaults, ensemble.needs_to_fit) as training_set:
-            fit_ensemble(ensemble, training_set, defaults.false_alarm_rate)
-    ensemble.save(bundle)
 
 
 def _studies() -> Iterator[tuple[str, list[str], list[Dataset]]]:
@@ -157,7 +133,6 @@ def _node(out: Path, *, route: str, notify: str) -> Iterator[tuple[int, Callable
         port, ui_port = first.getsockname()[1], second.getsockname()[1]
     flags = {
         "data": out / "data",
-        "model": out / "model",
         "route": route,
         "notify": notify,
         "port": port,

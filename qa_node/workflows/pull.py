@@ -87,7 +87,7 @@ def pull_studies(request: PullRequest, settings: Settings, say: Callable[[str], 
     except ValueError as error:
         raise UsageError(str(error)) from None
     with closing(open_ledger(settings.data_folder())) as ledger:
-        finished = {study["study_uid"] for study in ledger.overview() if study["state"] == "done"}
+        finished = {uid for (uid,) in ledger.run("SELECT study_uid FROM studies WHERE state = 'done'")}
         try:
             found, problems = _find(request, archive, settings, say)
             requested = [uid for uid in found if request.again or uid not in finished]

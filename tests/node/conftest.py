@@ -10,10 +10,10 @@ from functools import lru_cache, partial
 import pytest
 from pynetdicom.transport import AssociationServer
 
+from qa_node.node.assessing import LoadedModels
 from qa_node.node.demo_peers import webhook
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
-from qa_node.node.models import Models
 from qa_node.node.notifier import Notifier
 from qa_node.node.outbox import deliver_due
 from qa_node.node.receiver import Receiver
@@ -58,7 +58,7 @@ class Bench:
         recover(self.folder, self.ledger, self.settings)
         self.receiver = Receiver(self.settings, self.ledger)
         self.supervisor = Supervisor(self.settings, self.ledger, self.receiver, self.worker_process)
-        self.worker = Worker(self.settings, self.ledger, Models(self.settings))
+        self.worker = Worker(self.ledger, LoadedModels(self.settings))
         self.notifiers = [Notifier(url, 1) for url in self.settings.notify]
         self.worklist = self._cleanup.enter_context(Worklist(folder, self.settings))
         self.receiver.start()

@@ -130,7 +130,7 @@ def test_a_full_disk_answers_a700_and_recovers(bench, images, monkeypatch, fault
             )
         )
         assert node.send(images[5:8]) == {0xA700}
-    assert [node.work(600).state for _ in range(2)] == ["receiving"] * 2
+    assert [node.work(600).state for _ in range(2)] == ["receiving", "waiting"]
     assert node.send(images[5:]) == {0} and node.work().verdict == "pass"
     assert len(list(spool.scan(node.spool))) == 36
 

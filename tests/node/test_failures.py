@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qa_node.errors import UsageError
-from qa_node.node import early, job, transport
+from qa_node.node import spooled_study, transport
+from qa_node.pipeline import study as pipeline
 from qa_node.runtime import spool
 from tests.support.phantoms import qa_node
 from tests.support.studies import SLICES, damage, small_study
@@ -47,8 +48,8 @@ def test_a_study_that_has_lost_objects_fails_visibly_and_gets_no_report(bench, i
 
 
 def test_a_spool_that_is_emptied_during_the_assessment_gives_no_report(bench, images, pacs, monkeypatch):
-    node, real = bench(forward=str(pacs)), job.load_scans
-    monkeypatch.setattr(job, "load_scans", lambda planned: node.spool.write_bytes(b"") or real(planned))
+    node, real = bench(forward=str(pacs)), pipeline.load_scans
+    monkeypatch.setattr(pipeline, "load_scans", lambda planned: node.spool.write_bytes(b"") or real(planned))
     node.send(images)
     node.drain()
     assert (node.work().state, pacs.received) == ("failed", {})
@@ -197,14 +198,14 @@ def test_no_patient_data_outlives_retention(bench, pacs):
     [(MemoryError, 2, "done"), (KeyError, 3, "failed"), (lambda text: OSError(errno.ENOSPC, text), 5, "done")],
 )
 def test_an_error_is_retried_and_never_blamed_on_the_scan(bench, images, pacs, monkeypatch, log, error, times, state):
-    errors, real = [error(images[0].PatientID) for _ in range(times)], job.load_scans
+    errors, real = [error(images[0].PatientID) for _ in range(times)], pipeline.load_scans
 
     def load_scans_or_fail(planned):
         if errors:
             raise errors.pop()
         return real(planned)
 
-    monkeypatch.setattr(job, "load_scans", load_scans_or_fail)
+    monkeypatch.setattr(pipeline, "load_scans", load_scans_or_fail)
     node = bench(forward=str(pacs))
     node.send(images)
     for _ in range(times + 1):
@@ -247,18 +248,18 @@ def test_a_study_whose_headers_end_the_worker_is_left_alone_while_it_arrives(ben
         node.ledger.note_worker_ended("the worker ended with status -9")
         raise SystemExit
 
-    monkeypatch.setattr(early, "instance_of", read_and_die)
+    monkeypatch.setattr(spooled_study, "_instance", read_and_die)
     node.send(images[:1])
     node.send(small_study("B", 1)[:1])
     for _ in range(4):
-        node.wait(1)
+        node.wait(10)
         with suppress(SystemExit):
-            early.EarlyAssessor(node.settings, node.ledger, None).assess_due()
+            node.worker.step()
     assert len(reads) == len(set(reads)) == 2
 
 
 def test_the_ledger_needs_no_sqlite_newer_than_3_26():
     """RHEL 8 has that one. These came later."""
     newer = re.compile(r"\bRETURNING\b|\biif\(|DROP COLUMN|->>|\bunixepoch\(|\bFILTER \(|NULLS (FIRST|LAST)|\) STRICT")
-    sources = Path(job.__file__).parents[1].rglob("*.py")
+    sources = Path(transport.__file__).parents[1].rglob("*.py")
     assert [path.name for path in sources if newer.search(path.read_text())] == []

@@ -4,9 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from pydicom.uid import JPEGBaseline8Bit, MRImageStorage
+from pynetdicom import AE
 
 from qa_node.errors import UsageError
-from qa_node.node import job
+from qa_node.node.folder import DataFolder
+from qa_node.pipeline import study as pipeline
 from tests.node.runs import (
     capture,
     good_run,
@@ -25,7 +28,7 @@ from tests.support.studies import SLICES, changed, damage, faulty_study, small_s
 def fail_assessments(node, monkeypatch):
     """Lets the queued study fail three times."""
     with monkeypatch.context() as patch:
-        patch.setattr(job, "load_scans", lambda planned: 1 / 0)
+        patch.setattr(pipeline, "load_scans", lambda planned: 1 / 0)
         for _ in range(3):
             node.drain()
 
@@ -147,6 +150,58 @@ def test_an_aborted_transfer_may_come_again_in_several_associations(bench, image
     assert node.work(1800).routes[0].state == "held"
     node.send(images[SLICES:])
     assert (node.work().routes[0].state, routed(ai)) == ("sent", uids(images))
+
+
+@pytest.mark.parametrize("cause", ["too large", "full disk", "no study UID"])
+def test_a_study_whose_last_phase_was_refused_is_held_until_that_comes(bench, ai, monkeypatch, cause):
+    """Nothing in the headers of the first two phases shows that there is a third."""
+    node, images = bench(route=[str(ai)], max_instance_mb=1), small_study(count=3)
+    harm = {"too large": {"PixelData": bytes(2_000_000)}, "no study UID": {"StudyInstanceUID": ""}}.get(cause, {})
+    node.send(images[: 2 * SLICES])
+    with monkeypatch.context() as patch:
+        patch.setattr(DataFolder, "free_bytes", lambda _: 0 if cause == "full disk" else 10**12)
+        assert 0 not in node.send(changed(images[-2:], **harm))
+    node.wait(0)
+    assert node.work().state == "waiting"
+    assert (node.work(1800).verdict, ai.stored) == ("pass", []) and "refused" in node.study.routes[0].reason
+    assert "images_refused" in str(node.worklist.result(node.study.id)["notes"])
+    node.send(images[2 * SLICES :])
+    assert (node.work().routes[0].state, routed(ai)) == ("sent", uids(images))
+    assert "images_refused" not in str(node.worklist.result(node.study.id)["notes"])
+
+
+def test_a_refused_transfer_syntax_holds_only_the_open_studies_of_its_sender(bench, images, ai):
+    node, other = bench(route=[str(ai)]), small_study("B")
+    node.send(images)
+    node.send(other, title="ANOTHER")
+    lossy = AE("SCANNER")
+    lossy.add_requested_context(MRImageStorage, JPEGBaseline8Bit)
+    assert not lossy.associate("127.0.0.1", node.settings.port).is_established
+    node.wait_for_senders()
+    node.wait(0)
+    node.drain(1800)
+    assert routed(ai) == uids(other)
+    node.worklist.release(images[0].StudyInstanceUID, by="me")
+    node.drain()
+    assert routed(ai) == uids(other + images)
+
+
+def test_a_refused_object_that_is_no_mr_image_holds_nothing(bench, images, ai):
+    node = bench(route=[str(ai)], max_instance_mb=1)
+    node.send(images)
+    assert node.send(changed(capture(), PixelData=bytes(2_000_000))) == {0xC000}
+    assert (node.work().routes[0].state, routed(ai)) == ("sent", uids(images))
+
+
+def test_a_run_that_lacks_slices_of_a_later_phase_is_held_unless_the_route_tolerates_that(bench, ai, pacs):
+    node = bench(route=[str(ai), {"to": str(pacs), "tolerate": ["incomplete_run"]}])
+    images = small_study(count=3)
+    node.send(images[:-5])
+    assert (node.work(1800).verdict, ai.stored, routed(pacs)) == ("pass", [], uids(images[:-5]))
+    assert [fault.code for fault in node.study.faults] == ["incomplete_run"]
+    node.send(images[-5:])
+    node.drain()
+    assert routed(ai) == uids(images)
 
 
 def test_one_patient_id_with_two_names_is_not_routed(bench, images, ai):

@@ -14,8 +14,7 @@ import pytest
 
 from qa_node.errors import UsageError
 from qa_node.imaging.volume import Volume
-from qa_node.node import job
-from qa_node.pipeline.study import StudyCheck, assess
+from qa_node.pipeline.study import STEPS, StudyCheck, assess
 from qa_node.results import Assessment
 from qa_node.taxonomy import Code, Finding
 from tests.node.conftest import Bench
@@ -137,14 +136,12 @@ class Hospital:
 
 @pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 30), marks=pytest.mark.slow)], ids=str)
 def test_the_ai_gets_no_fault_that_was_neither_tolerated_nor_seen(tmp_path, ai, monkeypatch, seeds):
-    monkeypatch.setattr(job, "load_scans", lambda planned: StudyCheck(**vars(planned)))
-    monkeypatch.setattr(job, "result_of", lambda assessed: None)
-    monkeypatch.setattr(job.Job, "_keep_assets", lambda self, assets: None)
+    monkeypatch.setitem(STEPS, "convert and subtract", lambda planned, model: planned)
     totals = Counter()
     for seed in seeds:
         print("seed", seed)
         hospital, ai.stored, ai.status = Hospital(tmp_path / str(seed), ai, seed), [], 0
-        monkeypatch.setattr(job, "assess", hospital.assess)
+        monkeypatch.setitem(STEPS, "score", hospital.assess)
         hospital.live(steps=30)
         totals += hospital.totals
     assert totals.keys() == {"sound", "excused", "held"}

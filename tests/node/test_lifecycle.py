@@ -4,13 +4,12 @@ import pydicom
 import pytest
 from pydicom.uid import CTImageStorage, EnhancedSRStorage, MRImageStorage, SecondaryCaptureImageStorage
 
-from qa_node.node.job import Job
-from qa_node.node.models import Models
-from qa_node.node.worker import run_steps
+from qa_node.pipeline import study as pipeline
+from tests.node.runs import t2_series
 from tests.support.peers import Pacs, associate
 from tests.support.phantoms import qa_node
 from tests.support.reports import assert_valid
-from tests.support.studies import SLICES, changed, faulty_study, small_study
+from tests.support.studies import SLICES, changed, damage, faulty_study, small_study
 
 
 def cited(report):
@@ -26,6 +25,37 @@ def test_every_object_restarts_the_idle_time(bench, images):
         node.send(images[start : start + 12])
         assert node.work(59).state == "receiving"
     assert node.work(1).verdict == "pass"
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The number of instances of each study whose pixels have been read."""
+    counts, real = [], pipeline.load_scans
+    monkeypatch.setattr(pipeline, "load_scans", lambda check: counts.append(len(check.study.instances)) or real(check))
+    return counts
+
+
+def test_a_quiet_study_is_assessed_while_it_waits_and_sent_only_when_it_is_complete(bench, images, pacs, ai, loads):
+    node = bench(forward=str(pacs), route=[str(ai)], secondary_capture=True)
+    node.send(images)
+    node.drain(10)
+    assert loads == []
+    assert (node.work(10).verdict, loads, pacs.received, ai.received) == (None, [36], {}, {})
+    assert (node.work(40).verdict, loads, len(pacs.received), len(ai.received)) == ("pass", [36], 2, 36)
+    assert node.folder.picture(node.study.id).exists()
+
+
+@pytest.mark.parametrize("change", ["more images", "an abort", "damage"])
+def test_an_early_verdict_is_not_used_after_a_change(bench, images, loads, change):
+    node = bench()
+    node.send(images)
+    node.drain(20)
+    if change == "damage":
+        damage(node.spool)
+    else:
+        node.send(images[:1] if change == "an abort" else t2_series(), abort=change == "an abort")
+    expected = {"more images": ("done", [36, 54]), "an abort": ("done", [36, 36]), "damage": ("failed", [36])}
+    assert (node.work(1800).state, loads) == expected[change]
 
 
 def test_an_open_association_keeps_a_study_open_unless_it_only_sends_echoes(bench, images):
@@ -87,14 +117,12 @@ def test_late_objects_give_a_new_report_only_if_the_result_changes(bench, pacs, 
     assert (node.work().state, node.study.instances, len(pacs.received)) == ("done", 54, 2)
 
 
-def test_objects_that_arrive_during_an_assessment_stop_its_report(bench, images):
-    node = bench()
+def test_objects_that_arrive_during_an_assessment_stop_its_report(bench, images, monkeypatch):
+    node, real = bench(), pipeline.load_scans
     node.send(images[:30])
-    node.wait(1800)
-    job = Job(node.ledger.studies.claim(), node.settings, node.ledger, Models(node.settings))
-    assert job.is_due()
-    node.send(images[30:])
-    run_steps(job)
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "load_scans", lambda planned: node.send(images[30:]) and real(planned))
+        node.drain(1800)
     assert list(node.folder.reports.iterdir()) == []
     assert node.work().verdict == "pass" and node.study.report.name.endswith("-1.dcm")
 
@@ -103,7 +131,7 @@ def test_a_resend_and_the_nodes_own_documents_change_nothing(bench, images, pacs
     node = bench(forward=str(pacs), secondary_capture=True)
     node.send(images)
     before, size = node.work(), node.spool.stat().st_size
-    report, capture = (pydicom.dcmread(path(before.id, 1)) for path in (node.folder.report, node.folder.capture))
+    report, capture = map(pydicom.dcmread, node.folder.report_files(before.id, 1, with_capture=True))
     assert set(pacs.received) == {report.SOPInstanceUID, capture.SOPInstanceUID}
     assert_valid(capture.filename, program, "SCImage")
     assert capture.PatientID == "PHANTOM-A" and "pass" in capture.SeriesDescription and capture.pixel_array.any()

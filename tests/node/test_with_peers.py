@@ -156,9 +156,9 @@ def test_a_study_waits_for_its_post_and_prefect_learns_nothing_about_the_patient
     only = {"flow_runs": {"name": {"any_": [study["id"]]}, "state": {"type": {"any_": ["COMPLETED"]}}}}
     (run,) = eventually(lambda: http(f"{api}/flow_runs/filter", only))
     assert run["parameters"] == {"study_id": study["id"]} and "verdict:pass" in run["tags"]
-    tasks = {"choose model", "convert and subtract", "score", "report", "queue for sending"}
-    if "without-prefect" not in run["tags"]:  # on a busy machine, the worker runs the steps itself
-        eventually(lambda: {task["name"] for task in http(f"{api}/task_runs/filter", only)} == tasks)
+    tasks = {"convert and subtract", "score", "write and queue the report", "store the pictures"}
+    optional = {"draw the pictures"}  # if the study was assessed while it waited
+    eventually(lambda: {task["name"] for task in http(f"{api}/task_runs/filter", only)} - optional == tasks)
     assert "**pass**" in http(f"{api}/artifacts/verdict-{study['id']}/latest")["data"]
     for path in [node.log, *(node.data / "prefect").glob("*.*")]:
         assert b"Secretname" not in path.read_bytes() and study_uid.encode() not in path.read_bytes()

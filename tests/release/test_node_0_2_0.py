@@ -21,7 +21,7 @@ def node_status(data, capsys):
 def test_a_routed_study_keeps_the_patient_under_which_it_was_sent(unpack_0_2_0):
     """Without that, a correction after the upgrade would not be routed."""
     with closing(open_ledger(unpack_0_2_0("node") / "data")) as ledger:
-        sent = ledger.overview()[0]["id"]
+        sent = ledger.run("SELECT study_id FROM routings WHERE state = 'sent'")[0][0]
         patients = Counter(ledger.routings.identities_sent(sent, "ai").values())
         assert patients == {ledger.reports.of(sent)[-1].identity: 36}
 

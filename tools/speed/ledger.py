@@ -4,12 +4,14 @@ from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import Arrival, Priority
 from qa_node.node.ledger.reports import Report
 from qa_node.node.ledger.routings import RouteDecision
+from qa_node.node.worklist import Worklist
 from qa_node.runtime.spool import Label, Record
 
 
 def life_of(path, studies):
     """Each is received, queued, claimed, reported and routed; then all are listed."""
-    ledger = Ledger(path)
+    path.mkdir()
+    ledger = Ledger(path / "ledger.sqlite")
     for uid in map(str, range(studies)):
         study_id = ledger.intake.announce(Arrival(uid, "MR", False, Priority.BREAST_MR, None, None))
         sop_uids = [f"{uid}.{instance}" for instance in range(20)]
@@ -27,4 +29,5 @@ def life_of(path, studies):
         for stored in ledger.routings.owed(routing):
             ledger.routings.set_outcome(routing, stored.sop_uid, "sent")
         assert ledger.routings.finish(*routing[:2])
-    assert len(ledger.overview()) == studies
+    with Worklist(path) as worklist:
+        assert len(worklist.studies()) == studies

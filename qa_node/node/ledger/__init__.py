@@ -1,35 +1,22 @@
 """The ledger: one SQLite file that alone decides what is pending. The node's processes and commands share it."""
 
-import json
 import sqlite3
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from qa_node.errors import UsageError
-from qa_node.node.faults import from_json
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger.alerts import Alerts
 from qa_node.node.ledger.intake import Intake
 from qa_node.node.ledger.reports import Reports
 from qa_node.node.ledger.routings import Routings
-from qa_node.node.ledger.schema import FORMAT, SCHEMA, migrate_from_version_1, migrate_from_version_2
+from qa_node.node.ledger.schema import FORMAT, SCHEMA
 from qa_node.node.ledger.studies import Studies
 from qa_node.runtime.database import DamagedDatabaseError, Database
-
-_OVERVIEW = """
-SELECT id, study_uid, sender, scanner, accession, received_at, state, reason, version, delivery, delivery_error,
-    instances, faults, studies.attempts, spooled_bytes > 0 AS has_images, json_extract(result, '$.site') AS label,
-    CASE WHEN state IN ('done', 'held') THEN verdict END AS verdict,
-    (SELECT json_group_array(json_extract(value, '$.code')) FROM json_each(result, '$.findings')
-     WHERE state IN ('done', 'held')) AS findings
-FROM (SELECT * FROM studies WHERE state != 'expected' AND id = coalesce(?, id)) AS studies
-LEFT JOIN reports ON study_id = id AND version = (SELECT max(version) FROM reports WHERE study_id = id)
-ORDER BY last_received
-"""
 
 
 class Ledger(Database):
@@ -45,22 +32,12 @@ class Ledger(Database):
     damage: DamagedDatabaseError | None = None  # the first sign of damage that any thread has met
 
     def __init__(self, path: Path, monotonic: Callable[[], float] = time.monotonic) -> None:
-        folder = DataFolder(path.parent)
+        def upgrade(version: int, connection: sqlite3.Connection) -> None:
+            from qa_node.node.upgrade import upgrade  # it needs pydicom, which would slow `status`
 
-        def refuse_running_node() -> None:
-            if folder.is_in_use():
-                raise UsageError(f"a node of an earlier release is running on {folder.root}; restart it first")
+            upgrade(DataFolder(path.parent), version, connection)
 
-        def from_version_1(connection: sqlite3.Connection) -> None:
-            refuse_running_node()
-            folder.rename_files_to_current_ids()  # first, since this can be repeated after a crash
-            migrate_from_version_1(connection)
-
-        def from_version_2(connection: sqlite3.Connection) -> None:
-            refuse_running_node()
-            migrate_from_version_2(connection)
-
-        super().__init__(path, SCHEMA, FORMAT, migrations={1: from_version_1, 2: from_version_2})
+        super().__init__(path, SCHEMA, FORMAT, {version: partial(upgrade, version) for version in range(1, FORMAT)})
         self.run("PRAGMA secure_delete = ON")  # so that retention leaves no accession number in a free page
         self._inode = path.stat().st_ino
         self._monotonic = monotonic
@@ -139,25 +116,6 @@ class Ledger(Database):
         self.run("UPDATE reports SET next_attempt = 0 WHERE delivery = 'pending'")
         for table in ("routings", "alerts"):
             self.run(f"UPDATE {table} SET next_attempt = 0 WHERE state = 'pending'")
-
-    def overview(self, only: str | None = None) -> list[dict[str, Any]]:
-        """Returns each study, oldest first, or `only` the one with this id.
-
-        A verdict and findings are given only while they cover all that the study has received.
-        """
-        lists: defaultdict[tuple[str, str], list[tuple]] = defaultdict(list)
-        for name, query in (
-            ("routes", "SELECT study_id, route, state, reason, would_hold FROM routings"),
-            ("releases", "SELECT study_id, released_by, reason, released_at, faults FROM releases"),
-        ):
-            for study_id, *values in self.run(f"{query} WHERE study_id = coalesce(?, study_id)", only):
-                lists[name, study_id].append(tuple(values))
-        return [
-            dict(row)
-            | {"findings": json.loads(row["findings"]), "faults": from_json(row["faults"])}
-            | {name: lists[name, row["id"]] for name in ("routes", "releases")}
-            for row in self.run(_OVERVIEW, only)
-        ]
 
     def count_by(self, table: str, column: str) -> dict[str, int]:
         """Returns how many rows of a table have each value of a column."""

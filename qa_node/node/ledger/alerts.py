@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from qa_node.node.faults import Fault, from_json, to_json
-from qa_node.node.ledger.table import Table, retry_seconds
+from qa_node.node.faults import StudyFault, from_json, to_json
+from qa_node.node.ledger.part import LedgerPart, retry_seconds
 
 WITHDRAWN = "withdrawn"
 NO_STUDY = "(none)"  # the `study_id` of an alert about a scanner
@@ -17,7 +17,7 @@ class Alert(NamedTuple):
     subject: str
     title: str
     body: str
-    faults: Sequence[Fault] = ()
+    faults: Sequence[StudyFault] = ()
 
 
 class DueAlert(NamedTuple):
@@ -29,7 +29,7 @@ class DueAlert(NamedTuple):
     accession: str | None
 
 
-class Alerts(Table):
+class Alerts(LedgerPart):
     """Each alert, once for each target."""
 
     def add(self, alerts: Iterable[Alert], targets: Collection[str]) -> None:
@@ -41,7 +41,7 @@ class Alerts(Table):
                     *(*alert[:4], to_json(alert.faults), target),
                 )
 
-    def told(self, study_id: str, *, also_withdrawn: bool) -> list[list[Fault]]:
+    def told(self, study_id: str, *, also_withdrawn: bool) -> list[list[StudyFault]]:
         """Returns the faults of each alert about this study since the last withdrawal, or else of all its alerts."""
         rows = self._run(
             "SELECT faults FROM alerts WHERE study_id = ?1 AND (?3 OR rowid > "

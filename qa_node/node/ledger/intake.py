@@ -4,11 +4,12 @@ import json
 import time
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
+from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.node.ledger.table import Table
+from qa_node.node.ledger.part import LedgerPart
 from qa_node.runtime.identifiers import opaque_id
-from qa_node.runtime.spool import Record
+from qa_node.runtime.spool import Record, verified_record
 
 
 class Origin(StrEnum):
@@ -48,6 +49,10 @@ class StoredObject(NamedTuple):
     offset: int | None
     length: int
 
+    def verified_in(self, path: Path) -> Record | None:
+        """Returns its record, or None if it is not in the spool `path` as it was received."""
+        return None if self.offset is None else verified_record(path, self.offset, self.sop_uid, self.checksum)
+
 
 @dataclass
 class Transfer:
@@ -65,7 +70,7 @@ def _channel(sender: str, *, is_moved: bool) -> str:
     return f"{sender} {'C-MOVE' if is_moved else 'C-STORE'}"
 
 
-class Intake(Table):
+class Intake(LedgerPart):
     """Studies and objects as they arrive."""
 
     def id_of(self, study_uid: str) -> str | None:
@@ -159,6 +164,16 @@ class Intake(Table):
             "WHERE id = ? AND state IN ('receiving', 'waiting', 'failed')",
             *(self._clock(), study_id),
         )
+
+    def note_refusal(self, study_id: str, sop_uid: str) -> None:
+        """Records that the node has refused an object of this study. Until that arrives, the study is not whole."""
+        with self._transaction():
+            if self._change("INSERT OR IGNORE INTO refusals VALUES (?, ?)", study_id, sop_uid):
+                self._run(
+                    "UPDATE studies SET state = 'receiving', reason = NULL, assessed_objects = NULL, last_received = ? "
+                    "WHERE id = ? AND state NOT IN ('expected', 'discarding', 'discarded')",
+                    *(self._clock(), study_id),
+                )
 
     def end_transfer(self, study_id: str, transfer: Transfer, *, aborted: bool) -> None:
         """Records that an association has ended. If it has resumed an aborted transfer, the study is judged anew.

@@ -2,9 +2,13 @@
 
 import json
 import time
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from qa_node.node.ledger.table import Table, retry_seconds
+from qa_node.node.folder import DataFolder
+from qa_node.node.ledger.part import LedgerPart, retry_seconds
 
 
 class Report(NamedTuple):
@@ -22,6 +26,15 @@ class Report(NamedTuple):
     sop_class: str | None = None
     attempts: int = 0
 
+    def files(self, folder: DataFolder) -> list[Path]:
+        """Returns the file of its Structured Report, and then that of its Secondary Capture if it has one."""
+        return folder.report_files(self.study_id, self.version, with_capture=bool(self.capture_uid))
+
+
+def checksum(contents: Iterable[bytes]) -> int:
+    """Returns the checksum that the ledger keeps of a report's files."""
+    return zlib.crc32(b"".join(contents))
+
 
 # A report that no PACS has seen waits while newer objects of its study are arriving or being assessed. So the list of
 # reports that may be at the PACS cannot change while the worker writes one that cites them.
@@ -30,7 +43,7 @@ _MAY_BE_OFFERED = """delivery = 'pending' AND (sop_class IS NOT NULL OR
      FROM studies WHERE id = study_id))"""
 
 
-class Reports(Table):
+class Reports(LedgerPart):
     """Every report that the node has written."""
 
     def _select(self, condition: str, *values: object) -> list[Report]:
@@ -113,14 +126,3 @@ class Reports(Table):
     def acknowledge_damage(self) -> None:
         """Stops showing damaged reports as a problem."""
         self._run("UPDATE reports SET delivery = 'superseded' WHERE delivery = 'damaged'")
-
-    def undescribed(self) -> list[Report]:
-        """Returns the reports from a version 1 ledger that `describe` has not completed yet."""
-        return self._select("series_uid IS NULL")
-
-    def describe(self, report: Report, series_uid: str, checksum: int | None, identity: str | None) -> None:
-        """Adds what a version 1 ledger did not store about a report."""
-        self._run(
-            "UPDATE reports SET series_uid = ?, checksum = ?, identity = ? WHERE sop_uid = ?",
-            *(series_uid, checksum, identity, report.sop_uid),
-        )

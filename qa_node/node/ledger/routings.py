@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from qa_node.node.faults import Fault, from_json, to_json
+from qa_node.node.faults import StudyFault, from_json, to_json
 from qa_node.node.ledger.intake import StoredObject
+from qa_node.node.ledger.part import LedgerPart, retry_seconds
 from qa_node.node.ledger.studies import StudyRow
-from qa_node.node.ledger.table import Table, retry_seconds
 
 
 class Outcome(StrEnum):
@@ -52,7 +52,7 @@ class Routing(NamedTuple):
     attempts: int
 
 
-class Routings(Table):
+class Routings(LedgerPart):
     """For each study and route: held, pending or sent."""
 
     def decide(self, study: StudyRow, decision: RouteDecision) -> None:
@@ -189,12 +189,12 @@ class Routings(Table):
         rows = self._run("SELECT route, max(attempts) > 0 FROM routings WHERE state = 'pending' GROUP BY route")
         return {route: bool(has_failed) for route, has_failed in rows}
 
-    def release(self, study_id: str, by: str, reason: str, faults: Iterable[Fault]) -> None:
+    def release(self, study_id: str, by: str, reason: str, faults: Iterable[StudyFault]) -> None:
         """Records that a person has seen these faults, and lets the study go. Call it in a transaction."""
         self._run("INSERT INTO releases VALUES (?, ?, ?, ?, ?, 0)", study_id, by, reason, time.time(), to_json(faults))
         self._run("UPDATE studies SET released_revision = revision WHERE id = ?", study_id)
 
-    def released_faults(self, study_id: str) -> set[Fault]:
+    def released_faults(self, study_id: str) -> set[StudyFault]:
         """Returns the faults that the releases of a study have named."""
         rows = self._run("SELECT faults FROM releases WHERE study_id = ? AND NOT is_void", study_id)
         return {fault for (faults,) in rows for fault in from_json(faults)}

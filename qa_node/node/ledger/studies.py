@@ -4,9 +4,10 @@ import json
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from qa_node.node.faults import Fault, to_json
+from qa_node.node.faults import StudyFault, to_json
 from qa_node.node.ledger.intake import Origin, Priority
-from qa_node.node.ledger.table import Table
+from qa_node.node.ledger.part import LedgerPart
+from qa_node.runtime.identifiers import short_hash
 
 MAX_ATTEMPTS = 3
 # The further state `expected` is that of a study with no object yet. It is never shown.
@@ -17,6 +18,7 @@ class StudyRow(NamedTuple):
     """A study as the ledger held it at one moment. schema.py explains the fields.
 
     `aborted_at` is the revision at which a sender last aborted, or None if every such transfer has been resumed.
+    `refused` joins the UIDs of the objects that the node has refused and still lacks, or is None if there are none.
     """
 
     id: str
@@ -31,12 +33,30 @@ class StudyRow(NamedTuple):
     assessed_objects: str | None
     released_revision: int | None
     aborted_at: int | None
+    refused: str | None
+
+    @property
+    def is_released(self) -> bool:
+        """Whether a person has released it, and nothing has arrived or been assessed since."""
+        return self.released_revision == self.revision
+
+    @property
+    def gaps(self) -> dict[str, str]:
+        """Why the study may lack images: each code of a note, with a name that changes if that happens again."""
+        names = {
+            "transfer_aborted": self.aborted_at and f"revision {self.aborted_at}",
+            "images_refused": self.refused and short_hash(self.refused),
+        }
+        return {code: name for code, name in names.items() if name}
 
 
-_ROW = ", ".join([*StudyRow._fields[:-1], "(SELECT max(aborts.revision) FROM aborts WHERE study_id = id)"])
+_ROW = f"""{", ".join(StudyRow._fields[:-2])},
+    (SELECT max(aborts.revision) FROM aborts WHERE study_id = id),
+    (SELECT group_concat(sop_uid) FROM refusals WHERE study_id = id
+     AND NOT EXISTS (SELECT 1 FROM instances WHERE study_id = id AND sop_uid = refusals.sop_uid))"""
 
 
-class Studies(Table):
+class Studies(LedgerPart):
     """The queue of studies, and their retention."""
 
     def finished(self) -> dict[str, tuple[str, str | None]]:
@@ -49,12 +69,15 @@ class Studies(Table):
         rows = self._run(f"SELECT {_ROW} FROM studies WHERE id = ?", study_id)
         return StudyRow(*rows[0]) if rows else None
 
-    def arriving(self) -> list[StudyRow]:
-        """Returns the live studies that are still arriving, may be breast MR, and have not ended a worker."""
+    def unfinished(self, *, for_worker: bool = False) -> list[StudyRow]:
+        """Returns the studies that may be breast MR, and are arriving or queued.
+
+        `for_worker` leaves out those that are not live, and those that have ended a worker while they arrived.
+        """
         rows = self._run(
-            f"SELECT {_ROW} FROM studies WHERE state IN ('receiving', 'waiting') AND origin = ? AND priority >= ? "
-            "AND NOT ended_a_worker",
-            *(Origin.LIVE, Priority.MAYBE_BREAST_MR),
+            f"SELECT {_ROW} FROM studies WHERE state IN ('receiving', 'waiting', 'queued') AND priority >= ? "
+            "AND NOT (? AND (origin != 'live' OR ended_a_worker))",
+            *(Priority.MAYBE_BREAST_MR, for_worker),
         )
         return [StudyRow(*row) for row in rows]
 
@@ -113,7 +136,7 @@ class Studies(Table):
             )
             return self.get(rows[0]["id"])
 
-    def conclude(self, claim: StudyRow, faults: Iterable[Fault]) -> bool:
+    def conclude(self, claim: StudyRow, faults: Iterable[StudyFault]) -> bool:
         """Stores the study's faults, and lets its report go. Returns False if the study has changed meanwhile."""
         return self._change(
             "UPDATE studies SET concluded = 1, faults = ?, assessed_objects = NULL, released_revision = NULL "
@@ -198,7 +221,7 @@ class Studies(Table):
                 study_id,
             )
             if was_discarded:
-                for table in ("instances", "aborts", "routings", "routed_objects"):
+                for table in ("instances", "aborts", "refusals", "routings", "routed_objects"):
                     self._run(f"DELETE FROM {table} WHERE study_id = ?", study_id)
                 self._run("UPDATE releases SET is_void = 1 WHERE study_id = ?", study_id)
                 self._run("UPDATE alerts SET faults = '[]' WHERE study_id = ?", study_id)

@@ -12,7 +12,7 @@ def retry_seconds(attempts: int) -> int:
     return min(FIRST_RETRY_SECONDS << min(attempts - 1, 10), LONGEST_RETRY_SECONDS)
 
 
-class Table:
+class LedgerPart:
     """The base of one part of the ledger. `clock` returns the node's time in seconds."""
 
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
