@@ -45,12 +45,13 @@ class FlowRun(StudyRun):
     Attributes:
         names: The names of the steps for the flow, and None at the end.
         without_prefect: Whether the worker runs the remaining steps itself.
+        is_in_prefect: Whether its flow has begun.
     """
 
     def __init__(self, study_id: str, runner: "FlowRunner") -> None:
         super().__init__(study_id)
         self.names: queue.Queue[str | None] = queue.Queue()
-        self.without_prefect = self.has_ended = False
+        self.without_prefect = self.is_in_prefect = self.has_ended = False
         self._runner = runner
         self._offer: tuple[Callable[[], object], Future] | None = None
 
@@ -109,6 +110,7 @@ def _step() -> State:
 def assess_study(study_id: str) -> State | None:
     """Has a task for each step that the worker offers. The verdict and each finding become tags of the run."""
     run, earlier = _current_run.get(), None
+    run.is_in_prefect = True
     while name := run.names.get():
         with TagsContext(current_tags=set()):  # a tagged task would first ask the server whether it may run
             earlier = _step.with_options(name=name, task_run_name=name)(wait_for=[earlier], return_state=True)
@@ -167,9 +169,12 @@ class FlowRunner:
         try:
             with tags(self._tag):
                 assess_study(run.study_id, return_state=True)
-        except Exception:  # whatever is wrong with Prefect, assessment goes on
+        except Exception as error:  # whatever is wrong with Prefect, assessment goes on
+            log.info("study %s: its run in Prefect broke off with %s", run.study_id, type(error).__name__)
             run.without_prefect = True
             self.is_ready.clear()
+            if not run.is_in_prefect:
+                self._unrecorded.append(run)
         finally:
             self._threads.pop(run, None)
 

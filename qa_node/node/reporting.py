@@ -5,7 +5,6 @@ from dataclasses import asdict
 from itertools import count
 from typing import Any
 
-from pydicom.dataset import Dataset
 from pydicom.uid import ComprehensiveSRStorage
 
 from qa_node.node.alerts import is_breast_mr
@@ -17,7 +16,7 @@ from qa_node.node.ledger.studies import StudyRow
 from qa_node.node.spooled_study import dicom_study, has_conflict
 from qa_node.pipeline.study import StudyCheck
 from qa_node.reports.capture import build_capture
-from qa_node.reports.document import encoded
+from qa_node.reports.document import ReportReference, encoded
 from qa_node.reports.output import shown_settings
 from qa_node.reports.sr import build_report
 from qa_node.results import FORMAT
@@ -45,8 +44,12 @@ def write_next_report(
         if is_in_place and last.identity == patient and _conclusions(last.result) == _conclusions(result):
             return None
 
-    citable = [report for report in earlier if report.series_uid and (report.sop_class or not to_send)]
-    previous = _reference(citable[-1], row.study_uid) if citable else None
+    citable = [  # a report for the PACS cites only one that the PACS may have
+        ReportReference(each.series_uid, each.sop_class or ComprehensiveSRStorage, each.sop_uid, each.version)
+        for each in earlier
+        if each.series_uid and (each.sop_class or not to_send)
+    ]
+    previous = citable[-1] if citable else None
     document = build_report(
         dicom_study(check), check.plan.used, check.assessment, model, previous, for_radiographer=True
     )
@@ -87,14 +90,3 @@ def _conclusions(result: dict[str, Any]) -> object:
     grades = [(breast["side"], breast["grades"]) for breast in result["breasts"]]
     gaps = {note["code"] for note in result["notes"]} & GAP_NOTES.keys()
     return result["verdict"], result["phases"], findings, grades, gaps
-
-
-def _reference(report: Report, study_uid: str) -> Dataset:
-    """Returns how a new report cites one that the PACS may have."""
-    reference = Dataset()
-    reference.StudyInstanceUID = study_uid
-    reference.SeriesInstanceUID = report.series_uid
-    reference.SOPClassUID = report.sop_class or ComprehensiveSRStorage
-    reference.SOPInstanceUID = report.sop_uid
-    reference.InstanceNumber = report.version
-    return reference

@@ -2,14 +2,14 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from typing import NamedTuple
 
-from highdicom import sr
 from pydicom.charset import python_encoding
-from pydicom.dataset import Dataset
-from pydicom.uid import UID, generate_uid
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.uid import UID, ComprehensiveSRStorage, ExplicitVRLittleEndian, generate_uid
 
 from qa_node import __version__
 from qa_node.imaging.frames import Instance
@@ -24,57 +24,53 @@ _ONE_BYTE_CHARACTER_SETS = [f"ISO_IR {number}" for number in (100, 101, 144, 126
 _MAX_LENGTH_BY_VR = {"SH": 16, "LO": 64, "PN": 64}
 
 
-class _Document(sr.ComprehensiveSR):
-    def copy_patient_and_study_information(self, dataset: Dataset) -> None:
-        """Copies nothing. highdicom's own method fails if the source has a private SOP class."""
+class ReportReference(NamedTuple):
+    """An earlier report about the same study. `number` is its InstanceNumber."""
+
+    series_uid: str
+    sop_class: str
+    sop_uid: str
+    number: int
 
 
 def new_document(
-    content: sr.MeasurementReport, description: str, evidence: Sequence[Instance], previous: Dataset | None
+    content: Dataset, description: str, evidence: Sequence[Instance], previous: ReportReference | None
 ) -> Dataset:
-    """Returns the SR document, in a new series of the study that `evidence` belongs to.
+    """Returns the SR document with the root item `content`, in a new series of the study that `evidence` belongs to.
 
-    `previous` is the report that this one replaces. Only its UIDs and its InstanceNumber are read.
+    `previous` is the report that this one replaces. highdicom's own class for this would load the tables of the whole
+    standard, copy the content, and search it four times. That takes longer than measuring a study.
     """
-    subject = subject_attributes(evidence[0])
-    first = _reference(evidence[0])
-    # highdicom reads the patient and the study from this reference. It gets no name, because it would quote a
-    # name of unusual form in a warning, and so in the log.
-    first.update(subject)
-    first.add_new("PatientName", "PN", "")
-    document = _Document(
-        evidence=[first],
-        content=_without_children(content),
-        series_instance_uid=generate_uid(prefix=None),
-        series_number=SERIES_NUMBER,
-        series_description=description,
-        sop_instance_uid=generate_uid(prefix=None),
-        instance_number=1 if previous is None else previous.InstanceNumber + 1,
-        previous_versions=None if previous is None else [previous],
-        manufacturer="qa-node",
-        software_versions=__version__,
-        is_complete=True,
-        specific_character_set=_UTF_8,
-        coding_schemes=[codes.SCHEME_ITEM],
-    )
-    # highdicom would copy the content and search it four times, which takes longer than all the rest.
-    document.ContentSequence = content[0].ContentSequence
-    document.CurrentRequestedProcedureEvidenceSequence = _evidence_sequence(evidence)
+    subject, document = subject_attributes(evidence[0]), Dataset()
+    document.update(content)
     document.update(subject)
-    document.SpecificCharacterSet = _character_set(document, subject)
-    document.SeriesDate, document.SeriesTime = document.ContentDate, document.ContentTime
+    document.file_meta = FileMetaDataset()
+    document.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     document.file_meta.ImplementationClassUID = UID(IMPLEMENTATION_CLASS_UID)
     document.file_meta.ImplementationVersionName = f"QA_NODE_{__version__}"
-    return document
+    document.SOPClassUID = document.file_meta.MediaStorageSOPClassUID = ComprehensiveSRStorage
+    document.Modality, document.Manufacturer, document.SoftwareVersions = "SR", "qa-node", __version__
+    document.SeriesNumber, document.SeriesDescription = SERIES_NUMBER, description
+    document.InstanceNumber = previous.number + 1 if previous else 1
+    document.CompletionFlag, document.VerificationFlag = "COMPLETE", "UNVERIFIED"
+    document.PreliminaryFlag = "PRELIMINARY"
+    document.CodingSchemeIdentificationSequence = [codes.SCHEME_ITEM]
+    document.ReferencedPerformedProcedureStepSequence, document.PerformedProcedureCodeSequence = [], []
+    cited = {each.sop_uid: (each.series.uid, each.sop_class, each.sop_uid) for each in evidence}
+    document.CurrentRequestedProcedureEvidenceSequence = _references(subject.StudyInstanceUID, cited.values())
+    if previous:
+        document.PredecessorDocumentsSequence = _references(subject.StudyInstanceUID, [previous[:3]])
+    document.SpecificCharacterSet = _character_set(document, subject)
+    return as_new_instance(document)
 
 
 def as_new_instance(document: Dataset) -> Dataset:
-    """Gives a changed document new UIDs and the present time, and returns it."""
+    """Gives a document new UIDs and the present time, and returns it."""
     now = datetime.now()
     document.SeriesInstanceUID = generate_uid(prefix=None)
     document.SOPInstanceUID = document.file_meta.MediaStorageSOPInstanceUID = generate_uid(prefix=None)
     document.SeriesDate = document.ContentDate = document.InstanceCreationDate = f"{now:%Y%m%d}"
-    document.SeriesTime = document.ContentTime = document.InstanceCreationTime = f"{now:%H%M%S}"
+    document.SeriesTime = document.ContentTime = document.InstanceCreationTime = f"{now:%H%M%S.%f}"
     return document
 
 
@@ -94,30 +90,15 @@ def _character_set(document: Dataset, subject: Dataset) -> str:
     return _UTF_8
 
 
-def _reference(instance: Instance) -> Dataset:
-    reference = Dataset()
-    reference.StudyInstanceUID = instance.study_uid
-    reference.SeriesInstanceUID = instance.series.uid
-    reference.SOPClassUID = instance.sop_class
-    reference.SOPInstanceUID = instance.sop_uid
-    return reference
-
-
-def _without_children(content: sr.MeasurementReport) -> Dataset:
-    root = Dataset(dict(content[0].items()))
-    root.add_new("ContentSequence", "SQ", [])
-    return root
-
-
-def _evidence_sequence(evidence: Sequence[Instance]) -> list[Dataset]:
-    """Lists each instance once, by series. All belong to one study."""
+def _references(study_uid: str, objects: Iterable[tuple[str, str, str]]) -> list[Dataset]:
+    """Lists objects of one study by series. Each is given as its series UID, its SOP class and its own UID."""
     by_series: defaultdict[str, list[Dataset]] = defaultdict(list)
-    for instance in {instance.sop_uid: instance for instance in evidence}.values():
+    for series_uid, sop_class, sop_uid in objects:
         item = Dataset()
-        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = instance.sop_class, instance.sop_uid
-        by_series[instance.series.uid].append(item)
+        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class, sop_uid
+        by_series[series_uid].append(item)
     study = Dataset()
-    study.StudyInstanceUID, study.ReferencedSeriesSequence = evidence[0].study_uid, []
+    study.StudyInstanceUID, study.ReferencedSeriesSequence = study_uid, []
     for series_uid, items in by_series.items():
         series = Dataset()
         series.SeriesInstanceUID, series.ReferencedSOPSequence = series_uid, items

@@ -19,7 +19,7 @@ from qa_node.imaging.study import DicomStudy
 from qa_node.quality.catalogue import MEASUREMENTS, Measurement
 from qa_node.quality.requirements import KINDS, Kind, in_words
 from qa_node.reports import codes
-from qa_node.reports.document import as_new_instance, new_document
+from qa_node.reports.document import ReportReference, as_new_instance, new_document
 from qa_node.reports.wording import DISCLAIMER, heading, what_was_seen
 from qa_node.results import Assessment, BreastResult, ModelIdentity, Requirement
 from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Category, Finding, Note
@@ -53,7 +53,7 @@ def build_report(
     used: Sequence[StoredPhase],
     assessment: Assessment,
     model: ModelIdentity,
-    previous: Dataset | None = None,
+    previous: ReportReference | None = None,
     *,
     for_radiographer: bool = False,
 ) -> Dataset:
@@ -67,7 +67,7 @@ def build_report(
     evidence = [instance for instance in citable if instance.source in used_sources] or citable[:1]
     description = _description(assessment)
     if previous is not None:  # a series description has at most 64 characters
-        description = f"qa-node {assessment.verdict}: replaces report {previous.InstanceNumber}; QA, not diagnostic"
+        description = f"qa-node {assessment.verdict}: replaces report {previous.number}; QA, not diagnostic"
     return new_document(_content(assessment, model, for_radiographer), description, evidence, previous)
 
 
@@ -76,7 +76,7 @@ def revised_report(report: bytes, earlier: Assessment, assessment: Assessment, m
     # Building the content is slow. If the assessment is the same, only the model's digest has to change.
     document = dcmread(io.BytesIO(re.sub(rb"digest=[0-9a-f]{64}", f"digest={model.digest}".encode(), report)))
     if assessment != earlier:
-        document.ContentSequence = _content(assessment, model, for_radiographer=False)[0].ContentSequence
+        document.ContentSequence = _content(assessment, model, for_radiographer=False).ContentSequence
         document.SeriesDescription = _description(assessment)
     return as_new_instance(document)
 
@@ -85,7 +85,7 @@ def _description(assessment: Assessment) -> str:
     return f"qa-node {assessment.verdict}: {DISCLAIMER}"
 
 
-def _content(assessment: Assessment, model: ModelIdentity, for_radiographer: bool) -> sr.MeasurementReport:
+def _content(assessment: Assessment, model: ModelIdentity, for_radiographer: bool) -> Dataset:
     algorithm = sr.AlgorithmIdentification(
         "qa-node", __version__, [f"model={model.name}", f"digest={model.digest}", f"device={model.device}"]
     )
@@ -98,7 +98,7 @@ def _content(assessment: Assessment, model: ModelIdentity, for_radiographer: boo
         imaging_measurements=groups,
     )
     _label_values(content[0])
-    return content
+    return content[0]
 
 
 def _label_values(container: Dataset) -> None:

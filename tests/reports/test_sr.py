@@ -13,7 +13,7 @@ from qa_node.pipeline.pictures import PANEL_PIXELS, PANELS
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.reports import codes as concepts
 from qa_node.reports.capture import build_capture
-from qa_node.reports.document import encoded
+from qa_node.reports.document import ReportReference, encoded
 from qa_node.reports.sr import build_report
 from qa_node.results import Assessment, BreastResult, ModelIdentity, Requirement
 from qa_node.simulate.dicom import study_attributes, study_datasets, write_files
@@ -186,8 +186,8 @@ def test_the_content_is_valid_as_an_enhanced_sr(study, tmp_path, program):
 
 def test_a_later_report_says_that_it_replaces_the_first(study, tmp_path, program):
     first = build_report(study, [], MEASURED, MODEL)
-    first.InstanceNumber = 1234
-    second = build_report(study, [], replace(MEASURED, score=None), MODEL, first)
+    earlier = ReportReference(first.SeriesInstanceUID, first.SOPClassUID, first.SOPInstanceUID, 1234)
+    second = build_report(study, [], replace(MEASURED, score=None), MODEL, earlier)
     assert_valid(saved(second, tmp_path), program)
     assert second.SeriesDescription == "qa-node not_assessed: replaces report 1234; QA, not diagnostic"
     cited = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]

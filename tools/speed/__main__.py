@@ -10,6 +10,7 @@ from qa_node.runtime.folders import make_folder
 ROWS = (
     "ingest",
     "verdict",
+    "with_prefect",
     "alert",
     "routing",
     "fitting",
@@ -27,6 +28,7 @@ parser = argparse.ArgumentParser(prog="python -m tools.speed")
 parser.add_argument("rows", nargs="*", default=ROWS, help=f"of {', '.join(ROWS)} (the default), gpu and model")
 parser.add_argument("--runs", type=int, default=5)
 parser.add_argument("--peer", type=Path, default=Path(".venv-anomalib"), help="anomalib's environment; made if absent")
+parser.add_argument("--idle-seconds", type=float, default=4, help="for the rows verdict and with_prefect")
 parser.add_argument("--device", default="cuda", help="for the rows gpu and model")
 parser.add_argument("--breasts", type=int, default=854, help="for the rows gpu and fit_growth")
 parser.add_argument("--studies", type=int, help="for the rows model (96) and growth (5000)")

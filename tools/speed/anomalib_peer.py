@@ -34,6 +34,14 @@ def fit(paths):
     return float(model.memory_bank.sum())  # waits for the device
 
 
+def fit_quickly(paths):
+    """For timing the scoring: a bank of the size that `fit` gives, drawn at random from the first breast."""
+    model.train().feature_extractor.eval()
+    patches = model(images(np.load(paths[0])))
+    model.memory_bank = patches[torch.randperm(len(patches))[: len(patches) * len(paths) // 100]]
+    return len(model.memory_bank)
+
+
 def _score(crop):
     return float(model.eval()(images(crop)).pred_score.max())
 
@@ -51,8 +59,9 @@ def study(folder):
     ]
 
 
+FUNCTIONS = {each.__name__: each for each in (fit, fit_quickly, score, study)}
 answers, sys.stdout = sys.stdout, sys.stderr
 with torch.no_grad():
     for line in sys.stdin:
         name, *arguments = json.loads(line)
-        print(json.dumps({"fit": fit, "score": score, "study": study}[name](*arguments)), file=answers, flush=True)
+        print(json.dumps(FUNCTIONS[name](*arguments)), file=answers, flush=True)
