@@ -38,7 +38,7 @@ def download(name: str, root: Path) -> None:
     if name == "odelia":
         odelia_download.download(folder)
     else:
-        idc.download(idc.SELECTIONS[name](), folder)
+        idc.download(idc.series_of(name), folder)
 
 
 def status(name: str, root: Path) -> DatasetStatus:
@@ -50,7 +50,7 @@ def status(name: str, root: Path) -> DatasetStatus:
         gigabytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e9
         on_disk = f"{len(odelia.exams(folder))} exams, {gigabytes:.1f} GB"
         return DatasetStatus(name, suites, None, None, None, licence, on_disk)
-    selection = idc.SELECTIONS[name]()
+    selection = idc.series_of(name)
     complete = sum(idc.is_complete(folder, row) for _, row in selection.iterrows())
     return DatasetStatus(
         name,

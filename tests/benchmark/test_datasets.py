@@ -1,4 +1,4 @@
-"""Selections on the real offline index; loaders and downloads on fixtures with invented identifiers."""
+"""The list of series, against the real offline index; loaders and downloads on fixtures with invented identifiers."""
 
 from pathlib import Path
 
@@ -15,18 +15,27 @@ from qa_node.simulate.anatomies import make_chest_ct
 from qa_node.simulate.dicom import series_datasets, study_attributes, write_files
 from tests.support.layouts import LAYOUTS
 from tests.support.phantoms import COARSE, phases
+from tools.evaluation.idc_catalogue import series_table
+from tools.idc_series import IMPLANT_PATIENTS
+
+
+def listed(dataset):
+    """The index's rows of the series that the package lists."""
+    rows = idc.series_of(dataset)[["PatientID", "SeriesInstanceUID", "instanceCount"]]
+    found = rows.merge(series_table())
+    assert len(found) == len(rows)
+    return found
 
 
 def test_duke_needs_two_series_of_each_of_ten_patients():
-    chosen = idc.SELECTIONS["duke"]()
+    chosen = listed("duke")
     assert chosen.groupby("PatientID").size().to_dict() == {f"Breast_MRI_{n:03d}": 2 for n in range(1, 11)}
     assert chosen.SeriesDescription.str.contains("1st|Ph1/").sum() == 10
 
 
-@pytest.mark.slow
 def test_all_29_implant_patients_are_found_and_none_is_a_normal():
-    implants, normals = idc.SELECTIONS["ispy2-implants"](), idc.SELECTIONS["ispy2"]()
-    assert set(implants.PatientID) == set(idc.IMPLANT_PATIENTS) and implants.StudyInstanceUID.nunique() == 29
+    implants, normals = listed("ispy2-implants"), listed("ispy2")
+    assert set(implants.PatientID) == set(IMPLANT_PATIENTS) and implants.StudyInstanceUID.nunique() == 29
     assert normals.PatientID.nunique() == 200 and not set(normals.PatientID) & set(implants.PatientID)
     assert set(normals.collection_id) == set(implants.collection_id) == {"ispy2", "acrin_6698"}
     descriptions = pd.concat([implants, normals]).SeriesDescription
@@ -37,7 +46,7 @@ def test_all_29_implant_patients_are_found_and_none_is_a_normal():
     ("name", "modality"), [("qin-breast", "CT"), ("tcga-kirp", "MR"), ("tcga-lihc", "MR"), ("prostate-fused", "MR")]
 )
 def test_other_anatomy_has_one_series_a_patient(name, modality):
-    chosen = idc.SELECTIONS[name]()
+    chosen = listed(name)
     assert len(chosen) >= 15 and chosen.PatientID.is_unique and set(chosen.Modality) == {modality}
 
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from qa_node.benchmark.catalogue import plans
+from tools.evaluation.idc_catalogue import plans
 from tools.evaluation.planner_on_catalogue import breast_studies
 
 

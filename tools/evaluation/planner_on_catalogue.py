@@ -7,8 +7,8 @@ python -m tools.evaluation.planner_on_catalogue ispy2 --seed 1  # 30 random plan
 import argparse
 from collections import Counter
 
-from qa_node.benchmark.catalogue import plans, series_table
 from qa_node.dce.series_table import series_role
+from tools.evaluation.idc_catalogue import plans, series_table
 
 HELD_OUT = "tcga_brca"
 
