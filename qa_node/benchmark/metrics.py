@@ -122,12 +122,6 @@ def failed_controls(summary: pd.DataFrame) -> list[str]:
     return list(control.index[is_far & ((control.low > 0.5) | (control.high < 0.5))])
 
 
-def group_weighted_auroc(groups: Sequence[str], scores: Sequence[float]) -> float:
-    """Returns the mean of each group's AUROC against the group "normal". Both arguments have one item for each crop."""
-    table = pd.DataFrame({"group": groups, "score": scores, "patient": range(len(scores))})
-    return _Bootstrap(table).mean_auroc(*(set(groups) - {NORMAL})).value
-
-
 def _error_rates(scores: pd.DataFrame, faults: Sequence[str]) -> Iterator[dict[str, object]]:
     """Yields a row for each kind of threshold. Each fold's test crops are flagged by that fold's own threshold."""
     flagged_folds: defaultdict[str, list[pd.DataFrame]] = defaultdict(list)

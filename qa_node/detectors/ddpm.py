@@ -1,7 +1,6 @@
 """A latent diffusion model (DDPM): a crop is anomalous if adding noise and removing it again changes the crop."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,11 +8,10 @@ from monai.networks.nets import DiffusionModelUNet
 from torch.nn import functional
 
 from qa_node.detectors import diffusion
-from qa_node.detectors.base import Crops, Detector, DetectorContext, Score
+from qa_node.detectors.base import Crops, DetectorContext, Score
 from qa_node.detectors.devices import mixed_precision
-from qa_node.detectors.tensors import load_network, save_network
-from qa_node.detectors.training import Schedule, single_loss_task, train_network
-from qa_node.detectors.vqgan import VqganOptions, shared_vqgan
+from qa_node.detectors.training import Schedule
+from qa_node.detectors.vqgan import LatentDetector, VqganOptions
 
 _VOXELS_DECODED_AT_A_TIME = 2**21
 
@@ -30,16 +28,15 @@ class DiffusionOptions:
     schedule: Schedule
 
 
-class LatentDiffusion(Detector):
+class LatentDiffusion(LatentDetector):
     """It works on the latents of a VQ-GAN."""
 
+    name = "ddpm"
     Options = DiffusionOptions
 
     def __init__(self, options: DiffusionOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
-        self.vqgan = shared_vqgan(options.vqgan, context)
         self.start_timesteps = list(range(options.stride, diffusion.TIMESTEPS, options.stride * options.start_every))
-        torch.manual_seed(context.seed)
         levels = len(options.widths)
         self.network = DiffusionModelUNet(
             spatial_dims=3,
@@ -76,10 +73,7 @@ class LatentDiffusion(Detector):
 
     def fit(self, train: Crops, validation: Crops) -> None:
         """Trains the VQ-GAN and the UNet, and then measures the errors on normal crops."""
-        self.vqgan.fit(train, validation)
-        schedule = self.options.schedule
-        task = single_loss_task("ddpm", self.options, self.network, self.loss, schedule.learning_rate)
-        train_network(task, self.vqgan.tokens(train), self.vqgan.tokens(validation), schedule, self.context)
+        super().fit(train, validation)
         normals = validation if len(validation) > 1 else train
         if len(normals) > 1:
             errors = torch.stack([self._errors(crop)[0] for crop in normals])
@@ -118,13 +112,3 @@ class LatentDiffusion(Detector):
         if self.options.two_sided:
             z_scores = z_scores.abs()
         return Score(float(z_scores.sum()), heat.cpu().numpy())
-
-    def save(self, bundle: Path, name: str) -> None:
-        """Writes the VQ-GAN and the UNet."""
-        self.vqgan.save(bundle)
-        save_network(self.network, bundle, name)
-
-    def load(self, bundle: Path, name: str) -> None:
-        """Reads what `save` wrote."""
-        self.vqgan.load(bundle)
-        load_network(self.network, bundle, name)

@@ -61,12 +61,8 @@ class PatchCore(Detector):
         self.bank = torch.empty(0)
         self.position_scale = torch.zeros((), device=context.device)
 
-    def patch_embeddings(self, crop: np.ndarray) -> torch.Tensor:
-        """Returns the backbone's features of each patch of one crop."""
-        return self._embed(self.slab_images(crop))
-
-    def patch_embeddings_of(self, crops: Crops, indices: Sequence[int]) -> Iterator[torch.Tensor]:
-        """Yields `patch_embeddings` of the crops at `indices`. The next batch is read while the backbone works."""
+    def patch_embeddings(self, crops: Crops, indices: Sequence[int]) -> Iterator[torch.Tensor]:
+        """Yields the embeddings of each crop at `indices`. The next batch is read while the backbone works."""
         batch_pixels = _CPU_BATCH_PIXELS if self.context.device == "cpu" else _GPU_BATCH_PIXELS
         size = max(batch_pixels // (self.options.slabs * self.options.pixels**2), 1)
         batches = [indices[start : start + size] for start in range(0, len(indices), size)]
@@ -112,7 +108,7 @@ class PatchCore(Detector):
 
     def fit(self, train: Crops, validation: Crops) -> None:
         """Fills the memory bank with a coreset of the training patches."""
-        first_and_last = [self.patch_embeddings(train[index]) for index in sorted({0, len(train) - 1})]
+        first_and_last = list(self.patch_embeddings(train, sorted({0, len(train) - 1})))
         self._set_position_scale(first_and_last)
         self.bank = self._coreset_of(train, first_and_last[0].shape[:3].numel())
 
@@ -124,24 +120,24 @@ class PatchCore(Detector):
         generator = torch.Generator().manual_seed(self.context.seed)
         kept = []
         for batch in tqdm(batches, "PatchCore", unit="batch", disable=None, leave=False):
-            patches = torch.cat([self._with_position(each) for each in self.patch_embeddings_of(crops, batch.tolist())])
+            patches = torch.cat([self._with_position(each) for each in self.patch_embeddings(crops, batch.tolist())])
             kept.append(patches[coreset(patches, math.ceil(ratio * len(patches)), generator)])
         return torch.cat(kept)
 
     def extended(self, crops: Crops) -> Self:
         """Returns a copy whose memory bank also holds a coreset of these crops."""
-        patches_per_crop = self.patch_embeddings(crops[0]).shape[:3].numel()
+        patches_per_crop = next(self.patch_embeddings(crops, [0])).shape[:3].numel()
         other = copy.copy(self)
         other.bank = torch.cat([self.bank, self._coreset_of(crops, patches_per_crop)])
         return other
 
     def score(self, crop: np.ndarray) -> Score:
         """Returns the distance from the crop's most anomalous patches to their nearest normal patches."""
-        return self._score_embeddings(self.patch_embeddings(crop))
+        return self.score_many([crop])[0]
 
     def score_many(self, crops: Crops) -> list[Score]:
         """As `score`, with several crops in each call of the backbone."""
-        return [self._score_embeddings(each) for each in self.patch_embeddings_of(crops, range(len(crops)))]
+        return [self._score_embeddings(each) for each in self.patch_embeddings(crops, range(len(crops)))]
 
     def _score_embeddings(self, embeddings: torch.Tensor) -> Score:
         """As `score`, for a crop whose embeddings are known. The map holds each patch's distance."""

@@ -49,7 +49,7 @@ class AutoEncoderOptions:
             raise ValueError(f"shape needs two or three sides, each a multiple of {multiple}")
 
 
-class _Batch(NamedTuple):
+class _AugmentedBatch(NamedTuple):
     """What the encoder's and the decoder's loss share, so that it is computed once."""
 
     real: torch.Tensor  # the augmented images
@@ -110,7 +110,7 @@ class ReversedAutoEncoder(Detector):
         self._ssim = SSIMLoss(spatial_dims=2)
         self._scale = 1 / math.prod(options.shape)
 
-    def _added_losses(self, batch: _Batch, reconstruction: torch.Tensor) -> torch.Tensor:
+    def _added_losses(self, batch: _AugmentedBatch, reconstruction: torch.Tensor) -> torch.Tensor:
         """Returns the sum of the L1, perceptual and SSIM losses that the paper adds to the original RA."""
         options, real, reconstruction = self.options, batch.real, reconstruction.float()
         loss = options.l1_weight * functional.l1_loss(reconstruction, real)
@@ -122,7 +122,7 @@ class ReversedAutoEncoder(Detector):
                 loss = loss + options.ssim_weight * self._ssim(as_slices(reconstruction), as_slices(real))
         return loss
 
-    def _encoder_loss(self, batch: _Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def _encoder_loss(self, batch: _AugmentedBatch) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns the encoder's loss, and the latent sample of the images, which the decoder's step uses again."""
         real = batch.real
         posterior = self.encoder(real)
@@ -137,7 +137,7 @@ class ReversedAutoEncoder(Detector):
                 loss = loss + EMBEDDING_WEIGHT * embedding_loss(posterior.embeddings, encoded.embeddings)
         return loss + self._added_losses(batch, reconstruction), latent.detach()
 
-    def _decoder_loss(self, batch: _Batch, latent: torch.Tensor) -> torch.Tensor:
+    def _decoder_loss(self, batch: _AugmentedBatch, latent: torch.Tensor) -> torch.Tensor:
         """Returns the decoder's loss. It is small when the encoder takes generated images for real ones."""
         reconstruction = self.decoder(latent)
         loss = BETA_REC * squared_error(batch.real, reconstruction)
@@ -175,7 +175,7 @@ class ReversedAutoEncoder(Detector):
             def step(images: torch.Tensor) -> torch.Tensor:
                 real = _augmented(images)
                 noise = torch.randn(len(real), options.latent, device=real.device)
-                batch = _Batch(real, features(real) if options.perceptual_weight else [], noise)
+                batch = _AugmentedBatch(real, features(real) if options.perceptual_weight else [], noise)
                 with frozen(self.decoder):
                     loss, latent = encoder_loss(batch)
                 optimizer_step(encoder_optimizer, loss)

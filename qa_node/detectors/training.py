@@ -57,7 +57,7 @@ class TrainingTask(NamedTuple):
 
 
 @dataclass
-class _Progress:
+class _EpochsDone:
     """How many epochs are done, and the best of them."""
 
     best_weights: dict[str, Any]
@@ -128,9 +128,11 @@ def _train(
 ) -> None:
     checkpoint = _checkpoint_path(task, data, context)
     if checkpoint and checkpoint.exists():
-        progress = _load_checkpoint(checkpoint, task, context.device)
+        parts, fields = torch.load(checkpoint, map_location=context.device, weights_only=True)
+        _restore_state(task, parts)
+        progress = _EpochsDone(**fields)
     else:
-        progress = _Progress(copy.deepcopy(task.network.state_dict()))
+        progress = _EpochsDone(copy.deepcopy(task.network.state_dict()))
     if progress.epoch < schedule.epochs:
         trial = _try_step(task, acceleration, on_device(data[: schedule.batch], context.device), context.device)
         _announce_cost(task.name, trial, schedule, schedule.epochs - progress.epoch, len(data), len(validation))
@@ -145,10 +147,12 @@ def _train(
         if not math.isfinite(loss):
             raise UsageError(f"training of {task.name} diverged in epoch {epoch + 1}; lower its learning_rate")
         if loss < progress.best_loss:
-            progress = _Progress(copy.deepcopy(task.network.state_dict()), best_epoch=epoch, best_loss=loss)
+            progress = _EpochsDone(copy.deepcopy(task.network.state_dict()), best_epoch=epoch, best_loss=loss)
         progress.epoch = epoch + 1
         if checkpoint and (time.monotonic() - saved_at >= CHECKPOINT_SECONDS or progress.epoch == schedule.epochs):
-            _save_checkpoint(checkpoint, task, progress)
+            checkpoint.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(checkpoint) as partial:
+                torch.save((_state_of(task), vars(progress)), partial)
             saved_at = time.monotonic()
     task.network.load_state_dict(progress.best_weights)
 
@@ -197,16 +201,12 @@ def _announce_cost(name: str, trial: _Trial, schedule: Schedule, epochs: int, sa
 
 
 def _steps_per_epoch(available: int, schedule: Schedule) -> int:
-    return math.ceil(_samples_per_epoch(available, schedule) / schedule.batch)
-
-
-def _samples_per_epoch(available: int, schedule: Schedule) -> int:
-    return schedule.steps_per_epoch * schedule.batch if schedule.steps_per_epoch else available
+    return schedule.steps_per_epoch or math.ceil(available / schedule.batch)
 
 
 def _train_one_epoch(network: nn.Module, step: Step, data: torch.Tensor, schedule: Schedule, device: str) -> float:
     """Returns the mean training loss."""
-    sample_count = _samples_per_epoch(len(data), schedule)
+    sample_count = schedule.steps_per_epoch * schedule.batch or len(data)
     passes = math.ceil(sample_count / len(data))
     order = torch.cat([torch.randperm(len(data)) for _ in range(passes)])[:sample_count]
     network.train()
@@ -232,27 +232,7 @@ def _checkpoint_path(task: TrainingTask, data: torch.Tensor, context: DetectorCo
         return None
     digest = hashlib.sha256(repr((task.options, context.seed)).encode())
     digest.update(data.numpy().data)
-    return context.checkpoints / f"{task.name}-{digest.hexdigest()[:12]}.pt"
-
-
-def _save_checkpoint(path: Path, task: TrainingTask, progress: _Progress) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    state = {
-        "epoch": progress.epoch,
-        "best_epoch": progress.best_epoch,
-        "best_loss": progress.best_loss,
-        "best": progress.best_weights,
-        "parts": _state_of(task),
-    }
-    with replacing(path) as partial:
-        torch.save(state, partial)
-
-
-def _load_checkpoint(path: Path, task: TrainingTask, device: str) -> _Progress:
-    """Restores the task's network and optimizers."""
-    state = torch.load(path, map_location=device, weights_only=True)
-    _restore_state(task, state["parts"])
-    return _Progress(state["best"], state["epoch"], state["best_epoch"], state["best_loss"])
+    return context.checkpoints / f"{task.name}-{digest.hexdigest()[:16]}.pt"
 
 
 def _state_of(task: TrainingTask) -> list[dict[str, Any]]:

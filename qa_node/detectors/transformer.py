@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from monai.networks.nets import DecoderOnlyTransformer
 from torch.nn import functional
 
-from qa_node.detectors.base import Crops, Detector, DetectorContext, Score
-from qa_node.detectors.tensors import load_network, save_network
-from qa_node.detectors.training import Schedule, single_loss_task, train_network
-from qa_node.detectors.vqgan import VqganOptions, shared_vqgan
+from qa_node.detectors.base import Crops, DetectorContext, Score
+from qa_node.detectors.training import Schedule
+from qa_node.detectors.vqgan import LatentDetector, VqganOptions
 
 
 @dataclass(frozen=True)
@@ -27,16 +25,15 @@ class TransformerOptions:
     schedule: Schedule
 
 
-class TokenTransformer(Detector):
+class TokenTransformer(LatentDetector):
     """Tokens have the shape (sample, slice, row, column)."""
 
+    name = "transformer"
     Options = TransformerOptions
 
     def __init__(self, options: TransformerOptions, context: DetectorContext) -> None:
         super().__init__(options, context)
-        self.vqgan = shared_vqgan(options.vqgan, context)
         self._start_token = options.vqgan.codes
-        torch.manual_seed(context.seed)
         self.network = DecoderOnlyTransformer(
             num_tokens=options.vqgan.codes + 1,
             max_seq_len=math.prod(self.vqgan.latent_shape),
@@ -62,12 +59,8 @@ class TokenTransformer(Detector):
 
     def fit(self, train: Crops, validation: Crops) -> None:
         """Trains the VQ-GAN and the transformer, and then measures the typical likelihood of normal crops."""
-        self.vqgan.fit(train, validation)
-        train_tokens, validation_tokens = self.vqgan.tokens(train), self.vqgan.tokens(validation)
-        schedule = self.options.schedule
-        task = single_loss_task("transformer", self.options, self.network, self.loss, schedule.learning_rate)
-        train_network(task, train_tokens, validation_tokens, schedule, self.context)
-        normals = validation_tokens if len(validation) else train_tokens
+        super().fit(train, validation)
+        normals = self.vqgan.tokens(validation or train)
         with torch.no_grad():
             totals = [self.negative_log_likelihood(tokens).sum() for tokens in normals.to(self.context.device).split(1)]
         self.network.get_buffer("typical").copy_(torch.stack(totals).quantile(0.5))
@@ -80,13 +73,3 @@ class TokenTransformer(Detector):
         if self.options.two_sided:
             value = (value - self.network.get_buffer("typical")).abs()
         return Score(float(value), heat.cpu().numpy())
-
-    def save(self, bundle: Path, name: str) -> None:
-        """Writes the VQ-GAN and the transformer."""
-        self.vqgan.save(bundle)
-        save_network(self.network, bundle, name)
-
-    def load(self, bundle: Path, name: str) -> None:
-        """Reads what `save` wrote."""
-        self.vqgan.load(bundle)
-        load_network(self.network, bundle, name)

@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +15,10 @@ from torch import nn
 from torch.nn import functional
 
 from qa_node.detectors.acceleration import Acceleration, frozen
-from qa_node.detectors.base import Crops, DetectorContext
+from qa_node.detectors.base import Crops, Detector, DetectorContext
 from qa_node.detectors.perceptual import Perceptual, PerceptualOptions
 from qa_node.detectors.tensors import as_input, as_inputs, load_network, save_network
-from qa_node.detectors.training import Schedule, Step, TrainingTask, optimizer_step, train_network
+from qa_node.detectors.training import Schedule, Step, TrainingTask, optimizer_step, single_loss_task, train_network
 
 log = logging.getLogger(__name__)
 
@@ -161,16 +163,36 @@ class Vqgan:
             tokens[index] = self.network.index_quantize(self.image(crop))[0]
         return tokens
 
-    def save(self, bundle: Path) -> None:
-        """Writes the network and the backbone of the perceptual distance."""
-        self.perceptual.backbone.save(bundle)
-        save_network(self.network, bundle, self.name)
 
-    def load(self, bundle: Path) -> None:
-        """Reads the network."""
-        load_network(self.network, bundle, self.name)
+class LatentDetector(Detector):
+    """A detector whose `network` learns the tokens of a VQ-GAN. Those with the same `options.vqgan` share one."""
 
+    name: str  # in the log, and in the name of a checkpoint
+    network: nn.Module
 
-def shared_vqgan(options: VqganOptions, context: DetectorContext) -> Vqgan:
-    """Returns the VQ-GAN with these options, which all detectors of the context share."""
-    return context.shared(options, lambda: Vqgan(options, context))
+    def __init__(self, options: Any, context: DetectorContext) -> None:
+        super().__init__(options, context)
+        self.vqgan = context.shared(options.vqgan, lambda: Vqgan(options.vqgan, context))
+        torch.manual_seed(context.seed)
+
+    @abstractmethod
+    def loss(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Returns the loss of a batch of the shape (sample, slice, row, column)."""
+
+    def fit(self, train: Crops, validation: Crops) -> None:
+        """Trains the VQ-GAN, and then the network."""
+        self.vqgan.fit(train, validation)
+        schedule = self.options.schedule
+        task = single_loss_task(self.name, self.options, self.network, self.loss, schedule.learning_rate)
+        train_network(task, self.vqgan.tokens(train), self.vqgan.tokens(validation), schedule, self.context)
+
+    def save(self, bundle: Path, name: str) -> None:
+        """Writes both networks, and the backbone of the perceptual distance."""
+        self.vqgan.perceptual.backbone.save(bundle)
+        save_network(self.vqgan.network, bundle, self.vqgan.name)
+        save_network(self.network, bundle, name)
+
+    def load(self, bundle: Path, name: str) -> None:
+        """Reads both networks."""
+        load_network(self.vqgan.network, bundle, self.vqgan.name)
+        load_network(self.network, bundle, name)

@@ -11,7 +11,7 @@ import pydicom
 import pytest
 
 import qa_node as api
-from qa_node.benchmark.experiment import read_samples
+from qa_node.benchmark.samples import Sample
 from qa_node.workflows.old_results import pictures_in
 from qa_node.workflows.results_folder import open_records, read_audit, read_results
 from tests.support.peers import Node, Pacs, eventually
@@ -140,7 +140,7 @@ def test_a_bundle_with_every_kind_of_detector_scores_as_it_did(unpack):
 
 def test_a_benchmarks_manifest_and_bundle(unpack):
     root = unpack("volumes", "benchmark")
-    samples = read_samples(root / "benchmark")
+    samples = [Sample(**each) for each in json.loads((root / "benchmark/manifest.json").read_bytes())["samples"]]
     assert {sample.name for sample in samples} == {row["sample"] for row in rows_of(root / "benchmark/scores.csv")}
     (study,) = api.check(root / "scans/volumes/undecided", model=root / "benchmark/models/histogram").studies
     assert [list(breast.detectors) for breast in study.breasts] == [["histogram"], ["histogram"]]

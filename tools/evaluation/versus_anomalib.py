@@ -7,6 +7,7 @@ anomalib needs torchvision, so it lives in an environment of its own:
     python -m tools.evaluation.versus_anomalib bench peer/bin/python
 """
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -14,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-from qa_node.benchmark.experiment import read_samples
 from qa_node.benchmark.groups import GROUPS
-from qa_node.benchmark.metrics import group_weighted_auroc
+from qa_node.benchmark.samples import Sample
 from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.calibration import auroc
 from qa_node.detectors.recipes import Recipe
 
 CORESET_RATIO = 0.1
@@ -58,9 +59,14 @@ def anomalib_scores(python, train_images, test_images):
         return np.load(f"{scratch}/out.npy")
 
 
+def group_weighted_auroc(groups, scores):
+    groups, scores = np.array(groups), np.array(scores)
+    return np.mean([auroc(scores[groups == "normal"], scores[groups == group]) for group in set(groups) - {"normal"}])
+
+
 def main(bench, python):
     (folder,) = Path(bench).glob("work/*/crops")
-    samples = read_samples(Path(bench))
+    samples = [Sample(**each) for each in json.loads(Path(bench, "manifest.json").read_bytes())["samples"]]
     tested = [sample for sample in samples if sample.part == "test" and sample.group in ("normal", *GROUPS)]
     train = [sample.crop(folder) for sample in samples if sample.part == "train"]
     test = [sample.crop(folder) for sample in tested]

@@ -30,7 +30,7 @@ def tiles_of_slices(
         the row and column of the slices at the centre of the grid's first cell.
     """
     mask = np.ones(phases[0].shape, bool) if breast is None else breast
-    rows, columns = _Axis(mask.max(axis=(0, 2)), pixel_mm[0]), _Axis(mask.max(axis=(0, 1)), pixel_mm[1])
+    rows, columns = _TileAxis(mask.max(axis=(0, 2)), pixel_mm[0]), _TileAxis(mask.max(axis=(0, 1)), pixel_mm[1])
     in_breast = rows.to_cells @ mask.astype(np.float32) @ columns.to_cells.T
     places = np.array(list(product(range(len(mask)), rows.starts, columns.starts)))
     shares = np.array([in_breast[number, row : row + CELLS, column : column + CELLS] for number, row, column in places])
@@ -47,7 +47,7 @@ def tiles_of_slices(
     return Tiles(images, inside[kept], position), places[kept], np.array([rows.first_cell, columns.first_cell])
 
 
-class _Axis:
+class _TileAxis:
     """The cells and tiles along the rows or the columns. `used` tells which pixels of that axis hold any breast.
 
     `starts` holds the first cell of each tile. `to_cells` is the matrix that averages pixels into cells. `to_tile`
