@@ -20,20 +20,19 @@ from qa_node.benchmark.samples import Sample, SampleSource
 from qa_node.benchmark.subjects import ADAPTATION_PATIENTS
 from qa_node.detectors.adaptation import adapt
 from qa_node.detectors.base import DetectorContext, DetectorInput, Lazy, Need
-from qa_node.detectors.ensemble import MANIFEST, Ensemble, fused_score
+from qa_node.detectors.ensemble import MANIFEST, Ensemble, EnsembleScore, fused_score
 from qa_node.detectors.recipes import DEFAULT, Recipe
 from qa_node.errors import UsageError
 from qa_node.pipeline.model import Model
 from qa_node.pipeline.scoring import score_scans
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.folders import make_folder
-from qa_node.runtime.formats import refuse_later_format
 from qa_node.runtime.parallel import ParallelMap
 
 FORMAT = 1
 _MANIFEST = "manifest.json"
 
-_Row = dict[str, object]  # of scores.csv
+_Row = dict[str, object]  # of scores.csv; `score` is the raw score, and `standard` the standardised one
 
 
 class Fold(NamedTuple):
@@ -42,10 +41,6 @@ class Fold(NamedTuple):
     train: list[Sample]
     validation: list[Sample]
     test: list[Sample]
-
-    def to_score(self) -> list[tuple[str, Sample]]:
-        """Returns the samples that get a score, each with the name of its part."""
-        return [("validation", sample) for sample in self.validation] + [("test", sample) for sample in self.test]
 
 
 def folds(all_samples: Sequence[Sample]) -> list[Fold]:
@@ -67,13 +62,6 @@ def folds(all_samples: Sequence[Sample]) -> list[Fold]:
         )
         result.append(fold)
     return result
-
-
-def read_samples(out: Path) -> list[Sample]:
-    """Returns the samples that the benchmark in the folder `out` has used."""
-    manifest = json.loads((out / _MANIFEST).read_bytes())
-    refuse_later_format(out / _MANIFEST, manifest["format"], FORMAT)
-    return [Sample(**each) for each in manifest["samples"]]
 
 
 @dataclass
@@ -158,13 +146,14 @@ class Experiment:
         context = DetectorContext(self.device, seed, checkpoints)
         train, validation, _ = self.folds[fold]
         validation = [sample for sample in validation if sample.group == NORMAL]
-        models = [Ensemble.build([recipe], context) for recipe in pending]
-        for model in models:
+        for recipe in pending:
+            model = Ensemble.build([recipe], context)
             model.fit(self._inputs(train, model.needs_to_fit), self._inputs(validation, model.needs), calibration=[])
-        rows = list(self._score(models, seed, fold))
-        for recipe, model in zip(pending, models, strict=True):
-            own_rows = [row for row in rows if row["detector"] == model.name]
-            scores = pd.DataFrame([*own_rows, *self._score_adapted(model, seed, fold)])
+            rows = [
+                labels | {"score": score.raw[model.name], "standard": score.fused}
+                for labels, score in self._score(model.name, model, seed, fold)
+            ]
+            scores = pd.DataFrame([*rows, *self._score_adapted(model, seed, fold)])
             if saves_models:
                 self._save_model(model, scores)
             replace_file(self._scores_file(recipe, seed, fold), scores.to_csv(index=False))
@@ -182,15 +171,11 @@ class Experiment:
             self._features[sample.name, needs] = read()
         return self._features[sample.name, needs]
 
-    def _score(self, models: Sequence[Ensemble], seed: int, fold: int) -> Iterator[_Row]:
-        """Yields a row for each model and sample, with the raw `score` and the standardised one, `standard`."""
-        to_score = self.folds[fold].to_score()
-        for part, sample in tqdm(to_score, f"Scoring, seed {seed}", unit="sample", disable=None, leave=False):
-            inputs = {needs: self._input(sample, needs) for needs in {model.needs for model in models}}
-            for model in models:
-                score = model.score(inputs[model.needs])
-                scores = {"score": score.raw[model.name], "standard": score.fused}
-                yield _labels(model.name, seed, fold, part, sample) | scores
+    def _score(self, name: str, model: Ensemble, seed: int, fold: int) -> Iterator[tuple[_Row, EnsembleScore]]:
+        """Yields the labels and the score of each of the fold's validation and test samples."""
+        for part in ("validation", "test"):
+            for sample in tqdm(getattr(self.folds[fold], part), f"Scoring with {name}", disable=None, leave=False):
+                yield _labels(name, seed, fold, part, sample), model.score(self._input(sample, model.needs))
 
     def _score_adapted(self, model: Ensemble, seed: int, fold: int) -> Iterator[_Row]:
         """Adapts the model as `calibrate` does, with other patients for each seed, and scores the external normals."""
@@ -245,10 +230,8 @@ class Experiment:
 
     def _score_fitted(self, name: str, model: Ensemble) -> Iterator[_Row]:
         """Yields rows for a fitted model and, if it has several, for each of its detectors. It needs only one seed."""
-        for number, fold in enumerate(self.folds):
-            for part, sample in fold.to_score():
-                score = model.score(self._input(sample, model.needs))
-                labels = _labels(name, self.seeds[0], number, part, sample)
+        for fold in range(len(self.folds)):
+            for labels, score in self._score(name, model, self.seeds[0], fold):
                 yield labels | {"score": score.fused, "standard": score.fused}
                 for member, raw in score.raw.items() if len(score.raw) > 1 else ():
                     yield labels | {"detector": f"{name}/{member}", "score": raw, "standard": score.z_scores[member]}
@@ -274,7 +257,12 @@ def _scores_of_ensemble(name: str, members: Sequence[Recipe], scores: pd.DataFra
     labels = ["seed", "fold", "part", "sample", "patient", "group"]
     of_members = scores[scores.detector.isin([recipe.name for recipe in members])]
     z_scores = of_members.pivot_table("standard", labels, "detector", sort=False)
-    fused = z_scores.apply(fused_score, axis=1, recipes=members).rename("standard").reset_index()
+    fused = (
+        z_scores[[recipe.name for recipe in members]]
+        .apply(fused_score, axis=1, recipes=members)
+        .rename("standard")
+        .reset_index()
+    )
     return fused.assign(detector=name, score=fused.standard)
 
 

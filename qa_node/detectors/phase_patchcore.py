@@ -15,11 +15,12 @@ from safetensors.numpy import load_file, save_file
 from scipy import ndimage
 
 from qa_node.detectors.base import Detector, DetectorContext, Score, evenly_spaced
+from qa_node.detectors.gaussian import Gaussian
 from qa_node.detectors.phase_slices import PhaseSlices
 from qa_node.detectors.tiles.detector import MIN_PAIRS, PAIR, SUBTRACTION
 from qa_node.quality.anomaly_map import network_file
 
-_SHRINKAGE = 0.003  # of a feature's variance; it is added in every direction before whitening
+_SHRINKAGE = 0.003  # as in `Gaussian.of`
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,12 @@ class PhasePatchCore(Detector):
     def _bank(self, breasts: Sequence[_Patches], form: str) -> _Bank:
         """The typical distance is that from the patches of one half of the breasts to those of the other."""
         features = np.concatenate([each.of(form) for each in breasts])
-        mean, whitening = _whitening(features)
-        halves = np.array_split((features - mean) @ whitening, 2)
+        shrinkage = _SHRINKAGE + 0.1 * features.shape[1] / len(features)  # few patches give imprecise variances
+        gaussian = Gaussian.of(features, 0.1 * features.std(axis=0).mean() + 1e-6, shrinkage)
+        halves = np.array_split(gaussian.whitened(features), 2)
         first, second = (half[:: len(half) // self.options.max_bank + 1] for half in halves)
         typical = float(np.median(_nearest_distances(first, second))) if len(second) else 0
-        bank = _Bank(mean, whitening / np.float32(typical or 1), np.empty(0))
+        bank = _Bank(gaussian.mean, gaussian.whitening / np.float32(typical or 1), np.empty(0))
         return bank._replace(rows=self._chosen(self._rows(breasts, form, bank), self.options.max_bank))
 
     def _chosen(self, rows: np.ndarray, count: int) -> np.ndarray:
@@ -137,19 +139,6 @@ class PhasePatchCore(Detector):
         arrays = load_file(bundle / f"{name}.safetensors")
         forms = {key.partition(".")[0] for key in arrays}
         self.banks = {form: _Bank(*(arrays[f"{form}.{key}"] for key in _Bank._fields)) for form in forms}
-
-
-def _whitening(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the mean, and the matrix that makes the features independent with a variance of 1.
-
-    Anatomy varies in a few directions only. After whitening, those no longer outweigh the rest, where faults show.
-    """
-    mean, spread = features.mean(axis=0), features.std(axis=0)
-    spread += 0.1 * spread.mean() + 1e-6
-    scaled = (features - mean) / spread
-    variances, directions = np.linalg.eigh((scaled.T @ scaled).astype(float) / len(scaled))
-    shrinkage = _SHRINKAGE + 0.1 * scaled.shape[1] / len(scaled)  # few patches give the variances less precisely
-    return mean, (directions / np.sqrt(variances + shrinkage) / spread[:, None]).astype(np.float32, order="C")
 
 
 def _nearest_distances(bank: np.ndarray, queries: np.ndarray) -> np.ndarray:

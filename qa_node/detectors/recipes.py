@@ -3,6 +3,7 @@
 The shipped recipes are in `qa_node.models`.
 """
 
+import math
 import pkgutil
 import re
 import tomllib
@@ -43,13 +44,15 @@ _NEEDS = {"tiles": Need.FEATURES, "patchcore-phases": Need.SLICES}
 class Recipe:
     """One detector: its name in results, its kind, and the options as the TOML file gives them.
 
-    `fusion` is that of the ensemble that lists it: how that joins the scores of its members.
+    `fusion` is that of the ensemble that lists it: how that joins the scores of its members. With "highest", this
+    member's standardised score is first lowered by its `margin`.
     """
 
     name: str
     kind: str
     options: dict[str, Any]
     fusion: str = "mean"
+    margin: float = 0
 
     @property
     def needs(self) -> Need:
@@ -117,13 +120,15 @@ def load_recipes(names: Sequence[str], size: str = "small", backbone: str | None
                 raise UsageError(f"recipe {name}: fusion must be {' or '.join(FUSIONS)}")
             pending += [(member, fusion) for member in options["members"]]
             continue
-        kind = options.pop("kind", "")
+        kind, margin = options.pop("kind", ""), options.pop("margin", 0)
+        if not isinstance(margin, int | float) or not 0 <= margin < math.inf:
+            raise UsageError(f"recipe {name}: margin must be a number of at least 0")
         if backbone and kind == "patchcore":
             options["backbone"] = backbone
         short_name = name_in_results(name)
         if short_name in recipes and recipes[short_name].options != options:
             raise UsageError(f"two different recipes are called {short_name}; rename one")
-        recipes[short_name] = Recipe(short_name, kind, options, fusion)
+        recipes[short_name] = Recipe(short_name, kind, options, fusion, margin)
     if not recipes:
         raise UsageError("the recipes name no detector")
     return list(recipes.values())

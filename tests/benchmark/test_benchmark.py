@@ -75,7 +75,7 @@ def test_the_folder_suite_on_the_samples_reports_what_is_absent(samples, tmp_pat
         and metrics.samples.implant == 0
         and "Absent for lack of data: implant" in printed
     )
-    assert metrics.auroc.reversed_subtraction > 0.9 and metrics.samples.prostate_mr > 0
+    assert metrics.auroc.reversed_subtraction == 1 and metrics.samples.prostate_mr > 0
 
 
 def test_the_folder_suite_is_the_same_wherever_its_files_lie(tmp_path):
@@ -146,7 +146,7 @@ def run(experiment):
 @pytest.mark.parametrize("fusion", FUSIONS)
 def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path, monkeypatch, fusion):
     monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
-    recipes = [Recipe(name, "histogram", {"bins": bins}, fusion) for name, bins in (("fine", 64), ("coarse", 8))]
+    recipes = [Recipe("fine", "histogram", {"bins": 64}, fusion, 1), Recipe("coarse", "histogram", {"bins": 8}, fusion)]
     experiment = Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially)
     experiment.prepare()
     train, validation, _ = (
@@ -167,4 +167,4 @@ def test_the_default_detector_is_rated_with_the_checks_on_stored_crops(tmp_path,
     recipes = load_recipes([DEFAULT], "quick")
     run(Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially, True, {DEFAULT: recipes}))
     aurocs = pd.read_csv(tmp_path / "metrics.csv").query("group == 'reversed_subtraction'").set_index("detector").auroc
-    assert list(aurocs.index) == ["tiles", "patchcore-phases", DEFAULT, "built-in", "ensemble"] and aurocs.min() > 0.7
+    assert list(aurocs.index) == ["tiles", "patchcore-phases", DEFAULT, "built-in", "ensemble"] and aurocs.min() == 1

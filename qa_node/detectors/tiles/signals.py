@@ -1,7 +1,7 @@
 """Join a breast's many signals into one score.
 
 A signal is a number that rises with some anomaly, in a unit so small that a difference below 1 means nothing. Its name
-is "<part>/<detail>". The parts are the network, the distance from normal tiles, and the values of the whole breast.
+is "<part>/<detail>". models/tiles.md describes the parts.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from scipy import special
 
 from qa_node.detectors.calibration import Scale, soft_maximum
 
-NETWORK, DISTANCE, WHOLE = "network", "distance", "whole"
+NETWORK, PATTERN, DISTANCE, WHOLE = "network", "pattern", "distance", "whole"
 _WORST_TILES = 3  # a local fault shows in a few tiles only
 _UPPER_QUANTILE = 0.8  # low enough that a few faulty scans do not move it
 

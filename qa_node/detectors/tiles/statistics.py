@@ -69,6 +69,13 @@ class TileFeatures(NamedTuple):
         """Returns some of the tiles."""
         return TileFeatures(*(each[indices] for each in self))
 
+    def summary(self) -> np.ndarray:
+        """Returns the features of each whole tile, with the mean, the lowest and the highest of those of its cells."""
+        cells, inside = self.cells.astype(np.float32), self.inside[..., None]
+        mean = (cells * inside).sum(axis=1) / inside.sum(axis=1, dtype=np.float32)
+        within = np.where(inside, cells, mean[:, None])
+        return np.concatenate([self.whole, mean, within.min(axis=1), within.max(axis=1)], axis=1)
+
     def of_the_subtraction(self) -> "TileFeatures":
         """Returns only the features that a lone subtraction has too."""
         cells, whole = OF_A_SUBTRACTION

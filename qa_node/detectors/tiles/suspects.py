@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from qa_node.detectors.features import BreastFeatures, CopyFeatures
-from qa_node.detectors.tiles.distance import summary
 from qa_node.detectors.tiles.signals import of_worst_tiles, scales_of, standardised
 from qa_node.detectors.tiles.statistics import LEAST_SPREAD
 
@@ -21,7 +20,7 @@ def suspects(patients: Mapping[str, Sequence[BreastFeatures]]) -> set[str]:
     """Returns the 30 % of the patients who rank highest by any of three methods. Most of them will be normal."""
     owners = [patient for patient, breasts in patients.items() for _ in breasts]
     breasts = [breast for each in patients.values() for breast in each]
-    tiles = [summary(each.tiles.widened()) for each in breasts]
+    tiles = [each.tiles.widened().summary() for each in breasts]
     scales = scales_of([each.values for each in breasts])
     by_method = [
         _by_features(tiles),
@@ -41,7 +40,7 @@ def _by_features(tiles: Sequence[np.ndarray]) -> np.ndarray:
 
 def _by_corruptions(tiles: Sequence[np.ndarray], copies: Sequence[CopyFeatures]) -> np.ndarray:
     """Returns, for each breast, how far it lies in any direction in which a corruption moves the features."""
-    features = np.ma.masked_invalid(np.concatenate([summary(each.tiles.widened()) for each in copies]))
+    features = np.ma.masked_invalid(np.concatenate([each.tiles.widened().summary() for each in copies]))
     kinds = np.concatenate([each.kinds for each in copies])
     harmless = features[kinds == 0]
     centre, spread = harmless.mean(axis=0), harmless.std(axis=0) + LEAST_SPREAD
