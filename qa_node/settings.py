@@ -42,10 +42,14 @@ def _tolerable(code: str) -> str:
     return code
 
 
-class Route(BaseModel):
-    """A destination for the images of the studies that pass. A plain AET@HOST:PORT is a route with all defaults."""
+class _Section(BaseModel):
+    """A table of the settings file. An unknown key in it is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Route(_Section):
+    """A destination for the images of the studies that pass. A plain AET@HOST:PORT is a route with all defaults."""
 
     to: Annotated[str, AfterValidator(_peer)]
     name: str | None = None
@@ -76,20 +80,16 @@ def _distinct_routes(routes: tuple[Route, ...]) -> tuple[Route, ...]:
     return routes
 
 
-class Choice(BaseModel):
+class Choice(_Section):
     """Picks one volume: `index` counts, in time order, through all volumes of the series that match."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     description: str = "*"
     series_number: int | None = None
     index: int = Field(0, ge=0)
 
 
-class Rule(BaseModel):
+class Rule(_Section):
     """A site's own choice of phases, for the studies that match all its patterns (`*` and `?`, any letter case)."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     sender: str = "*"
     scanner: str = "*"
@@ -113,20 +113,16 @@ def _file_pattern(text: str) -> str:
 FilePattern = Annotated[str, AfterValidator(_file_pattern)]
 
 
-class FileNames(BaseModel):
+class FileNames(_Section):
     """Your own names of volume files, without their ending. `{case}` names the study, and `{n}` counts its phases."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     pre: FilePattern | None = None
     post: FilePattern | None = None
     subtraction: FilePattern | None = None
 
 
-class Tls(BaseModel):
+class Tls(_Section):
     """The PEM files for mutual TLS. `authority` is the certificate that signs those of the peers."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     certificate: Path
     key: Path
@@ -135,10 +131,8 @@ class Tls(BaseModel):
     outgoing: bool = True
 
 
-class Site(BaseModel):
+class SiteSettings(_Section):
     """The name and the model for the studies of one sender or scanner."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     label: str | None = None
     model: Path | None = None
@@ -181,8 +175,8 @@ class Settings(BaseSettings):
     idle_seconds: float = Field(60, gt=0)
     pair_wait_seconds: float = Field(1800, ge=0)
     secondary_capture: bool = False
-    senders: dict[str, Site] = {}
-    scanners: dict[str, Site] = {}
+    senders: dict[str, SiteSettings] = {}
+    scanners: dict[str, SiteSettings] = {}
 
     route: Annotated[tuple[Route, ...], NoDecode, BeforeValidator(_one_or_more), AfterValidator(_distinct_routes)] = ()
     shadow: bool = False
@@ -242,14 +236,14 @@ class Settings(BaseSettings):
         """`min_free_gb` in bytes."""
         return round(self.min_free_gb * 1e9)
 
-    def site_of(self, sender: str, scanner: str | None = None) -> Site:
+    def site_of(self, sender: str, scanner: str | None = None) -> SiteSettings:
         """Returns the label and the model for a study. Those of its scanner win over those of its sender's AE title."""
         matching = [
             site for pattern, site in self.scanners.items() if scanner and fnmatchcase(scanner.lower(), pattern.lower())
         ]
-        sites = [*matching[:1], self.senders.get(sender, Site())]
+        sites = [*matching[:1], self.senders.get(sender, SiteSettings())]
         label = next((site.label for site in sites if site.label), None)
-        return Site(label=label, model=next((site.model for site in sites if site.model), self.model))
+        return SiteSettings(label=label, model=next((site.model for site in sites if site.model), self.model))
 
     def model_paths(self) -> list[Path | None]:
         """Returns the folder of each model that the node may need. None stands for the built-in checks alone."""

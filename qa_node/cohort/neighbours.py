@@ -46,7 +46,10 @@ def _neighbours(embeddings: np.ndarray) -> np.ndarray:
 
 
 def _search(codes: np.ndarray) -> np.ndarray:
-    """Runs in its own process. The search is exact: a graph or a tree misses lone pairs among unrelated vectors."""
+    """Runs in its own process. It compares all pairs of codes, at about a nanosecond and a half for each.
+
+    FAISS's faster indexes rely on clusters. Unrelated scans form none, so those would miss the lone pairs of copies.
+    """
     import faiss
 
     index, found = faiss.IndexBinaryFlat(_BITS), []

@@ -24,7 +24,7 @@ def upgraded_results(results: dict[str, Any]) -> dict[str, Any]:
         return results
     studies = []
     for study in results["studies"]:
-        absent = {"patient": "", "splits": [], "date": None, "scanner": None, "coil": None}
+        absent: dict[str, Any] = {"patient": "", "splits": [], "date": None, "scanner": None, "coil": None}
         assessment = json.loads(json.dumps(Assessment.from_json(study).to_json()))
         studies.append(absent | study | assessment | {"id": current_id(study["id"])})
     return results | {
