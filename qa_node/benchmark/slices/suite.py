@@ -31,7 +31,7 @@ _HALVES = {
     half: tuple(fault.__name__ for fault in faults)
     for half, faults in (("development", DEVELOPMENT), ("held_out", HELD_OUT))
 }
-_FAULT_SEED = 3  # change it after work on a detector, so that its figures come from faults that it has not met
+_FAULT_SEED = 4  # change it after work on a detector, so that its figures come from faults that it has not met
 _STUDIES_PER_FAULT = 40
 _QUICK_STUDIES_PER_FAULT = 4
 
