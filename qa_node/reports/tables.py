@@ -22,7 +22,7 @@ STUDY_COLUMNS = ("id", "source", "study_uid", "site", "verdict", "score", "categ
 _BREAST_COLUMNS = ("side", "breast_score", "p_value", "breast_category", *Grades._fields)
 _COLUMNS = (*STUDY_COLUMNS, "findings", *_BREAST_COLUMNS, "messages", "notes")
 _PROFILE_COLUMNS = ("values_and_limits", "unmet_requirements", "unknown_requirements")
-ORIGIN_COLUMNS = ("date", "scanner", "coil")  # formats 1 to 3 have none
+ORIGIN_COLUMNS = ("date", "scanner", "coil")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -81,8 +81,8 @@ def codes_text(findings_or_notes: Iterable[Mapping[str, Any]]) -> str:
 
 
 def repairs_text(study: Mapping[str, Any]) -> str:
-    """Returns the repairs that will probably make the study pass, as one cell. Formats 1 and 2 name none."""
-    return " ".join(study.get("repairable", []))
+    """Returns the repairs that will probably make the study pass, as one cell."""
+    return " ".join(study["repairable"])
 
 
 def breast_rows(study: Mapping[str, Any]) -> Iterator[dict[str, object]]:
@@ -98,12 +98,12 @@ def breast_rows(study: Mapping[str, Any]) -> Iterator[dict[str, object]]:
             "breast_category": breast["category"],
             **breast["grades"],
             **_detector_cells(breast),
-            **breast.get("measurements", {}),  # format 1 has none
+            **breast["measurements"],
         }
 
 
 def _detector_cells(breast: Mapping[str, Any]) -> dict[str, float]:
-    z_scores = breast.get("detector_z_scores", {})  # formats 1 to 3 have none
+    z_scores = breast["detector_z_scores"]
     return breast["detectors"] | {f"{name}_z": z_score for name, z_score in z_scores.items()}
 
 
@@ -120,7 +120,7 @@ def _study_row(study: Mapping[str, Any], findings: Sequence[Mapping[str, Any]]) 
         f"{each['code']}: {each['measurement']} = {each['value']:g}, limit {each['limit']:g}" for each in measured
     )
     for column, met in (("unmet_requirements", False), ("unknown_requirements", None)):
-        row[column] = " ".join(each["name"] for each in study.get("requirements", []) if each["met"] is met)
+        row[column] = " ".join(each["name"] for each in study["requirements"] if each["met"] is met)
     return row
 
 
