@@ -3,14 +3,9 @@
 from argparse import Namespace
 
 from qa_node.cli.common import show
+from qa_node.cohort.accuracy import FIGURE_TITLES
 from qa_node.settings import Settings
 from qa_node.workflows.validate import SHEET, draw_sample, validate_results
-
-_TITLES = {
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "faulty_among_passing": "Passing studies that are faulty",
-}
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
@@ -22,7 +17,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
         show(f"To rate them in another viewer, fill in {table}")
         return 0
     validation = validate_results(folder, arguments.decisions)
-    for name, title in _TITLES.items():
+    for name, title in FIGURE_TITLES.items():
         value, low, high = validation[name].values()
         show(f"{title}: " + ("not known" if value is None else f"{value:.1%} (95 % interval {low:.1%} to {high:.1%})"))
     for warning in validation["warnings"]:

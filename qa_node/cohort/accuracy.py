@@ -9,6 +9,11 @@ import numpy as np
 
 _DRAWS = 20_000
 _JEFFREYS_PRIOR = 0.5  # added to each count
+FIGURE_TITLES = {
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "faulty_among_passing": "Passing studies that are faulty",
+}
 
 
 class Estimate(NamedTuple):

@@ -1,6 +1,5 @@
 """Find patients and scans that lie in more than one split, such as in both the training and the test set."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -101,14 +100,15 @@ def _crossed_splits_or_folds(studies: Sequence[list[Row]]) -> set[str]:
     return {f"fold {fold}" for fold in folds} if len(folds) > 1 else set()
 
 
-def _crossed_in_any_fold(studies: Sequence[list[Row]]) -> set[str]:
-    """Returns the splits of these studies in each fold that puts them into several.
+def rows_in_fold(studies: Sequence[list[Row]], fold: str) -> list[Row]:
+    """Takes the rows of some studies in a table that lists each fold, and returns those which hold in one fold.
 
     A row without a fold counts in every fold. So does a study that is listed only once, as in a fixed test set.
     """
-    in_every_fold: list[Row] = []
-    by_fold: defaultdict[str, list[Row]] = defaultdict(list)
-    for study_rows in studies:
-        for row in study_rows:
-            (by_fold[fold_of(row)] if fold_of(row) and len(study_rows) > 1 else in_every_fold).append(row)
-    return {split for rows in [[], *by_fold.values()] for split in _crossed(rows + in_every_fold)}
+    return [row for own in studies for row in own if len(own) == 1 or fold_of(row) in ("", fold)]
+
+
+def _crossed_in_any_fold(studies: Sequence[list[Row]]) -> set[str]:
+    """Returns the splits of these studies in each fold that puts them into several."""
+    folds = {fold_of(row) for own in studies for row in own}
+    return {split for fold in folds for split in _crossed(rows_in_fold(studies, fold))}

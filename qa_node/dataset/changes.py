@@ -8,7 +8,7 @@ from qa_node.dataset.apply import check_plan
 from qa_node.dataset.folder import DataSetFolder
 from qa_node.dataset.images import TISSUE_MAP, ImageLayout, ImageOptions, WrittenStudy, sides_in, was_turned
 from qa_node.dataset.making import Made, Maker, MakingJob
-from qa_node.dataset.plan import Evidence, FileRecord, Step, make_plan
+from qa_node.dataset.plan import FileRecord, Step, make_plan
 from qa_node.dataset.staging import Stage, StagedFile
 from qa_node.imaging.study_refs import StudyRef
 
@@ -36,25 +36,27 @@ def plan_changes(
     sources = find({old.study for old in going.values() if old.study})
     stamps = {name: source.stamp for name, source in sources.items()}
     labels = {old.origin for old in going.values() if not old.study and Path(old.origin).is_file()}
-    digests = {file.record.digest for file in staged.values()}
+    origins, digests = {"", *stamps.values(), *labels}, {file.record.digest for file in staged.values()}
 
     def is_rejected(path: str, old: FileRecord) -> bool:
         is_turned = was_turned(record.entries.get(old.study, {}))
         return set(sides_in("" if is_turned else path)) <= set(rejected_sides(old))
 
+    def is_deletable(path: str, old: FileRecord) -> bool:
+        """It has just been made again. Or it has no edits, and is rejected or comes from an unchanged origin."""
+        return old.digest in digests or (old.is_verified and (old.origin in origins or path in rejected))
+
     rejected = {path for path, old in going.items() if old.study and is_rejected(path, old)}
-    evidence = Evidence({"", *stamps.values(), *labels}, digests, rejected)
-    doubtful = {old.study for path, old in going.items() if not evidence.allows_deleting(path, old)}
+    doubtful = {old.study for path, old in going.items() if not is_deletable(path, old)}
     jobs = [
         MakingJob(sources[name], stamps[name], _options_of(entry, folder))
         for name, entry in record.entries.items()
         if name in doubtful and name in sources
     ]
     again = [each for each in replace(maker, stage=Stage()).run("Comparing", jobs).values() if isinstance(each, Made)]
-    evidence = evidence._replace(
-        digests=digests | {file.record.digest for each in again for file in each.files.values()}
-    )
-    return check_plan(make_plan(record.files, wanted, evidence, reasons), folder, layout, staged)
+    digests |= {file.record.digest for each in again for file in each.files.values()}
+    deletable = {path for path, old in going.items() if is_deletable(path, old)}
+    return check_plan(make_plan(record.files, wanted, deletable, rejected, reasons), folder, layout, staged)
 
 
 def _options_of(entry: WrittenStudy, folder: DataSetFolder) -> ImageOptions:

@@ -61,53 +61,39 @@ class Step(NamedTuple):
         return f"{self.action}: {self.path}" + (f" ({self.reason})" if self.reason else "")
 
 
-class Evidence(NamedTuple):
-    """What shows that a file may go.
-
-    Attributes:
-        origins: The origins that exist and are unchanged.
-        digests: Those of the files that have just been made from the sources.
-        rejected: The paths of the images of which a reviewer has rejected every breast.
-    """
-
-    origins: Container[str] = ()
-    digests: Container[str] = ()
-    rejected: Container[str] = ()
-
-    def allows_deleting(self, path: str, record: FileRecord) -> bool:
-        """Returns whether nothing is lost with this file, as long as it is as it was recorded."""
-        has_cause = record.origin in self.origins or path in self.rejected
-        return record.digest in self.digests or (record.is_verified and has_cause)
-
-
 def make_plan(
-    recorded: Mapping[str, FileRecord], wanted: Mapping[str, FileRecord], evidence: Evidence, reasons: Mapping[str, str]
+    recorded: Mapping[str, FileRecord],
+    wanted: Mapping[str, FileRecord],
+    deletable: Container[str],
+    rejected: Container[str],
+    reasons: Mapping[str, str],
 ) -> list[Step]:
     """Returns the steps that turn the `recorded` files into the `wanted` ones. Both are by path.
 
+    Nothing is lost with a `deletable` path, and of a `rejected` one a reviewer has rejected every breast.
     `reasons` says why a study is left out, by its id. Such a study stays whole if any of its files may not be deleted.
     """
-    plan = [_step_towards(path, recorded.get(path), new, evidence) for path, new in wanted.items()]
+    plan = [_step_towards(path, recorded.get(path), new, deletable) for path, new in wanted.items()]
     unwanted = {path: old for path, old in recorded.items() if path not in wanted}
     listed = {"", *(new.study for new in wanted.values())}
-    staying = {old.study for path, old in unwanted.items() if not evidence.allows_deleting(path, old)} - listed
+    staying = {old.study for path, old in unwanted.items() if path not in deletable} - listed
     for path, old in unwanted.items():
         reason = "no longer exported" if old.study in listed else reasons.get(old.study, "not in the results")
-        if old.study in staying and path not in evidence.rejected:
+        if old.study in staying and path not in rejected:
             plan.append(Step(Action.KEEP, path, f"{reason}, but {ONLY_COPY}", old))
-        elif evidence.allows_deleting(path, old):
-            plan.append(Step(Action.DELETE, path, "rejected" if path in evidence.rejected else reason, old))
+        elif path in deletable:
+            plan.append(Step(Action.DELETE, path, "rejected" if path in rejected else reason, old))
         else:
             plan.append(Step(Action.SET_ASIDE, path, _doubt(old), old))
     return plan
 
 
-def _step_towards(path: str, old: FileRecord | None, new: FileRecord, evidence: Evidence) -> Step:
+def _step_towards(path: str, old: FileRecord | None, new: FileRecord, deletable: Container[str]) -> Step:
     if not old:
         return Step(Action.WRITE, path, new=new)
     if old.digest == new.digest:
         return Step(Action.UNCHANGED, path, "", old, new)
-    if evidence.allows_deleting(path, old):
+    if path in deletable:
         return Step(Action.REPLACE, path, "", old, new)
     return Step(Action.SET_ASIDE, path, _doubt(old), old, new)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from qa_node.cohort.leaks import fold_of, lists_each_fold, split_of
+from qa_node.cohort.leaks import fold_of, lists_each_fold, rows_in_fold, split_of
 from qa_node.runtime.user_tables import Row
 
 TRAIN, VAL, TEST = "train", "val", "test"
@@ -64,11 +64,7 @@ def _in_one_split(studies: Sequence[list[Row]]) -> Placement:
 
 
 def _in_each_fold(studies: Sequence[list[Row]], folds: Sequence[str]) -> Placement:
-    """A row without a fold counts in every fold, and so does a study that is listed only once."""
-    by_fold = {
-        fold: _the_split(row for own in studies for row in own if fold_of(row) in ("", fold) or len(own) == 1)
-        for fold in folds
-    }
+    by_fold = {fold: _the_split(rows_in_fold(studies, fold)) for fold in folds}
     return Placement(by_fold[folds[0]], by_fold={fold: split for fold, split in by_fold.items() if split})
 
 

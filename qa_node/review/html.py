@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import resources
 from itertools import count
@@ -13,10 +13,11 @@ from typing import Any
 
 from qa_node.cohort.audit import Audit, AuditEntry
 from qa_node.pipeline.privacy import public_wording
-from qa_node.review.decisions import Decision
+from qa_node.reports.output import PAGE, picture_path
 from qa_node.review.page_data import page_data, shareable_study, standing_data
 from qa_node.review.standing import review_of
 from qa_node.runtime.files import replace_file
+from qa_node.runtime.folders import make_folder
 
 EMBEDDED_PICTURES = 120  # those of the worst studies; the others stay in their folder, so that the page opens quickly
 
@@ -30,37 +31,32 @@ _STYLES = ("page.css", "study.css")
 _DATA_START, _DATA_END = '<script type="application/json" id="data">', "</script>"
 
 
-def write_page(audit: Audit, path: Path, picture_of: Callable[[str], Path]) -> None:
-    """Writes the offline page at `path`. `picture_of` takes a study's id, and returns where its picture lies."""
+def write_pages(audit: Audit, folder: Path, shared: Path) -> None:
+    """Writes the offline page into a results folder, and a copy without notes and series descriptions into `shared`."""
     ranks = count()
 
     def study_data(entry: AuditEntry) -> dict[str, Any]:
-        rank, picture = next(ranks), picture_of(entry.assessment.id)
+        rank, picture = next(ranks), picture_path(folder, entry.assessment.id)
         if not (entry.details.has_picture and picture.exists()):
             address = None
         elif rank < EMBEDDED_PICTURES:
             address = "data:image/jpeg;base64," + base64.b64encode(picture.read_bytes()).decode()
         else:
-            address = picture.relative_to(path.parent).as_posix()
+            address = picture.relative_to(folder).as_posix()
         return shareable_study(entry) | {"picture": address}
 
     studies = [entry.to_json() for entry in audit.entries if entry.assessment.id in audit.decisions]
     review = review_of(studies, audit.decisions)
-    data = page_data(audit, study_data, datetime.now(UTC)) | {
-        # Only decisions on these studies. Any other row of a user's table may hold a patient's name as its id.
-        "decisions": [each._asdict() for study in studies for each in audit.decisions[study["id"]]],
-        "standings": {study["id"]: standing_data(study, review) for study in studies},
-    }
-    replace_file(path, page_html(data), private=any(each["note"] for each in data["decisions"]))
-
-
-def write_shared_page(page: Path, copy: Path) -> None:
-    """Copies a page that `write_page` wrote, and withholds free text: notes and series descriptions."""
-    data = read_page_data(page)
-    data["decisions"] = [Decision(**each).for_sharing()._asdict() for each in data["decisions"]]
+    # Only decisions on these studies. Any other row of a user's table may hold a patient's name as its id.
+    decisions = [each for study in studies for each in audit.decisions[study["id"]]]
+    data = page_data(audit, study_data, datetime.now(UTC))
+    data["standings"] = {study["id"]: standing_data(study, review) for study in studies}
+    data["decisions"] = [each._asdict() for each in decisions]
+    replace_file(folder / PAGE, page_html(data), private=any(each.note for each in decisions))
+    data["decisions"] = [each.for_sharing()._asdict() for each in decisions]
     for study in data["studies"]:
         _withhold_descriptions(study)
-    replace_file(copy, page_html(data))
+    replace_file(make_folder(shared) / PAGE, page_html(data))
 
 
 def _withhold_descriptions(study: dict[str, Any]) -> None:
@@ -103,5 +99,5 @@ def _joined(title: str, body: str, scripts: Sequence[str], data: Mapping[str, An
 
 
 def read_page_data(path: Path) -> dict[str, Any]:
-    """The data in a page that `write_page` wrote."""
+    """The data in a page that `write_pages` wrote."""
     return json.loads(path.read_text("utf-8").partition(_DATA_START)[2].partition(_DATA_END)[0])

@@ -19,10 +19,10 @@ from qa_node.errors import UsageError
 from qa_node.imaging.discover import find_studies
 from qa_node.imaging.study_refs import StudyRef
 from qa_node.pipeline.details import StudyDetails
-from qa_node.reports.output import PAGE, RESULTS, SETTINGS, picture_path
+from qa_node.reports.output import RESULTS, SETTINGS, picture_path
 from qa_node.reports.tables import read_json, write_csv, write_json
 from qa_node.results import Assessment, ModelIdentity
-from qa_node.review.html import write_page, write_shared_page
+from qa_node.review.html import write_pages
 from qa_node.review.standing import remarks_on
 from qa_node.runtime.files import replace_file, replacing
 from qa_node.runtime.folders import make_folder
@@ -79,11 +79,9 @@ def write_results(audit: Audit, folder: Path, settings: Settings, inputs: dict[s
     write_json(audit, studies, folder / RESULTS)
     write_csv(studies, folder / "results.csv")
     _write_settings(audit, folder, settings, inputs)
-    write_page(audit.for_sharing(), folder / PAGE, lambda study_id: picture_path(folder, study_id))
+    write_pages(audit.for_sharing(), folder, folder / SHARE)
     audit.remarks += remarks_on(audit.decisions, studies)  # the page counts these itself, as they change
 
-    make_folder(folder / SHARE)
-    write_shared_page(folder / PAGE, folder / SHARE / PAGE)
     ids = [entry.assessment.id for entry in audit.entries]
     pictures = [path for study in ids if (path := picture_path(folder, study)).exists()]
     shared = {path: folder / SHARE / path.relative_to(folder) for path in pictures}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from qa_node.cohort.accuracy import FIGURE_TITLES
 from qa_node.cohort.audit import site_pseudonym
 from qa_node.cohort.protocol import PARAMETERS
 from qa_node.cohort.sampling import Study
@@ -24,7 +25,6 @@ from qa_node.workflows.validate import FIGURES
 
 FILE, PAGE = "summary.json", "summary.html"
 _SMALL_SITES = "small sites"
-_SITES_IN_A_TABLE = 5  # more do not fit across a page
 
 
 def summarise(inputs: Sequence[Path], out: Path) -> Summary:
@@ -36,9 +36,8 @@ def summarise(inputs: Sequence[Path], out: Path) -> Summary:
         sites += _read_summary(path if path.is_file() else path / FILE).sites if is_summary else _sites_in(path)
     summary = joined(sites)
     replace_file(make_folder(out) / FILE, summary.model_dump_json(indent=1))
-    groups = [summary.sites[n : n + _SITES_IN_A_TABLE] for n in range(0, len(summary.sites), _SITES_IN_A_TABLE)]
-    words = {"measurements": MEASUREMENTS, "parameters": PARAMETERS, "charted": CHARTED}
-    replace_file(out / PAGE, render("summary.html", summary=summary, groups=groups, **words))
+    words = {"measurements": MEASUREMENTS, "parameters": PARAMETERS, "charted": CHARTED, "figures": FIGURE_TITLES}
+    replace_file(out / PAGE, render("summary.html", summary=summary, **words))
     return summary
 
 

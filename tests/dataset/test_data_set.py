@@ -7,16 +7,20 @@ import shutil
 import pytest
 
 from qa_node.imaging.volume_files import read_volume, write_nifti
+from qa_node.pipeline.study import score_scans
 from qa_node.runtime.locks import locked_folder
 from qa_node.simulate.dicom import study_datasets, write_files
+from tests.dataset.conftest import flag_if_darker
 from tests.support.phantoms import check, decide, export, out_of, phases, qa_node, rows_of, write_case
 
 IMAGES = ("--layout", "odelia")
 
 
 @pytest.fixture(autouse=True)
-def small_crops(monkeypatch):
-    """Compressing crops of the true size would take most of these tests' time."""
+def quickly(monkeypatch):
+    """Measuring the phantoms, and compressing crops of the true size, would take most of these tests' time."""
+    monkeypatch.setattr("qa_node.pipeline.study.score_scans", flag_if_darker)
+    monkeypatch.setattr("qa_node.runtime.parallel.process_count", lambda items: 1)
     monkeypatch.setattr("qa_node.dataset.odelia.crop_grids", lambda scan: dict.fromkeys(scan.sides, scan.pre.grid))
 
 
@@ -123,7 +127,8 @@ def test_exported_images_stay_when_their_source_has_gone_or_is_damaged(folder):
     assert images(folder.with_name("set")) == before
 
 
-def test_another_copy_stands_in_for_one_that_is_gone(folder):
+def test_another_copy_stands_in_for_one_that_is_gone(folder, monkeypatch):
+    monkeypatch.setattr("qa_node.pipeline.study.score_scans", score_scans)  # only measured studies are compared
     shutil.copytree(folder / "b", folder / "d")
     check(folder)
     assert export(folder)[1]["d"] == "duplicate"

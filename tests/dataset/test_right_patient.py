@@ -244,3 +244,15 @@ def test_each_data_set_has_the_test_set_that_was_asked_of_it(project):
     assert (tested("first", "--test-percent", 0), tested("second", "--test-percent", 50)) == (0, 1)
     assert tested("first", "--test-percent", 50) == 1
     assert (tested("second", "--test-percent", 0), tested("first")) == (0, 1)
+
+
+def test_a_patients_name_in_place_of_the_institution_reaches_nothing_that_is_shared(empty_project):
+    project = empty_project
+    for seed in range(5):
+        tags = {"PatientName": "Quixote^Dulcinea", "PatientID": f"481516{seed}", "InstitutionName": "Cork Quixote"}
+        write_dicom(project, str(seed), seed, **tags)
+    project.check()
+    assert project.export(layout=None) == project.run("summary", project.results, "--out", project.root / "sent") == 0
+    shared = [project.results / "share/report.html", project.out / "cases.csv", project.out / "datasheet.html"]
+    for path in (*shared, *(project.root / "sent").iterdir()):
+        assert b"Cork" in path.read_bytes() and b"Quixote" not in path.read_bytes()

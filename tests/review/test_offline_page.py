@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from qa_node.review.html import read_page_data, write_shared_page
+from qa_node.review.html import read_page_data
 from qa_node.simulate.dicom import study_datasets, write_files
 from tests.support.browser import until
 from tests.support.phantoms import check, out_of, phases, write_case
@@ -168,8 +168,7 @@ def test_the_shared_page_does_not_offer_a_withheld_note_for_editing(page, tmp_pa
     (tmp_path / "audit").mkdir()
     (tmp_path / "audit/decisions.csv").write_text(f"id,decision,note,reviewer\n{study_id(0)},reject,Mrs Miller,Dee")
     folder = write_results(tmp_path / "audit", [made_up(0)])
-    write_shared_page(folder / "report.html", tmp_path / "shared.html")
-    page.open((tmp_path / "shared.html").as_uri())
+    page.open((folder / "share/report.html").as_uri())
     page.become("Dee")
     page.click(".card")
     assert "[withheld]" in page.text("#study .history")

@@ -32,7 +32,9 @@ from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import fingerprint
 from qa_node.pipeline.scoring import ScoringResult
 from qa_node.pipeline.study import load_study
+from qa_node.results import BreastResult
 from qa_node.settings import Settings
+from qa_node.taxonomy import grade
 from qa_node.workflows.check_study import check_study
 from tests.support.phantoms import phases, rows_of, write_case
 from tools.speed.timing import QA_NODE
@@ -142,13 +144,13 @@ def measure(folder, count):
     images = [sys.executable, "-m", __name__, "export", results, "--out", folder / "images", "--layout", "odelia"]
     yield "check again", used(QA_NODE, "check", folder / "scans", "--out", results, "--site-level", 1)
     yield "export of the tables", used(QA_NODE, "export", results, "--out", folder / "tables", *labels)
-    yield "export of tiny images", used(*images, *labels)
-    yield "the same again", used(*images, *labels)
     yield "review: start, and send the page", used(QA_NODE, "review", results, "--port", 0, meanwhile=send_page)
     yield "report.html: open, sort, decide 5", in_chromium(results)
     yield "validate, with all studies rated", used(QA_NODE, "validate", results, "--decisions", folder / "ratings.csv")
     yield "validate --sample 60", used(QA_NODE, "validate", results, "--sample", 60)
     yield "summary", used(QA_NODE, "summary", results, "--out", folder / "summary")
+    yield "export of tiny images", used(*images, *labels)
+    yield "the same again", used(*images, *labels)
     life = f"import pathlib, sys, tools.speed.ledger as ledger; ledger.life_of(pathlib.Path(sys.argv[1]), {count})"
     yield "the ledger, from receipt to report", used(sys.executable, "-c", life, folder / "ledger.sqlite")
 
@@ -166,7 +168,9 @@ def run(scratch, arguments):
 if __name__ == "__main__":  # qa-node without its measurements and crops
     with (
         IN_ONE_PROCESS,
-        mock.patch("qa_node.pipeline.study.score_scans", lambda *_: ScoringResult()),
+        mock.patch(
+            "qa_node.pipeline.study.score_scans", lambda *_: ScoringResult(breasts=[BreastResult("left", 0, grade([]))])
+        ),
         mock.patch("qa_node.dataset.odelia.crop_grids", lambda scan: {}),
     ):
         sys.exit(main(sys.argv[1:]))
