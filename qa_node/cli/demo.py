@@ -4,25 +4,25 @@ from argparse import Namespace
 
 from qa_node.cli.common import show, show_table
 from qa_node.settings import Settings
-from qa_node.workflows.demo import PHANTOM_STUDY, DemoStudy, run_demo
+from qa_node.workflows.demo import DATA, PHANTOM_STUDY, DemoStudy, run_demo
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
     """Runs the demo and prints what happened. Returns 1 if that is not what should happen."""
-    demo = run_demo(arguments.out, show)
+    studies, data = run_demo(arguments.out, show), arguments.out / DATA
     show()
-    show_table([("phantom study", "verdict", "findings", "alerts", "at the AI"), *map(_row, demo.studies)])
-    for alert in [alert for study in demo.studies if study.is_released for alert in study.alerts]:
+    show_table([("phantom study", "verdict", "findings", "alerts", "at the AI"), *map(_row, studies)])
+    for alert in [alert for study in studies if study.is_released for alert in study.alerts]:
         show()
         show("The radiographer got alerts such as this one:")
         for line in alert.splitlines():
             show(f"  {line}")
     show()
-    show(f"The Structured Reports are in {demo.folder.reports}.")
+    show(f"The Structured Reports are in {data / 'reports'}.")
     show(f"A study that you can send to your own node is in {arguments.out / PHANTOM_STUDY}.")
-    show(f"To see the images and findings on a page: qa-node review --data {demo.folder.root}")
-    show(f"To see the runs in Prefect: qa-node serve --data {demo.folder.root}")
-    return 0 if all(study.is_as_expected for study in demo.studies) else 1
+    show(f"To see the images and findings on a page: qa-node review --data {data}")
+    show(f"To see the runs in Prefect: qa-node serve --data {data}")
+    return 0 if all(study.is_as_expected for study in studies) else 1
 
 
 def _row(study: DemoStudy) -> tuple[object, ...]:

@@ -5,10 +5,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from pydicom.uid import UID
-from pynetdicom import AllStoragePresentationContexts, build_context, register_uid
+from pynetdicom import build_context
 from pynetdicom.association import Association
-from pynetdicom.service_class import StorageServiceClass
-from pynetdicom.sop_class import uid_to_service_class
 
 from qa_node.node import contexts
 from qa_node.runtime.addresses import ANY, Sender
@@ -18,9 +16,6 @@ log = logging.getLogger(__name__)
 
 # For each cause of a rejection: the result, source and reason of its A-ASSOCIATE-RJ.
 REJECTIONS = {"sender": (1, 1, 3), "called_title": (1, 1, 7), "busy": (2, 3, 2)}
-# pynetdicom never forgets a registered SOP class, so their number must be limited.
-_MAX_STORAGE_CLASSES = 1000
-_storage_classes = {context.abstract_syntax for context in AllStoragePresentationContexts}
 
 
 class Rejection(NamedTuple):
@@ -53,21 +48,9 @@ def offer_storage(association: Association) -> None:
     offered = [
         build_context(sop_class, contexts.transfer_syntaxes(sop_class))
         for sop_class in proposed
-        if sop_class and _register_storage_class(sop_class)
+        if sop_class and contexts.is_storage_class(sop_class)
     ]
     association.acceptor.supported_contexts = [*association.acceptor.supported_contexts, *offered]
-
-
-def _register_storage_class(sop_class: UID) -> bool:
-    """Tells pynetdicom about a storage class that it does not know. Returns False if this is no storage class."""
-    if sop_class in _storage_classes:
-        return True
-    if not issubclass(uid_to_service_class(sop_class), StorageServiceClass):
-        if not contexts.is_storage_class(sop_class) or len(_storage_classes) >= _MAX_STORAGE_CLASSES:
-            return False
-        register_uid(sop_class, "Storage_" + sop_class.encode().hex(), StorageServiceClass)
-    _storage_classes.add(sop_class)
-    return True
 
 
 def refused_classes(association: Association) -> list[str]:
@@ -79,7 +62,7 @@ def refused_classes(association: Association) -> list[str]:
             refused[str(context.abstract_syntax)] += context.transfer_syntax
     sender = association.requestor.ae_title
     for sop_class, offered in refused.items():
-        is_storage = sop_class in _storage_classes
+        is_storage = contexts.is_storage_class(UID(sop_class))
         expected = ", ".join(contexts.transfer_syntaxes(sop_class)) if is_storage else "a storage class"
         log.warning("refused %r from %r: offered %r; expected %s", sop_class, sender, offered, expected)
     return list(refused)

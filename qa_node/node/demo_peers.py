@@ -3,30 +3,14 @@
 import json
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from pydicom.dataset import Dataset
-from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
+from pydicom.uid import MRImageStorage
 from pynetdicom import evt
 
-from qa_node.errors import UsageError
 from qa_node.node.peers import new_ae
-from qa_node.node.transport import prepare_call
-
-
-def send_as_scanner(datasets: Sequence[Dataset], port: int) -> None:
-    """Sends MR images to the node on this port. Raises UsageError if it does not store them all."""
-    ae = new_ae("DEMO_SCANNER")
-    ae.add_requested_context(MRImageStorage, ExplicitVRLittleEndian)
-    association = ae.associate("127.0.0.1", port, evt_handlers=[(evt.EVT_CONN_OPEN, prepare_call)])
-    try:
-        for dataset in datasets:
-            if not association.is_established or association.send_c_store(dataset).get("Status") != 0:
-                raise UsageError("the demo's node did not store a study; is the disk full?")
-    finally:
-        association.release()
 
 
 @contextmanager

@@ -12,9 +12,7 @@ from pynetdicom.association import Association
 from qa_node.node.folder import DataFolder
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.reports import Report, checksum
-from qa_node.node.peers import PeerError, calling, refusal_in
-from qa_node.runtime.addresses import Peer
-from qa_node.runtime.failures import log_failure
+from qa_node.node.peers import PeerError, calling, failure_in_words, refusal_in
 from qa_node.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -39,21 +37,19 @@ def deliver_due(settings: Settings, ledger: Ledger) -> None:
             continue
         try:
             documents = [pydicom.dcmread(io.BytesIO(content)) for content in contents]
-            _deliver(report, documents, Peer.parse(settings.forward), settings, ledger)
+            _deliver(report, documents, settings.forward, settings, ledger)
         except Exception as error:  # no report may end the outbox
-            why = str(error) if isinstance(error, PeerError) else f"the node failed with {type(error).__name__}"
-            if not isinstance(error, PeerError):
-                log_failure(f"study {report.study_id}: sending its report", error)
+            why = failure_in_words(f"study {report.study_id}: sending its report", error)
             pause = ledger.reports.attempt_failed(report, why)
             log.warning(
                 "study %s: report not sent to %s (%s); next try in %d s", report.study_id, settings.forward, why, pause
             )
 
 
-def _deliver(report: Report, documents: Sequence[Dataset], peer: Peer, settings: Settings, ledger: Ledger) -> None:
+def _deliver(report: Report, documents: Sequence[Dataset], pacs: str, settings: Settings, ledger: Ledger) -> None:
     """Sends the Structured Report and its Secondary Capture, if it has one: as much of them as the PACS accepts."""
     structured_report, *captures = documents
-    with calling(peer, settings, [*SR_CLASSES, *(each.SOPClassUID for each in captures)]) as association:
+    with calling(pacs, settings, [*SR_CLASSES, *(each.SOPClassUID for each in captures)]) as association:
         accepted = {context.abstract_syntax for context in association.accepted_contexts}
         sr_class = next((each for each in SR_CLASSES if each in accepted), None)
         if not ledger.reports.offer(report, sr_class or report.sop_class):

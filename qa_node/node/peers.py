@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from pydicom import config
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
@@ -15,10 +15,12 @@ from qa_node import __version__
 from qa_node.errors import UsageError
 from qa_node.node.transport import prepare_call
 from qa_node.runtime.addresses import Peer
+from qa_node.runtime.failures import log_failure
 from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 from qa_node.settings import Settings
 
 TIMEOUT_SECONDS = 10
+UNCOMPRESSED = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 IMPLEMENTATION_VERSION_NAME = f"QA_NODE_{__version__}"
 
 
@@ -70,27 +72,29 @@ def tls_context(settings: Settings, *, server: bool) -> ssl.SSLContext | None:
     return context
 
 
-def calling(
-    peer: Peer,
-    settings: Settings,
-    sop_classes: Sequence[str],
-    answer_seconds: float = TIMEOUT_SECONDS,
-    *,
-    with_tls: bool = True,
-) -> AbstractContextManager[Association]:
-    """Is `associated`, with these SOP classes in the two uncompressed transfer syntaxes."""
-    contexts = [build_context(each, [ExplicitVRLittleEndian, ImplicitVRLittleEndian]) for each in sop_classes]
-    return associated(peer, settings, contexts, answer_seconds, with_tls=with_tls)
+def failure_in_words(what: str, error: Exception) -> str:
+    """Returns why sending has failed, for `status`. An error of the node itself is logged under `what`."""
+    if isinstance(error, PeerError):
+        return str(error)
+    log_failure(what, error)
+    return f"the node failed with {type(error).__name__}; see its log"
 
 
 @contextmanager
-def associated(
-    peer: Peer, settings: Settings, contexts: list[PresentationContext], answer_seconds: float, *, with_tls: bool
+def calling(
+    address: str,
+    settings: Settings,
+    proposed: Sequence[str | PresentationContext],
+    answer_seconds: float = TIMEOUT_SECONDS,
+    *,
+    with_tls: bool = True,
 ) -> Iterator[Association]:
-    """Gives an association with `peer`, and releases it afterwards.
+    """Gives an association with AET@HOST:PORT, and releases it afterwards. A bare SOP class is proposed uncompressed.
 
-    Raises PeerError if there is no connection, or if the peer accepts none of the contexts.
+    Raises PeerError if there is no connection, or if the peer accepts nothing.
     """
+    contexts = [build_context(each, list(UNCOMPRESSED)) if isinstance(each, str) else each for each in proposed]
+    peer = Peer.parse(address)
     ae, tls = new_ae(settings.ae_title), tls_context(settings, server=False) if with_tls else None
     ae.connection_timeout = ae.acse_timeout = TIMEOUT_SECONDS
     ae.dimse_timeout, ae.network_timeout = answer_seconds, None  # the latter would count the time spent on sending

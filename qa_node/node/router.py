@@ -13,7 +13,7 @@ import pydicom
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID
 from pynetdicom import build_context
 from pynetdicom.association import Association
 
@@ -25,14 +25,11 @@ from qa_node.node.identity import patient_hash, stored_attributes
 from qa_node.node.ledger import Ledger
 from qa_node.node.ledger.intake import StoredObject
 from qa_node.node.ledger.routings import Outcome, Routing
-from qa_node.node.peers import NothingAcceptedError, PeerError, associated, refusal_in
-from qa_node.runtime.addresses import Peer
-from qa_node.runtime.failures import log_failure
+from qa_node.node.peers import UNCOMPRESSED, NothingAcceptedError, PeerError, calling, failure_in_words, refusal_in
 from qa_node.settings import Route, Settings
 
 log = logging.getLogger(__name__)
 
-_UNCOMPRESSED = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 _MAX_CONTEXTS = 128  # of one association (PS3.8, section 9.3.2.2)
 _OUT_OF_RESOURCES = range(0xA700, 0xA800)
 _BYTES_PER_VALUE = {"OW": 2, "OF": 4, "OL": 4, "OD": 8, "OV": 8}
@@ -63,15 +60,10 @@ class Router:
             except _DamagedSpoolError:
                 log.error("study %s: its spool is damaged or gone, so routing has stopped", routing.study_id)
                 self._ledger.studies.queue_after_damage(routing.study_id)
-            except PeerError as error:
-                self._retry_later(routing, str(error))
             except Exception as error:  # no study may end the route
-                log_failure(f"study {routing.study_id}: routing", error)
-                self._retry_later(routing, f"the node failed with {type(error).__name__}; see its log")
-
-    def _retry_later(self, routing: Routing, why: str) -> None:
-        pause = self._ledger.routings.attempt_failed(routing, why)
-        log.warning("study %s: not routed to %s (%s); next try in %d s", routing.study_id, routing.route, why, pause)
+                why = failure_in_words(f"study {routing.study_id}: routing", error)
+                pause = self._ledger.routings.attempt_failed(routing, why)
+                log.warning("study %s: not routed to %s (%s); next try in %d s", *routing[:2], why, pause)
 
     def _send_study(self, routing: Routing) -> None:
         routings, route = self._ledger.routings, self._route
@@ -80,9 +72,9 @@ class Router:
         optional = {uid for uid, outcome in outcomes.items() if outcome == Outcome.OPTIONAL}
         if objects:
             contexts = [build_context(*each) for each in syntaxes]  # one syntax each, so the peer cannot prefer another
-            peer, seconds = Peer.parse(route.to), self._settings.network_timeout_seconds
+            seconds = self._settings.network_timeout_seconds
             try:
-                with associated(peer, self._settings, contexts, seconds, with_tls=route.tls) as association:
+                with calling(route.to, self._settings, contexts, seconds, with_tls=route.tls) as association:
                     self._send_objects(association, routing, objects, optional)
             except NothingAcceptedError as error:
                 for outgoing in objects:
@@ -129,7 +121,7 @@ def _first_batch(path: Path, owed: list[StoredObject]) -> tuple[list[_Outgoing],
             header = read_file_header(file)
         except Exception:  # the node wrote this header itself, so any error means damage
             raise _DamagedSpoolError from None
-        needed = {(header.sop_class, syntax) for syntax in (header.syntax, *_UNCOMPRESSED)}
+        needed = {(header.sop_class, syntax) for syntax in (header.syntax, *UNCOMPRESSED)}
         if not needed <= contexts:
             if not stored.verified_in(path):  # no damaged UID may be proposed
                 raise _DamagedSpoolError
@@ -148,7 +140,7 @@ def _send(association: Association, outgoing: _Outgoing) -> str | None:
     _, file, header = outgoing
     of_class = [each for each in association.accepted_contexts if each.abstract_syntax == header.sop_class]
     contexts = {each.transfer_syntax[0]: each for each in of_class}
-    syntax = next((each for each in (header.syntax, *_UNCOMPRESSED) if each in contexts), None)
+    syntax = next((each for each in (header.syntax, *UNCOMPRESSED) if each in contexts), None)
     if syntax is None:
         return f"it does not accept {header.sop_class.name}"
     if syntax == header.syntax:

@@ -22,6 +22,7 @@ from pynetdicom.dimse_messages import C_STORE_RQ, DIMSEMessage
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import StorageServiceClass
 
 from qa_node.imaging.elements import Elements
 from qa_node.node import encoding
@@ -235,15 +236,19 @@ class _Connection:
 
 
 class _Messages(queue.Queue):
-    """The association's queue of messages. A C-STORE skips it, and is served by the thread that read it."""
+    """The association's queue of messages. A C-STORE skips it, and is served by the thread that read it.
+
+    That is so for any SOP class, whereas pynetdicom would store only those that it knows.
+    """
 
     def __init__(self, association: Any) -> None:
         super().__init__()
         self._association = association
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        if isinstance(item[1], C_STORE):
-            self._association._serve_request(item[1], item[0])
+        context_id, message = item
+        if isinstance(message, C_STORE):
+            StorageServiceClass(self._association).SCP(message, self._association._accepted_cx[context_id])
         else:
             super().put(item)
 

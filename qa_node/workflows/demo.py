@@ -13,19 +13,21 @@ from typing import NamedTuple
 
 import numpy as np
 from pydicom.dataset import Dataset
+from pydicom.uid import MRImageStorage
 
 from qa_node.errors import UsageError
-from qa_node.node.demo_peers import ai_product, send_as_scanner, webhook
-from qa_node.node.folder import DataFolder
+from qa_node.node.demo_peers import ai_product, webhook
+from qa_node.node.peers import calling
 from qa_node.node.worklist import StudyStatus, Worklist
 from qa_node.runtime import site_key
 from qa_node.runtime.folders import make_folder
+from qa_node.settings import Settings
 from qa_node.simulate.dicom import study_datasets, write_files
 from qa_node.simulate.faults import failed_injection
 from qa_node.simulate.phantom import make_phantom
 
 _MARKER = ".qa-node-demo"
-PHANTOM_STUDY = "phantom-study"  # the folder with the files of the first study
+DATA, PHANTOM_STUDY = "data", "phantom-study"  # the node's data folder, and the files of the first study
 _RELEASED_STUDY = "failed injection"
 _PATIENCE_SECONDS = 600
 
@@ -41,27 +43,22 @@ class DemoStudy(NamedTuple):
     is_as_expected: bool
 
 
-class Demo(NamedTuple):
-    """The data folder of the demo's node, and its studies."""
-
-    folder: DataFolder
-    studies: list[DemoStudy]
-
-
-def run_demo(out: Path, say: Callable[[str], None]) -> Demo:
+def run_demo(out: Path, say: Callable[[str], None]) -> list[DemoStudy]:
     """Runs the demo in the folder `out`, and gives `say` a sentence at each step."""
     out = _fresh_folder(out)
     say("Starting a node between a scanner and an AI product, and sending it phantom studies by C-STORE ...")
-    folder = DataFolder(out / "data")
+    scanner = Settings.model_construct(ae_title="DEMO_SCANNER")
     sent: dict[str, tuple[str, list[str]]] = {}
     with (
         ai_product() as (destination, images_at_ai),
         webhook() as (url, alerts),
         _node(out, route=destination, notify=url) as (port, wait_until),
-        Worklist(folder.root) as worklist,
+        Worklist(out / DATA) as worklist,
     ):
         for name, codes, datasets in _studies():
-            send_as_scanner(datasets, port)
+            with calling(f"QA_NODE@127.0.0.1:{port}", scanner, [MRImageStorage], _PATIENCE_SECONDS) as association:
+                if any(association.send_c_store(each).get("Status") != 0 for each in datasets):
+                    raise UsageError("the demo's node did not store a study; is the disk full?")
             if not sent:
                 write_files(datasets, out / PHANTOM_STUDY)
             sent[datasets[0].StudyInstanceUID] = name, codes
@@ -89,7 +86,7 @@ def run_demo(out: Path, say: Callable[[str], None]) -> Demo:
         )
         texts = [alert["message"] for alert in alerts if status.id in alert["message"]]
         studies.append(DemoStudy(name, status, texts, images_at_ai[uid], uid == released, is_as_expected))
-    return Demo(folder, studies)
+    return studies
 
 
 def _is_finished(status: StudyStatus, alerts: list[dict[str, str]]) -> bool:
@@ -100,7 +97,7 @@ def _is_finished(status: StudyStatus, alerts: list[dict[str, str]]) -> bool:
 
 def _fresh_folder(out: Path) -> Path:
     """Empties the folder of an earlier demo. It refuses to replace anything else."""
-    own = [out / "data", out / PHANTOM_STUDY]
+    own = [out / DATA, out / PHANTOM_STUDY]
     if not (out / _MARKER).exists() and any(path.exists() for path in [*own, out / "node.log"]):
         raise UsageError(f"{out} holds data or a log that is not the demo's; choose another folder with --out")
     for folder in own:
@@ -132,7 +129,7 @@ def _node(out: Path, *, route: str, notify: str) -> Iterator[tuple[int, Callable
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         port, ui_port = first.getsockname()[1], second.getsockname()[1]
     flags = {
-        "data": out / "data",
+        "data": out / DATA,
         "route": route,
         "notify": notify,
         "port": port,

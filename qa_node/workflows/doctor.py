@@ -18,7 +18,6 @@ from qa_node.node.peers import PeerError, calling, tls_context
 from qa_node.node.worklist import Worklist
 from qa_node.pipeline.model import Model
 from qa_node.quality.profile import load_profile
-from qa_node.runtime.addresses import Peer
 from qa_node.settings import Route, Settings
 
 
@@ -119,7 +118,7 @@ def _model(settings: Settings, path: Path | None) -> str:
 
 
 def _echo(settings: Settings, destination: str, *, with_tls: bool = True) -> str:
-    with calling(Peer.parse(destination), settings, [VERIFICATION], with_tls=with_tls) as association:
+    with calling(destination, settings, [VERIFICATION], with_tls=with_tls) as association:
         if association.send_c_echo().get("Status") != 0:
             raise PeerError("no answer to C-ECHO")
     return "answers C-ECHO"

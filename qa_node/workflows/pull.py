@@ -83,30 +83,28 @@ def pull_studies(request: PullRequest, settings: Settings, say: Callable[[str], 
     if bool(request.accessions) == bool(request.since):
         raise UsageError("give either --since (and --until), or --accessions")
     try:
-        archive = Peer.parse(request.archive)
+        Peer.parse(request.archive)
     except ValueError as error:
         raise UsageError(str(error)) from None
     with closing(open_ledger(settings.data_folder())) as ledger:
         finished = {uid for (uid,) in ledger.run("SELECT study_uid FROM studies WHERE state = 'done'")}
         try:
-            found, problems = _find(request, archive, settings, say)
+            found, problems = _find(request, settings, say)
             requested = [uid for uid in found if request.again or uid not in finished]
             say(f"{len(found)} found, {len(requested)} to fetch.")
             if not request.dry_run:
                 for uid in tqdm(requested, "Fetching", unit="study", disable=None):
-                    problems += _fetch(uid, archive, settings, ledger, send_reports=request.send_reports)
+                    problems += _fetch(uid, request, settings, ledger)
         except PeerError as error:
             raise UsageError(f"{request.archive}: {error}") from None
     return PullResult(found, requested, problems)
 
 
-def _find(
-    request: PullRequest, archive: Peer, settings: Settings, say: Callable[[str], None]
-) -> tuple[list[str], list[str]]:
+def _find(request: PullRequest, settings: Settings, say: Callable[[str], None]) -> tuple[list[str], list[str]]:
     """Returns the UIDs of the matching studies, and a problem for each accession number that names none."""
     found: list[str] = []
     problems = []
-    with calling(archive, settings, [FIND], _ANSWER_SECONDS) as association:
+    with calling(request.archive, settings, [FIND], _ANSWER_SECONDS) as association:
         if request.since:
             first, last = parse_date(str(request.since)), parse_date(str(request.until or date.today()))
             if first > last:
@@ -146,16 +144,16 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip()).casefold()
 
 
-def _fetch(study_uid: str, archive: Peer, settings: Settings, ledger: Ledger, *, send_reports: bool) -> list[str]:
+def _fetch(study_uid: str, request: PullRequest, settings: Settings, ledger: Ledger) -> list[str]:
     """Has one study sent to the node, and returns the problems."""
-    with calling(archive, settings, [MOVE], _ANSWER_SECONDS) as association:
-        study_id = ledger.intake.expect_pull(study_uid, send_reports=send_reports)
+    with calling(request.archive, settings, [MOVE], _ANSWER_SECONDS) as association:
+        study_id = ledger.intake.expect_pull(study_uid, send_reports=request.send_reports)
         problem: str | None = "it was interrupted"
         try:
             problem = query_retrieve.move(association, study_uid, settings.ae_title)
         finally:
             if problem:
-                ledger.intake.note_failed_pull(study_id, archive.ae_title)
+                ledger.intake.note_failed_pull(study_id, Peer.parse(request.archive).ae_title)
     return [f"study {study_id}: {problem}; is the node running, and does it allow the archive?"] if problem else []
 
 

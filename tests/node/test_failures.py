@@ -17,7 +17,7 @@ from qa_node.node import spooled_study, transport
 from qa_node.pipeline import study as pipeline
 from qa_node.runtime import spool
 from tests.support.phantoms import qa_node
-from tests.support.studies import SLICES, damage, small_study
+from tests.support.studies import SLICES, changed, damage, small_study
 
 DAY = 86400
 HARMS = {"deleted": lambda path: path.unlink(), "damaged": damage, "emptied": lambda path: path.write_bytes(b"")}
@@ -180,6 +180,16 @@ def test_only_a_whole_resend_is_assessed_after_retention(bench, images):
     assert node.work(DAY).report == first and "purged" in node.study.reason
     node.send(images)
     assert (node.work().verdict, node.study.reason) == ("pass", None)
+
+
+def test_a_refused_resend_does_not_fail_a_study_whose_images_are_purged(bench, images):
+    node = bench(retention_days=0, max_instance_mb=1)
+    node.send(images)
+    node.drain()
+    node.wait(0)
+    assert node.send(changed(images[:1], PixelData=bytes(2_000_000))) == {0xC000}
+    node.wait(0)
+    assert (node.work(1800).state, node.study.verdict) == ("done", "pass")
 
 
 def test_no_patient_data_outlives_retention(bench, pacs):

@@ -10,8 +10,7 @@ from qa_node.runtime.spool import Label, Record
 
 def life_of(path, studies):
     """Each is received, queued, claimed, reported and routed; then all are listed."""
-    path.mkdir()
-    ledger = Ledger(path / "ledger.sqlite")
+    ledger = Ledger(path)
     for uid in map(str, range(studies)):
         study_id = ledger.intake.announce(Arrival(uid, "MR", False, Priority.BREAST_MR, None, None))
         sop_uids = [f"{uid}.{instance}" for instance in range(20)]
@@ -29,5 +28,5 @@ def life_of(path, studies):
         for stored in ledger.routings.owed(routing):
             ledger.routings.set_outcome(routing, stored.sop_uid, "sent")
         assert ledger.routings.finish(*routing[:2])
-    with Worklist(path) as worklist:
+    with Worklist(path.parent) as worklist:
         assert len(worklist.studies()) == studies

@@ -171,7 +171,7 @@ class Intake(LedgerPart):
             if self._change("INSERT OR IGNORE INTO refusals VALUES (?, ?)", study_id, sop_uid):
                 self._run(
                     "UPDATE studies SET state = 'receiving', reason = NULL, assessed_objects = NULL, last_received = ? "
-                    "WHERE id = ? AND state NOT IN ('expected', 'discarding', 'discarded')",
+                    "WHERE id = ? AND spooled_bytes AND state != 'discarding'",
                     *(self._clock(), study_id),
                 )
 
