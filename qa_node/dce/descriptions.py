@@ -7,16 +7,12 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from qa_node.imaging.file_names import whole_words
 from qa_node.imaging.series import Stack
 
 ContrastTiming = Literal["pre", "post", "both"]
 
 LATE = 99  # the phase number of a series that is only called "delayed" or "late"
-
-
-def words(pattern: str) -> re.Pattern[str]:
-    """Compiles `pattern` to match whole words of `normalised` text. A digit may touch the word, as in "post2"."""
-    return re.compile(rf"(?<![a-z])(?:{pattern})(?![a-z])")
 
 
 def normalised(description: str) -> str:
@@ -31,14 +27,14 @@ def normalised(description: str) -> str:
 
 _AGENT = r"gad\w*|gd|km|contrast\w*|kontrast\w*|cont?|cm|inj\w*"
 # "pre", "mask", "nativ", "ohne KM"; but not "pre sat" or "prescan norm".
-_PRE = words(
+_PRE = whole_words(
     rf"pr[eé](?! ?(?:sat|scan norm))(?: ?(?:{_AGENT}))?|mask|nati(?:ve?|f)|baseline|plain|unenhanced|leer"
     rf"|(?:non?|without|w/?o|before|sans|sin|sem|senza|ohne|vor|zonder) ?(?:{_AGENT})"
 )
 # "post", "post gad", "nach KM".
-_POST = words(rf"p[oó]s(?:ts?)?x?(?: ?(?:{_AGENT}))?|pg|(?:after|nach|apr[eè]s) (?:{_AGENT})")
+_POST = whole_words(rf"p[oó]s(?:ts?)?x?(?: ?(?:{_AGENT}))?|pg|(?:after|nach|apr[eè]s) (?:{_AGENT})")
 # "delayed", "spät"; but not "no delay" or "30 sec delay", which describe the start of a run.
-_LATE = words(r"(?<!no )(?<!sec )(?<!\ds )(?<!\dsec )delay|delayed|late|tardi\w+|sp(?:ae|ä)t")
+_LATE = whole_words(r"(?<!no )(?<!sec )(?<!\ds )(?<!\dsec )delay|delayed|late|tardi\w+|sp(?:ae|ä)t")
 # "+C", "C+", "with Gd".
 _WITH_AGENT = re.compile(rf"\+ ?c(?![a-z])|(?<![a-z])(?:c ?\+|(?:with |w/ ?|mit |avec )?(?:{_AGENT})(?![a-z]))")
 # "1+5" (one phase before the injection and five after it) and "w/wo".
@@ -56,12 +52,12 @@ _SECONDS = re.compile(r"tt= ?(\d+)(?: \d+)? ?s")
 # A number at the end: "dyn 3", "phase2", "6 min".
 _COUNTER = re.compile(r"(?:(?<![\w=/])|(?<=dyn)|(?<=dynamic)|(?<=phase)|(?<=dce))#?\d{1,2}(?: ?min\w*)?$")
 # Words that may differ between the phases of one run.
-_IGNORED = words(r"pass?|run|phase|repeat\w*|rpt|redo|test|again|early|immediate|x|and|\+")
+_IGNORED = whole_words(r"pass?|run|phase|repeat\w*|rpt|redo|test|again|early|immediate|x|and|\+")
 _DURATION = re.compile(r"\d ?min\w* ?post|post ?\d+ ?min")
 _DYNAMIC = re.compile(r"d[yi]n|dce|multi ?phase|(?<![a-z])(?:mph?|perf\w*)(?![a-z])")
-_ULTRAFAST = words(r"twist|disco|u(?:ltra)? ?fast|grasp|4d|tricks")
-_FAT_SUPPRESSION = words(r"fs|fat ?(?:sat|supp?)\w*|spai?r|vibrant|e?thrive|special")
-_NO_FAT_SUPPRESSION = words(r"(?:no[nt]?|without|w/?o|ohne) ?(?:fs|fat ?(?:sat|supp?)\w*|sat|spair)|nfs")
+_ULTRAFAST = whole_words(r"twist|disco|u(?:ltra)? ?fast|grasp|4d|tricks")
+_FAT_SUPPRESSION = whole_words(r"fs|fat ?(?:sat|supp?)\w*|spai?r|vibrant|e?thrive|special")
+_NO_FAT_SUPPRESSION = whole_words(r"(?:no[nt]?|without|w/?o|ohne) ?(?:fs|fat ?(?:sat|supp?)\w*|sat|spair)|nfs")
 
 
 class ParsedDescription(NamedTuple):

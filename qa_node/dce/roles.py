@@ -4,7 +4,8 @@ import re
 from enum import StrEnum
 from typing import NamedTuple
 
-from qa_node.dce.descriptions import description_of, normalised, words
+from qa_node.dce.descriptions import description_of, normalised
+from qa_node.imaging.file_names import whole_words
 from qa_node.imaging.series import Series, Stack
 
 MIN_SLICES = 4
@@ -57,26 +58,30 @@ _KINDS = [
         Role.LOCALISER,
         "a localiser",
         re.compile("LOCALIZER|SCOUT"),
-        words(r"locs?|locali[sz]\w+|locator|scouts?|surv(?:ey)?|cal|calibration|3 ?pl(?:ane)?|smartbreast|ref ?scan"),
+        whole_words(
+            r"locs?|locali[sz]\w+|locator|scouts?|surv(?:ey)?|cal|calibration|3 ?pl(?:ane)?|smartbreast|ref ?scan"
+        ),
     ),
     _Kind(
         Role.PROJECTION,
         "a projection",
         re.compile(r"(?:CSA )?MIP.*|MAX_IP|PJN|PROJECTION.*"),
-        words(r"s?mips?|pjn|tumble|rotat\w+|projections?|spin(?! ?echo)"),
+        whole_words(r"s?mips?|pjn|tumble|rotat\w+|projections?|spin(?! ?echo)"),
     ),
     _Kind(
         Role.DIFFUSION,
         "diffusion imaging",
         re.compile("DIFFUSION|ADC|TRACEW"),
-        words(r"\w*dwi\w*|dw\w*se|diff(?:usion)?|dti|e?adc|tracew|b\d{2,4}(?!\))$"),
+        whole_words(r"\w*dwi\w*|dw\w*se|diff(?:usion)?|dti|e?adc|tracew|b\d{2,4}(?!\))$"),
     ),
-    _Kind(Role.REFORMAT, "a reformat", re.compile(r"(?:CSA )?MPR.*|REFORMATTED"), words(r"mprs?|reform\w*|rfmts?")),
+    _Kind(
+        Role.REFORMAT, "a reformat", re.compile(r"(?:CSA )?MPR.*|REFORMATTED"), whole_words(r"mprs?|reform\w*|rfmts?")
+    ),
     _Kind(
         Role.MAP,
         "a map or a mapping sequence",
         re.compile(r"SER|PE\d+|.*[ _]MAP|FAT_FRACTION|FF|TTP|PEI|WI|WO|WASH.*|SCREEN SAVE"),
-        words(
+        whole_words(
             r"ser|pe\d+|slope|wash ?(?:in|out)|ttp|pei|(?:field|t1|b0|b1)? ?map(?:s|ping)?|tram|voi|roi|b0|"
             r"multi ?flip|qmt|bloch|average|summary|\d+/\d+/\d+ \+ \d+/\d+/\d+|colou?r\w*|curves?|screen ?save"
         ),
@@ -86,7 +91,7 @@ _KINDS = [
         "the scanner's subtraction",
         re.compile(r"SUB|SUBTRACT.*"),
         # GE names a subtraction after its two inputs, as in "(601/1/1)-(600/1/1)".
-        words(r"s?sub(?:s|t|s?tra[ck]\w*)?|soustr\w*|\d+/\d+/[\d ]+ \d+/\d+/[\d ]+"),
+        whole_words(r"s?sub(?:s|t|s?tra[ck]\w*)?|soustr\w*|\d+/\d+/[\d ]+ \d+/\d+/[\d ]+"),
     ),
 ]
 
@@ -109,8 +114,8 @@ _COMPONENT_DESCRIPTIONS = {
 }
 _T2 = re.compile(r"(?:(?<![a-z\d])s?|(?<=se))t2|stir|(?<![a-z])(?:tirm|fiesta|trufi\w*)(?![a-z])|bold")
 _T1 = re.compile(r"(?<![a-z\d])t1")
-_SPIN_ECHO = words(r"spin echo|[tf]?se|ssfse|haste|dfse|t1[tf]?se")
-_PROCESSED = words(r"moco|registered|reg|cropped|volser|cad\w*|dynacad|motion corr\w*|processed|filtered")
+_SPIN_ECHO = whole_words(r"spin echo|[tf]?se|ssfse|haste|dfse|t1[tf]?se")
+_PROCESSED = whole_words(r"moco|registered|reg|cropped|volser|cad\w*|dynacad|motion corr\w*|processed|filtered")
 # Values of Scan Options (0018,0022): fat saturation, water excitation, and spectral inversion recovery.
 _FAT_SUPPRESSION_OPTIONS = re.compile(r"S?FS.?|WEX?|SPA?IR|FAT.*", re.IGNORECASE)
 _NON_IMAGE_MODALITIES = {"", "SR", "SEG", "PR", "KO", "REG", "DOC", "OT", "SC", "RWV", "RTSTRUCT", "RTDOSE", "RTPLAN"}

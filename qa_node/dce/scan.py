@@ -185,9 +185,8 @@ def most_common(values: np.ndarray) -> float:
 def _wrap_modulus(values: np.ndarray) -> float | None:
     """Returns the power of two that was added to a subtraction's negative values, or None if they did not wrap.
 
-    A subtraction that is made in unsigned integers wraps: -1 becomes 65535.
-    `values` is a sample of its voxels. The range is divided into eighths. A wrapped subtraction fills the lowest and
-    the highest eighth, and has little in between.
+    A subtraction that is made in unsigned integers wraps: -1 becomes 65535. It then fills the lowest and the highest
+    eighth of the range, and has little in between. `values` is a sample of its voxels.
     """
     highest = float(values.max())
     modulus = next((2.0**bits for bits in _BIT_DEPTHS if 7 / 8 * 2**bits < highest <= 2**bits), None)

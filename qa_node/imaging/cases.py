@@ -9,13 +9,14 @@ from pathlib import Path
 from qa_node.imaging import file_names
 from qa_node.imaging.file_names import first_words, simplified, split_side
 from qa_node.imaging.folders import common_folder
-from qa_node.imaging.grouping import MAX_PHASES, CaseFiles, Names, grid_key, group_across_folders, group_files
+from qa_node.imaging.found_file import FoundFile
+from qa_node.imaging.grouping import MAX_PHASES, CaseFiles, group_across_folders, group_files, without
 from qa_node.imaging.mask_names import names_no_case
 from qa_node.imaging.patient_folders import patient_keys
 from qa_node.imaging.study import ADVICE_ON_NAMES, Companion, CompanionRole, FileStudy
 from qa_node.imaging.study_refs import DicomStudyRef
 from qa_node.imaging.unnamed_phases import with_unnamed_phases
-from qa_node.imaging.volume_files import VolumeFile, stem_of
+from qa_node.imaging.volume_files import stem_of
 from qa_node.runtime.grouping import grouped
 from qa_node.runtime.identifiers import opaque_id
 from qa_node.settings import FileNames
@@ -30,19 +31,23 @@ def find_cases(
 
     `patterns` are the user's own names of phases.
     """
-    cases = list(_cases_across_folders(files_by_folder))
-    taken = {path for case in cases for path in case.paths}
+    found = {folder: list(map(_found, paths)) for folder, paths in files_by_folder.items()}
+    cases: list[CaseFiles] = []
+    phase_folders = [folder for folder in found if file_names.is_phase_folder(folder.name)]
+    for parent, folders in grouped(phase_folders, lambda folder: folder.parent).items():
+        groups = list(group_across_folders(file for folder in folders for file in found[folder]))
+        found |= {folder: without(found[folder], groups) for folder in folders}
+        cases += [replace(group, folder=parent) for group in groups]
     masks: list[Path] = []
-    for folder, paths in files_by_folder.items():
-        names = _names(path for path in paths if path not in taken)
-        groups, rest = group_files(names, patterns)
-        if _holds_masks(folder):
-            masks += [file.path for file in rest]
-        else:
-            groups, rest = with_unnamed_phases(groups, rest, names)
-        for group in groups:
-            group.folder = folder
-        cases += groups if _holds_masks(folder) else groups + _place_the_rest(groups, rest, masks)
+    for folder, files in found.items():
+        holds_masks = file_names.is_mask_folder(folder.name) or file_names.is_mask_folder(folder.parent.name)
+        groups = group_files(files, patterns)
+        groups = [
+            replace(each, folder=folder) for each in (groups if holds_masks else with_unnamed_phases(groups, files))
+        ]
+        rest = without(files, groups)
+        masks += [file.path for file in rest if holds_masks]
+        cases += groups if holds_masks else groups + _place_the_rest(groups, rest, masks)
     masks_of_study: defaultdict[str, list[Path]] = defaultdict(list)
     without_case = _attach_masks(masks, cases)
     for mask, study_id in zip(without_case, _dicom_owners(without_case, dicom_studies), strict=True):
@@ -51,7 +56,7 @@ def find_cases(
         elif file_names.is_called_mask(stem_of(mask)):
             cases.append(CaseFiles(mask.name, companions=[Companion(mask, "mask")], folder=mask.parent))
         else:
-            cases.append(_alone(VolumeFile(mask)))
+            cases.append(_alone(_found(mask)))
     patients = patient_keys(list(map(_identity, cases)))
     counts = [len(files_by_folder.get(case.folder, ())) for case in cases]
     return list(map(_study, cases, patients, counts)), masks_of_study
@@ -71,45 +76,33 @@ def _names_of(case: CaseFiles) -> list[str]:
     return [each for each in dict.fromkeys((simplified(name), without_role, shortest)) if each]
 
 
-def _names(paths: Iterable[Path]) -> Names:
-    return {VolumeFile(path): stem_of(path) for path in paths}
+def _found(path: Path) -> FoundFile:
+    return FoundFile(path, stem_of(path))
 
 
-def _cases_across_folders(files_by_folder: Mapping[Path, Sequence[Path]]) -> Iterator[CaseFiles]:
-    phase_folders = [folder for folder in files_by_folder if file_names.is_phase_folder(folder.name)]
-    for parent, folders in grouped(phase_folders, lambda folder: folder.parent).items():
-        for group in group_across_folders(_names(path for folder in folders for path in files_by_folder[folder])):
-            yield replace(group, folder=parent)
-
-
-def _alone(file: VolumeFile, grouping_doubt: str | None = None) -> CaseFiles:
+def _alone(file: FoundFile, grouping_doubt: str | None = None) -> CaseFiles:
     """Returns a case of one file. One that is called a subtraction is that, even if it has several volumes."""
     case = CaseFiles(file.path.name, single=file, folder=file.path.parent, grouping_doubt=grouping_doubt)
-    readings = file_names.phase_names(stem_of(file.path))
-    if readings and readings[-1].role == "subtraction":
-        case.single, case.claims = None, {file: readings[-1]._replace(number=1)}
+    if file.role == "subtraction":
+        case.single, case.claims = None, {file: file.readings[-1]._replace(number=1)}
     return case
 
 
-def _holds_masks(folder: Path) -> bool:
-    return file_names.is_mask_folder(folder.name) or file_names.is_mask_folder(folder.parent.name)
-
-
-def _place_the_rest(groups: list[CaseFiles], rest: Names, masks: list[Path]) -> list[CaseFiles]:
+def _place_the_rest(groups: list[CaseFiles], rest: Sequence[FoundFile], masks: list[Path]) -> list[CaseFiles]:
     """Attaches the files that are in no group to a case of their folder, if they are its companions.
 
     Returns the files that stand alone. The masks whose case must be in another folder are added to `masks`.
     """
     with_channels = {simplified(case.name) for case in groups if case.has_channels}
-    roles = {file: _companion_role(file, name, with_channels) for file, name in rest.items()}
+    roles = {file: _companion_role(file, with_channels) for file in rest}
     alone = _each_alone([file for file in rest if not roles[file]])
     cases = alone + groups
     by_name = {name: case for case in cases for name in _names_of(case)}
     for file, role in roles.items():
         if role is None:
             continue
-        owner = next((by_name[start] for start in first_words(rest[file]) if start in by_name), None)
-        if owner := owner or _owner_without_name(rest[file], cases, groups):
+        owner = next((by_name[start] for start in first_words(file.name) if start in by_name), None)
+        if owner := owner or _owner_without_name(file.name, cases, groups):
             owner.companions.append(Companion(file.path, role))
         elif role == "mask":
             masks.append(file.path)
@@ -118,12 +111,11 @@ def _place_the_rest(groups: list[CaseFiles], rest: Names, masks: list[Path]) -> 
     return alone
 
 
-def _companion_role(file: VolumeFile, name: str, cases_with_channels: set[str]) -> CompanionRole | None:
+def _companion_role(file: FoundFile, cases_with_channels: set[str]) -> CompanionRole | None:
     """Returns None for a file that may be a case by itself, as `t1_sub` or a 4D `t1_dyn` may."""
-    if simplified(name) in cases_with_channels:
+    if file.words in cases_with_channels:
         return "mask"  # nnU-Net names a mask after its case
-    role = None if file_names.phase_names(name) else file_names.companion_role(name)
-    return None if role == "t1" and file.volumes > 1 else role
+    return None if file.readings or (file.role == "t1" and file.volumes > 1) else file_names.companion_role(file.name)
 
 
 def _owner_without_name(name: str, cases: Sequence[CaseFiles], groups: Sequence[CaseFiles]) -> CaseFiles | None:
@@ -135,9 +127,9 @@ def _owner_without_name(name: str, cases: Sequence[CaseFiles], groups: Sequence[
     return None
 
 
-def _each_alone(files: Sequence[VolumeFile]) -> list[CaseFiles]:
+def _each_alone(files: Sequence[FoundFile]) -> list[CaseFiles]:
     """Files that stand alone but lie on one grid may be the phases of a study, under names that cannot be read."""
-    grids = {file: grid_key(file) if len(files) > 1 else None for file in files}
+    grids = {file: file.grid_key if len(files) > 1 else None for file in files}
     counts = Counter(filter(None, grids.values()))
     doubts = {
         grid: f"{count} files in its folder lie on one grid and may be the phases of one study. Their names do not say "

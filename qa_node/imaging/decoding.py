@@ -32,7 +32,7 @@ def read_frames(frames: Sequence[Frame], *, philips_scale: bool = False) -> np.n
     """Returns frames of one size as a float32 array (frame, row, column). Raises NotAssessable.
 
     Each frame is rescaled by its own slope and intercept. With `philips_scale`, the private scale slope is applied
-    too, which makes values comparable between Philips series.
+    too, which makes values comparable between Philips series. Inverted MONOCHROME1 values are inverted back.
     """
     plane = frames[0].plane
     voxels = np.empty((len(frames), plane.rows, plane.columns), np.float32)

@@ -1,7 +1,6 @@
 """Read a volume file's name: which case it belongs to, and what it holds."""
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -21,27 +20,27 @@ _ORDINALS = {"1st": 1, "first": 1, "2nd": 2, "second": 2, "3rd": 3, "third": 3, 
 _ORDINAL = "|".join(_ORDINALS)
 
 
-def _word(pattern: str) -> re.Pattern[str]:
-    """Compiles a pattern that matches whole words of a name in the form of `simplified`."""
+def whole_words(pattern: str) -> re.Pattern[str]:
+    """Compiles a pattern that matches whole words of lower-case text. A digit may touch the word, as in "post2"."""
     return re.compile(rf"(?<![a-z])(?:{pattern})(?![a-z])")
 
 
 _NUMBER = r"(?:_?(?P<number>\d{1,2})(?![\da-z]))?"
 # These are tried in order: "post1_sub" is a subtraction.
 _PHASE_WORDS: dict[PhaseRole, re.Pattern[str]] = {
-    "subtraction": _word(rf"(?:(?:post_?)(?P<ordinal>\d)_)?(?:sub|subtraction|subtracted|subt){_NUMBER}"),
-    "post": _word(rf"(?:(?P<ordinal>{_ORDINAL})_(?:post|pass)|post{_NOT_CONTRAST}){_AGENT}{_NUMBER}"),
-    "pre": _word(rf"(?:pre{_NOT_CONTRAST}{_AGENT}|native?){_NUMBER}"),
+    "subtraction": whole_words(rf"(?:(?:post_?)(?P<ordinal>\d)_)?(?:sub|subtraction|subtracted|subt){_NUMBER}"),
+    "post": whole_words(rf"(?:(?P<ordinal>{_ORDINAL})_(?:post|pass)|post{_NOT_CONTRAST}){_AGENT}{_NUMBER}"),
+    "pre": whole_words(rf"(?:pre{_NOT_CONTRAST}{_AGENT}|native?){_NUMBER}"),
 }
 _COMPANION_WORDS: dict[CompanionRole, re.Pattern[str]] = {
-    "mask": _word(r"[a-z]*masks?|seg|segs|segmentations?|[a-z]*labels?|label_?map|gt|annotations?"),
-    "t2": _word(r"t2(?:w|fs|tse)?(?!\d)|stir|tirm"),
-    "diffusion": _word("dwi|adc|diffusion"),
-    "projection": _word("mip"),
-    "map": _word("ser|ktrans|map"),
-    "t1": _word(r"t1w?(?!\d)"),
+    "mask": whole_words(r"[a-z]*masks?|seg|segs|segmentations?|[a-z]*labels?|label_?map|gt|annotations?"),
+    "t2": whole_words(r"t2(?:w|fs|tse)?(?!\d)|stir|tirm"),
+    "diffusion": whole_words("dwi|adc|diffusion"),
+    "projection": whole_words("mip"),
+    "map": whole_words("ser|ktrans|map"),
+    "t1": whole_words(r"t1w?(?!\d)"),
 }
-_OUTLINED_TISSUE = _word("tumou?rs?|lesions?|rois?|fgt")
+_OUTLINED_TISSUE = whole_words("tumou?rs?|lesions?|rois?|fgt")
 _MASK_FOLDER = re.compile(r"(?:[a-z]+_)?(?:masks?|seg|segs|segmentations?|labels?|rois?|gt|annotations?)(?:_[a-z]+)?")
 _COUNTER = re.compile(r"(?P<case>.*?)_?(?P<number>\d{1,4})")
 _PHASE_COUNTERS = "dyn|dynamic|phase|ph|acq|aqc|tp|timepoint|frame"
@@ -159,17 +158,14 @@ def is_only_a_role(stem: str) -> bool:
     return any(not each.case for each in phase_names(stem)) or simplified(stem) in ("t1", "t2", "mask", "seg", "label")
 
 
-def names_by_setting(stem: str, patterns: FileNames) -> Iterator[PhaseName]:
-    """Yields how the user's own patterns read a name."""
-    by_role: dict[PhaseRole, str | None] = {
-        "subtraction": patterns.subtraction,
-        "pre": patterns.pre,
-        "post": patterns.post,
-    }
-    for role, pattern in by_role.items():
-        if pattern and (match := _compiled(pattern).fullmatch(stem)):
+def name_by_setting(stem: str, patterns: FileNames) -> PhaseName | None:
+    """Returns how the user's own patterns read a name, or None."""
+    roles: tuple[PhaseRole, ...] = ("subtraction", "pre", "post")
+    for role in roles:
+        if (pattern := getattr(patterns, role)) and (match := _compiled(pattern).fullmatch(stem)):
             parts = match.groupdict()
-            yield PhaseName(simplified(parts.get("case", "")), role, 0 if role == "pre" else int(parts.get("n") or 1))
+            return PhaseName(simplified(parts.get("case", "")), role, 0 if role == "pre" else int(parts.get("n") or 1))
+    return None
 
 
 @lru_cache(maxsize=8)

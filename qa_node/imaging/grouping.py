@@ -2,18 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from qa_node.imaging import dcm2niix, file_names
 from qa_node.imaging.file_names import PhaseName
+from qa_node.imaging.found_file import FoundFile
 from qa_node.imaging.study import Companion, PhaseOrder
-from qa_node.imaging.volume_files import VolumeFile
 from qa_node.runtime.grouping import grouped
 from qa_node.settings import FileNames
-
-Names = Mapping[VolumeFile, str]  # the name of each file, without its ending
 
 MAX_PHASES = 12  # in a folder with more numbered files than this, the numbers count cases
 _CHANNEL = re.compile(r"(?P<case>.+)_(?P<number>\d{4})")
@@ -33,11 +31,11 @@ class CaseFiles:
     """
 
     name: str
-    claims: dict[VolumeFile, PhaseName] = field(default_factory=dict)
+    claims: dict[FoundFile, PhaseName] = field(default_factory=dict)
     has_channels: bool = False
     order: PhaseOrder = "named"
-    single: VolumeFile | None = None
-    converted: list[VolumeFile] = field(default_factory=list)
+    single: FoundFile | None = None
+    converted: list[FoundFile] = field(default_factory=list)
     companions: list[Companion] = field(default_factory=list)
     metadata: list[Path] = field(default_factory=list)
     folder: Path = Path()
@@ -50,18 +48,18 @@ class CaseFiles:
         return [file.path for file in files if file] + [companion.path for companion in self.companions]
 
 
-def group_files(names: Names, patterns: FileNames) -> tuple[list[CaseFiles], Names]:
-    """Returns the cases that these files make together, and the files that are in none of them."""
-    by_name = {group.name: group for group in _by_setting(names, patterns)}
-    for group in _by_channel_number(_without(names, by_name.values())):
+def group_files(files: Sequence[FoundFile], patterns: FileNames) -> list[CaseFiles]:
+    """Returns the cases that these files make together. Some files may be in none."""
+    by_setting = {file: claim for file in files if (claim := file_names.name_by_setting(file.name, patterns))}
+    by_name = {group.name: group for group in _by_case(by_setting)}
+    for group in _by_channel_number(without(files, by_name.values())):
         _add(group, by_name)
-    converted = list(_by_converter(_without(names, by_name.values())))
-    for group in _by_words_and_counters(_without(names, [*by_name.values(), *converted])):
+    converted = list(_by_converter(without(files, by_name.values())))
+    for group in _by_words_and_counters(without(files, [*by_name.values(), *converted])):
         joins_phases = group.name in by_name and not by_name[group.name].single  # as `P1_sub` beside `P1_0001`
         if joins_phases or len(group.claims) > 1 or (group.claims and not group.name):
             _add(group, by_name)
-    groups = [*by_name.values(), *converted]
-    return groups, _without(names, groups)
+    return [*by_name.values(), *converted]
 
 
 def _add(group: CaseFiles, by_name: dict[str, CaseFiles]) -> None:
@@ -78,47 +76,38 @@ def _add(group: CaseFiles, by_name: dict[str, CaseFiles]) -> None:
     known.companions += group.companions
 
 
-def group_across_folders(names: Names) -> list[CaseFiles]:
-    """Returns the cases among files that lie in folders such as `pre` and `post_1`.
+def group_across_folders(files: Iterable[FoundFile]) -> Iterator[CaseFiles]:
+    """Yields the cases among files that lie in folders such as `pre` and `post_1`.
 
     Such folders may also mean before and after a treatment, so only a pair of phases on one grid counts.
     """
-    with_folder = {
-        file: name if file_names.phase_names(name) else f"{name}_{file.path.parent.name}"
-        for file, name in names.items()
-    }
-    groups = []
-    for group in _by_words_and_counters(with_folder):
+    named = [file if file.readings else replace(file, name=f"{file.name}_{file.path.parent.name}") for file in files]
+    for group in _by_words_and_counters(named):
         pair = [file for file, claim in group.claims.items() if claim.role != "subtraction" and claim.number <= 1]
         if len({file.path.parent for file in pair}) == len(pair) == 2 and _share_a_grid(pair):
-            groups.append(group)
-    return groups
+            yield group
 
 
-def _without(names: Names, groups: Iterable[CaseFiles]) -> Names:
+def without(files: Iterable[FoundFile], groups: Iterable[CaseFiles]) -> list[FoundFile]:
+    """Returns the files that are in none of the groups."""
     taken = {path for group in groups for path in group.paths}
-    return {file: name for file, name in names.items() if file.path not in taken}
+    return [file for file in files if file.path not in taken]
 
 
-def _by_case(claims: Mapping[VolumeFile, PhaseName]) -> list[CaseFiles]:
+def _by_case(claims: Mapping[FoundFile, PhaseName]) -> list[CaseFiles]:
     by_case = grouped(claims.items(), lambda item: item[1].case)
     return [CaseFiles(case, dict(items)) for case, items in by_case.items()]
 
 
-def _by_setting(names: Names, patterns: FileNames) -> list[CaseFiles]:
-    readings = {file: next(file_names.names_by_setting(name, patterns), None) for file, name in names.items()}
-    return _by_case({file: claim for file, claim in readings.items() if claim})
-
-
-def _by_channel_number(names: Names) -> Iterator[CaseFiles]:
+def _by_channel_number(files: Sequence[FoundFile]) -> Iterator[CaseFiles]:
     """Groups `<case>_0000`, `<case>_0001` and so on, as nnU-Net and MAMA-MIA name them."""
-    channels: defaultdict[str, dict[VolumeFile, int]] = defaultdict(dict)
-    for file, name in names.items():
-        if match := _CHANNEL.fullmatch(name):
+    channels: defaultdict[str, dict[FoundFile, int]] = defaultdict(dict)
+    for file in files:
+        if match := _CHANNEL.fullmatch(file.name):
             channels[match["case"]][file] = int(match["number"])
     if not channels:
         return
-    description = next(iter(names)).path.parent.parent / "dataset.json"
+    description = files[0].path.parent.parent / "dataset.json"
     channel_names = _channel_names(description)
     for case, numbers in channels.items():
         lacks_only_pre = len(numbers) > 1 and file_names.counted_name(f"{case}_0") and _share_a_grid(list(numbers))
@@ -142,7 +131,7 @@ def _channel_names(description: Path) -> dict[str, str]:
     return names if says_roles else {}
 
 
-def _claim_channels(group: CaseFiles, numbers: Mapping[VolumeFile, int], channel_names: Mapping[str, str]) -> None:
+def _claim_channels(group: CaseFiles, numbers: Mapping[FoundFile, int], channel_names: Mapping[str, str]) -> None:
     """A channel is the phase with its number, unless dataset.json calls it something else."""
     other_channels = 0
     for file, number in sorted(numbers.items(), key=lambda item: item[1]):
@@ -159,18 +148,18 @@ def _claim_channels(group: CaseFiles, numbers: Mapping[VolumeFile, int], channel
             other_channels += 1
 
 
-def _by_converter(names: Names) -> Iterator[CaseFiles]:
+def _by_converter(files: Sequence[FoundFile]) -> Iterator[CaseFiles]:
     """Groups the files that dcm2niix made from one study. A file that was renamed since is left out."""
-    studies = grouped((file for file in names if not file_names.is_only_a_role(names[file])), dcm2niix.study_name)
-    for study, files in studies.items():
-        sidecars = [path for file in files if (path := dcm2niix.sidecar_of(file.path)).is_file()]
-        if study is not None and (len(files) > 1 or files[0].volumes > 1):
-            yield CaseFiles(study, converted=files, metadata=sidecars)
+    studies = grouped((file for file in files if not file_names.is_only_a_role(file.name)), dcm2niix.study_name)
+    for study, of_study in studies.items():
+        if study is not None and (len(of_study) > 1 or of_study[0].volumes > 1):
+            sidecars = [path for file in of_study if (path := dcm2niix.sidecar_of(file.path)).is_file()]
+            yield CaseFiles(study, converted=of_study, metadata=sidecars)
 
 
-def _by_words_and_counters(names: Names) -> list[CaseFiles]:
+def _by_words_and_counters(files: Sequence[FoundFile]) -> list[CaseFiles]:
     """Groups names such as `T1_pre` and `T1_post_1`, and names such as `dyn0` and `dyn1`."""
-    readings = {file: found for file, name in names.items() if (found := file_names.phase_names(name))}
+    readings = {file: file.readings for file in files if file.readings}
     pres = [found for found in readings.values() if found[0].role == "pre"]
     pres_of_case = Counter(found[-1].case for found in pres)
     with_first_post = {found[-1].case for found in readings.values() if found[-1][1:] == ("post", 1)}
@@ -180,7 +169,7 @@ def _by_words_and_counters(names: Names) -> list[CaseFiles]:
         is_one_run = pres_of_case[found[-1].case] == 1 and found[-1].case in with_first_post
         with_pre.add(found[-1].case if is_one_run else found[0].case)
     claims = {file: found[0] if found[0].case in with_pre else found[-1] for file, found in readings.items()}
-    counted = _counted({file: name for file, name in names.items() if file not in claims}, with_pre)
+    counted = _counted([file for file in files if file.may_be_phase], with_pre)
     groups = _by_case(claims | counted)
     for group in groups:
         group.order = "counted" if any(file in counted for file in group.claims) else "named"
@@ -188,22 +177,18 @@ def _by_words_and_counters(names: Names) -> list[CaseFiles]:
     return groups
 
 
-def _counted(names: Names, with_pre: set[str]) -> dict[VolumeFile, PhaseName]:
+def _counted(files: Sequence[FoundFile], with_pre: set[str]) -> dict[FoundFile, PhaseName]:
     """Reads numbered files as phases. The lowest number is pre-contrast, unless the case is among those `with_pre`."""
-    cases: defaultdict[tuple[str, bool], dict[VolumeFile, int]] = defaultdict(dict)
-    for file, name in names.items():
-        counted = file_names.counted_name(name)
-        if counted and file_names.companion_role(name) in (None, "t1"):
+    cases: defaultdict[tuple[str, bool], dict[FoundFile, int]] = defaultdict(dict)
+    for file in files:
+        if counted := file_names.counted_name(file.name):
             cases[counted.case, counted.is_phase][file] = counted.number
     claims = {}
     for (case, is_phase), numbers in cases.items():
-        files, lowest = list(numbers), min(numbers.values())
-        if is_phase:
-            are_phases = files[0].volumes == 1
-        else:
-            are_phases = lowest <= 1 and len(files) <= MAX_PHASES and files[0].volumes == 1 and _share_a_grid(files)
+        run, lowest = list(numbers), min(numbers.values())
+        is_counted = is_phase or (lowest <= 1 and len(run) <= MAX_PHASES and _share_a_grid(run))
         named_pre = next((each for each in (case, file_names.without_kind_of_scan(case)) if each in with_pre), None)
-        if not are_phases or (named_pre is None and len(files) == 1):
+        if not is_counted or (named_pre is None and len(run) == 1) or run[0].volumes > 1:
             continue
         # A run that is counted from 2 or more lacks its pre-contrast phase.
         pre_number = min(lowest, 1)
@@ -223,13 +208,7 @@ def _leave_out_other_patients(group: CaseFiles) -> None:
         group.claims = {first: group.claims[first]} if group.claims[first].number == 1 else {}
 
 
-def grid_key(file: VolumeFile) -> Hashable | None:
-    """Returns a key that is equal for files on one grid, or None if the header cannot be read."""
-    header = file.readable_header
-    return (header.grid.size, tuple(header.grid.affine.round(1).flat)) if header else None
-
-
-def _share_a_grid(files: list[VolumeFile], *, if_unreadable: bool = False) -> bool:
+def _share_a_grid(files: list[FoundFile], *, if_unreadable: bool = False) -> bool:
     """Returns whether the files have the same voxels in the same place, as the scans of two patients hardly ever do.
 
     Files whose origin has been erased do not count as sharing a grid.

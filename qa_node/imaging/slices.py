@@ -108,8 +108,8 @@ def uneven_spacing(header: SeriesHeader, by_position: FramesByPosition) -> Findi
 def without_copies(by_position: FramesByPosition) -> FramesByPosition:
     """Returns the frames without those that repeat an earlier one's position, time of acquisition and pixels.
 
-    A resend through an anonymiser gives such copies new UIDs.
-    Pixels are read only for frames whose headers give the same time, and at first only at one slice position.
+    A resend through an anonymiser gives such copies new UIDs. Pixels are read only for frames whose headers give the
+    same time, and at first only at one slice position.
     """
     most = max(map(len, by_position))
     fullest = [frames for frames in by_position if len(frames) == most]

@@ -28,7 +28,11 @@ def indices_at(scan: Scan, positions_mm: np.ndarray) -> np.ndarray:
 
 
 def crop_slices(scan: Scan, profile: Profile, unusable: np.ndarray) -> tuple[Scan, Correction]:
-    """Keeps the slices around the breasts, up to the nearest of the indices `unusable` on either side."""
+    """Keeps the slices around the breasts, up to the nearest of the indices `unusable` on either side.
+
+    The tissue map carries a breast on into the fat under the skin. So a slice counts as outside a breast if it has
+    only a small share of the breast's largest cross-section, and of that of its gland.
+    """
     prepared, axis, grid = PreparedScan(scan, profile), scan.slice_axis, scan.subtraction.grid
     has_breast = np.zeros(prepared.subtraction.shape[axis], bool)
     for breast in prepared.breasts:

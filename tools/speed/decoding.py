@@ -50,6 +50,6 @@ def run(scratch, arguments):
             "plan and subtraction, warm": partial(processor_seconds, subtract, folder),
             "qa-node check, whole process": partial(processor_seconds, check, folder, scratch / "out"),
         }
-        if folder.name != "deflated":  # dcm2niix does not read it
+        if folder.name in ("explicit", "rle", "jpeg-2000", "enhanced"):  # Debian's dcm2niix refuses the others
             contestants["dcm2niix"] = partial(processor_seconds, dcm2niix, folder, scratch / "nifti")
         show(folder.name, alternate(arguments.runs, contestants, warm_up=0))
