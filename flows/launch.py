@@ -86,7 +86,7 @@ def worker_process(settings: Settings, prefect: PrefectSetup) -> Child:
     return Child("worker", ["qa_node.flows.worker"], environment)
 
 
-def prefect_answers() -> bool:
+def _prefect_answers() -> bool:
     """Returns whether the Prefect server answers its health check."""
     from prefect.client.orchestration import get_client
 
@@ -105,7 +105,7 @@ def _prefect_for_this_process(home: Path) -> Iterator[None]:
             server.keep_running()
             cleanup.callback(server.stop)
         deadline = time.monotonic() + (_START_SECONDS if server else 0)
-        while not prefect_answers():
+        while not _prefect_answers():
             if time.monotonic() > deadline:
                 raise UsageError(f"Prefect does not answer; see PREFECT_API_URL, or {home / 'server.log'}")
             time.sleep(0.5)

@@ -24,7 +24,6 @@ from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.context import FlowRunContext, TagsContext
 from prefect.states import Cancelled, Completed, Crashed, State
 
-from qa_node.flows.launch import prefect_answers
 from qa_node.node.ledger import Ledger
 from qa_node.node.study_run import StudyRun, Value
 
@@ -141,6 +140,7 @@ class FlowRunner:
         self._tag, self._ledger = f"qa-node-{node}", ledger
         self.is_ready, self._ending = threading.Event(), threading.Event()
         self._threads: dict[FlowRun, threading.Thread] = {}
+        self._starts = 0
         self._unrecorded: deque[FlowRun] = deque(maxlen=_MAX_UNRECORDED_RUNS)
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
@@ -148,6 +148,7 @@ class FlowRunner:
     def start(self, run: FlowRun) -> None:
         """Starts the run's flow. If Prefect is not ready, the run goes on without it, and is recorded later."""
         self._threads[run] = threading.Thread(target=self._run_flow, args=[run], daemon=True)
+        self._starts += 1
         if self.is_ready.is_set():
             self._threads[run].start()
         else:
@@ -179,18 +180,11 @@ class FlowRunner:
             self._threads.pop(run, None)
 
     def _watch(self) -> None:
-        answered, next_probe, is_last = None, 0.0, False
+        next_probe, is_last = 0.0, False
         while not is_last:
             if time.monotonic() >= next_probe or not self.is_ready.is_set():
-                answers, next_probe = self._probe(), time.monotonic() + _PROBE_SECONDS
-                if answers != answered:
-                    log.info(
-                        "Prefect answers" if answers else "Prefect does not answer; studies are assessed without it"
-                    )
-                answered = answers
-                with suppress(sqlite3.Error):
-                    if self._ledger.recall("prefect_answers") != answers:
-                        self._ledger.remember("prefect_answers", answers)
+                self._note_whether_prefect_answers(self._probe())
+                next_probe = time.monotonic() + _PROBE_SECONDS
             is_last = self._ending.wait(1)
             for run in self._unrecorded.copy():
                 if run.has_ended and self.is_ready.is_set():
@@ -198,29 +192,34 @@ class FlowRunner:
                         self._unrecorded.remove(run)
                     self._run_flow(run)
 
+    def _note_whether_prefect_answers(self, answers: bool) -> None:
+        with suppress(sqlite3.Error):
+            if self._ledger.recall("prefect_answers") != answers:
+                self._ledger.remember("prefect_answers", answers)
+                log.info("Prefect answers" if answers else "Prefect does not answer; studies are assessed without it")
+
     def _probe(self) -> bool:
         """Returns whether Prefect answers, and sets or clears `is_ready`."""
         try:
-            if not self.is_ready.is_set():
-                self._close_abandoned_runs()
-                self.is_ready.set()
-            elif not prefect_answers():
-                raise ConnectionError
+            self._close_abandoned_runs()
         except Exception:  # Prefect's client has many errors
             self.is_ready.clear()
             return False
+        self.is_ready.set()
         return True
 
     def _close_abandoned_runs(self) -> None:
-        """Marks this node's unfinished runs as crashed. Otherwise a killed worker's run stays "Running" for ever."""
-        alive = {run.study_id for run in self._threads.copy()}
+        """Marks this node's unfinished runs as crashed. Otherwise a killed worker's run stays "Running" for ever.
+
+        It does so only if this worker had no run under way while it asked for them.
+        """
+        starts, was_idle = self._starts, not self._threads
         unfinished = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
         own_unfinished = FlowRunFilter.model_validate({"tags": {"all_": [self._tag]}} | unfinished)
         crashed: State = Crashed(message="The worker ended, or lost Prefect, during this run.")
         with get_client(sync_client=True) as client:
-            for flow_run in client.read_flow_runs(flow_run_filter=own_unfinished):
-                if flow_run.parameters.get("study_id") in alive:
-                    continue
+            flow_runs = client.read_flow_runs(flow_run_filter=own_unfinished)
+            for flow_run in flow_runs if was_idle and starts == self._starts else ():
                 for task_run in client.read_task_runs(
                     flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": [flow_run.id]}}),
                     task_run_filter=TaskRunFilter.model_validate(unfinished),
