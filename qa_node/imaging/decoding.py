@@ -106,13 +106,14 @@ def _decode_pixels(source: Source, frames: _FramesAndSlices) -> None:
     }
     options |= {"samples_per_pixel": 1, "photometric_interpretation": "MONOCHROME2"}
     options |= {"pixel_keyword": keyword_for_tag(header.elements.stopped_at), "pixel_vr": header.elements.last_vr}
+    options["number_of_frames"] = count if decoder.is_native else 1  # each compressed frame is given by itself
     if decoder.is_native:
         for frame, target in frames:
-            target[:], _ = decoder.as_array(stored, index=frame.index, number_of_frames=count, **options)
+            target[:], _ = decoder.as_array(stored, index=frame.index, **options)
         return
     streams = list(generate_frames(stored, number_of_frames=count))
     for frame, target in frames:
-        decode = partial(decoder.as_array, encapsulate([streams[frame.index]]), number_of_frames=1, **options)
+        decode = partial(decoder.as_array, encapsulate([streams[frame.index]]), **options)
         try:
             target[:], _ = decode(decoding_plugin=fast_codecs.NAME)
         except (RuntimeError, ValueError):  # GDCM also reads lossy JPEG, and streams that break the standard
