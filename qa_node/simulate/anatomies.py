@@ -1,4 +1,4 @@
-"""Phantoms of what is not breast MR: abdomen, pelvis, a limb, and a supine chest CT."""
+"""Phantoms of what is not breast MR: abdomen, pelvis, and a supine chest CT."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from qa_node.simulate.phantom import Phantom, Site
 
 
 def make_organ_phantom(organ: str, seed: int, site: Site) -> Phantom:
-    """`organ` is liver, kidney, prostate or limb. The prostate's field of view is small, as it is in practice."""
+    """`organ` is liver, kidney or prostate. The prostate's field of view is small, as it is in practice."""
     rng = np.random.default_rng([seed, 4])
     if organ == "prostate":
         width = rng.uniform(160, 240)

@@ -1,4 +1,4 @@
-"""Bodies that are no breast: abdomen, pelvis and limbs. Each is centred on the origin."""
+"""Bodies that are no breast: abdomen and pelvis. Each is centred on the origin."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from qa_node.quality.tissues import Tissue
 from qa_node.simulate.body import Body, Signal, random_blood, random_fat, random_muscle, random_skin, vessels
 from qa_node.simulate.fields import Space, Triple
 
-_BONE, _MUSCLE = Signal(0.2, 0.1, 0.3, 0.6), Signal(0.6, 0.12, 0.3)
+BONE, _MUSCLE = Signal(0.2, 0.1, 0.3, 0.6), Signal(0.6, 0.12, 0.3)
 _LIVER = Signal(1.0, 0.6, 0.45)
 
 # Each part is (centre, radii, signal), with (x, y, z) in mm.
@@ -23,7 +23,7 @@ _PARTS: dict[str, list[tuple[Triple, Triple, Signal]]] = {
         *(((side * 58, 36, 0), (13, 12, 30), Signal(0.3, 0.3, 2.4)) for side in (1, -1)),
     ],
     "prostate": [
-        *(((side * 88, -5, 10), (26, 26, 30), _BONE) for side in (1, -1)),
+        *(((side * 88, -5, 10), (26, 26, 30), BONE) for side in (1, -1)),
         *(((side * 45, 10, -10), (13, 42, 50), _MUSCLE) for side in (1, -1)),
         *(((side * 80, 62, 0), (62, 24, 90), _MUSCLE) for side in (1, -1)),
         ((0, -30, 32), (36, 32, 26), Signal(0.2, 0.0, 2.6)),
@@ -31,29 +31,10 @@ _PARTS: dict[str, list[tuple[Triple, Triple, Signal]]] = {
         ((0, 38, 0), (15, 14, 200), Signal(0.2, 0.3, 0.3)),
     ],
 }
-ORGANS = (*_PARTS, "limb")
+ORGANS = tuple(_PARTS)
 
 
-def make_organ(space: Space, organ: str) -> Body:
-    """`organ` is one of ORGANS. A limb is one or two round cross-sections: thighs, a knee, a neck or a head."""
-    body = Body(space)
-    if organ != "limb":
-        _paint_trunk(body, organ)
-        return body
-    radius = space.draw(45, 100)
-    for x in [0.0] if space.chance(0.6) else [-1.1 * radius, 1.1 * radius]:
-        length = space.draw(150, 900, (90, 900))
-        limb = space.ellipsoid((x, 0, 0), (radius, radius * space.draw(0.85, 1.25), length)) + 3 * space.noise(50)
-        inner = _paint_wall(body, limb)
-        lump = Signal(0.7, space.draw(0.3, 2), space.draw(1, 3.5))
-        for size, signal, extent in ((14, _BONE, 900), (5, random_blood(space), 900), (space.draw(3, 55), lump, 70)):
-            centre = (x + space.draw(-0.4, 0.4) * radius, space.draw(-0.4, 0.4) * radius, 0)
-            shape = space.ellipsoid(centre, (size, size, extent)) + 0.1 * size * space.noise(15)
-            body.paint(space.inside(torch.minimum(shape, inner + 5)), signal, None, torch.exp(0.2 * space.noise(9)))
-    return body
-
-
-def _paint_wall(body: Body, skin: Tensor) -> Tensor:
+def paint_wall(body: Body, skin: Tensor) -> Tensor:
     """Skin, fat and muscle. Returns the depth in mm below the muscle's surface."""
     space = body.space
     body.paint(space.inside(skin), random_skin(space), Tissue.OTHER)
@@ -65,23 +46,25 @@ def _paint_wall(body: Body, skin: Tensor) -> Tensor:
     return muscle
 
 
-def _paint_trunk(body: Body, organ: str) -> None:
-    space, draw = body.space, body.space.draw
+def make_organ(space: Space, organ: str) -> Body:
+    """Returns the trunk around one of ORGANS."""
+    body, draw = Body(space), space.draw
     half_width, half_depth = draw(140, 172, (120, 210)), draw(95, 125, (80, 150))
     reach = ((space.x / half_width).abs() ** 2.4 + (space.y / half_depth).abs() ** 2.4) ** (1 / 2.4)
-    muscle = _paint_wall(body, (1 - reach) * half_depth + draw(1, 3, (0, 7)) * space.noise(60))
+    muscle = paint_wall(body, (1 - reach) * half_depth + draw(1, 3, (0, 7)) * space.noise(60))
     cavity, grain = space.inside(muscle - draw(9, 16, (5, 40))), space.noise(5)
     body.paint(cavity, random_fat(space), None, 1 + 0.1 * grain)
     bowel = (4 * space.noise(draw(14, 28)) - draw(0.5, 2.5)).clamp(0, 1)
     body.paint(cavity * bowel, Signal(0.55, 0.6, 0.7), None, torch.exp(draw(0.3, 0.7) * space.noise(9)))
     parts = list(_PARTS[organ])
     if organ != "prostate":
-        parts += [((0, 55, 0), (21, 18, 900), _BONE), ((14, 22, 0), (11, 11, 900), random_blood(space))]
+        parts += [((0, 55, 0), (21, 18, 900), BONE), ((14, 22, 0), (11, 11, 900), random_blood(space))]
     for (x, y, z), (a, b, c), signal in parts:
         centre = (x + draw(-7, 7), y + draw(-7, 7), z + draw(-7, 7, (-40, 40)))
         size = draw(0.85, 1.15, (0.6, 1.4))
         shape = space.ellipsoid(centre, (a * size, b * size, c * size)) + 0.7 * grain
         body.paint(space.inside(torch.minimum(shape, muscle)), signal, None, draw(0.9, 1.1, (0.5, 1.6)) + 0.08 * grain)
+    return body
 
 
 def hounsfield_units(body: Body) -> Tensor:

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from qa_node.quality.tissues import VOXEL_MM, Content, Region, Tissue, View
-from qa_node.simulate.body import Body, Signal, random_fat, random_muscle
+from qa_node.simulate.body import Body, Signal, random_blood, random_fat, random_muscle
 from qa_node.simulate.breasts import SIGNS, Build
 from qa_node.simulate.fields import Space, Triple
-from qa_node.simulate.organs import ORGANS, hounsfield_units, make_organ
+from qa_node.simulate.organs import BONE, ORGANS, hounsfield_units, make_organ, paint_wall
 from qa_node.simulate.patient import make_patient, placed
 from qa_node.taxonomy import Side
 from tools.tissue_training import scanner
@@ -65,8 +65,25 @@ def examples(seed: int, count: int, device: str = "cpu") -> Iterator[Example]:
         yield _example(anatomy, exam, view, may_turn=not is_flat)
 
 
+def _make_limb(space: Space) -> Body:
+    """One or two round cross-sections: thighs, a knee, a neck or a head."""
+    body = Body(space)
+    radius = space.draw(45, 100)
+    for x in [0.0] if space.chance(0.6) else [-1.1 * radius, 1.1 * radius]:
+        length = space.draw(150, 900, (90, 900))
+        limb = space.ellipsoid((x, 0, 0), (radius, radius * space.draw(0.85, 1.25), length)) + 3 * space.noise(50)
+        inner = paint_wall(body, limb)
+        lump = Signal(0.7, space.draw(0.3, 2), space.draw(1, 3.5))
+        for size, signal, extent in ((14, BONE, 900), (5, random_blood(space), 900), (space.draw(3, 55), lump, 70)):
+            centre = (x + space.draw(-0.4, 0.4) * radius, space.draw(-0.4, 0.4) * radius, 0)
+            shape = space.ellipsoid(centre, (size, size, extent)) + 0.1 * size * space.noise(15)
+            body.paint(space.inside(torch.minimum(shape, inner + 5)), signal, None, torch.exp(0.2 * space.noise(9)))
+    return body
+
+
 def _other_anatomy(space: Space, count: int) -> Iterator[Example]:
-    body = make_organ(space, str(space.rng.choice(ORGANS)))
+    organ = str(space.rng.choice([*ORGANS, "limb"]))
+    body = _make_limb(space) if organ == "limb" else make_organ(space, organ)
     for _ in range(count):
         width = space.draw(140, 220) if space.chance(0.4) else space.draw(220, 384)
         size = (width, min(width * space.draw(0.75, 1.1), 384), space.draw(55, 240))
