@@ -87,6 +87,7 @@ def test_each_public_python_name_is_documented():
 def test_each_command_is_in_the_manual_and_explains_each_option():
     """The manual points to `--help` for the options. tests/test_deploy.py checks the file of settings."""
     assert [name for name in COMMANDS if f"qa-node {name}" not in MANUAL] == []
+    assert [(name, each.dest) for name, parser in COMMANDS.items() for each in parser._actions if not each.help] == []
 
 
 def test_the_manuals_commands_have_only_options_that_exist():
