@@ -249,7 +249,7 @@ def implant(exam: Exam, draws: Draws) -> np.ndarray | None:
         np.float32
     )  # of the heart
     capsule = 4 * mask * (1 - mask)
-    for index, rim in ((PRE, 0), (POST, draws.choice([0, draws.between(0, 0.5)]))):
+    for index, rim in ((PRE, 0), (POST, draws.choice([0, draws.between(0, 0.3)]))):
         inside = np.abs(signal + ghosts * draws.field(4, 12) + exam.noise * draws.between(0.7, 1) * draws.noise())
         exam.phases[index] = exam.phases[index] + mask * (inside - exam.phases[index]) + rim * capsule
     return mask
