@@ -28,7 +28,7 @@ class AnomalyMap:
 
     Attributes:
         cells: (slice, row, column, Artefact): the logarithm of each artefact's probability.
-        whole: (slice, 4): the logits of SliceKind, and then that of a sagittal slice being upside down.
+        whole: For each slice, the logits of SliceKind, and then that of a sagittal slice being upside down.
     """
 
     stacks: Sequence[SliceStack]

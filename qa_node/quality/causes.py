@@ -48,8 +48,8 @@ _NO_UPRIGHT_BREAST = "the image shows no breast in its normal position"
 _OTHER_TISSUE = "the phases do not show the same tissue"
 _NO_ANATOMY = "an artefact hides the anatomy"
 
-# A cause that an earlier one has made meaningless spoils nothing itself. A fault that merely raises another value is
-# not listed: a route may tolerate it, and the other fault must then still be seen.
+# The causes are applied in this order, and one whose own value has been withdrawn is skipped. A fault that only raises
+# another value is not listed. A route may tolerate that fault, and the other one must then still be seen.
 _CAUSES = (
     _Cause(Code.WRONG_MODALITY, _ALL, _NO_UPRIGHT_BREAST),
     _Cause(Code.WRONG_ANATOMY, _ALL, _NO_UPRIGHT_BREAST),
@@ -120,7 +120,13 @@ def without_meaningless(readings: Sequence[Reading], profile: Profile, sides: Se
     A fault of one breast leaves the other breast's readings, and those of the whole scan. But the heart's offset is
     measured from both breasts.
     """
-    readings, major = list(readings), [fault for fault in faults_among(readings, profile) if fault.is_major]
+    major = [fault for fault in faults_among(readings, profile) if fault.is_major]
+    readings = [
+        each
+        for each in readings
+        if not any(fault.code in each.unless and fault.reading.touches(each.side) for fault in major)
+    ]
+    major = [fault for fault in major if fault.reading in readings]
     for cause in _CAUSES:
         found = [fault for fault in major if cause.key in (fault.code, fault.reading.name)]
         spoiled = {side for side in sides if any(fault.reading.touches(side) for fault in found)}

@@ -1,6 +1,6 @@
 """Show where a fault lies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -85,14 +85,13 @@ def _heat_of(scan: PreparedScan, breast: BreastRegion, fault: Fault) -> np.ndarr
         faces[-_EDGE_VOXELS:] = name != "front_margin_mm"
         return heat * breast.mask
     elif (name == "anomaly_score" or fault.code in _SEEN_BY_THE_NETWORK) and fault.reading.phase in breast.anomaly_maps:
-        probability = anomaly_volume(
-            breast, fault.reading.phase, anomaly.unexplained_artefacts(scan, fault.reading.phase, ())
-        )
+        artefacts = fault.reading.artefacts or anomaly.visible_artefacts(scan, fault.reading.phase)
+        probability = anomaly_volume(breast, fault.reading.phase, artefacts)
         return np.maximum(probability - max(probability.max() / 2, _SEEN_PROBABILITY), 0)
     return heat
 
 
-def anomaly_volume(breast: BreastRegion, image: str, artefacts: set[Artefact]) -> np.ndarray:
+def anomaly_volume(breast: BreastRegion, image: str, artefacts: Iterable[Artefact]) -> np.ndarray:
     """Returns, on the working grid, the probability of any of `artefacts` in one image of a breast."""
     near_breast = box_mean(breast.region, 3) > 0
     return box_mean(breast.anomaly_maps[image].volume(artefacts, breast.mask.shape), 3) * near_breast

@@ -131,10 +131,17 @@ def _anomaly_scores(scan: PreparedScan, readings: list[Reading]) -> list[Reading
     faults = faults_among(without_meaningless(readings, shipped, scan.scan.sides), shipped)
     scores = []
     for breast in scan.breasts:
-        measured = [fault.code for fault in faults if fault.is_major and fault.reading.touches(breast.side)]
-        images = sorted(breast.anomaly_maps) or [SUBTRACTION]
-        scores += [anomaly.anomaly_reading(scan, breast, image, measured) for image in images]
+        own = [fault for fault in faults if fault.is_major and fault.reading.touches(breast.side)]
+        for image in sorted(breast.anomaly_maps) or [SUBTRACTION]:
+            measured = [fault.code for fault in own if _shows_in(scan, fault.reading.phase, image)]
+            scores += anomaly.anomaly_readings(scan, breast, image, measured)
     return scores
+
+
+def _shows_in(scan: PreparedScan, phase: str | None, image: str) -> bool:
+    """Whether a fault that was measured in `phase` may show in `image`. That of a pair may lie in either phase."""
+    of_the_pair = {SUBTRACTION, *(each.name for each in (scan.first, scan.post) if each)}
+    return phase in (None, image) or {phase, image} <= of_the_pair
 
 
 def _map_anomalies(scan: PreparedScan, name: str, native: Volume, floor: float) -> None:

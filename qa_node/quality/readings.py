@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qa_node.quality.artefacts import Artefact
 from qa_node.quality.regions import NotMeasurable
 from qa_node.taxonomy import Code, Side
 
@@ -16,8 +17,11 @@ _DIGITS = 4  # significant ones. A verdict rests on the value as it is reported.
 class Reading:
     """A value, or None and the `reason`. No `side` means the whole scan, and no `phase` means all phases.
 
-    The anomaly network also says what it takes a fault for, as `cause`, and whether it is local (1) or fills the
-    breast (2), as `extent`.
+    The other attributes are for the anomaly score:
+        artefacts: Those that the score counts.
+        cause: What the network takes the fault for.
+        extent: Whether the fault is local (1) or fills the breast (2).
+        unless: The score does not count if one of these codes is a finding in this breast.
     """
 
     name: str
@@ -25,8 +29,10 @@ class Reading:
     side: Side | None = None
     phase: str | None = None
     reason: str = ""
+    artefacts: tuple[Artefact, ...] = ()
     cause: Code | None = None
     extent: int | None = None
+    unless: tuple[Code, ...] = ()
 
     def touches(self, side: Side | None) -> bool:
         """Whether it concerns the breast on this side. Every reading concerns the whole scan, which is None."""

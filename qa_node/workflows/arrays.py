@@ -19,8 +19,8 @@ from qa_node.imaging.volume_files import volume_of
 from qa_node.pipeline.detector_inputs import phase_slices
 from qa_node.pipeline.study import StudyCheck, assess, plan_phases, run_steps
 from qa_node.quality.anomaly_map import network_file
-from qa_node.quality.artefacts import Artefact
 from qa_node.quality.heat_maps import anomaly_volume
+from qa_node.quality.measurements.anomaly import FAULTS
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.regions import BreastRegion
 from qa_node.results import Assessment
@@ -29,7 +29,6 @@ from qa_node.taxonomy import Code, NotAssessable, Side
 from qa_node.workflows.loaded_models import model_for
 
 _VIEWS = ("subtraction", "pre", "post")  # in the order of `PhaseSlices.images`
-_FAULTS = set(Artefact) - {Artefact.NONE}
 
 
 class Image(NamedTuple):
@@ -95,7 +94,7 @@ def _image(volume: Volume) -> Image:
 
 def _anomaly_map(scan: PreparedScan, breast: BreastRegion) -> Image | None:
     """Returns the probability of any artefact, in whichever image of the scan that is highest."""
-    maps = [anomaly_volume(breast, image, _FAULTS) for image in breast.anomaly_maps]
+    maps = [anomaly_volume(breast, image, FAULTS) for image in breast.anomaly_maps]
     return Image.of(np.max(maps, axis=0).astype(np.float32), scan.grid.affine) if maps else None
 
 

@@ -1,6 +1,7 @@
 """The anomaly network in a default verdict."""
 
 import json
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qa_node.dce.scan import scan_of_pair
+from qa_node.dce.scan import DeferredPhase, scan_of_pair
 from qa_node.imaging.volume import Volume
 from qa_node.pipeline.scoring import Model, score_scans
 from qa_node.quality.artefacts import Artefact
@@ -93,6 +94,28 @@ def test_a_fault_that_the_profile_allows_does_not_come_back_as_an_anomaly(host, 
     (tmp_path / "own.toml").write_text("[limits.largest_void_mm]\nmajor = false\n")
     assert real_cases.found(scan) == ["metal_artefact"]
     assert score_scans([scan], Model(profile=load_profile(tmp_path / "own.toml"))).findings == []
+
+
+def test_a_fault_that_the_profile_allows_does_not_hide_an_anomaly(host, tmp_path):
+    scan = scan_of_pair(*everyday.spikes(*with_local_fringes(host)[0], host.landmarks, 0.1, np.random.default_rng(0)))
+    (tmp_path / "own.toml").write_text("[limits.stripe_strength_percent]\nmajor = false\n")
+    assert real_cases.found(scan) == ["stripes"]
+    findings = score_scans([scan], Model(profile=load_profile(tmp_path / "own.toml"))).findings
+    assert {(each.code, each.side) for each in findings} == {("unexplained", "left")}
+
+
+def test_a_fault_in_a_later_phase_does_not_hide_an_anomaly_in_the_first(host):
+    _, striped = everyday.spikes(*host.pair, host.landmarks, 0.3, np.random.default_rng(0))
+    scan = replace(
+        scan_of_pair(*with_local_fringes(host)[0]), later_posts=(DeferredPhase(2, "Post_2", lambda: striped),)
+    )
+    assert {"stripes", "unexplained"} <= set(real_cases.found(scan))
+
+
+def test_pixels_of_6_mm_are_flagged():
+    coarse = (each.resampled(each.grid.window(np.zeros(3), (58, 56, 18), np.array([1.5, 1.5, 1]))) for each in phases())
+    findings = score_scans([scan_of_pair(*islice(coarse, 2))], Model()).findings
+    assert [(each.code, each.measurement, each.value) for each in findings] == [("unexplained", "pixel_size_mm", 6)]
 
 
 def test_motion_does_not_hide_an_anomaly(host):

@@ -67,7 +67,7 @@ def _checked(patient, rows):
                 "found": " ".join(dict.fromkeys(causes)),
                 "score": max((each["measurements"]["anomaly_score"] or -9 for each in study["breasts"]), default=-9),
                 "sound": not codes,
-                "flagged": study["verdict"] != "pass",
+                "flagged": study["verdict"] == "flag" if codes else study["verdict"] != "pass",
                 "right": bool(found & codes),
                 "misnamed": bool((found - codes) & _ABOUT_THE_PATIENT),
             }

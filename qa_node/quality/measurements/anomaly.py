@@ -16,7 +16,7 @@ from qa_node.quality.slice_stacks import AXIAL, SAGITTAL, SliceStack
 from qa_node.taxonomy import Code
 
 # The network seldom sees real wrap-around, and takes some large tumours for it. So that is left to the measurements.
-_FAULTS = frozenset(Artefact) - {Artefact.NONE, Artefact.WRAP}
+FAULTS = frozenset(Artefact) - {Artefact.NONE, Artefact.WRAP}
 _CODES = {
     Artefact.MOTION: Code.MISREGISTRATION,
     Artefact.MISMATCH: Code.MISMATCHED_PHASES,
@@ -33,15 +33,15 @@ _WITHOUT_SIGNAL = {Artefact.NOISE, Artefact.SIGNAL_LOSS, Artefact.METAL, Artefac
 
 # What the network may take a measured fault for. Only a fault that covers the image explains everything.
 _EXPLAINED_BY: dict[Code, Collection[Artefact]] = {
-    Code.STRIPES: _FAULTS,
-    Code.GHOSTING: _FAULTS,
-    Code.WRAP_AROUND: _FAULTS,
-    Code.BLANK_SLICES: _FAULTS,
+    Code.STRIPES: FAULTS,
+    Code.GHOSTING: FAULTS,
+    Code.WRAP_AROUND: FAULTS,
+    Code.BLANK_SLICES: FAULTS,
     Code.LOW_SNR: {Artefact.NOISE, Artefact.SIGNAL_LOSS},
     Code.SIGNAL_LOSS: _WITHOUT_SIGNAL,
     Code.METAL_ARTEFACT: _WITHOUT_SIGNAL - {Artefact.NOISE},
     Code.IMPLANT: _WITHOUT_SIGNAL,
-    Code.MASTECTOMY: _FAULTS - {Artefact.STRIPES, Artefact.OTHER},
+    Code.MASTECTOMY: FAULTS - {Artefact.STRIPES, Artefact.OTHER},
     Code.FAT_SUPPRESSION_FAILURE: {Artefact.FAT, Artefact.OTHER, Artefact.IMPLANT},
 }
 _ANATOMY = {Code.IMPLANT, Code.MASTECTOMY, Code.METAL_ARTEFACT, Code.WRONG_CROP, Code.WRONG_ORIENTATION}
@@ -65,27 +65,42 @@ def slice_stacks(scan: PreparedScan, breast: BreastRegion) -> list[SliceStack]:
     return [SliceStack(breast.region, grid, axis, across_slices=axis != scan.slice_axis) for axis in axes]
 
 
-def unexplained_artefacts(scan: PreparedScan, image: str, measured: Iterable[Code]) -> set[Artefact]:
-    """Returns the artefacts that count in one image of a breast, given the major faults that were `measured` in it."""
-    left = set(_FAULTS)
-    for code in measured:
-        # Any fault of the phases also changes their difference.
-        left -= _FAULTS if image == SUBTRACTION and code not in _ANATOMY else set(_EXPLAINED_BY.get(code, ()))
-    if scan.post:  # motion is measured, and a lack of signal shows far better in the phases
-        left -= _OF_THE_PAIR | (_WITHOUT_SIGNAL if image == SUBTRACTION else set())
-    return left
+def visible_artefacts(scan: PreparedScan, image: str) -> set[Artefact]:
+    """Returns the artefacts that the network is asked for in one image of a scan."""
+    if not scan.post:
+        return set(FAULTS)
+    # With both phases, motion is measured. And a lack of signal shows far better in a phase than in the subtraction.
+    return set(FAULTS) - _OF_THE_PAIR - (_WITHOUT_SIGNAL if image == SUBTRACTION else set())
 
 
-def anomaly_reading(scan: PreparedScan, breast: BreastRegion, image: str, measured: Iterable[Code]) -> Reading:
-    """Returns the anomaly score of one image: the log odds of an unexplained artefact in its worst slices.
+def anomaly_readings(scan: PreparedScan, breast: BreastRegion, image: str, measured: Iterable[Code]) -> list[Reading]:
+    """Returns the anomaly score of one image, without the artefacts that the `measured` faults explain.
+
+    A measured fault may explain even an artefact that has no name. If a profile allows that fault, it must not hide
+    another one. So a second score counts the artefacts without a name, unless the measured fault is a finding.
+    """
+    if image not in breast.anomaly_maps:
+        return [Reading("anomaly_score", None, breast.side, image, why_no_map(scan, breast))]
+    # Any fault of the phases also changes their difference.
+    explained = {
+        code: FAULTS if image == SUBTRACTION and code not in _ANATOMY else _EXPLAINED_BY.get(code, ())
+        for code in measured
+    }
+    readings = [_score(scan, breast, image, sorted(visible_artefacts(scan, image).difference(*explained.values())))]
+    hiding = tuple(code for code, artefacts in explained.items() if Artefact.OTHER in artefacts)
+    if hiding and not (image == SUBTRACTION and scan.post):  # the phases of a pair have their own scores
+        readings.append(replace(_score(scan, breast, image, [Artefact.OTHER]), unless=hiding))
+    return readings
+
+
+def _score(scan: PreparedScan, breast: BreastRegion, image: str, counted: list[Artefact]) -> Reading:
+    """Returns the log odds of one of the `counted` artefacts in the worst slices of an image.
 
     A slice has the mean of its worst cells. The worst slice is left out, since one slice that grazes the skin can look
     wrong, while a fault shows in several. If one artefact has most of the probability there, it is named as the cause.
     """
-    counted = sorted(unexplained_artefacts(scan, image, measured))
-    if image not in breast.anomaly_maps or not counted:
-        reason = why_no_map(scan, breast) or "a measured fault covers the image"
-        return Reading("anomaly_score", None, breast.side, image, reason)
+    if not counted:
+        return Reading("anomaly_score", None, breast.side, image, "a measured fault covers the image")
     others = [each for each in Artefact if each not in counted]
 
     def log_odds(cells: np.ndarray) -> np.ndarray:
@@ -102,6 +117,7 @@ def anomaly_reading(scan: PreparedScan, breast: BreastRegion, image: str, measur
         read("anomaly_score", log_odds(worst).mean),
         side=breast.side,
         phase=image,
+        artefacts=tuple(counted),
         cause=_CODES.get(counted[kinds.argmax()]) if is_named else None,
         extent=2 if np.average(log_odds(cells) > 0, weights=shares) >= scan.parameters["whole_breast_share"] else 1,
     )

@@ -63,11 +63,14 @@ def _window_and_weights(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]
 
 
 def _wave_amplitude(scan: PreparedScan, images: np.ndarray) -> float:
-    """The amplitude of the highest isolated peak in the mean power spectrum of `images`, which are 2D or 3D."""
+    """The amplitude of the highest isolated peak in the median power spectrum of `images`, which are 2D or 3D.
+
+    Stripes lie in every slice. A peak from anatomy, such as from two breasts side by side, lies in few.
+    """
     shape, axes = images.shape[1:], tuple(range(1, images.ndim))
     window, weights = _window_and_weights(shape)
     spectra = fft.rfftn((images - images.mean(axis=axes, keepdims=True)) * window, axes=axes)
-    power = (spectra.real**2 + spectra.imag**2).mean(axis=0)
+    power = np.median(spectra.real**2 + spectra.imag**2, axis=0)
     peaks = np.argpartition((power * weights).ravel(), -_CANDIDATES)[-_CANDIDATES:]
     offsets = np.indices([2 * _RING + 1] * len(shape)).reshape(len(shape), -1).T - _RING
     places = (np.array(np.unravel_index(peaks, power.shape)).T[:, None] + offsets) % shape
