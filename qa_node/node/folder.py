@@ -17,7 +17,7 @@ _RESERVE_BYTES = 2**20
 
 
 class DataFolder:
-    """The paths inside a node's data folder. docs/node-operations.md says what each one holds."""
+    """The paths inside a node's data folder. docs/node.md says what each one holds."""
 
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -63,7 +63,7 @@ def add_commands(commands: Commands) -> None:
 
 def _add_pull(commands: Commands) -> None:
     pull = add_command(commands, "pull", "have an archive send past studies to the running node", [DATA, AE_TITLE])
-    pull.add_argument("archive", metavar="AET@HOST:PORT")
+    pull.add_argument("archive", metavar="AET@HOST:PORT", help="the archive to ask")
     pull.add_argument("--since", metavar="DATE", help="MR studies from this day on")
     pull.add_argument("--until", metavar="DATE", help="up to this day (default: today)")
     pull.add_argument(
