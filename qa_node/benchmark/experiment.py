@@ -257,12 +257,7 @@ def _scores_of_ensemble(name: str, members: Sequence[Recipe], scores: pd.DataFra
     labels = ["seed", "fold", "part", "sample", "patient", "group"]
     of_members = scores[scores.detector.isin([recipe.name for recipe in members])]
     z_scores = of_members.pivot_table("standard", labels, "detector", sort=False)
-    fused = (
-        z_scores[[recipe.name for recipe in members]]
-        .apply(fused_score, axis=1, recipes=members)
-        .rename("standard")
-        .reset_index()
-    )
+    fused = z_scores.apply(fused_score, axis=1, recipes=members).rename("standard").reset_index()
     return fused.assign(detector=name, score=fused.standard)
 
 

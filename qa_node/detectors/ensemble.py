@@ -171,10 +171,9 @@ class Ensemble:
 
 
 def fused_score(z_scores: ArrayLike, recipes: Sequence[Recipe]) -> float:
-    """Returns an ensemble's score from the standardised score of each recipe: their mean, or about the highest."""
+    """Returns an ensemble's score from the standardised scores of its detectors: their mean, or about the highest."""
     if any(recipe.fusion == "highest" for recipe in recipes):
-        margins = np.array([recipe.margin for recipe in recipes])
-        return soft_maximum(np.asarray(z_scores) - margins + margins.min())
+        return soft_maximum(z_scores)
     return float(np.mean(np.asarray(z_scores)))
 
 

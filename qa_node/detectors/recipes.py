@@ -3,7 +3,6 @@
 The shipped recipes are in `qa_node.models`.
 """
 
-import math
 import pkgutil
 import re
 import tomllib
@@ -44,15 +43,13 @@ _NEEDS = {"tiles": Need.FEATURES, "patchcore-phases": Need.SLICES}
 class Recipe:
     """One detector: its name in results, its kind, and the options as the TOML file gives them.
 
-    `fusion` is that of the ensemble that lists it: how that joins the scores of its members. With "highest", this
-    member's standardised score is first lowered by its `margin`.
+    `fusion` is that of the ensemble that lists it: how that joins the scores of its members.
     """
 
     name: str
     kind: str
     options: dict[str, Any]
     fusion: str = "mean"
-    margin: float = 0
 
     @property
     def needs(self) -> Need:
@@ -120,15 +117,13 @@ def load_recipes(names: Sequence[str], size: str = "small", backbone: str | None
                 raise UsageError(f"recipe {name}: fusion must be {' or '.join(FUSIONS)}")
             pending += [(member, fusion) for member in options["members"]]
             continue
-        kind, margin = options.pop("kind", ""), options.pop("margin", 0)
-        if not isinstance(margin, int | float) or not 0 <= margin < math.inf:
-            raise UsageError(f"recipe {name}: margin must be a number of at least 0")
+        kind = options.pop("kind", "")
         if backbone and kind == "patchcore":
             options["backbone"] = backbone
         short_name = name_in_results(name)
         if short_name in recipes and recipes[short_name].options != options:
             raise UsageError(f"two different recipes are called {short_name}; rename one")
-        recipes[short_name] = Recipe(short_name, kind, options, fusion, margin)
+        recipes[short_name] = Recipe(short_name, kind, options, fusion)
     if not recipes:
         raise UsageError("the recipes name no detector")
     return list(recipes.values())

@@ -146,7 +146,7 @@ def run(experiment):
 @pytest.mark.parametrize("fusion", FUSIONS)
 def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path, monkeypatch, fusion):
     monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
-    recipes = [Recipe("fine", "histogram", {"bins": 64}, fusion, 1), Recipe("coarse", "histogram", {"bins": 8}, fusion)]
+    recipes = [Recipe("fine", "histogram", {"bins": 64}, fusion), Recipe("coarse", "histogram", {"bins": 8}, fusion)]
     experiment = Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially)
     experiment.prepare()
     train, validation, _ = (

@@ -179,7 +179,6 @@ def test_every_shipped_recipe_is_valid(size):
         ('extends = "ra-2d"\nlatnet = 4', "latnet"),
         ('extends = "ra-2d"\nshape = [50, 50]', "multiple of 16"),
         ("kind = 3", "not one of"),
-        ('extends = "histogram"\nmargin = "1"', "margin must be a number"),
         ("members = []", "no detector"),
     ],
 )

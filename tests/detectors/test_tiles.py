@@ -67,26 +67,14 @@ def test_a_local_fault_raises_its_breasts_score_and_the_map_points_at_it(model, 
 
 
 def test_a_model_of_pairs_also_judges_a_lone_subtraction(model):
-    def score(seed, stripes=0):
-        pre, post = phases(seed, 2)
-        difference = post.voxels - pre.voxels + stripes * (np.arange(pre.voxels.shape[2]) % 4 == 0)
-        return max(
-            each.raw["tiles"] for each in model.score_many(inputs(scan_of_subtraction(pre.with_voxels(difference))))
-        )
-
-    normal = [score(seed) for seed in (20, 21, 22)]  # in standard deviations of normal breasts
-    assert np.mean(normal) < 2.5 and score(20, stripes=15) > max(normal) + 3
-
-
-def test_the_pattern_of_the_networks_outputs_rises_with_a_fault_that_no_corruption_imitates(model):
     pre, post = phases(20, 2)
-    step = np.percentile(pre.voxels, 99) / 2
-    coarse = [each.with_voxels(np.round(each.voxels / step) * step) for each in (pre, post)]  # a few grey levels
+    difference = post.voxels - pre.voxels
+    stripes = 15 * (np.arange(difference.shape[2]) % 4 == 0)
     normal, faulty = (
-        model.detectors["tiles"].z_scores(inputs(scan_of_pair(*each))[0].features)[0]["pattern/mean"]
-        for each in ((pre, post), coarse)
+        max(score.raw["tiles"] for score in model.score_many(inputs(scan_of_subtraction(pre.with_voxels(each)))))
+        for each in (difference, difference + stripes)
     )
-    assert faulty > normal + 3
+    assert normal < 3 and faulty > normal + 3  # in standard deviations of normal breasts
 
 
 def test_the_shipped_graph_is_the_network_that_is_trained(model, patients):

@@ -71,24 +71,24 @@ def _varied(image: np.ndarray, rng: Rng) -> np.ndarray:
     """Varies what differs between sites and patients: size, resolution, contrast, uptake, shading and noise."""
     is_pair, noise_level = len(image) == 2, _noise_level(image)
     if rng.random() < 0.7:
-        zoom = _log_uniform(0.7, 1.6, rng)
+        zoom = _log_uniform(0.9, 1.6, rng)
         rows, columns = (_window(zoom * _log_uniform(0.9, 1.1, rng), rng) for _ in range(2))
         image = rows @ image @ columns.T
     if rng.random() < 0.4:
         image = blurred(image, rng.uniform(0, 1.3), rng.uniform(0, 1.3))
     if is_pair:
         if rng.random() < 0.6:
-            image = np.abs(image) ** rng.uniform(0.55, 1.3)
+            image = np.abs(image) ** rng.uniform(0.6, 1.25)
         uptake = blurred(image[1] - image[0], 1)
-        image = np.stack([image[0], image[1] + (_log_uniform(0.6, 2.4, rng) - 1) * uptake])
+        image = np.stack([image[0], image[1] + (_log_uniform(0.6, 1.7, rng) - 1) * uptake])
     image = image * np.exp(rng.uniform(0, 0.25) * _smooth_field(2, rng))
     if rng.random() < 0.6:
-        image = image + rng.uniform(0, max(noise_level, 0.06)) * _noise(image.shape, rng)
+        image = image + rng.uniform(0, max(noise_level, 0.05)) * _noise(image.shape, rng)
     return np.abs(image) if is_pair else image
 
 
 def _window(zoom: float, rng: Rng) -> np.ndarray:
-    """Returns the matrix that scales a line by `zoom`, and shows a random part of it."""
+    """Returns the matrix that enlarges a random part of a line by `zoom`."""
     spare = PIXELS * (1 - 1 / zoom)
     return resampling_matrix(PIXELS, rng.random() * spare + _AXIS / zoom)
 

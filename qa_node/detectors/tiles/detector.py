@@ -18,12 +18,12 @@ from qa_node.detectors.features import BreastFeatures, CopyFeatures
 from qa_node.detectors.gaussian import Gaussian
 from qa_node.detectors.tiles import network, signals
 from qa_node.detectors.tiles.images import CELLS
-from qa_node.detectors.tiles.signals import DISTANCE, NETWORK, PATTERN, WHOLE, Scales, Signals
+from qa_node.detectors.tiles.signals import DISTANCE, NETWORK, WHOLE, Scales, Signals
 from qa_node.detectors.tiles.statistics import LEAST_SPREAD, TileFeatures
 
 PAIR, SUBTRACTION = "pair", "subtraction"
-_LOG_ODDS_UNIT, _LOG_DISTANCE_UNIT, _LOG_PATTERN_UNIT = 1.1, 0.05, 0.1  # smaller differences mean nothing
-_TILE_SHRINKAGE, _PATTERN_SHRINKAGE = 0.005, 0.3  # as in `Gaussian.of`
+_LOG_ODDS_UNIT, _LOG_DISTANCE_UNIT = 1.1, 0.05  # smaller differences mean nothing
+_SHRINKAGE = 0.005  # as in `Gaussian.of`
 _COPY_WEIGHT = 0.15  # of the harmless copies together. They widen what is normal, but the real tiles decide.
 MIN_PAIRS = 10  # among lone subtractions, fewer pairs than this are judged by their subtraction too
 _MIN_STEPS, _EXAMPLES_PER_STEP = 100, 12
@@ -40,13 +40,9 @@ class TileOptions:
 
 @dataclass(frozen=True)
 class _Normal:
-    """What is normal for pairs, or for lone subtractions: the tiles, each signal, and each part of the score.
-
-    `pattern` is of a breast's mean log odds of all corruptions together. Bundles of release 0.2.0 have none.
-    """
+    """What is normal for pairs, or for lone subtractions: the tiles, each signal, and each part of the score."""
 
     tiles: Gaussian
-    pattern: Gaussian | None
     signals: Scales
     parts: Scales
 
@@ -72,8 +68,8 @@ class TileDetector(Detector):
         self.normal = {SUBTRACTION: self._normal(SUBTRACTION, breasts, held_out)}
         pairs = [each for each in breasts if each.tiles.is_pair]
         if len(pairs) == len(breasts):
-            # A stored subtraction gets another tissue map and zero level than a pair, which the distances would show.
-            del self.normal[SUBTRACTION].parts[DISTANCE], self.normal[SUBTRACTION].parts[PATTERN]
+            # A stored subtraction gets another tissue map and zero level than a pair, which the distance would show.
+            del self.normal[SUBTRACTION].parts[DISTANCE]
         if len(pairs) >= min(MIN_PAIRS, len(breasts)):
             self.normal[PAIR] = self._normal(PAIR, pairs, [each for each in held_out if each.tiles.is_pair])
 
@@ -83,32 +79,28 @@ class TileDetector(Detector):
         harmless = copies.summary()
         counts = [len(real), len(harmless)]
         weights = np.repeat(np.divide([1 - _COPY_WEIGHT, _COPY_WEIGHT], counts), counts)
-        tiles = Gaussian.of(np.concatenate([real, harmless]), LEAST_SPREAD, _TILE_SHRINKAGE, weights)
-        log_odds = np.array([network.predict(self.weights, _in_form(form, each.tiles))[0].mean(0) for each in train])
-        normal = _Normal(tiles, Gaussian.of(log_odds, 0.1 * _LOG_ODDS_UNIT, _PATTERN_SHRINKAGE), {}, {})
-        of_train, of_held_out = ([self._signals(each, form, normal)[0] for each in part] for part in (train, held_out))
+        tiles = Gaussian.of(np.concatenate([real, harmless]), LEAST_SPREAD, _SHRINKAGE, weights)
+        of_train, of_held_out = ([self._signals(each, form, tiles)[0] for each in part] for part in (train, held_out))
         scales = signals.scales_of(of_train)
-        # The network and the Gaussians know the training breasts, so others show how the parts compare.
+        # The network and the Gaussian know the training breasts, so others show how the parts compare.
         parts = [signals.by_part(signals.standardised(each, scales)) for each in of_held_out or of_train]
-        return replace(normal, signals=scales, parts=signals.scales_of(parts, robust=False))
+        return _Normal(tiles, scales, signals.scales_of(parts, robust=False))
 
     def form_of(self, breast: BreastFeatures) -> str:
         """Returns PAIR or SUBTRACTION: as which of them the breast is judged."""
         return PAIR if breast.tiles.is_pair and PAIR in self.normal else SUBTRACTION
 
-    def _signals(self, breast: BreastFeatures, form: str, normal: _Normal) -> tuple[Signals, np.ndarray]:
+    def _signals(self, breast: BreastFeatures, form: str, gaussian: Gaussian) -> tuple[Signals, np.ndarray]:
         """Returns the breast's signals, and the log odds that each cell of each tile is corrupted."""
         tiles = _in_form(form, breast.tiles)
         of_kinds, of_cells = network.predict(self.weights, tiles)
-        distances = normal.tiles.log_distances(tiles.summary())
+        distances = gaussian.log_distances(tiles.summary())
         by_tile = np.column_stack([of_kinds / _LOG_ODDS_UNIT, distances / _LOG_DISTANCE_UNIT])
         names = [f"{NETWORK}/{kind}" for kind in range(of_kinds.shape[1])] + [f"{DISTANCE}/tiles"]
         found = {}
         # The values of a pair cannot be compared with those of lone subtractions, which are measured in other ways.
         if breast.tiles.is_pair == (form == PAIR):
             found = {f"{WHOLE}/{name}": value for name, value in breast.values.items()}
-        if normal.pattern:
-            found[f"{PATTERN}/mean"] = float(normal.pattern.log_distances(of_kinds.mean(axis=0))) / _LOG_PATTERN_UNIT
         for pooling, values in (("mean", by_tile.mean(axis=0)), ("worst", signals.of_worst_tiles(by_tile))):
             found |= {f"{name} {pooling}": float(value) for name, value in zip(names, values, strict=True)}
         return found, of_cells
@@ -116,7 +108,7 @@ class TileDetector(Detector):
     def z_scores(self, breast: BreastFeatures) -> tuple[Signals, np.ndarray]:
         """Returns the z-score of each signal among the training breasts, and the heat map."""
         form = self.form_of(breast)
-        found, of_cells = self._signals(breast, form, self.normal[form])
+        found, of_cells = self._signals(breast, form, self.normal[form].tiles)
         return signals.standardised(found, self.normal[form].signals), _heat_map(breast, of_cells)
 
     def score(self, breast: BreastFeatures) -> Score:
@@ -131,7 +123,7 @@ class TileDetector(Detector):
         other.normal = dict(self.normal)
         for form, normal in self.normal.items():
             suitable = [each for each in breasts if each.tiles.is_pair or form == SUBTRACTION]
-            at_site = signals.scales_of([self._signals(each, form, normal)[0] for each in suitable])
+            at_site = signals.scales_of([self._signals(each, form, normal.tiles)[0] for each in suitable])
             share = len(suitable) / (len(suitable) + _SITE_PRIOR_BREASTS)
             moved = {
                 name: old._replace(centre=old.centre + share * (at_site.get(name, old).centre - old.centre))
@@ -145,8 +137,6 @@ class TileDetector(Detector):
         arrays = {f"network.{key}": value for key, value in self.weights.items()}
         for form, normal in self.normal.items():
             arrays |= {f"{form}.{key}": value for key, value in normal.tiles._asdict().items()}
-            if normal.pattern:
-                arrays |= {f"{form}.pattern.{key}": value for key, value in normal.pattern._asdict().items()}
         scales = json.dumps({form: [normal.signals, normal.parts] for form, normal in self.normal.items()})
         save_file(arrays | {"scales": np.frombuffer(scales.encode(), np.uint8)}, bundle / f"{name}.safetensors")
 
@@ -155,13 +145,8 @@ class TileDetector(Detector):
         arrays = load_file(bundle / f"{name}.safetensors")
         self.weights = {key.partition(".")[2]: value for key, value in arrays.items() if key.startswith("network.")}
         for form, tables in json.loads(arrays["scales"].tobytes()).items():
-            tiles, pattern = (
-                Gaussian(arrays[f"{name}.mean"], arrays[f"{name}.whitening"]) if f"{name}.mean" in arrays else None
-                for name in (form, f"{form}.pattern")
-            )
-            assert tiles
             scales = ({key: Scale(*scale) for key, scale in table.items()} for table in tables)
-            self.normal[form] = _Normal(tiles, pattern, *scales)
+            self.normal[form] = _Normal(Gaussian(arrays[f"{form}.mean"], arrays[f"{form}.whitening"]), *scales)
 
 
 def _in_form(form: str, tiles: TileFeatures) -> TileFeatures:

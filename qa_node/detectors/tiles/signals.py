@@ -12,7 +12,7 @@ from scipy import special
 
 from qa_node.detectors.calibration import Scale, soft_maximum
 
-NETWORK, PATTERN, DISTANCE, WHOLE = "network", "pattern", "distance", "whole"
+NETWORK, DISTANCE, WHOLE = "network", "distance", "whole"
 _WORST_TILES = 3  # a local fault shows in a few tiles only
 _UPPER_QUANTILE = 0.8  # low enough that a few faulty scans do not move it
 
