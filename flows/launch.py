@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qa_node.errors import UsageError, needs_extra
+from qa_node.flows.privacy import PRIVATE_PREFECT
 from qa_node.runtime.children import Child
 from qa_node.runtime.parallel import ParallelMap, map_on_processes
 from qa_node.settings import Settings
@@ -20,18 +21,6 @@ log = logging.getLogger(__name__)
 SETTINGS_VARIABLE = "QA_NODE_RESOLVED_SETTINGS"
 _START_SECONDS = 300
 _HISTORY_DAYS = 14
-
-# With these, Prefect sends no telemetry, stores no results and logs nothing.
-PRIVATE_PREFECT = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-    "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "false",
-    "PREFECT_RESULTS_PERSIST_BY_DEFAULT": "false",
-    "PREFECT_CLIENT_MAX_RETRIES": "3",
-    "PREFECT_LOGGING_LEVEL": "CRITICAL",
-}
 
 
 class PrefectSetup(NamedTuple):
@@ -121,11 +110,6 @@ def _checked_port(host: str, port: int) -> int:
         raise UsageError(
             f"cannot start Prefect on port {port} ({error.strerror}); choose another with --ui-port"
         ) from None
-
-
-def keep_prefect_private() -> None:
-    """Turns off Prefect's telemetry and logging in this process."""
-    os.environ.update(PRIVATE_PREFECT)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect_dask import DaskTaskRunner
 
 from qa_node.errors import UsageError
-from qa_node.flows.launch import keep_prefect_private
+from qa_node.flows.privacy import keep_prefect_private
 from qa_node.runtime import site_key
 from qa_node.runtime.logs import set_up_logging
 from qa_node.runtime.parallel import Keep, ParallelMap, Work, keep_each

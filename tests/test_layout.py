@@ -3,6 +3,7 @@
 import ast
 import re
 import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,15 @@ def test_no_package_imports_one_above_it():
         if layer_of(name) and layer_of(imported) in order[: order.index(layer_of(name))]
     ]
     assert upwards == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    paths = {name: path for name, path in modules() if not name.endswith("__init__")}
+    imported = {
+        name: {module for each in imports(path) for module in (each, each.rpartition(".")[0]) if module in paths}
+        for name, path in paths.items()
+    }
+    assert set(TopologicalSorter(imported).static_order()) == set(paths)  # a circle raises CycleError
 
 
 @pytest.mark.parametrize(("library", "package"), [("prefect", "flows"), ("pynetdicom", "node")])

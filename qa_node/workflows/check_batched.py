@@ -54,7 +54,7 @@ def _has_gpu_driver() -> bool:
     return True
 
 
-class _Measured(NamedTuple):
+class _Unscored(NamedTuple):
     """A study after the built-in checks, without its images. Its report will cite the phases of `plan`."""
 
     study_ref: StudyRef
@@ -154,14 +154,14 @@ def _score(settings: Settings, inputs: Inputs) -> list[EnsembleScore]:
         os._exit(1)
 
 
-def _measure(study_ref: StudyRef, settings: Settings, needs: Need, *, learn: bool) -> tuple[_Measured, _Request]:
+def _measure(study_ref: StudyRef, settings: Settings, needs: Need, *, learn: bool) -> tuple[_Unscored, _Request]:
     """Runs in a reader."""
     check = assess_built_in(study_ref, settings)
     inputs = check.scoring.detector_inputs(needs)
-    return _Measured(study_ref, with_features(check, learn=learn), check.plan), _Request(inputs, None if inputs else [])
+    return _Unscored(study_ref, with_features(check, learn=learn), check.plan), _Request(inputs, None if inputs else [])
 
 
-def _finish(measured: _Measured, settings: Settings, model: Model, scores: list[EnsembleScore]) -> CheckResult:
+def _finish(measured: _Unscored, settings: Settings, model: Model, scores: list[EnsembleScore]) -> CheckResult:
     """Runs in a reader. If the model makes a finding, its picture needs the images, so the study is read again."""
     assessment, results = measured.result.assessment, list(map(model.detector_result, scores))
     if unexplained_breasts(assessment, results):

@@ -10,8 +10,8 @@ from qa_node.imaging.volume import Volume
 from qa_node.pipeline.overlays import Overlay
 from qa_node.quality.prepared import SUBTRACTION, PreparedScan
 from qa_node.quality.tissues import Tissue
-from qa_node.review.server.images import ViewerImage, _assessed_series
-from qa_node.review.server.views import image_for, point_in_a_breast, view_of
+from qa_node.review.server.images import _assessed_series
+from qa_node.review.server.views import ViewerImage, image_for, point_in_a_breast, view_of
 from qa_node.taxonomy import Code, Finding
 from tests.support.phantoms import phases
 

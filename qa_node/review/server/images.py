@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,21 +23,11 @@ from qa_node.pipeline.study import StudyCheck
 from qa_node.quality.prepared import SUBTRACTION
 from qa_node.quality.tissues import Tissue
 from qa_node.results import Assessment
-from qa_node.review.server.views import image_for, point_in_a_breast, view_of
+from qa_node.review.server.views import ViewerImage, image_for, point_in_a_breast, view_of
 from qa_node.taxonomy import Code, Finding, Note, Side
 
 _PLANES = ("sagittal", "coronal", "axial")  # by the axis that runs through their slices
 _VOLUMES_KEPT = 3  # of each study, beside its scans: enough to flicker between two
-
-
-class ViewerImage(NamedTuple):
-    """One volume of a series. It is in memory, or `volume` is a function that reads it."""
-
-    name: str
-    volume: Volume | Callable[[], Volume]
-    role: str = "other"  # or "pre", "post", "subtraction", "later_post", "further_subtraction", "before" (its repair)
-    window_of: int | None = None  # the index of the image whose grey scale it shares
-    phase: str | None = None  # what findings call it
 
 
 @dataclass(frozen=True)

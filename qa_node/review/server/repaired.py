@@ -13,7 +13,8 @@ from qa_node.pipeline.repairable import Repair
 from qa_node.pipeline.study import StudyCheck
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.repairs.correction import post_phases
-from qa_node.review.server.images import ViewerImage, ViewerSeries, subtraction_of
+from qa_node.review.server.images import ViewerSeries, subtraction_of
+from qa_node.review.server.views import ViewerImage
 
 # The measurement that shows best what each repair has done.
 _SHOWN = {

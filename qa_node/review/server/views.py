@@ -3,18 +3,15 @@
 A point runs from 0 to 1 along each of the viewer's axes.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qa_node.imaging.volume import Grid
+from qa_node.imaging.volume import Grid, Volume
 from qa_node.pipeline.overlays import Overlay
 from qa_node.quality.tissues import BREAST_TISSUES
 from qa_node.taxonomy import Code, Finding, Note
-
-if TYPE_CHECKING:
-    from qa_node.review.server.images import ViewerImage
 
 # These faults lie between two phases, so they show best on the subtraction of the phase that the finding names.
 _BETWEEN_PHASES = {
@@ -33,7 +30,17 @@ _SEEN_ON: dict[str, str] = {Code.CONTRAST_IN_PRE: "pre"} | dict.fromkeys(
 _SIGNAL_STEP = 4  # only every so many voxels are looked at, where the signal has to show the breast
 
 
-def image_for(item: Finding | Note | None, images: Sequence["ViewerImage"]) -> int:
+class ViewerImage(NamedTuple):
+    """One volume of a series. It is in memory, or `volume` is a function that reads it."""
+
+    name: str
+    volume: Volume | Callable[[], Volume]
+    role: str = "other"  # or "pre", "post", "subtraction", "later_post", "further_subtraction", "before" (its repair)
+    window_of: int | None = None  # the index of the image whose grey scale it shares
+    phase: str | None = None  # what findings call it
+
+
+def image_for(item: Finding | Note | None, images: Sequence[ViewerImage]) -> int:
     """The index of the image on which a finding or a note shows best."""
     code, phase = (item.code, item.phase) if item else ("", None)
     ranks = [
