@@ -37,7 +37,6 @@ class SliceKind(IntEnum):
     PHASE = 0
     SUBTRACTION = 1
     REVERSED = 2  # pre-contrast minus post-contrast
-    NO_AGENT = 3  # a subtraction of two phases between which no agent arrived
 
 
 def network_input(slices: np.ndarray, masks: np.ndarray, *, across_slices: bool) -> np.ndarray:

@@ -17,32 +17,29 @@ from tools.anomaly_training.sources import Source
 UNKNOWN = -100  # a label that the loss ignores
 _SHARES_OF_SOURCES = {"simulated": 0.76, "known": 0.17, "real": 0.07}
 _SPOILED_SHARE = 0.62
-_SHARE_WITHOUT_AGENT = 0.09
 
 # Each corruption, what it is called, and how often it is drawn.
 _CORRUPTIONS: list[tuple[Callable[..., np.ndarray | None], Artefact, float]] = [
     (scanner_faults.motion, Artefact.MOTION, 5),
     (scanner_faults.mismatch, Artefact.MISMATCH, 1.3),
     (scanner_faults.ghosts, Artefact.GHOST, 2),
-    (scanner_faults.motion_in_k_space, Artefact.GHOST, 2.6),
-    (scanner_faults.blur, Artefact.GHOST, 1.8),
+    (scanner_faults.motion_in_k_space, Artefact.GHOST, 2),
+    (scanner_faults.blur, Artefact.GHOST, 1),
     (scanner_faults.stripes, Artefact.STRIPES, 0.9),
     (scanner_faults.zipper, Artefact.STRIPES, 0.8),
     (scanner_faults.noise, Artefact.NOISE, 1.5),
-    (scanner_faults.wrap, Artefact.WRAP, 2.5),
-    (scanner_faults.bright_fat, Artefact.FAT, 3.5),
+    (scanner_faults.wrap, Artefact.WRAP, 3),
+    (scanner_faults.bright_fat, Artefact.FAT, 4),
     (scanner_faults.fat_only, Artefact.FAT, 1.6),
-    (scanner_faults.signal_loss, Artefact.SIGNAL_LOSS, 3),
+    (scanner_faults.signal_loss, Artefact.SIGNAL_LOSS, 2.5),
     (scanner_faults.shading_in_one_phase, Artefact.OTHER, 0.5),
     (scanner_faults.metal, Artefact.METAL, 1.5),
     (scanner_faults.blank_slices, Artefact.BLANK, 1.8),
     (scanner_faults.implant, Artefact.IMPLANT, 2),
     (image_faults.saturation, Artefact.OTHER, 1.2),
-    (image_faults.intensity_curve, Artefact.OTHER, 2.6),
+    (image_faults.intensity_curve, Artefact.OTHER, 2),
     (image_faults.low_resolution, Artefact.OTHER, 1.8),
-    (image_faults.random_filter, Artefact.OTHER, 2),
-    (image_faults.nonlinear_filter, Artefact.OTHER, 2),
-    (image_faults.spoiled_spectrum, Artefact.OTHER, 1.2),
+    (image_faults.random_filter, Artefact.OTHER, 1),
     (image_faults.fringes, Artefact.OTHER, 1),
     (image_faults.texture, Artefact.OTHER, 1),
     (image_faults.impulses, Artefact.OTHER, 0.5),
@@ -73,11 +70,9 @@ def _cell_means(image: np.ndarray) -> np.ndarray:
     return cv2.resize(image.astype(np.float32, copy=False), (SIZE // CELL_PIXELS,) * 2, interpolation=cv2.INTER_AREA)
 
 
-def _sound_exam(source: Source, draws: Draws, *, has_agent: bool = True) -> Exam:
+def _sound_exam(source: Source, draws: Draws) -> Exam:
     exam = cut_exam(source, draws)
     patients.vary_patient(exam, draws)
-    if not has_agent:  # the receiver's gain may change between the phases
-        exam.phases[POST] = exam.phases[PRE] * draws.choice([1, draws.log_between(0.8, 1.12)])
     protocols.vary_contrast(exam, draws)
     if source.enhancement != "real":
         patients.move_slightly(exam, draws)
@@ -95,14 +90,8 @@ def examples(sources: Sequence[Source], seed: int) -> Iterator[Example]:
     other = _sound_exam(sources[0], draws)
     while True:
         group = list(groups.values())[np.searchsorted(odds, draws.between(0, odds[-1]))]
-        source = draws.choice(group)
-        has_agent = source.enhancement == "real" or not draws.chance(_SHARE_WITHOUT_AGENT)
-        exam = _sound_exam(source, draws, has_agent=has_agent)
+        exam = _sound_exam(draws.choice(group), draws)
         if exam.breast.sum() < 400:
-            continue
-        if not has_agent:
-            _, subtraction = _views(exam, other, draws, is_spoiled=False)
-            yield subtraction._replace(labels=np.full_like(subtraction.labels, UNKNOWN), kind=SliceKind.NO_AGENT)
             continue
         for is_spoiled in (draws.chance(2 * _SPOILED_SHARE - 1), True):
             copy = replace(exam, phases=list(exam.phases))

@@ -40,34 +40,19 @@ def saturation(exam: Exam, draws: Draws) -> np.ndarray:
 def intensity_curve(exam: Exam, draws: Draws) -> np.ndarray:
     """Maps the intensities through a curve that no protocol gives: it falls somewhere, or has steps."""
     top, kind = _breast_percentile(exam, 97), draws.rng.random()
-    if draws.chance(0.25):
-        return _random_table(exam, draws, top)
     if kind < 0.22:
         return _within(exam, draws, lambda phase: np.maximum(1.3 * top - phase, 0))
     if kind < 0.35:
         threshold, width = _breast_percentile(exam, draws.between(30, 70)), top * draws.log_between(0.003, 0.03)
         return _within(exam, draws, lambda phase: top * sigmoid((phase - threshold) / (width + 1e-6)))
     if kind < 0.7:
-        step = top * draws.between(0.2, 0.7) + 1e-6
+        step = top * draws.between(0.28, 0.7) + 1e-6
         return _within(exam, draws, lambda phase: np.round(phase / step) * step, 0.85)
     if kind < 0.85:
         modulus = top * draws.between(0.2, 0.7) + 1e-6
         return _within(exam, draws, lambda phase: phase % modulus, 0.85)
     period, start = top * draws.between(0.25, 1) + 1e-6, draws.between(0, 7)
     return _within(exam, draws, lambda phase: top * (0.5 + 0.5 * np.sin(phase * (2 * np.pi / period) + start)))
-
-
-def _random_table(exam: Exam, draws: Draws, top: float) -> np.ndarray:
-    """Each of a few ranges of intensity gets an offset of its own, so that edges appear within smooth tissue."""
-    count = draws.integer(3, 9)
-    offsets = top * draws.between(0.15, 0.45) * draws.noise((1, count))[0]
-    offsets = offsets - offsets[0]
-
-    def looked_up(phase: np.ndarray) -> np.ndarray:
-        ranges = (phase * (count / (1.3 * top + 1e-6))).astype(int) % count
-        return np.abs(phase + offsets[ranges])
-
-    return _within(exam, draws, looked_up, 0.9)
 
 
 def low_resolution(exam: Exam, draws: Draws) -> np.ndarray:
@@ -104,40 +89,6 @@ def random_filter(exam: Exam, draws: Draws) -> np.ndarray:
     kernel = draws.noise((draws.integer(1, 9), draws.integer(5, 9)))
     kernel = (kernel - kernel.mean()) * (2 / np.linalg.norm(kernel)) + draws.choice([0, 1]) / kernel.size
     return _within(exam, draws, lambda phase: np.abs(cv2.filter2D(phase, -1, kernel)), 0.7)
-
-
-def nonlinear_filter(exam: Exam, draws: Draws) -> np.ndarray:
-    """Keeps the edges, spreads bright or dark pixels, or applies two random layers of a convolutional network."""
-    kind, size = draws.rng.random(), draws.choice([5, 7, 9])
-    first, second = draws.noise((3, 3)), draws.noise((3, 3))
-    slope, threshold = draws.between(-1, 0.3), draws.between(-0.3, 0.3)
-
-    def edges(phase: np.ndarray) -> np.ndarray:
-        return cv2.magnitude(*(cv2.filter2D(phase, -1, kernel - kernel.mean()) for kernel in (first, first.T)))
-
-    def spread(phase: np.ndarray) -> np.ndarray:
-        return (cv2.dilate if slope < -0.3 else cv2.erode)(phase, np.ones((size, size), np.uint8))
-
-    def two_layers(phase: np.ndarray) -> np.ndarray:
-        hidden = cv2.filter2D(phase, -1, first - first.mean()) - threshold * phase
-        return np.abs(cv2.filter2D(np.maximum(hidden, slope * hidden), -1, second / np.linalg.norm(second)))
-
-    return _within(exam, draws, edges if kind < 0.45 else spread if kind < 0.7 else two_layers, 0.85)
-
-
-def spoiled_spectrum(exam: Exam, draws: Draws) -> np.ndarray:
-    """Lines, spokes or patches of k-space are lost, or get a wrong phase."""
-    rows, columns = np.meshgrid(*[fft.fftfreq(SIZE).astype(np.float32)] * 2, indexing="ij")
-    kind, share = draws.rng.random(), draws.between(0.45, 0.85)
-    if kind < 0.35:
-        is_hit = np.broadcast_to(draws.rng.random(draws.choice([(1, SIZE), (SIZE, 1)])) < share, rows.shape)
-    elif kind < 0.65:
-        is_hit = (np.arctan2(rows, columns) * (draws.integer(8, 30) / np.pi)) % 1 < share
-    else:
-        is_hit = draws.field(draws.log_between(1.5, 12)) < 2.5 * (share - 0.5)
-    is_hit = is_hit & (np.hypot(rows, columns) > draws.between(0.005, 0.03))
-    factor = np.where(is_hit, draws.choice([0, 0, np.exp(1j * draws.between(1.2, 3.1))]), 1).astype(np.complex64)
-    return _within(exam, draws, lambda phase: np.abs(fft.ifft2(fft.fft2(phase) * factor)), 1)
 
 
 def fringes(exam: Exam, draws: Draws) -> np.ndarray:
@@ -313,8 +264,7 @@ def slice_order(exam: Exam, draws: Draws) -> np.ndarray:
     elif kind < 0.55:
         rows = ROWS + draws.choice([random, 2 * alternating - 1]) * draws.between(4, 25)
     elif kind < 0.8:
-        shifts = draws.choice([random, 2 * alternating - 1]) * draws.log_between(2, 10)
-        columns = COLUMNS + shifts * draws.choice([1, 1, (COLUMNS - draws.between(40, 110)) / 40])
+        columns = COLUMNS + draws.choice([random, 2 * alternating - 1]) * draws.log_between(2, 10)
     else:
         gains = np.exp(draws.choice([random, 2 * alternating - 1]) * draws.between(0.2, 0.7))
     shift_mm = (rows - ROWS) * PIXEL_MM, (columns - COLUMNS) * PIXEL_MM

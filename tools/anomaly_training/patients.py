@@ -76,20 +76,15 @@ def _tumour(exam: Exam, draws: Draws) -> None:
 
 
 def _cyst_or_haematoma(exam: Exam, draws: Draws) -> None:
-    """Fluid does not enhance. Blood is bright before the agent.
-
-    A seroma can be as large as a small implant, but it has a wall that enhances more than a capsule does.
-    """
-    is_large = draws.chance(0.35)
-    radius_mm = draws.between(23, 36) if is_large else draws.between(4, 23)
-    mask, distance = _lesion(exam, draws, radius_mm, draws.between(0, 0.12))
+    """Fluid does not enhance. Blood is bright before the agent."""
+    mask, distance = _lesion(exam, draws, draws.between(4, 23), draws.between(0, 0.12))
     signal = draws.between(0.3, 0.8) if draws.chance(0.5) else draws.between(1.1, 2.4)
     signal = signal * (1 + draws.between(0, 0.08) * draws.field(8))
     exam.phases = [phase + mask * (signal - phase) for phase in exam.phases]
     exam.gland = np.maximum(exam.gland, mask)
-    if is_large or draws.chance(0.4):
+    if draws.chance(0.4):
         rim = np.exp(-(((distance - 1.05) / 0.08) ** 2))
-        exam.phases[POST] = exam.phases[POST] + draws.between(0.3 if is_large else 0.1, 1) * rim * exam.breast
+        exam.phases[POST] = exam.phases[POST] + draws.between(0.1, 0.8) * rim * exam.breast
 
 
 def _clips(exam: Exam, draws: Draws) -> None:
@@ -134,4 +129,4 @@ def _near_the_skin(exam: Exam, draws: Draws) -> None:
     exam.add(draws.between(0.2, 1.2) * blurred(skin * np.exp(0.5 * draws.field(60)), 2))
 
 
-_FINDINGS = ((0.1, _near_the_skin), (0.25, _tumour), (0.18, _cyst_or_haematoma), (0.12, _clips), (0.08, _marker))
+_FINDINGS = ((0.1, _near_the_skin), (0.25, _tumour), (0.14, _cyst_or_haematoma), (0.12, _clips), (0.08, _marker))

@@ -225,8 +225,6 @@ def blank_slices(exam: Exam, draws: Draws) -> np.ndarray:
     axis = 0 if exam.slice_mm or draws.chance(0.7) else 1
     width_mm = max(exam.slice_mm or 0, PIXEL_MM) * draws.choice([1, 1, 2, 3, 4, 6, 10])
     region = draws.band(draws.point_in(cv2.blur(exam.breast, (1, 21)) - 0.3), min(width_mm, 40), axis)
-    if draws.chance(0.4):  # the scan was resampled to thicker slices afterwards
-        region = blurred(region, draws.between(0.8, 2), 0)
     for index in draws.choice([(PRE,), (PRE,), (POST,), (PRE, POST)]):
         exam.phases[index] = exam.phases[index] * (1 - region)
     return region
@@ -249,7 +247,7 @@ def implant(exam: Exam, draws: Draws) -> np.ndarray | None:
         np.float32
     )  # of the heart
     capsule = 4 * mask * (1 - mask)
-    for index, rim in ((PRE, 0), (POST, draws.choice([0, draws.between(0, 0.3)]))):
+    for index, rim in ((PRE, 0), (POST, draws.choice([0, draws.between(0, 0.5)]))):
         inside = np.abs(signal + ghosts * draws.field(4, 12) + exam.noise * draws.between(0.7, 1) * draws.noise())
         exam.phases[index] = exam.phases[index] + mask * (inside - exam.phases[index]) + rim * capsule
     return mask

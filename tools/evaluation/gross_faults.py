@@ -164,21 +164,6 @@ def _each_slice_rescaled(slices, at):
     return at.bright * np.clip(slices / at.bright, 0, 1.5) ** gammas
 
 
-def _lost_high_bits(slices, at):
-    """One of the highest bits is stuck at 0."""
-    return (np.round(slices * (200 / at.bright)).astype(np.int32) & ~64) * np.float32(at.bright / 200)
-
-
-def _edges_only(slices, at):
-    lag = max(round(1.5 / at.pixel_mm), 1)
-    return 2 * np.hypot(*(slices - np.roll(slices, lag, axis) for axis in (1, 2)))
-
-
-def _slices_turned(slices, at):
-    """Each slice is turned by an angle of its own."""
-    return np.stack([ndimage.rotate(each, at.rng.uniform(-9, 9), reshape=False, order=1) for each in slices])
-
-
 TRAINED_KINDS = {
     "moiré fringes": slice_wise(_moire),
     "repeated slices": slice_wise(_repeated_slices),
@@ -201,7 +186,4 @@ TRAINED_KINDS = {
     "shuffled tiles": slice_wise(_shuffled_tiles),
     "every second slice mirrored": slice_wise(_every_second_slice_mirrored),
     "a gamma for each slice": slice_wise(_each_slice_rescaled),
-    "a lost high bit": slice_wise(_lost_high_bits),
-    "edges only": slice_wise(_edges_only),
-    "slices turned": slice_wise(_slices_turned),
 }

@@ -45,8 +45,7 @@ def content_probability(content: Content, scan: PreparedScan) -> float:
     if not scan.post:
         probabilities[Content.SINGLE_PHASE] += scan.tissues.content[Content.CT]  # a CT is a single image too
     probabilities[Content.ENHANCEMENT] = max(1 - probabilities.sum(), 1e-6)
-    probabilities[Content.REVERSED] *= _network_odds(scan, SliceKind.REVERSED)
-    probabilities[Content.NO_AGENT] *= _network_odds(scan, SliceKind.NO_AGENT)
+    probabilities[Content.REVERSED] *= _reversal_odds(scan)
     if not scan.post:
         probabilities[Content.SINGLE_PHASE] *= np.exp(anomaly.kind_log_odds(scan, SliceKind.PHASE))
         with suppress(NotMeasurable):
@@ -54,9 +53,9 @@ def content_probability(content: Content, scan: PreparedScan) -> float:
     return _of_fault(probabilities / probabilities.sum(), content)
 
 
-def _network_odds(scan: PreparedScan, kind: SliceKind) -> float:
-    """One slice can hardly tell a reversal from a fall of the receiver's gain, so these odds count only in part."""
-    log_odds = np.clip(anomaly.kind_log_odds(scan, kind), -_SURE_LOG_ODDS, _SURE_LOG_ODDS)
+def _reversal_odds(scan: PreparedScan) -> float:
+    """The anomaly network takes a fall of the receiver's gain for a reversal too, so its odds count only in part."""
+    log_odds = np.clip(anomaly.kind_log_odds(scan, SliceKind.REVERSED), -_SURE_LOG_ODDS, _SURE_LOG_ODDS)
     return float(np.exp(_NETWORK_WEIGHT * log_odds))
 
 
