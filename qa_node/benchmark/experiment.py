@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import secrets
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,8 +92,13 @@ class Experiment:
         """The folder of intermediate results. It is named after the suite's content, so no other suite reuses it."""
         return self.out / "work" / _digest((__version__, self.suite.content))
 
+    @cached_property
+    def _recipe_digests(self) -> dict[str, str]:
+        """They are computed once, since the user may edit her files during a run."""
+        return {recipe.name: _recipe_digest(recipe) for recipe in self.recipes}
+
     def _scores_file(self, recipe: Recipe, seed: int, fold: int) -> Path:
-        return self._work / f"scores-{recipe.name}-{_digest(recipe)}-{seed}-{fold}.csv"
+        return self._work / f"scores-{recipe.name}-{self._recipe_digests[recipe.name]}-{seed}-{fold}.csv"
 
     def steps(self) -> Iterator[tuple[str, Callable[..., None], tuple[int, ...]]]:
         """Yields the name, the method and the arguments of each step. Run each before you take the next."""
@@ -270,6 +276,15 @@ def _run_checks(sample: Sample, folder: Path) -> dict[str, object]:
     scoring = score_scans([sample.scan(folder)], Model())
     codes = " ".join(sorted({finding.code for finding in scoring.findings}))
     return {"sample": sample.name, "score": max(breast.score for breast in scoring.breasts), "findings": codes}
+
+
+def _recipe_digest(recipe: Recipe) -> str:
+    """Changes with the recipe, and with a user's own code and weights. Code without files counts as new each time."""
+    own: list[object] = [digest or secrets.token_hex() for digest in recipe.source_digests()]
+    weights = Path(str(recipe.options.get("backbone_weights", ""))).expanduser()
+    if weights.is_file():
+        own.append((weights.stat().st_size, weights.stat().st_mtime_ns))
+    return _digest((recipe, own) if own else recipe)
 
 
 def _digest(value: object) -> str:

@@ -46,7 +46,7 @@ class Ensemble:
 
     `normals` holds one fused score for each calibration patient: that of her higher-scoring breast. `reference` holds
     the fused score of every validation and calibration breast, to compare another site with. `digest` identifies the
-    saved bundle. `false_alarm_rate` is the rate that it was fitted for.
+    saved bundle, with any code of other packages that it runs. `false_alarm_rate` is the rate that it was fitted for.
     """
 
     recipes: Sequence[Recipe]
@@ -130,7 +130,7 @@ class Ensemble:
             "files": {name: _sha256(folder / name) for name in self._save_detectors(folder)},
         }
         replace_file(folder / MANIFEST, json.dumps(manifest, indent=1))
-        self.digest = _sha256(folder / MANIFEST)
+        self.digest = _bundle_digest(folder, self.recipes)
 
     def _save_detectors(self, folder: Path) -> list[str]:
         """Returns the names of their files. They write into an empty folder first, which shows what is theirs."""
@@ -166,7 +166,7 @@ class Ensemble:
             manifest["reference"],
             manifest["adapted_patients"],
             manifest.get("false_alarm_rate", DEFAULT_FALSE_ALARM_RATE),  # formats 1 and 2 have none
-            _sha256(folder / MANIFEST),
+            _bundle_digest(folder, _recipes(manifest)),
         )
 
 
@@ -214,6 +214,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{folder} is not a whole model from `qa-node fit`: {error}") from None
     return manifest
+
+
+def _bundle_digest(folder: Path, recipes: Sequence[Recipe]) -> str:
+    """Results are reused while this is the same, so it must change when a user edits her detector."""
+    sources = "".join(digest or "" for recipe in recipes for digest in recipe.source_digests())
+    return hashlib.sha256((folder / MANIFEST).read_bytes() + sources.encode()).hexdigest()
 
 
 def _sha256(path: Path) -> str:

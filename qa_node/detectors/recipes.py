@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from qa_node.detectors.base import Detector, DetectorContext, DetectorInput, Lazy, Need
-from qa_node.detectors.foreign_code import import_code, is_code_name
+from qa_node.detectors.foreign_code import import_code, is_code_name, source_digest
 from qa_node.errors import UsageError, needs_extra
 
 DEFAULT = "default"
@@ -55,6 +55,10 @@ class Recipe:
     def needs(self) -> Need:
         """What the detector needs to score a breast."""
         return _NEEDS.get(self.kind, Need.CROP)
+
+    def source_digests(self) -> list[str | None]:
+        """Returns the `source_digest` of each class or function of another package that it names."""
+        return [source_digest(name) for name in (self.kind, self.options.get("backbone", "")) if is_code_name(name)]
 
     def parts_of(self, inputs: Sequence[DetectorInput]) -> Sequence[Any]:
         """Returns the part of each input that the detector takes. An input is read only when its part is used."""
