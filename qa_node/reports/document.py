@@ -19,8 +19,8 @@ from qa_node.runtime.identifiers import IMPLEMENTATION_CLASS_UID
 
 SERIES_NUMBER = 9901
 _UTF_8 = "ISO_IR 192"
-# Latin 1, Latin 2, Cyrillic, Greek, Arabic, Hebrew and Turkish.
-_ONE_BYTE_CHARACTER_SETS = [f"ISO_IR {number}" for number in (100, 101, 144, 126, 127, 138, 148)]
+# Latin 1, Latin 2, Cyrillic, Greek, Arabic, Hebrew, Turkish and Thai.
+_ONE_BYTE_CHARACTER_SETS = [f"ISO_IR {number}" for number in (100, 101, 144, 126, 127, 138, 148, 166)]
 _MAX_LENGTH_BY_VR = {"SH": 16, "LO": 64, "PN": 64}
 
 

@@ -31,7 +31,7 @@ def subject_attributes(instance: Instance) -> Dataset:
         setattr(subject, keyword, first_value(keyword))
     for keyword, max_length in _MAX_LENGTHS.items():
         setattr(subject, keyword, first_value(keyword)[:max_length])
-    if issuer := source.text("IssuerOfPatientID"):
+    if issuer := first_value("IssuerOfPatientID"):
         subject.IssuerOfPatientID = issuer
     sex = source.text("PatientSex").upper()
     subject.PatientSex = sex if sex in ("F", "M", "O") else ""

@@ -82,9 +82,10 @@ def test_spoiled_attributes_are_mended_or_blanked(tmp_path, program):
     assert [report.get(keyword) for keyword in tags] == ["", "", "20200131", "081500"]
 
 
-def test_a_name_with_two_values(tmp_path, program):
-    report, _ = report_of(study_datasets(phases()[:2], "A", PatientName=["DOE^J", "ROE^J"]), tmp_path, program)
-    assert report.PatientName == "DOE^J"
+def test_a_name_and_an_issuer_with_two_values(tmp_path, program):
+    tags = {"PatientName": ["DOE^J", "ROE^J"], "IssuerOfPatientID": ["NORTH", "SOUTH"]}
+    report, _ = report_of(study_datasets(phases()[:2], "A", **tags), tmp_path, program)
+    assert (report.PatientName, report.IssuerOfPatientID) == ("DOE^J", "NORTH")
 
 
 def test_a_study_of_one_private_object(tmp_path, program):
@@ -120,6 +121,13 @@ def test_length_limits_count_characters(tmp_path, program):
     datasets = study_datasets(phases()[:1], "A", SpecificCharacterSet="ISO_IR 144", StudyDescription=description)
     report, _ = report_of(datasets, tmp_path, program)
     assert len(description) == 51 and report.StudyDescription == description
+
+
+def test_a_thai_name_that_is_too_long_in_utf_8(tmp_path, program):
+    name = "ศรีสวัสดิ์วัฒนากุล^กาญจนาพร"
+    datasets = study_datasets(phases()[:1], "A", SpecificCharacterSet="ISO_IR 166", PatientName=name)
+    report, _ = report_of(datasets, tmp_path, program)
+    assert len(name.encode()) > 64 and report.PatientName == name
 
 
 MODEL = ModelIdentity("built-in", "0")
