@@ -161,7 +161,7 @@ class Experiment:
             ]
             scores = pd.DataFrame([*rows, *self._score_adapted(model, seed, fold)])
             if saves_models:
-                self._save_model(model, scores)
+                self._save_model(recipe, model, scores)
             replace_file(self._scores_file(recipe, seed, fold), scores.to_csv(index=False))
         shutil.rmtree(checkpoints, ignore_errors=True)
 
@@ -199,7 +199,7 @@ class Experiment:
                 scores = {"score": scale.centre + standard * scale.spread, "standard": standard}
                 yield _labels(model.name, seed, fold, "test", sample) | {"group": CALIBRATED} | scores
 
-    def _save_model(self, model: Ensemble, scores: pd.DataFrame) -> None:
+    def _save_model(self, recipe: Recipe, model: Ensemble, scores: pd.DataFrame) -> None:
         """No figure comes from the saved model, so the normal patients of the test split may calibrate it."""
         normals = scores[(scores.part == "test") & (scores.group == NORMAL)]
         model.normals = normals.groupby("patient").standard.max().tolist()
@@ -209,10 +209,15 @@ class Experiment:
         model.save(whole)
         shutil.rmtree(folder, ignore_errors=True)
         whole.rename(folder)
+        replace_file(self._bundle_stamp(recipe), (folder / MANIFEST).read_bytes())
+
+    def _bundle_stamp(self, recipe: Recipe) -> Path:
+        """A copy of the manifest that this recipe gave. Another run may have saved other code under the same name."""
+        return self._work / f"bundle-{self._recipe_digests[recipe.name]}.json"
 
     def _has_bundle(self, recipe: Recipe) -> bool:
-        path = self.out / "models" / recipe.name / MANIFEST
-        return path.exists() and json.loads(path.read_bytes())["detectors"][0]["options"] == recipe.options
+        path, stamp = self.out / "models" / recipe.name / MANIFEST, self._bundle_stamp(recipe)
+        return path.exists() and stamp.exists() and path.read_bytes() == stamp.read_bytes()
 
     def evaluate(self) -> None:
         """Writes the tables and the page."""

@@ -161,6 +161,22 @@ def test_an_ensemble_and_a_fitted_model_are_rated_as_check_scores_them(tmp_path,
     assert not np.allclose(scores.both, scores.fine, atol=0.1)
 
 
+def test_a_rerun_fits_again_only_if_the_saved_model_is_another_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
+    recipes = load_recipes(["histogram"])
+    experiment = Experiment(few_phantoms(), recipes, "quick", [0], "cpu", tmp_path, map_serially)
+    experiment.prepare()
+    experiment.fit_and_score(0, 0)
+    manifest = tmp_path / "models/histogram/bundle.json"
+    saved = manifest.read_text()
+    with monkeypatch.context() as patch:
+        patch.delattr(Ensemble, "fit")
+        experiment.fit_and_score(0, 0)
+    manifest.write_text(json.dumps(json.loads(saved) | {"normals": [9]}))  # as after an edit that has been undone
+    experiment.fit_and_score(0, 0)
+    assert manifest.read_text() == saved
+
+
 @pytest.mark.slow
 def test_the_default_detector_is_rated_with_the_checks_on_stored_crops(tmp_path, monkeypatch):
     monkeypatch.setattr("qa_node.benchmark.samples.INJECTED", ["reversed_subtraction"])
