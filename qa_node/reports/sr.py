@@ -22,7 +22,7 @@ from qa_node.reports import codes
 from qa_node.reports.document import ReportReference, as_new_instance, new_document
 from qa_node.reports.wording import DISCLAIMER, heading, what_was_seen
 from qa_node.results import Assessment, BreastResult, ModelIdentity, Requirement
-from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Category, Code, Finding, Note
+from qa_node.taxonomy import RADIOGRAPHER_ADVICE, Category, Finding, Note
 
 _PROCEDURE = Concept("241615005", "SCT", "MRI of breast")
 _BREAST = Concept("76752008", "SCT", "Breast")
@@ -197,17 +197,10 @@ def _remark(name: Concept, remark: Finding | Note, message: str) -> sr.ContentIt
         for concept, number in ((codes.VALUE, remark.value), (codes.LIMIT, remark.limit))
         if measured and number is not None
     ]
-    item = _text(name, f"{heading(remark)}: {message}{_place(remark)}")
+    item = _text(name, f"{heading(remark)}: {message}")
     if properties:
         item.ContentSequence = sr.ContentSequence(properties)
     return item
-
-
-def _place(remark: Finding | Note) -> str:
-    """A fault of unknown cause gets no place. It may be a tumour, and in a chart that would look like its detection."""
-    if not isinstance(remark, Finding) or remark.position_mm is None or remark.code is Code.UNEXPLAINED:
-        return ""
-    return f" Place in patient coordinates (LPS): {', '.join(str(round(each)) for each in remark.position_mm)} mm."
 
 
 def _requirement(requirement: Requirement) -> sr.ContentItem:

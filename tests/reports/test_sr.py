@@ -192,15 +192,6 @@ def test_the_content_is_valid_as_an_enhanced_sr(study, tmp_path, program):
     subprocess.run([program("dsrdump"), path], capture_output=True, check=True)
 
 
-def test_a_finding_gives_its_place_only_if_its_cause_is_known(study):
-    findings = tuple(
-        replace(MOTION, code=code, position_mm=(61.4, -80.0, -0.2)) for code in (MOTION.code, Code.UNEXPLAINED)
-    )
-    report = build_report(study, [], replace(MEASURED, findings=findings), MODEL)
-    known, unknown = groups(report)["Study"]["Explanation of finding"]
-    assert known.endswith("Place in patient coordinates (LPS): 61, -80, 0 mm.") and "Place" not in unknown
-
-
 def test_a_later_report_says_that_it_replaces_the_first(study, tmp_path, program):
     first = build_report(study, [], MEASURED, MODEL)
     earlier = ReportReference(first.SeriesInstanceUID, first.SOPClassUID, first.SOPInstanceUID, 1234)

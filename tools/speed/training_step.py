@@ -15,7 +15,7 @@ import torch
 
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors import ddpm, ra, transformer, vqgan
+from qa_node.detectors import ra, vqgan
 from qa_node.detectors.acceleration import Acceleration, on_device
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.devices import choose_device, mixed_precision, peak_memory_bytes
@@ -36,7 +36,7 @@ def training_tasks(recipes, crops, context):
             found.append((task, data[torch.arange(schedule.batch) % len(data)]))
 
         with ExitStack() as stack:
-            for module in (ra, vqgan, transformer, ddpm):
+            for module in (ra, vqgan):
                 stack.enter_context(patch.object(module, "train_network", collect))
             stack.enter_context(patch.object(vqgan.log, "warning"))  # an untrained VQ-GAN uses few codes
             recipe.build(context).fit(crops, [])
