@@ -27,7 +27,7 @@ def is_available(syntax: str) -> bool:
     return syntax in _FUNCTIONS
 
 
-def decode_frame(encoded: bytes, runner: DecodeRunner) -> bytes:
+def decode_frame(encoded: bytes, runner: DecodeRunner) -> bytearray:
     """Returns a frame's pixels. Raises an error if the stream is damaged, or does not fit the header."""
     import imagecodecs
 
@@ -41,7 +41,7 @@ def decode_frame(encoded: bytes, runner: DecodeRunner) -> bytes:
     pixels = decode(encoded, out=out)
     if pixels.shape != shape:
         raise ValueError("the stream and the header give different sizes")
-    return pixels.astype(stored_type, copy=False).tobytes()
+    return bytearray(pixels.astype(stored_type, copy=False))  # `Dataset.decompress` corrects the sign in place
 
 
 for _syntax in _FUNCTIONS:

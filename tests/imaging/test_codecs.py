@@ -66,6 +66,16 @@ def test_the_whole_range_of_values(tmp_path, encoding, bits, signed):
     np.testing.assert_array_equal(pixel_array(stored, decoding_plugin=fast_codecs.NAME).ravel(), values)
 
 
+def test_a_data_set_with_signed_values_of_12_bits_can_be_decompressed():
+    dataset = study_datasets(phases()[:1], "A")[0]
+    values = np.linspace(-2048, 2047, dataset.Rows * dataset.Columns).astype("<i2").reshape(dataset.Rows, -1)
+    dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 12, 11, 1
+    stream = imagecodecs.jpeg2k_encode(values.view("<u2") & 0xFFF, codecformat="j2k", reversible=True, bitspersample=12)
+    dataset.PixelData, dataset.file_meta.TransferSyntaxUID = encapsulate([stream]), uid.JPEG2000Lossless
+    dataset.decompress(decoding_plugin=fast_codecs.NAME)
+    assert dataset.PixelData == values.tobytes()
+
+
 def test_high_throughput_jpeg_2000(tmp_path):
     datasets = study_datasets(phases()[:1], "A")
     for dataset in datasets:
