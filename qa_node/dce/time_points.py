@@ -12,7 +12,7 @@ from qa_node.dce.roles import component, is_processed_copy, lacks_distortion_cor
 from qa_node.dce.runs import overlap
 from qa_node.imaging.decoding import pixels_for_comparison
 from qa_node.imaging.series import Stack
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 
 
 class Repeat(NamedTuple):

@@ -17,7 +17,7 @@ from qa_node.imaging.study import ADVICE_ON_NAMES, Companion, CompanionRole, Fil
 from qa_node.imaging.study_refs import DicomStudyRef
 from qa_node.imaging.unnamed_phases import with_unnamed_phases
 from qa_node.imaging.volume_files import stem_of
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 from qa_node.runtime.identifiers import opaque_id
 from qa_node.settings import FileNames
 

@@ -15,7 +15,7 @@ from qa_node.imaging.attributes import Attributes
 from qa_node.imaging.frames import Frame, RawPixels, Scaling
 from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.sources import Source
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 from qa_node.taxonomy import Code, NotAssessable
 
 _PIXEL_OPTIONS = {

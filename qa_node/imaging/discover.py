@@ -17,7 +17,7 @@ from qa_node.imaging.study_copies import source_of, split_copies
 from qa_node.imaging.study_refs import DicomStudyRef, StudyFiles, StudyRef, pack
 from qa_node.imaging.volume_files import SUFFIX
 from qa_node.runtime.folders import check_inputs
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 from qa_node.runtime.identifiers import file_stamp, opaque_id
 from qa_node.runtime.parallel import map_on_processes, map_serially
 from qa_node.settings import FileNames

@@ -15,7 +15,7 @@ from qa_node.imaging.read_errors import DamagedFileError, blaming_the_file
 from qa_node.imaging.sources import SPOOL_SUFFIX, File, Source, ZipMember, member_of, open_archive, spool_members
 from qa_node.imaging.study_refs import StudyFiles, pack, unpack
 from qa_node.imaging.volume_files import SUFFIX
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 from qa_node.runtime.identifiers import short_hash
 
 _INDEX_FORMAT = 3  # raise it when `StudyFiles.entries` changes, so that cached entries are not used

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 
 # Each is qa-node's own if this file lies beside it.
 _OWN_FOLDERS = {

@@ -10,7 +10,7 @@ from qa_node.imaging import dcm2niix, file_names
 from qa_node.imaging.file_names import PhaseName
 from qa_node.imaging.found_file import FoundFile
 from qa_node.imaging.study import Companion, PhaseOrder
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 from qa_node.settings import FileNames
 
 MAX_PHASES = 12  # in a folder with more numbered files than this, the numbers count cases

@@ -21,7 +21,7 @@ from qa_node.imaging.slices import (
 )
 from qa_node.imaging.volume import Grid, Volume
 from qa_node.imaging.volume_files import VolumeFile
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 from qa_node.taxonomy import Code, Finding, NotAssessable
 
 _MAX_GROUPS_COMPARED = 64

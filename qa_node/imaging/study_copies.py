@@ -9,7 +9,7 @@ from pathlib import Path
 
 from qa_node.imaging.folders import common_folder
 from qa_node.imaging.study_refs import StudyFiles
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 
 _MIN_FRACTION_OF_A_COPY = 0.75  # of the study's images; a copy may lack a small series, such as the localiser
 

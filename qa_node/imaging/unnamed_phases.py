@@ -13,7 +13,7 @@ from qa_node.imaging.file_names import PhaseName, simplified, split_side, whole_
 from qa_node.imaging.found_file import Appearance, FoundFile
 from qa_node.imaging.grouping import MAX_PHASES, CaseFiles, without
 from qa_node.imaging.study import Companion, CompanionRole
-from qa_node.runtime.grouping import grouped
+from qa_node.runtime.groups import grouped
 
 _MAX_FILES_ON_A_GRID = 64  # more are a cohort that was resampled to one grid, and are not opened
 _PRE, _EARLY = 0, 1

@@ -56,7 +56,7 @@ def image_for(item: Finding | Note | None, images: Sequence[ViewerImage]) -> int
 
 
 def view_of(
-    item: Finding | Note, images: Sequence["ViewerImage"], heat_maps: Sequence[Overlay], grid: Grid
+    item: Finding | Note, images: Sequence[ViewerImage], heat_maps: Sequence[Overlay], grid: Grid
 ) -> dict[str, Any] | None:
     """The image, the point and the index of the heat map that show a finding or a note. None if it has no place."""
     index = next((n for n, each in enumerate(heat_maps) if (each.code, each.side) == (item.code, item.side)), None)
