@@ -5,6 +5,7 @@ import io
 import logging
 import threading
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from pydicom.uid import UID
 from pynetdicom import build_context
 from pynetdicom.association import Association
 
+from qa_node.imaging import fast_codecs
 from qa_node.imaging.sources import ByteRange
 from qa_node.node import transport
 from qa_node.node.encoding import FileHeader, read_file_header
@@ -184,8 +186,9 @@ def _decompress(item: Dataset, file_meta: FileMetaDataset) -> bool:
             del item[sequence.tag]
     if "PixelData" in item and item["PixelData"].is_undefined_length:
         item.file_meta = copy.deepcopy(file_meta)
-        try:
-            item.decompress(generate_instance_uid=False)
-        except (AttributeError, NotImplementedError, RuntimeError, ValueError):  # no decoder, or no valid pixel data
-            return False
+        for plugin in (fast_codecs.NAME, ""):  # the first that works, as when a study is assessed
+            with suppress(AttributeError, NotImplementedError, RuntimeError, ValueError):
+                item.decompress(generate_instance_uid=False, decoding_plugin=plugin)
+                return True
+        return False
     return True

@@ -9,11 +9,13 @@ import time
 import zlib
 from contextlib import contextmanager, suppress
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
 from pydicom.dataset import Dataset
+from pydicom.encaps import encapsulate
 from pynetdicom import evt
 from pynetdicom.dsutils import encode
 
@@ -249,6 +251,23 @@ def test_a_refused_projection_is_left_out_but_a_refused_phase_is_not(bench, imag
     refused.remove(images[-1].SOPInstanceUID)
     (route,) = node.work().routes
     assert (route.state, routed(ai)) == ("sent", uids(images)) and "refused 1" in route.reason
+
+
+def test_signed_pixels_of_12_bits_are_decompressed_exactly(bench, images):
+    image, pixels = images[0], np.random.default_rng(0).integers(-2048, 2048, (64, 64), np.int16)
+    image.set_pixel_data(pixels, "MONOCHROME2", 12, generate_instance_uid=False)
+    image.PixelData = encapsulate(
+        [imagecodecs.jpeg2k_encode(pixels.view("u2") & 0xFFF, bitspersample=12, codecformat="j2k")]
+    )
+    image["PixelData"].VR, image["PixelData"].is_undefined_length = "OB", True
+    image.file_meta.TransferSyntaxUID = uid.JPEG2000Lossless
+    with Pacs(syntaxes=[uid.ExplicitVRLittleEndian]) as ai:
+        node = bench(route=[str(ai)])
+        node.send([image])
+        node.worklist.release(node.work(1800).id, by="me")
+        node.drain()
+    (arrived,) = ai.received.values()
+    assert np.array_equal(arrived.pixel_array, pixels)
 
 
 def test_a_compressed_icon_is_converted_with_its_image(bench, images):
