@@ -16,6 +16,7 @@ from qa_node.cohort.trends import MIN_GROUP
 from qa_node.quality.catalogue import MEASUREMENTS
 from qa_node.results import Verdict
 
+SMALL_SITES = "small sites"  # the name under which a folder's sites with few patients are counted together
 FORMAT = 1
 _MIN_STUDIES_FOR_TAILS = 40  # with fewer, the 5th and the 95th percentile are nearly one patient's values
 _YearAndMonth = Annotated[str, Field(pattern=r"^\d{4}-\d\d$")]
@@ -108,7 +109,8 @@ class Summary(BaseModel):
     @property
     def repeated_names(self) -> str:
         """A warning if a site may be counted twice, and otherwise ""."""
-        names = [name for name, count in Counter(site.site for site in self.sites).items() if count > 1]
+        counts = Counter(site.site for site in self.sites)
+        names = [name for name, count in counts.items() if count > 1 and name != SMALL_SITES]
         advice = (
             "If that is one site at two times, its studies are counted twice, so give only its newest file. "
             "If not, each site can name itself with `check --sites`."

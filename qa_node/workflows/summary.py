@@ -9,7 +9,7 @@ from qa_node.cohort.accuracy import FIGURE_TITLES
 from qa_node.cohort.audit import site_pseudonym
 from qa_node.cohort.protocol import PARAMETERS
 from qa_node.cohort.sampling import Study
-from qa_node.cohort.summary import FORMAT, SharedSite, Summary, figures_of, is_group, joined
+from qa_node.cohort.summary import FORMAT, SMALL_SITES, SharedSite, Summary, figures_of, is_group, joined
 from qa_node.cohort.trends import CHARTED, MIN_GROUP
 from qa_node.errors import UsageError
 from qa_node.quality.catalogue import MEASUREMENTS
@@ -24,7 +24,6 @@ from qa_node.workflows.results_folder import read_results, settings_used
 from qa_node.workflows.validate import FIGURES
 
 FILE, PAGE = "summary.json", "summary.html"
-_SMALL_SITES = "small sites"
 
 
 def summarise(inputs: Sequence[Path], out: Path) -> Summary:
@@ -73,7 +72,7 @@ def _sites_in(folder: Path) -> Iterator[SharedSite]:
         yield SharedSite(site=names[site], scanners=scanners, **figures_of(by_site[site]), **of_the_folder)
     if small:
         # The name tells them from another folder's small sites, which may have the same few figures.
-        name = f"{_SMALL_SITES} beside {names[large[0]]}" if large else _SMALL_SITES
+        name = f"{SMALL_SITES} beside {names[large[0]]}" if large else SMALL_SITES
         yield SharedSite(site=name, scanners=[], **figures_of(small), **of_the_folder)
 
 

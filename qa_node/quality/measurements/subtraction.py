@@ -88,7 +88,8 @@ def blood_to_muscle_gain_ratio(scan: PreparedScan) -> float:
     if min(blood.size, muscle.size) * VOXEL_ML < scan.parameters["blood_pool_in_subtraction_ml"]:
         raise NotMeasurable("too little of the heart is in view")
     of_blood, of_muscle = np.percentile(blood, 75), np.percentile(np.abs(muscle), 75)
-    of_vessels = np.percentile(scan.subtraction[scan.front], 99.9) - zero if scan.front.any() else 0
+    inner = scan.subtraction[box_mean(scan.front, 3) > 0.99] - zero  # moved skin is bright without the agent too
+    of_vessels = np.percentile(inner, 99.9) if inner.size else 0
     if of_vessels > max(of_blood, scan.parameters["vessel_to_muscle_gain_ratio"] * of_muscle):
         raise NotMeasurable("the breasts enhance more than the heart, which a saturation band may hide")
     return float(of_blood / of_muscle)
