@@ -63,22 +63,26 @@ def _window_and_weights(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]
 
 
 def _wave_amplitude(scan: PreparedScan, images: np.ndarray) -> float:
-    """The amplitude of the highest isolated peak in the median power spectrum of `images`, which are 2D or 3D.
+    """The amplitude of the highest isolated peak in the mean power spectrum of `images`, which are 2D or 3D.
 
-    Stripes lie in every slice. A peak from anatomy, such as from two breasts side by side, lies in few.
+    Stripes lie in every slice, and a peak from anatomy, such as two breasts side by side, in few. So a peak counts no
+    more than its median over the images.
     """
     shape, axes = images.shape[1:], tuple(range(1, images.ndim))
     window, weights = _window_and_weights(shape)
     spectra = fft.rfftn((images - images.mean(axis=axes, keepdims=True)) * window, axes=axes)
-    power = np.median(spectra.real**2 + spectra.imag**2, axis=0)
+    powers = spectra.real**2 + spectra.imag**2
+    power = powers.mean(axis=0)
     peaks = np.argpartition((power * weights).ravel(), -_CANDIDATES)[-_CANDIDATES:]
     offsets = np.indices([2 * _RING + 1] * len(shape)).reshape(len(shape), -1).T - _RING
     places = (np.array(np.unravel_index(peaks, power.shape)).T[:, None] + offsets) % shape
     # Half of the spectrum is stored. The other half is its mirror image.
     places = np.where(places[..., -1:] >= power.shape[-1], -places % shape, places)
-    around, distance = power[*np.moveaxis(places, -1, 0)], np.abs(offsets).max(axis=1)
+    in_each, distance = powers[:, *np.moveaxis(places, -1, 0)], np.abs(offsets).max(axis=1)
+    around = in_each.mean(axis=0)
     on_ring = around[:, distance == _RING].max(axis=1, keepdims=True)
-    excess = around[:, distance <= 1] - scan.parameters["peak_to_ring_ratio"] * on_ring
+    in_peak = np.minimum(around, np.median(in_each, axis=0))[:, distance <= 1]
+    excess = in_peak - scan.parameters["peak_to_ring_ratio"] * on_ring
     return float(np.sqrt(4 * excess.clip(min=0).sum(axis=1).max() / (window.size * np.square(window).sum())))
 
 
