@@ -242,7 +242,7 @@ def own_fate(
     sides = [side for side in all_sides if is_kept(side)]
     if not sides:
         refusals = [cause for opinion, cause in REFUSALS.items() if opinion in opinions.values()]
-        return Fate(False, refusals[0] if refusals else "not reviewed" if passes else study["verdict"])
+        return Fate(False, refusals[0] if refusals else "not reviewed" if passes else str(study["verdict"]))
     accepted = standing.use_repair or all(opinions[side] == Opinion.ACCEPT for side in sides)
     if len(sides) < len(all_sides):
         return Fate(True, f"{sides[0]} breast only", tuple(filter(None, sides)), accepted, bool(after))

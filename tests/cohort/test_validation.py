@@ -130,6 +130,7 @@ def test_the_intervals_cover_the_truth_under_the_weighted_sampling(prevalence, s
         faulty = rng.random(300) < prevalence
         studies = [
             {"id": str(n), "site": str(n % 3), "score": score, "verdict": "flag" if score > limit else "pass"}
+            | {"scanner": None}
             for n, score in enumerate((rng.standard_normal(300) + separation * faulty).tolist())
         ]
         strata = strata_of(studies)
