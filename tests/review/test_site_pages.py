@@ -2,12 +2,14 @@
 
 import json
 import re
+from contextlib import closing
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pytest
 
-from qa_node.review.ratings import RatingSample
+from qa_node.review.decision_log import DecisionLog
+from qa_node.review.ratings import FOLDER, RatingSample
 from tests.support.browser import until
 from tests.support.phantoms import check, out_of, phases, qa_node, write_case
 from tests.support.review import exported, review_command, write_results
@@ -62,6 +64,10 @@ def test_a_note_without_a_rating_outlasts_the_study_and_the_page(page, sampled):
     def note():
         return page.run("return document.getElementById('note').value")
 
+    def stored_notes():
+        with closing(DecisionLog(sampled[0] / FOLDER)) as log:
+            return [(each.person, each.note) for each in log.read()]
+
     with review_command(sampled[0], "--blind", "--port", 0) as address:
         page.open(address)
         page.answer(rater := f"Cleo {page.driver.name}")
@@ -71,7 +77,7 @@ def test_a_note_without_a_rating_outlasts_the_study_and_the_page(page, sampled):
         assert note() == ""
         page.click("#previous")
         assert note() == "look again"
-        page.run("return lastRequest.then(() => null)")
+        until(lambda: (rater.casefold(), "look again") in stored_notes())
         page.reload()
         page.answer(rater)
         until(note, "look again")
