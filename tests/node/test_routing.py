@@ -253,6 +253,17 @@ def test_a_refused_projection_is_left_out_but_a_refused_phase_is_not(bench, imag
     assert (route.state, routed(ai)) == ("sent", uids(images)) and "refused 1" in route.reason
 
 
+def routed_uncompressed(bench, image):
+    """Returns the image as a destination gets it that takes only uncompressed data."""
+    with Pacs(syntaxes=[uid.ExplicitVRLittleEndian]) as ai:
+        node = bench(route=[str(ai)])
+        node.send([image])
+        node.worklist.release(node.work(1800).id, by="me")
+        node.drain()
+    (arrived,) = ai.received.values()
+    return arrived
+
+
 def test_signed_pixels_of_12_bits_are_decompressed_exactly(bench, images):
     image, pixels = images[0], np.random.default_rng(0).integers(-2048, 2048, (64, 64), np.int16)
     image.set_pixel_data(pixels, "MONOCHROME2", 12, generate_instance_uid=False)
@@ -261,12 +272,7 @@ def test_signed_pixels_of_12_bits_are_decompressed_exactly(bench, images):
     )
     image["PixelData"].VR, image["PixelData"].is_undefined_length = "OB", True
     image.file_meta.TransferSyntaxUID = uid.JPEG2000Lossless
-    with Pacs(syntaxes=[uid.ExplicitVRLittleEndian]) as ai:
-        node = bench(route=[str(ai)])
-        node.send([image])
-        node.worklist.release(node.work(1800).id, by="me")
-        node.drain()
-    (arrived,) = ai.received.values()
+    arrived = routed_uncompressed(bench, image)
     assert np.array_equal(arrived.pixel_array, pixels)
 
 
@@ -279,12 +285,7 @@ def test_a_compressed_icon_is_converted_with_its_image(bench, images):
     icon.update({element.tag: element for element in small if element.tag.group in (0x0028, 0x7FE0)})
     icon["PixelData"].is_undefined_length = True
     image.IconImageSequence = [icon]
-    with Pacs(syntaxes=[uid.ExplicitVRLittleEndian]) as ai:
-        node = bench(route=[str(ai)])
-        node.send([image])
-        node.worklist.release(node.work(1800).id, by="me")
-        node.drain()
-    (arrived,) = ai.received.values()
+    arrived = routed_uncompressed(bench, image)
     assert np.array_equal(arrived.pixel_array, pixels)
     assert arrived.IconImageSequence[0].PixelData == bytes(range(64))
 

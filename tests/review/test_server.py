@@ -1,6 +1,7 @@
 """`qa-node review` as a program: its address, whom it answers, and that no decision is lost."""
 
 import threading
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -52,13 +53,20 @@ def test_after_a_restart_the_decisions_arrive_and_the_old_tab_works_again(page, 
         until(lambda: len(exported(folder)[1]), 2)
 
 
-def test_behind_a_forwarded_port_a_decision_does_not_look_saved_while_nothing_passes(page, folder):
+@contextmanager
+def study_behind_a_blocked_port(page, folder):
+    """Yields an event. Nothing passes the forwarded port until it is set."""
     (flowing := threading.Event()).set()
     with served(folder) as address, forwarded(address, flowing) as far_address:
         page.open(far_address)
         page.become("Anna")
         page.click(".card")
         flowing.clear()
+        yield flowing
+
+
+def test_behind_a_forwarded_port_a_decision_does_not_look_saved_while_nothing_passes(page, folder):
+    with study_behind_a_blocked_port(page, folder) as flowing:
         page.press("r")
         assert page.text("#study .fate") == "Not saved yet"
         until(lambda: "The server does not answer. 1 change is not saved." in page.text("#study .unsaved"))
@@ -68,12 +76,7 @@ def test_behind_a_forwarded_port_a_decision_does_not_look_saved_while_nothing_pa
 
 
 def test_an_action_and_its_undo_look_unsaved_until_the_server_has_both(page, folder):
-    (flowing := threading.Event()).set()
-    with served(folder) as address, forwarded(address, flowing) as far_address:
-        page.open(far_address)
-        page.become("Anna")
-        page.click(".card")
-        flowing.clear()
+    with study_behind_a_blocked_port(page, folder) as flowing:
         page.press("r", "u")
         assert page.text("#study-standing") == "Not saved yet"
         flowing.set()
