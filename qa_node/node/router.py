@@ -186,7 +186,7 @@ def _decompress(item: Dataset, file_meta: FileMetaDataset) -> bool:
             del item[sequence.tag]
     if "PixelData" in item and item["PixelData"].is_undefined_length:
         item.file_meta = copy.deepcopy(file_meta)
-        for plugin in (fast_codecs.NAME, ""):  # the first that works, as when a study is assessed
+        for plugin in (fast_codecs.NAME, ""):  # "" stands for any of pydicom's own plugins
             with suppress(AttributeError, NotImplementedError, RuntimeError, ValueError):
                 item.decompress(generate_instance_uid=False, decoding_plugin=plugin)
                 return True

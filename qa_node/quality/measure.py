@@ -139,7 +139,10 @@ def _anomaly_scores(scan: PreparedScan, readings: list[Reading]) -> list[Reading
 
 
 def _shows_in(scan: PreparedScan, phase: str | None, image: str) -> bool:
-    """Whether a fault that was measured in `phase` may show in `image`. That of a pair may lie in either phase."""
+    """Whether a fault that was measured in `phase` may show in `image`.
+
+    The first two phases are compared with each other, so a fault in one may show in both, and in their subtraction.
+    """
     of_the_pair = {SUBTRACTION, *(each.name for each in (scan.first, scan.post) if each)}
     return phase in (None, image) or {phase, image} <= of_the_pair
 

@@ -76,8 +76,8 @@ def visible_artefacts(scan: PreparedScan, image: str) -> set[Artefact]:
 def anomaly_readings(scan: PreparedScan, breast: BreastRegion, image: str, measured: Iterable[Code]) -> list[Reading]:
     """Returns the anomaly score of one image, without the artefacts that the `measured` faults explain.
 
-    A measured fault may explain even an artefact that has no name. If a profile allows that fault, it must not hide
-    another one. So a second score counts the artefacts without a name, unless the measured fault is a finding.
+    Some faults, such as stripes, also explain `Artefact.OTHER`. If a profile allows such a fault, it is no finding, and
+    would hide a second fault. So there is a second score, of `Artefact.OTHER` alone, which counts only in that case.
     """
     if image not in breast.anomaly_maps:
         return [Reading("anomaly_score", None, breast.side, image, why_no_map(scan, breast))]
