@@ -12,6 +12,7 @@ from statistics import median
 import numpy as np
 
 from qa_node.cohort.protocol import PARAMETERS
+from qa_node.cohort.sites import UNKNOWN
 from qa_node.dataset.fates import DUPLICATE
 from qa_node.dataset.outcomes import StudyOutcome
 from qa_node.dataset.staging import digest_of
@@ -88,7 +89,9 @@ def _file_name(site: str) -> str:
 def _page(
     site: str, own: Sequence[StudyOutcome], comparison: "_Comparison", copies: Mapping[str, Sequence[str]]
 ) -> bytes:
-    names = _case_names(own)
+    # A site that is only a model of scanner, or unknown, may be several hospitals. None may see another's numbers.
+    is_one_hospital = site not in (UNKNOWN, *(study.details.scanner_model for study in own))
+    names = _case_names(own) if is_one_hospital else {study.id: study.id for study in own}
     send_again, others = [], []
     for study in own:
         findings = [each for each in study.checked["findings"] if each["code"] in _SEND_AGAIN]
@@ -101,6 +104,7 @@ def _page(
     return render(
         "hospital_sheet.html",
         site=site,
+        is_one_hospital=is_one_hospital,
         received=len(own),
         kept=sum(study.fate.kept for study in own),
         send_again=sorted(send_again),

@@ -116,6 +116,21 @@ def test_a_rejected_study_keeps_its_fault_and_its_advice_on_the_sheets(empty_pro
     assert "".join(chr(int(code, 16)) for code in foot.split("\\")[1:]) == 'For </style>"Cork only'
 
 
+def test_hospitals_that_only_share_a_model_of_scanner_do_not_see_each_others_numbers(empty_project):
+    project = empty_project
+    for number, name in enumerate(("North/Panza", "South/Sancho")):
+        write_dicom(project, name, number, flagged=True, AccessionNumber=f"ACC{number}", InstitutionName="")
+    project.check()
+    project.export(layout="manifest")
+    (sheet,) = (path.read_text() for path in project.results.glob("hospitals/*"))
+    assert all(row["id"] in sheet for row in rows_of(project.out / "excluded.csv"))
+    assert not re.search("ACC|Panza|Sancho|Patient ", sheet)
+    project.check("--site-level", 1)
+    project.export(layout="manifest")
+    (north,) = project.results.glob("hospitals/North-*")
+    assert "Accession ACC0" in north.read_text() and "ACC1" not in north.read_text()
+
+
 def test_the_hospitals_sheet_says_what_to_do_about_its_protocol(project):
     results = json.loads((project.results / "results.json").read_text())
     results["studies"][0]["notes"].append({"code": "protocol_deviation", "side": None, "message": "TR is 9 ms."})
@@ -217,6 +232,8 @@ def test_a_study_that_a_node_gave_up_on_is_not_named_by_its_spool(project):
     results = json.loads((project.results / "results.json").read_text())
     study = results["studies"][0]
     study |= {"source": f"spool/{study['id']}.spool", "study_uid": "1.2.3", "verdict": "not_assessed", "score": None}
+    for each in results["studies"]:
+        each["site"] = "Cork"
     (project.results / "results.json").write_text(json.dumps(results))
     project.export(layout="manifest")
     (sheet,) = (path.read_text() for path in project.results.glob("hospitals/*"))
