@@ -1,12 +1,12 @@
 """Each protocol deviation as the page tells it: its own studies, from what to what, and since when."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from qa_node.cohort.audit import AuditEntry
 from qa_node.cohort.protocol import PARAMETERS, Setting, settings_of
+from qa_node.runtime.groups import grouped
 
 # One setting has replaced another if it is the later one in at least this share of all pairs of their studies.
 _MIN_SHARE_IN_ORDER = 0.95
@@ -24,9 +24,7 @@ class Deviation(NamedTuple):
 
 def deviations_of(entries: Sequence[AuditEntry]) -> Iterator[Deviation]:
     """The same deviations as in `sites` of results.json."""
-    by_site: defaultdict[str, list[AuditEntry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: entry.details.date):
-        by_site[entry.site].append(entry)
+    by_site = grouped(sorted(entries, key=lambda entry: entry.details.date), lambda entry: entry.site)
     dates = {entry.assessment.id: entry.details.date for entry in entries if len(entry.details.date) == 8}
     for site, site_entries in by_site.items():
         for usual, others in settings_of({entry.assessment.id: entry.details.protocol for entry in site_entries}):

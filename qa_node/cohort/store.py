@@ -6,20 +6,18 @@ import math
 import sqlite3
 import time
 from collections.abc import Container, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from qa_node.errors import UsageError
+from qa_node.cohort.upgrade import MIGRATIONS
 from qa_node.imaging.study_refs import StudyFiles, StudyRef
-from qa_node.pipeline.descriptors import embeddings_of
 from qa_node.pipeline.details import StudyDetails
 from qa_node.pipeline.result import CheckResult
 from qa_node.results import Assessment
-from qa_node.runtime.database import DamagedDatabaseError, Database
-from qa_node.runtime.identifiers import current_id
+from qa_node.runtime.database import Database
 
 FORMAT = 4
 FILE = "audit.sqlite"
@@ -83,35 +81,6 @@ def shuffled(records: Iterable[StudyRecord]) -> list[StudyRecord]:
     return sorted(records, key=lambda record: record.details.fingerprint)
 
 
-def _from_format_1(database: sqlite3.Connection) -> None:
-    """Gives the studies keyed ids, and removes the patients' identities. The table of decisions stays as it is."""
-    for old_id, assessment, details in database.execute("SELECT id, assessment, details FROM studies").fetchall():
-        new_id = current_id(old_id)
-        values = json.dumps(json.loads(assessment) | {"id": new_id}), StudyDetails.from_format_1(details).to_json()
-        database.execute(
-            "UPDATE studies SET id = ?, assessment = ?, details = ? WHERE id = ?", (new_id, *values, old_id)
-        )
-        database.execute("UPDATE arrays SET id = ? WHERE id = ?", (new_id, old_id))
-
-
-def _from_format_2(database: sqlite3.Connection) -> None:
-    """Computes the embeddings again from the stored textures."""
-    for (study_id,) in database.execute("SELECT id FROM arrays WHERE kind = ?", (TEXTURES,)).fetchall():
-        row = database.execute("SELECT content FROM arrays WHERE id = ? AND kind = ?", (study_id, TEXTURES)).fetchone()
-        try:
-            textures = np.load(io.BytesIO(row["content"]))
-        except (ValueError, EOFError):
-            raise DamagedDatabaseError(f"{FILE} is damaged (study {study_id}). {AuditStore.recovery}") from None
-        database.execute(*_storing(study_id, EMBEDDINGS, embeddings_of(textures)))
-
-
-def _from_format_3(database: sqlite3.Connection) -> None:
-    """Changes nothing. Format 4 adds fields to the details, which an earlier release could not read."""
-
-
-_MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}
-
-
 def _storing(study_id: str, kind: str, array: np.ndarray) -> _Statement:
     content = io.BytesIO()
     np.save(content, array)
@@ -130,7 +99,7 @@ class AuditStore(Database):
         self._batches_seen: set[str] = set()
         self._pending: list[_Statement] = []
         self._commit_after = -math.inf  # by time.monotonic; only `grouping_writes` sets a time
-        super().__init__(folder / FILE, _SCHEMA, FORMAT, _MIGRATIONS, wal=False)  # it may be on a share
+        super().__init__(folder / FILE, _SCHEMA, FORMAT, MIGRATIONS, wal=False)  # it may be on a share
         self.run("PRAGMA secure_delete = ON")  # a study that is removed must not stay in the free pages
 
     @contextmanager
@@ -256,16 +225,3 @@ class AuditStore(Database):
     def readings(self, study_id: str) -> bytes | None:
         """Returns the study's packed readings, or None if it has none."""
         return self.array(study_id, READINGS).tobytes() or None
-
-
-def decisions_of_format_1(folder: Path) -> list[tuple[str, ...]]:
-    """Returns the decisions that release 0.1.0 stored in a folder's audit.sqlite, without migrating that file."""
-    path = folder / FILE
-    if not path.exists():
-        return []
-    try:
-        with closing(sqlite3.connect(path, timeout=60)) as database:
-            has_table = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'decisions'").fetchall()
-            return database.execute("SELECT * FROM decisions").fetchall() if has_table else []
-    except sqlite3.DatabaseError as error:
-        raise UsageError(f"{path} cannot be read ({error})") from None

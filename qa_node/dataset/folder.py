@@ -2,31 +2,27 @@
 
 import json
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from qa_node.dataset import nnunet, odelia
-from qa_node.dataset.images import ENDING, ImageOptions, WrittenStudy
+from qa_node.dataset.images import ImageOptions, WrittenStudy
 from qa_node.dataset.plan import FileRecord
 from qa_node.dataset.staging import digest_of
-from qa_node.dataset.tables import DATA_SHEET, EXCLUDED, MANIFEST, TABLES
+from qa_node.dataset.upgrade import earlier_images, earlier_tables
 from qa_node.errors import UsageError
 from qa_node.results import Assessment
 from qa_node.runtime.files import replace_file
 from qa_node.runtime.formats import refuse_later_format
 from qa_node.runtime.groups import grouped
 from qa_node.runtime.identifiers import current_id, file_stamp
-from qa_node.runtime.user_tables import read_table
 
 FORMAT = 4
 RECORD = "conversion.json"
 IMAGE_FOLDERS = {"manifest": (), "odelia": odelia.FOLDERS, "nnunet": nnunet.FOLDERS}
 LAYOUT_TABLES = {"manifest": (), "odelia": odelia.TABLES, "nnunet": nnunet.TABLES}
-_PHASE = re.compile(r"Pre|(?:Post|Sub)_\d+")
 
 
 @dataclass
@@ -78,7 +74,7 @@ class DataSetFolder:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UsageError(f"{path} is damaged; restore it, or write into a new folder") from None
         if all(record.study for record in self.record.files.values()):
-            self.record.files |= self._tables_of_earlier_releases()
+            self.record.files |= earlier_tables(self.root, LAYOUT_TABLES[self.record.layout], self.digest)
         self._paths = grouped(self.record.files, lambda name: self.record.files[name].study)
         for study, entry in self.record.entries.items():
             if not all((self.root / name).is_file() for name in self._paths[study]):
@@ -92,45 +88,13 @@ class DataSetFolder:
             if not Path(os.path.normpath(self.root.resolve() / name)).is_relative_to(self.root.resolve()):
                 raise ValueError("a path leads out of the data set")
         if content["format"] < 4:
-            files = dict(self._images_of_earlier_releases(entries))
+            files = dict(earlier_images(self.root / RECORD, entries, self.digest))
         else:
             files = {name: FileRecord(**record) for name, record in content["files"].items()}
         layout, is_shifted = content.get("layout", "odelia"), content["subtraction"] == "shifted"
         return DataSetRecord(
             layout, is_shifted, content.get("exported_from"), entries, files, content.get("test_percent")
         )
-
-    def _images_of_earlier_releases(self, entries: Mapping[str, WrittenStudy]) -> Iterator[tuple[str, FileRecord]]:
-        """Formats 1 to 3 list folders and the names of images, but no digests. Format 1 holds only phases."""
-        recorded_ns = (self.root / RECORD).stat().st_mtime_ns
-        for study, entry in entries.items():
-            for folder in entry["folders"]:
-                paths = [folder] if folder.endswith(ENDING) else []
-                for path in (self.root / folder).glob(f"*{ENDING}"):
-                    image = path.name.removesuffix(ENDING)
-                    if image in entry["images"] if "images" in entry else _PHASE.fullmatch(image):
-                        paths.append(f"{folder}/{path.name}")
-                for name, record in self._unverified(paths).items():
-                    is_newer = (self.root / name).stat().st_mtime_ns > recorded_ns
-                    yield (
-                        name,
-                        record._replace(study=study, fingerprint=entry.get("fingerprint", ""), looks_edited=is_newer),
-                    )
-
-    def _tables_of_earlier_releases(self) -> dict[str, FileRecord]:
-        """Formats 1 to 3 list no tables. Release 0.1.0 wrote two, and had no data sheet."""
-        with suppress(UsageError):
-            for name in (MANIFEST, EXCLUDED):
-                read_table(self.root / name, dict.fromkeys(("id", "source", "study_uid", "verdict", "reason"), ()))
-            if not (self.root / DATA_SHEET).exists():
-                return self._unverified([MANIFEST, EXCLUDED])
-            return self._unverified([*TABLES, *LAYOUT_TABLES[self.record.layout]])
-        return {}
-
-    def _unverified(self, paths: Iterable[str]) -> dict[str, FileRecord]:
-        return {
-            name: FileRecord(self.digest(name), is_verified=False) for name in paths if (self.root / name).is_file()
-        }
 
     def files_of(self, study_id: str) -> dict[str, FileRecord]:
         """Returns the recorded files of a study."""

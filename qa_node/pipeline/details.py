@@ -101,15 +101,6 @@ class StudyDetails:
         return cls(**values | names | {"series": [SeriesRow(*row) for row in values["series"]]})
 
     @classmethod
-    def from_format_1(cls, text: str) -> Self:
-        """Reads details as release 0.1.0 stored them, and leaves out what identifies the patient."""
-        values = json.loads(text)
-        values["personal_folders"] = privacy.personal_folders(values["places"], values.pop("identity"))
-        values["patient"] = opaque_id(values["patient"])
-        values |= {key: _keyed_name(values[key]) for key in ("patient_id", "accession")}
-        return cls.from_json(json.dumps(values))
-
-    @classmethod
     def unknown(cls, assessment: Assessment, *, may_quote: bool = False) -> Self:
         """Stands in where a study's headers could not be read.
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from qa_node.cohort.store import decisions_of_format_1
+from qa_node.cohort import store
+from qa_node.cohort.upgrade import decisions_of_format_1
 from qa_node.errors import UsageError
 from qa_node.review import decisions as table
 from qa_node.review.decisions import Decision, from_format_1, read_decisions
@@ -76,7 +77,7 @@ def stored_decisions(folder: Path, given: Path | None = None) -> Histories:
 
 def _added_by_tables(logged: Sequence[Decision], folder: Path, given: Path | None) -> list[Decision]:
     """What the folder's decisions.csv, and then `given`, add to the `logged` decisions."""
-    known = dict.fromkeys([*logged, *(from_format_1(*row) for row in decisions_of_format_1(folder))])
+    known = dict.fromkeys([*logged, *(from_format_1(*row) for row in decisions_of_format_1(folder / store.FILE))])
     own = folder / table.FILE
     for path in filter(None, (own if own.exists() else None, given)):
         known |= dict.fromkeys(load_decisions(path, known))

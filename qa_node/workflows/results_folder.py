@@ -28,7 +28,7 @@ from qa_node.runtime.files import replace_file, replacing
 from qa_node.runtime.folders import make_folder
 from qa_node.runtime.identifiers import leading_id
 from qa_node.settings import Settings
-from qa_node.workflows.old_results import complete_audit, upgraded_results, upgraded_settings
+from qa_node.workflows.upgrade import complete_audit, upgraded_results, upgraded_settings
 
 SHARE = "share"
 _STORED_SETTINGS = {"model", "device", "false_alarm_rate", "false_discovery_rate", "rules", "file_names"}

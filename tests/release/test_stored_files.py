@@ -12,8 +12,8 @@ import pytest
 
 import qa_node as api
 from qa_node.benchmark.samples import Sample
-from qa_node.workflows.old_results import pictures_in
 from qa_node.workflows.results_folder import open_records, read_audit, read_results
+from qa_node.workflows.upgrade import pictures_in
 from tests.support.peers import Node, Pacs, eventually
 from tests.support.phantoms import phases, qa_node, rows_of, write_case
 

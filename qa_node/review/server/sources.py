@@ -25,7 +25,6 @@ from qa_node.runtime.identifiers import file_stamp
 from qa_node.settings import Settings
 from qa_node.taxonomy import Note
 from qa_node.workflows.loaded_models import built_in_model
-from qa_node.workflows.old_results import pictures_in
 from qa_node.workflows.report import default_report_folder, report_node
 from qa_node.workflows.results_folder import (
     as_settings,
@@ -36,6 +35,7 @@ from qa_node.workflows.results_folder import (
     read_results,
     settings_used,
 )
+from qa_node.workflows.upgrade import pictures_in
 
 
 class NotServable(Exception):
