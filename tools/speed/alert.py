@@ -1,6 +1,8 @@
 """From the last slice of the first post-contrast phase to the alert at a webhook, with default settings."""
 
 import time
+from argparse import Namespace
+from pathlib import Path
 
 import pydicom
 from pydicom.uid import generate_uid
@@ -13,7 +15,7 @@ from tools.speed.study import samples, store
 from tools.speed.timing import show
 
 
-def swapped_pair(folder):
+def swapped_pair(folder: Path) -> list[list[Path]]:
     """The files of duke-001's two phases, under a new study UID. Each slice has the pixels of the other phase."""
     pre, post = (
         sorted(
@@ -28,7 +30,7 @@ def swapped_pair(folder):
     return [sorted(write_files(each, folder / name).iterdir()) for name, each in (("pre", pre), ("post", post))]
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     idle_seconds, times = Settings.model_fields["idle_seconds"].default, []
     with webhook() as (url, alerts), Node(scratch, "--notify", url, "--idle-seconds", idle_seconds) as node:
         eventually(lambda: "Prefect answers" in node.log.read_text())

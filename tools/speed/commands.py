@@ -2,6 +2,10 @@
 
 import shutil
 import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -18,11 +22,12 @@ from tools.speed.study import samples
 from tools.speed.timing import QA_NODE, seconds, watched
 
 
-def inputs(scratch):
+def inputs(scratch: Path) -> Iterator[tuple[str, str | Path]]:
     yield "nact-06, sagittal", samples() / "dce/nact-06"
     yield "hff-13, 650 files", (folder := samples() / "dce/hff-13")
-    yield "hff-13, zip", shutil.make_archive(scratch / "hff", "zip", folder)
+    yield "hff-13, zip", shutil.make_archive(str(scratch / "hff"), "zip", folder)
     (scan,) = load_study(find_studies([folder])[0].read()).scans
+    assert scan.pre and scan.post
     pair = [scan.pre, scan.post]
     for name, phase in zip(("Pre", "Post_1"), pair, strict=True):
         write_nifti(phase, scratch / f"nifti/{name}.nii.gz")
@@ -34,16 +39,18 @@ def inputs(scratch):
     yield "hff-13, five phases in one file", encodings.write(enhanced, scratch / "enhanced")
     for encoding in ("jpeg-lossless", "jpeg-2000"):
         yield f"hff-13's pair, {encoding}", encodings.write(study_datasets(pair, "A"), scratch / encoding, encoding)
-    arrays = {"pre": scan.pre.voxels.T, "post": scan.post.voxels.T, "affine": LPS_RAS @ scan.pre.affine}
-    qa_node.check_arrays(**arrays)
-    print(f"check_arrays, warm: {np.median([seconds(lambda: qa_node.check_arrays(**arrays)) for _ in range(3)]):.2f} s")
+    check = partial(
+        qa_node.check_arrays, pre=scan.pre.voxels.T, post=scan.post.voxels.T, affine=LPS_RAS @ scan.pre.affine
+    )
+    check()
+    print(f"check_arrays, warm: {np.median([seconds(check) for _ in range(3)]):.2f} s")
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     fitted(measured_patients()).save(scratch / "model")
     for number, (name, path) in enumerate(inputs(scratch)):
         out, script = scratch / f"out-{number}", "import sys, qa_node; qa_node.check(sys.argv[1]).to_dataframe()"
-        commands = {
+        commands: dict[str, list[str | Path]] = {
             "inspect": [QA_NODE, "inspect", path],
             "check --model": [QA_NODE, "check", path, "--out", out, "--model", scratch / "model"],
             "export --repair": [QA_NODE, "export", out, "--out", out / "set", "--repair", "--layout", "nnunet"],

@@ -4,15 +4,17 @@ dcm2niix compresses on all cores if it finds pigz, and otherwise on one.
 """
 
 import shutil
+from argparse import Namespace
+from pathlib import Path
 
 from tools.speed.study import write_study
 from tools.speed.timing import QA_NODE, alternate, quietly, seconds, show
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     study, out = write_study(scratch / "study"), scratch / "out"
 
-    def timed(*command):
+    def timed(*command: str | Path) -> float:
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()
         return seconds(quietly, *command)

@@ -2,8 +2,12 @@
 
 import resource
 import shutil
+from argparse import Namespace
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
+from qa_node.dce.scan import Scan
 from qa_node.imaging.discover import find_studies
 from qa_node.pipeline.study import load_study
 from qa_node.simulate.dicom import study_attributes, study_datasets
@@ -14,10 +18,10 @@ from tools.speed.study import samples
 from tools.speed.timing import QA_NODE, alternate, quietly, show
 
 
-def processor_seconds(action, *arguments):
+def processor_seconds(action: Callable[..., object], *arguments: Path) -> float:
     """Of this process and of those that it waits for."""
 
-    def so_far():
+    def so_far() -> float:
         return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
     start = so_far()
@@ -25,18 +29,19 @@ def processor_seconds(action, *arguments):
     return so_far() - start
 
 
-def subtract(folder):
+def subtract(folder: Path) -> Scan:
     (scan,) = load_study(find_studies([folder])[0].read()).scans
     return scan
 
 
-def check(folder, out):
+def check(folder: Path, out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     quietly(QA_NODE, "check", folder, "--out", out, "--strict")
 
 
-def inputs(scratch):
+def inputs(scratch: Path) -> Iterator[Path]:
     scan = subtract(samples() / "dce/hff-13")
+    assert scan.pre and scan.post
     pair = [scan.pre, scan.post]
     for encoding in ("explicit", "deflated", "rle", "jpeg-lossless", "jpeg-ls", "jpeg-2000"):
         yield encodings.write(study_datasets(pair, "A"), scratch / encoding, encoding)
@@ -44,7 +49,7 @@ def inputs(scratch):
         yield encodings.write(LAYOUTS["enhanced_one_file"](pair, study_attributes("A")), scratch / name, encoding)
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     for folder in inputs(scratch):
         contestants = {
             "plan and subtraction, warm": partial(processor_seconds, subtract, folder),

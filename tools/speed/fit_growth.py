@@ -1,10 +1,13 @@
 """Ten times the studies in `fit`, and the commands that learn from a few. All on coarse phantoms."""
 
+from argparse import Namespace
+from pathlib import Path
+
 from tests.support import cohort
 from tools.speed.timing import QA_NODE, watched
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     few, many = arguments.breasts // 20, arguments.breasts // 2
     plan = cohort.plan(int(1.1 * many) + 30, duplicates=0)
     folder = cohort.write_cohort(scratch / "scans", plan)

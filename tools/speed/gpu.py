@@ -3,13 +3,16 @@
 `--device cpu --breasts 8` tries the script without one.
 """
 
+from argparse import Namespace
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
-from qa_node.detectors.base import DetectorContext, DetectorInput, Lazy
+from qa_node.detectors.base import DetectorContext, DetectorInput, Inputs, Lazy
 from qa_node.detectors.devices import choose_device
 from qa_node.detectors.ensemble import Ensemble
 from qa_node.detectors.recipes import load_recipes
@@ -21,17 +24,22 @@ from tools.speed.peers import anomalib, saved
 from tools.speed.timing import alternate, seconds, show
 
 
-def crops(first, count):
+def crops(first: int, count: int) -> Iterator[np.ndarray]:
     for seed in range(first, first + count // 2):
         phantom = make_phantom(seed, COARSE)
         yield from map(crop_of, cut_breasts(scan_of_pair(phantom.phase(0), phantom.phase(1))))
 
 
-def load(path):
+def load(path: Path) -> DetectorInput:
     return DetectorInput(np.load(path))
 
 
-def run(scratch, arguments):
+def strengths(ensemble: Ensemble, breasts: Inputs) -> np.ndarray:
+    model = Model(ensemble, false_alarm_rate=0.1)
+    return np.array([model.detector_result(score).strength for score in ensemble.score_many(breasts)])
+
+
+def run(scratch: Path, arguments: Namespace) -> None:
     device, few = choose_device(arguments.device), max(arguments.breasts // 50, 2)
     paths, normals = saved(crops(0, arguments.breasts), scratch / "train"), list(map(DetectorInput, crops(10_000, 18)))
     tested = saved((sign * crop for crop in crops(20_000, few) for sign in (1, -1)), scratch / "test")
@@ -47,8 +55,7 @@ def run(scratch, arguments):
         }
         show(f"Scoring {len(test)} breasts on {device}", alternate(arguments.runs, contestants))
     ensemble.save(scratch / "model")
-    models = [Model(Ensemble.load(scratch / "model", each), false_alarm_rate=0.1) for each in (device, "cpu")]
-    there, here = (np.array([m.detector_result(s).strength for s in m.ensemble.score_many(test)]) for m in models)
+    there, here = (strengths(Ensemble.load(scratch / "model", each), test) for each in (device, "cpu"))
     differing = int(((there >= 0.5) != (here >= 0.5)).sum())
     print(f"Verdicts unlike the CPU's: {differing} of {len(test)}; scores by up to {abs(there - here).max():.4f}")
     assert not differing

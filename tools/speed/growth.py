@@ -17,6 +17,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -27,9 +29,11 @@ import numpy as np
 
 from qa_node.cli import main
 from qa_node.imaging.discover import find_studies
+from qa_node.imaging.study_refs import StudyRef
 from qa_node.imaging.volume import Volume
 from qa_node.pipeline.descriptors import Descriptors
 from qa_node.pipeline.details import fingerprint
+from qa_node.pipeline.result import CheckResult
 from qa_node.pipeline.scoring import ScoringResult
 from qa_node.pipeline.study import load_study
 from qa_node.results import BreastResult
@@ -42,20 +46,22 @@ from tools.speed.timing import QA_NODE
 SITES, FLAGGED_EVERY, COPY_EVERY = 10, 10, 20
 IN_ONE_PROCESS = mock.patch("qa_node.runtime.parallel.process_count", lambda items: 1)
 
+Usage = tuple[float, float]  # processor seconds, and GB of memory
 
-def checked_phantoms(folder):
+
+def checked_phantoms(folder: Path) -> list[CheckResult]:
     """The results of four phantoms. The first has its phases in the wrong order."""
     for seed in range(4):
         write_case(folder / str(seed), *phases(seed, 2)[:: 1 if seed else -1])
     return [check_study(each, Settings()) for each in sorted(find_studies([folder]), key=lambda each: each.source)]
 
 
-def made_up_result(study_ref, phantoms):
+def made_up_result(study_ref: StudyRef, phantoms: Sequence[CheckResult]) -> CheckResult:
     """Takes the place of `check_study`."""
     number = int(Path(study_ref.source).name)
     rng, real = np.random.default_rng(number), phantoms[1 + number % 3 if number % FLAGGED_EVERY else 0]
 
-    def noisy(value):
+    def noisy(value: float | None) -> float | None:
         return value and round(value * rng.lognormal(0, 0.1), 4)
 
     breasts = tuple(
@@ -69,6 +75,7 @@ def made_up_result(study_ref, phantoms):
         places=[study_ref.source],
         date=f"{date(2024, 1, 1) + timedelta(int(rng.integers(730))):%Y%m%d}",
     )
+    assert real.descriptors and phantoms[1].descriptors
     of_the_scan = np.random.default_rng(number - (number % COPY_EVERY == 2))
     descriptors = Descriptors(
         of_the_scan.integers(-50, 50, (2, 12, 12, 12), np.int8),
@@ -79,7 +86,7 @@ def made_up_result(study_ref, phantoms):
     return real._replace(assessment=assessment, details=details, descriptors=descriptors, overlays=None)
 
 
-def make_cohort(folder, count, phantoms):
+def make_cohort(folder: Path, count: int, phantoms: Sequence[CheckResult]) -> None:
     """Writes the scans, their results, and the user's tables."""
     rng, scans, results = np.random.default_rng(0), folder / "scans", folder / "results"
     for number in range(count):
@@ -97,16 +104,18 @@ def make_cohort(folder, count, phantoms):
         path.write_text(f"id,{column}\n" + "".join(f"{name},{cell}\n" for name, cell in cells.items()))
 
 
-def used(*command, meanwhile=None):
+def used(*command: object, meanwhile: Callable[[str], None] | None = None) -> Usage:
     """The processor seconds and the peak GB of a command. `meanwhile` takes the address that a server prints."""
     # A child starts with the peak memory of its parent, so a small process stands between them.
     between = "import os, subprocess, sys; child = subprocess.Popen(sys.argv[1:]); print(child.pid, file=sys.stderr);"
     between += "_, status, use = os.wait4(child.pid, 0); print(status, use[0] + use[1], use[2], file=sys.stderr)"
     output = subprocess.PIPE if meanwhile else subprocess.DEVNULL
-    command = [sys.executable, "-c", between, *map(str, command)]
-    with subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, text=True) as process:
+    wrapped = [sys.executable, "-c", between, *map(str, command)]
+    with subprocess.Popen(wrapped, stdout=output, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr
         pid = int(process.stderr.readline())
         if meanwhile:
+            assert process.stdout
             try:
                 meanwhile(process.stdout.readline().split()[1])
             finally:
@@ -116,12 +125,12 @@ def used(*command, meanwhile=None):
     return float(seconds), int(kilobytes) / 1e6
 
 
-def send_page(address):
+def send_page(address: str) -> None:
     with urlopen(address) as answer:
         assert b'"standings"' in answer.read()
 
 
-def in_chromium(results):
+def in_chromium(results: Path) -> Usage:
     """The processor seconds of the page's own thread, and the GB of its scripts' memory."""
     from tests.support.browser import Page, start_browser
 
@@ -138,7 +147,7 @@ def in_chromium(results):
     return found["ThreadTime"], found["JSHeapTotalSize"] / 1e9
 
 
-def measure(folder, count):
+def measure(folder: Path, count: int) -> Iterator[tuple[str, Usage]]:
     """Yields a title, with the seconds and the GB."""
     results, labels = folder / "results", ["--labels", folder / "labels.csv", "--label-columns", "pCR"]
     images = [sys.executable, "-m", __name__, "export", results, "--out", folder / "images", "--layout", "odelia"]
@@ -155,8 +164,9 @@ def measure(folder, count):
     yield "the ledger, from receipt to report", used(sys.executable, "-c", life, folder / "ledger.sqlite")
 
 
-def run(scratch, arguments):
-    most, phantoms, first = arguments.studies or 5000, checked_phantoms(scratch / "phantoms"), {}
+def run(scratch: Path, arguments: Namespace) -> None:
+    most, phantoms = arguments.studies or 5000, checked_phantoms(scratch / "phantoms")
+    first: dict[str, float] = {}
     for count in (most // 10, most):
         make_cohort(scratch / str(count), count, phantoms)
         print(f"{count} studies")

@@ -6,7 +6,9 @@ The studies are full-size phantom pairs. PatchCore runs both in batches and in e
 import json
 import os
 import shutil
+from argparse import Namespace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +21,7 @@ FULL_SIZE = Site(spacing_mm=(0.7, 0.7, 2.0))
 TRAINING_STUDIES = 4
 
 
-def write_pair(seed, folder):
+def write_pair(seed: int, folder: Path) -> None:
     """The anatomy is painted at half the resolution, which is quicker. The noise is new in each voxel."""
     phantom, rng = make_phantom(seed), np.random.default_rng(seed)
     for number, name in enumerate(("Pre", "Post_1")):
@@ -28,14 +30,14 @@ def write_pair(seed, folder):
         write_nifti(phase.with_voxels(np.abs(phase.voxels + noise).round()), folder / f"{seed:04d}/{name}.nii")
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     studies, found = scratch / "studies", {}
     map_on_processes("Writing", partial(write_pair, folder=studies), range(arguments.studies or 96), lambda *_: None)
     training = [*sorted(studies.iterdir())[:TRAINING_STUDIES], "--keep-odd"]
     quietly(QA_NODE, "fit", *training, "--out", scratch / "default")
     quietly(QA_NODE, "fit", *training, "--out", scratch / "patchcore", "--detector", "patchcore-pe-robust")
 
-    def check(name, *flags, batched=""):
+    def check(name: str, *flags: str | Path, batched: str = "") -> float:
         out = scratch / "out"
         shutil.rmtree(out, ignore_errors=True)
         os.environ["QA_NODE_BATCHED_MODEL"] = batched
@@ -43,7 +45,7 @@ def run(scratch, arguments):
         found[name] = json.loads((out / "results.json").read_text())["studies"]
         return taken
 
-    patchcore = ["--model", scratch / "patchcore", "--device", arguments.device]
+    patchcore: list[str | Path] = ["--model", scratch / "patchcore", "--device", arguments.device]
     contestants = {
         "built-in": partial(check, "built-in"),
         "default model": partial(check, "default", "--model", scratch / "default"),

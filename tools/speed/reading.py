@@ -2,6 +2,8 @@
 
 import shutil
 import sys
+from argparse import Namespace
+from pathlib import Path
 
 from qa_node.imaging.discover import find_studies
 from qa_node.node.ledger import Ledger
@@ -13,14 +15,14 @@ from tools.speed.timing import QA_NODE, alternate, quietly, seconds, show
 LIBRARIES = "import numpy, scipy.ndimage, scipy.fft, SimpleITK, pydicom, highdicom, pydantic_settings, PIL.Image"
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     study = write_study(scratch / "study")
 
-    def subtract():
+    def subtract() -> None:
         (study_ref,) = find_studies([study])
         assert load_study(study_ref.read()).scans
 
-    def check():
+    def check() -> float:
         shutil.rmtree(scratch / "out", ignore_errors=True)
         return seconds(quietly, QA_NODE, "check", study, "--out", scratch / "out", "--strict")
 

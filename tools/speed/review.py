@@ -3,6 +3,8 @@
 import os
 import shutil
 import time
+from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -29,14 +31,14 @@ UNTIL_NEXT_IMAGE = """
 """
 
 
-def show(what, milliseconds):
+def show(what: str, milliseconds: Sequence[float]) -> None:
     print(
         f"  {what:<46} {median(milliseconds):6.0f} ms (slowest {max(milliseconds):.0f}, of {len(milliseconds)})",
         flush=True,
     )
 
 
-def viewer(page, out):
+def viewer(page: Page, out: Path) -> None:
     ids = ids_by_folder(out)
     with review_command(out, "--port", 0) as address:
         page.open(address)
@@ -57,10 +59,10 @@ def viewer(page, out):
             time.sleep(max(VIEWING_SECONDS - (time.monotonic() - start), 0))
 
 
-def many_studies(out):
+def many_studies(out: Path) -> Path:
     rng = np.random.default_rng(0)
 
-    def measurements():
+    def measurements() -> dict[str, float]:
         return dict(zip(MEASUREMENTS, rng.gamma(2, 2, len(MEASUREMENTS)).round(3).tolist(), strict=True))
 
     codes = [Code.IMPLANT, *[None] * 9]
@@ -68,7 +70,7 @@ def many_studies(out):
     return write_results(out, studies)
 
 
-def gallery(page, form, address):
+def gallery(page: Page, form: str, address: str) -> None:
     show(f"{form}: open the page of {STUDIES} studies", [1000 * seconds(page.open, address)])
     if page.all("#question[open]"):
         page.become("Anna")
@@ -86,7 +88,7 @@ def gallery(page, form, address):
     page.forget_all()
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     quietly(QA_NODE, "check", Path(os.environ["QA_NODE_SAMPLES"]) / "dce", "--out", scratch / "real")
     many = many_studies(scratch / "many")
     print(f"report.html of {STUDIES} studies, without pictures: {(many / 'report.html').stat().st_size / 1e6:.0f} MB")

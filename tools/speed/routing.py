@@ -3,23 +3,29 @@
 import os
 import subprocess
 import time
-from contextlib import closing, contextmanager
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
 
 from qa_node.node.ledger import open_ledger
 from tests.support.peers import Node, eventually, free_port, http, orthanc
 from tools.speed.study import dcmtk, fresh_copy, store, write_study
 from tools.speed.timing import alternate, seconds, show
 
+# Runs in a folder and on a port. If it stores objects, it gives a function that counts them.
+Destination = Callable[[Path, int], AbstractContextManager[Callable[[], int] | None]]
+
 
 @contextmanager
-def second_orthanc(folder, port):
+def second_orthanc(folder: Path, port: int) -> Iterator[Callable[[], int]]:
     """Gives a function that returns how many objects it has stored."""
     with orthanc(folder, port, 1, dcmtk, {"DicomAet": "AI"}) as url:
         yield lambda: http(f"{url}/statistics")["CountInstances"]
 
 
 @contextmanager
-def sink(folder, port):
+def sink(folder: Path, port: int) -> Iterator[None]:
     command = [dcmtk("storescp"), "--ignore", "--max-pdu", "131072", str(port)]
     with subprocess.Popen(command, env=os.environ | {"TCP_NODELAY": "1"}) as process:
         try:
@@ -28,7 +34,7 @@ def sink(folder, port):
             process.terminate()
 
 
-def compare(study, folder, destination, runs):
+def compare(study: Path, folder: Path, destination: Destination, runs: int) -> dict[str, list[float]]:
     """Each is timed from the moment at which it may send a study that it has stored, to the last acknowledgement."""
     ai_port, pacs_port = free_port(), free_port()
     (folder / "ai").mkdir(parents=True)
@@ -40,19 +46,19 @@ def compare(study, folder, destination, runs):
         closing(open_ledger(node.data)) as ledger,
     ):
 
-        def wait_for(state, count):
+        def wait_for(state: str, count: int) -> None:
             while ledger.count_by("routings", "state").get(state, 0) != count:
                 assert "held" not in ledger.count_by("routings", "state")
                 time.sleep(0.02)
 
-        def ours():
+        def ours() -> float:
             store(fresh_copy(study, folder / "sent"), "QA_NODE", node.port)
             wait_for("pending", 1)
             taken = seconds(wait_for, "pending", 0)
             eventually(lambda: all(each["state"] == "done" for each in node.studies().values()))
             return taken
 
-        def theirs():
+        def theirs() -> float:
             before = set(http(f"{pacs}/studies"))
             store(fresh_copy(study, folder / "sent"), "ORTHANC", pacs_port)
             return seconds(http, f"{pacs}/modalities/ai/store", list(set(http(f"{pacs}/studies")) - before))
@@ -63,7 +69,7 @@ def compare(study, folder, destination, runs):
     return times
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     study = write_study(scratch / "study")
     for name, destination in (("a second Orthanc", second_orthanc), ("storescp, which keeps nothing", sink)):
         show(

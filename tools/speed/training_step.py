@@ -8,6 +8,7 @@ import argparse
 import copy
 import statistics
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -17,9 +18,10 @@ from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
 from qa_node.detectors import ra, vqgan
 from qa_node.detectors.acceleration import Acceleration, on_device
-from qa_node.detectors.base import DetectorContext
+from qa_node.detectors.base import Crops, DetectorContext
 from qa_node.detectors.devices import choose_device, mixed_precision, peak_memory_bytes
-from qa_node.detectors.recipes import SIZES, load_recipes
+from qa_node.detectors.recipes import SIZES, Recipe, load_recipes
+from qa_node.detectors.training import Schedule, TrainingTask
 from qa_node.simulate.phantom import make_phantom
 from tests.support.phantoms import COARSE
 
@@ -27,14 +29,19 @@ RECIPES = ("ra-2d", "ra-2d-perceptual", "ra-3d", "vqgan-transformer", "vqgan-ddp
 PLAIN = Acceleration()
 
 
-def training_tasks(recipes, crops, context):
+def training_tasks(
+    recipes: Iterable[Recipe], crops: Crops, context: DetectorContext
+) -> Iterator[tuple[str, TrainingTask, torch.Tensor]]:
     """Yields the name, the task and one batch of each network that the recipes train. Nothing is trained."""
+    found: list[tuple[TrainingTask, torch.Tensor]] = []
+
+    def collect(
+        task: TrainingTask, data: torch.Tensor, validation: torch.Tensor, schedule: Schedule, context: DetectorContext
+    ) -> None:
+        found.append((task, data[torch.arange(schedule.batch) % len(data)]))
+
     for recipe in recipes:
-        found = []
-
-        def collect(task, data, validation, schedule, context, found=found):
-            found.append((task, data[torch.arange(schedule.batch) % len(data)]))
-
+        found.clear()
         with ExitStack() as stack:
             for module in (ra, vqgan):
                 stack.enter_context(patch.object(module, "train_network", collect))
@@ -44,7 +51,9 @@ def training_tasks(recipes, crops, context):
             yield f"{recipe.name}, {task.name}", task, batch
 
 
-def run_steps(task, batch, acceleration, device, steps):
+def run_steps(
+    task: TrainingTask, batch: torch.Tensor, acceleration: Acceleration, device: str, steps: int
+) -> tuple[torch.Tensor, list[float]]:
     """Returns the gradients of the first step, and the seconds of each step. The weights are restored."""
     weights, seconds = copy.deepcopy(task.network.state_dict()), []
     for optimizer in task.optimizers:
@@ -63,11 +72,11 @@ def run_steps(task, batch, acceleration, device, steps):
     return torch.cat(gradients), seconds
 
 
-def relative_difference(a, b):
+def relative_difference(a: torch.Tensor, b: torch.Tensor) -> float:
     return float((a - b).norm() / a.norm())
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("recipes", nargs="*", default=RECIPES)
     parser.add_argument("--device", default="cuda")

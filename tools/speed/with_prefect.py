@@ -1,13 +1,15 @@
 """What Prefect adds to the time from a study to its report, with the built-in model."""
 
 import socket
+from argparse import Namespace
+from pathlib import Path
 
 from tools.speed.study import write_study
 from tools.speed.timing import show
 from tools.speed.verdict import AFTER_WAIT, NO_WAIT, timed_node
 
 
-def run(scratch, arguments):
+def run(scratch: Path, arguments: Namespace) -> None:
     study, idle_seconds = write_study(scratch / "study"), arguments.idle_seconds
     with socket.socket() as closed:  # it does not listen, so the second node finds no Prefect
         closed.bind(("127.0.0.1", 0))
