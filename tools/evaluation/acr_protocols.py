@@ -8,6 +8,7 @@ import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,10 @@ from qa_node.quality.acquisition import Acquisition, Range, with_timing
 from qa_node.quality.profile import load_profile
 from qa_node.quality.requirements import compare
 
+Row = Any  # one protocol of the table, from `DataFrame.itertuples`
 
-def grid_of(row):
+
+def grid_of(row: Row) -> Grid:
     """The field of view, taken to be centred. The table's own column calls 808 axial scans unilateral, however wide."""
     size = np.array([row.image_columns, row.image_rows, row.num_slices], int)
     axes = np.eye(3) if row.view == "axial" else np.eye(3)[:, [1, 2, 0]]
@@ -29,7 +32,7 @@ def grid_of(row):
     return Grid(affine=affine, size=tuple(size))
 
 
-def acquisition_of(row):
+def acquisition_of(row: Row) -> Acquisition:
     """What one row tells. It gives the stored pixel size, which is only a lower bound of the acquired one."""
     acquisition = Acquisition(
         field_tesla=Range.exactly(row.field_strength),
@@ -45,7 +48,7 @@ def acquisition_of(row):
     )
 
 
-def main(profile="acr"):
+def main(profile: str = "acr") -> None:
     required = load_profile(profile).requirements
     protocols = pd.read_csv(Path(os.environ["QA_NODE_SAMPLES"], "protocols.csv"))
     results = pd.DataFrame(

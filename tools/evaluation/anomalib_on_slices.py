@@ -7,6 +7,7 @@ It runs in anomalib's own environment. The defaults are anomalib's; docs/benchma
 
 import argparse
 import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,10 @@ MEAN, STD = (torch.tensor(each).view(3, 1, 1) for each in ((0.485, 0.456, 0.406)
 PIXELS = {"patchcore": 256, "dinomaly": 392}
 DINOMALY_BATCH = 16
 
+Features = dict[str, torch.Tensor]  # by layer
 
-def colour_images(path, pixels):
+
+def colour_images(path: Path, pixels: int) -> torch.Tensor:
     """One image for each slice. Its three channels are pre, post and subtraction, so anomalib sees all of them."""
     pair = np.load(path).astype(np.float32)
     pre, post = torch.from_numpy(pair / np.percentile(pair, 99.5)).float()
@@ -35,11 +38,12 @@ def colour_images(path, pixels):
 class SharedFeatures:
     """Makes a frozen feature extractor work once on each batch of images, and not once for each step or seed."""
 
-    def __init__(self, extractor):
-        self.extract, self.features = extractor.forward, None
+    def __init__(self, extractor: torch.nn.Module) -> None:
+        self.extract = extractor.forward
+        self.features: Features | None = None
         extractor.forward = lambda images: self.features
 
-    def of(self, images):
+    def of(self, images: torch.Tensor) -> Features:
         with torch.autocast(images.device.type, torch.bfloat16):
             return {layer: each.float() for layer, each in self.extract(images).items()}
 
@@ -47,9 +51,10 @@ class SharedFeatures:
 class QuickKCenterGreedy(KCenterGreedy):
     """The same distances from one matrix product, which takes a fifth of the time."""
 
-    squared_norms = None
+    min_distances: torch.Tensor | None
+    squared_norms: torch.Tensor | None = None
 
-    def update_distances(self, cluster_center):
+    def update_distances(self, cluster_center: int | torch.Tensor) -> None:
         if self.squared_norms is None:
             self.squared_norms = self.features.square().sum(dim=1)
         norms = self.squared_norms + self.squared_norms[cluster_center]
@@ -59,7 +64,9 @@ class QuickKCenterGreedy(KCenterGreedy):
 
 
 @torch.no_grad()
-def patchcore_scores(train, test, arguments):
+def patchcore_scores(
+    train: Iterable[torch.Tensor], test: Iterable[torch.Tensor], arguments: argparse.Namespace
+) -> Iterator[tuple[int, int, float]]:
     """Yields the seed, the index and the score of each test sample."""
     model = PatchcoreModel(layers=["layer2", "layer3"]).to(arguments.device).train()
     model.anomaly_map_generator.forward = lambda scores, size: scores  # the score does not use the map
@@ -80,23 +87,25 @@ def patchcore_scores(train, test, arguments):
             yield seed, index, float(model(images).pred_score.max())
 
 
-def dinomaly_scores(train, test, arguments):
+def dinomaly_scores(
+    train: Iterable[torch.Tensor], test: Iterable[torch.Tensor], arguments: argparse.Namespace
+) -> Iterator[tuple[int, int, float]]:
     """As `patchcore_scores`. The optimiser, its schedule and the clipping are those of anomalib's trainer."""
-    train, test = torch.cat(list(train)), list(test)
+    slices, test = torch.cat(list(train)), list(test)
     for seed in range(arguments.seeds):
         torch.manual_seed(seed)
         module = Dinomaly(arguments.encoder, pre_processor=False, post_processor=False, evaluator=False)
         model, parameters = module.model.to(arguments.device).train(), list(module.trainable_modules.parameters())
         shared = SharedFeatures(model.encoder)
-        batches = [shared.of(images) for images in train.split(DINOMALY_BATCH)]
+        batches = [shared.of(images) for images in slices.split(DINOMALY_BATCH)]
         features = {layer: torch.cat([batch.pop(layer) for batch in batches]) for layer in list(batches[0])}
         optimizer = StableAdamW(parameters, **TRAINING_CONFIG["optimizer"])
         scheduler = WarmCosineScheduler(optimizer, **TRAINING_CONFIG["scheduler"] | {"total_iters": arguments.steps})
         for step in range(arguments.steps):
-            chosen = torch.randperm(len(train))[:DINOMALY_BATCH]
+            chosen = torch.randperm(len(slices))[:DINOMALY_BATCH]
             shared.features = {layer: each[chosen] for layer, each in features.items()}
-            with torch.autocast(train.device.type, torch.bfloat16):
-                loss = model(train[chosen], global_step=step)
+            with torch.autocast(slices.device.type, torch.bfloat16):
+                loss = model(slices[chosen], global_step=step)
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(parameters, TRAINING_CONFIG["trainer"]["gradient_clip_val"])
@@ -112,7 +121,7 @@ def dinomaly_scores(train, test, arguments):
             yield seed, index, score
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("bench", type=Path)
     parser.add_argument("model", choices=PIXELS)
@@ -127,7 +136,7 @@ def main():
     samples = pd.DataFrame(json.loads((arguments.bench / "manifest.json").read_bytes())["samples"])
     train, test = samples[samples.part == "train"], samples[samples.part == "test"]
 
-    def images_of(part):
+    def images_of(part: pd.DataFrame) -> Iterator[torch.Tensor]:
         pixels = arguments.pixels or PIXELS[arguments.model]
         return (colour_images(folder / f"{name}.npy", pixels).to(arguments.device) for name in part.name)
 

@@ -4,6 +4,7 @@ A crop is one slice of 80 mm. It is repeated to make a volume, so only in-plane 
 tissue network to find, so all of it counts as breast, and its darker 60 % as fat.
 """
 
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -22,19 +23,19 @@ NAMES = ("snr", "motion_mm", "phase_correlation", "peak_enhancement_percent", "s
 _AFFINE = np.array([[80 / 112, 0, 0, 50], [0, 80 / 112, 0, 1], [0, 0, 3, 1], [0, 0, 0, 1]])
 
 
-def _all_breast(image, deviation, subtraction):
+def _all_breast(image: np.ndarray, deviation: np.ndarray, subtraction: np.ndarray | None) -> TissueMap:
     labels = np.where(image > np.percentile(image, 60), Tissue.GLAND, Tissue.FAT).astype(np.uint8)
     return TissueMap(labels, np.eye(len(View))[0], np.eye(len(Content))[0], np.full((len(Region), *image.shape), -9.0))
 
 
-def _measure(phases):
+def _measure(phases: np.ndarray) -> dict[str, float | None]:
     pre, post = (Volume(np.repeat(phase[None].astype(np.float32), 7, axis=0), _AFFINE) for phase in phases)
     quality = assess_quality(scan_of_pair(pre, post), load_profile())
     values = quality.measurements(quality.prepared.breasts[0])[0]
     return {name: values[name] for name in NAMES}
 
 
-def distributions(samples, seed):
+def distributions(samples: Path, seed: int) -> None:
     stored = np.load(samples / "tumour-crops.npz")
     images, patients, limits = stored["images"][:, :2, 1], stored["patients"], load_profile().limits
     with mock.patch("qa_node.quality.prepared.map_tissues", _all_breast):

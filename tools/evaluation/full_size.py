@@ -6,7 +6,10 @@ python -m tools.evaluation.full_size [--device cuda] [--steps N] [--ddpm-start-e
 import argparse
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import replace
+
+from torch import nn
 
 from qa_node.dce.breasts import cut_breasts
 from qa_node.dce.scan import scan_of_pair
@@ -16,17 +19,17 @@ from qa_node.detectors.recipes import load_recipes
 from qa_node.simulate.phantom import make_phantom
 
 
-def shortened(options, steps):
+def shortened(options: Mapping[str, object], steps: int) -> dict[str, object]:
     """The options, with every training schedule in them cut to one epoch of `steps` steps at batch 1."""
     changed = {key: shortened(value, steps) if isinstance(value, dict) else value for key, value in options.items()}
     return changed | {"epochs": 1, "steps_per_epoch": steps, "batch": 1} if "epochs" in changed else changed
 
 
-def sum_of_weights(detector):
-    return sum(float(each.detach().double().abs().sum()) for each in detector.network.parameters())
+def sum_of_weights(network: nn.Module) -> float:
+    return sum(float(each.detach().double().abs().sum()) for each in network.parameters())
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("recipes", nargs="*", default=["paper-detectors"])
     parser.add_argument("--device", default="auto")
@@ -40,15 +43,15 @@ def main():
         if recipe.kind == "ddpm" and arguments.ddpm_start_every:
             options["start_every"] = arguments.ddpm_start_every
         detector = replace(recipe, options=options).build(context)
-        has_network = hasattr(detector, "network")
-        weights_before = sum_of_weights(detector) if has_network else None
+        network: nn.Module | None = getattr(detector, "network", None)
+        weights_before = None if network is None else sum_of_weights(network)
         start = time.perf_counter()
         detector.fit([seen], [])
         fitted = time.perf_counter()
         assert math.isfinite(detector.score(unseen).value)
         scored = time.perf_counter()
-        if has_network:
-            assert sum_of_weights(detector) != weights_before
+        if network is not None:
+            assert sum_of_weights(network) != weights_before
         times = f"fit {fitted - start:.1f} s, score {scored - fitted:.1f} s"
         print(f"{recipe.name} on {context.device}: {times}", flush=True)
 

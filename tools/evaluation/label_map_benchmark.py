@@ -24,12 +24,12 @@ RECIPES = ("patchcore", "patchcore-pe", "ra-3d", "vqgan-transformer", "vqgan-ddp
 FAULTS_PER_GROUP = 24  # every test breast
 
 
-def load(path, seed):
+def load(path: Path, seed: int) -> SubjectImages:
     phantom = render(path, seed)
     return SubjectImages(scan_of_pair(phantom.phase(0), phantom.phase(1)), phantom.t2())
 
 
-def label_map_suite(samples):
+def label_map_suite(samples: Path) -> Suite:
     """Each label map is one patient, at a simulated site of her own."""
     paths = sorted((samples / "label-maps").glob("*.nii"))
     parts = split(path.stem for path in paths)
@@ -40,7 +40,7 @@ def label_map_suite(samples):
     return Suite("label-maps", "real breast shapes with simulated signal", subjects, FAULTS_PER_GROUP, SIMULATED)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("out", type=Path)
     parser.add_argument("recipes", nargs="*", default=RECIPES)

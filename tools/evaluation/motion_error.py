@@ -1,5 +1,7 @@
 """How exactly `motion_mm` measures motion that is simulated in the real patients."""
 
+from pathlib import Path
+
 import numpy as np
 
 from qa_node.quality.breast_in_phase import BreastInPhase
@@ -13,7 +15,7 @@ from tests.support import real_cases
 WITH_PHASES = ("hff-13", "duke-001", "nact-06")
 
 
-def motion_error(samples, seed):
+def motion_error(samples: Path, seed: int) -> None:
     """Measured less true motion. The truth is the simulated field added to the patient's own, which is measured."""
     for patient in WITH_PHASES:
         scan = real_cases.patient_scan(samples, patient)
@@ -21,6 +23,7 @@ def motion_error(samples, seed):
         where, breast = Host(scan, scan.sides[0], scan.subtraction.grid).landmarks, prepared.breasts[0]
         weight = scan.pre.with_voxels(simulate.moving_part(scan.pre, where))
         weight = prepared.phase("weight", weight).image[breast.box]
+        assert prepared.post
         own_mm, mask = BreastInPhase(prepared, breast, prepared.post).displacement * VOXEL_MM, breast.mask[breast.box]
         for make, direction_of in ((simulate.rigid_motion, np.flip), (simulate.local_motion, np.negative)):
             errors = []
@@ -30,6 +33,7 @@ def motion_error(samples, seed):
                 lengths = np.linalg.norm(own_mm + added_mm, axis=0)[mask]
                 moved = make(scan.pre, scan.post, where, size_mm, np.random.default_rng([seed, size_mm]))
                 again = PreparedScan(real_cases.scan_of(moved))
+                assert again.post
                 measured = motion.motion_mm(BreastInPhase(again, again.breasts[0], again.post))
                 errors.append(measured - np.percentile(lengths, motion.percentile_of(prepared, breast)))
             print(f"{patient}, {make.__name__} of 2, 4, 7 and 10 mm:", np.round(errors, 1))

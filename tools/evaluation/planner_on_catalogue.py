@@ -7,13 +7,16 @@ python -m tools.evaluation.planner_on_catalogue ispy2 --seed 1  # 30 random plan
 import argparse
 from collections import Counter
 
+import pandas as pd
+
+from qa_node.dce.phase_plan import PhasePlan
 from qa_node.dce.series_table import series_role
 from tools.evaluation.idc_catalogue import plans, series_table
 
 HELD_OUT = "tcga_brca"
 
 
-def breast_studies():
+def breast_studies() -> pd.DataFrame:
     """Every series of each MR study that names the breast or lies in a breast collection."""
     table = series_table()
     breast = table.collection_id.str.contains("breast|ispy|6698|ea1141|tcga_brca") | (
@@ -23,11 +26,16 @@ def breast_studies():
     return table[table.StudyInstanceUID.isin(chosen.StudyInstanceUID)]
 
 
-def outcome(plan):
-    return "resolved" if plan.pairings else "subtraction" if plan.subtraction else plan.problem.code.value
+def outcome(plan: PhasePlan) -> str:
+    if plan.pairings:
+        return "resolved"
+    if plan.subtraction:
+        return "subtraction"
+    assert plan.problem
+    return plan.problem.code.value
 
 
-def describe(plan):
+def describe(plan: PhasePlan) -> str:
     marks = {"pre": "<PRE>", "post": "<POST>", "dynamic": "<DYN>", "later_post": "+", "t1": "?"}
     shown = [
         f"{marks[role]}{series.header.number}:{series.header.description}[{stack.slices}x{len(stack.volumes)}]"
@@ -38,7 +46,7 @@ def describe(plan):
     return f"{outcome(plan)} {[note.code for note in plan.notes] or ''} " + " | ".join(shown)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("collections", nargs="*")
     parser.add_argument("--seed", type=int, default=0)

@@ -9,21 +9,25 @@ import importlib
 import os
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import ndimage
 
-from qa_node.dce.scan import scan_of_pair
+from qa_node.dce.scan import Scan, scan_of_pair
 from qa_node.imaging.volume import Volume
 from qa_node.quality.prepared import PreparedScan
 from qa_node.quality.profile import load_profile
 from qa_node.repairs.motion import register_phases
-from qa_node.simulate.landmarks import locate
+from qa_node.simulate.faults import Rng
+from qa_node.simulate.landmarks import Landmarks, locate
+from qa_node.taxonomy import Side
 from tests.support.real_cases import PATIENTS, load
 from tests.support.repairs import fine_phases
+from tools.evaluation.pairs import pair_of
 
 WITH_PHASES = ("hff-13", "duke-001", "nact-06")
 DUKE_TUMOUR_MM = np.array([72.0, 26.0, -13.0])
@@ -50,51 +54,54 @@ class Score(NamedTuple):
     enhancement_percent: float
 
 
-def distance_mm(volume, centre):
+def distance_mm(volume: Volume, centre: np.ndarray | Sequence[float]) -> np.ndarray:
     """From each voxel to the array index `centre`."""
     axes = zip(np.ogrid[tuple(map(slice, volume.voxels.shape))], centre, volume.grid.spacing_mm[::-1], strict=True)
     return np.sqrt(sum((((index - at) * step) ** 2).astype(np.float32) for index, at, step in axes))
 
 
 @cache
-def patient(samples, name):
+def patient(samples: Path, name: str) -> tuple[Scan, np.ndarray, float]:
     """Returns the scan, the mask of its breasts with their skin, and the signal of its bright tissues."""
     scan = load(samples / PATIENTS[name])
     prepared = PreparedScan(scan)
     breasts = ndimage.binary_dilation(np.any([breast.mask for breast in prepared.breasts], axis=0))
-    breasts = Volume(breasts.astype(np.float32), prepared.grid.affine).resampled(scan.pre.grid).voxels > 0.5
+    breasts = Volume(breasts.astype(np.float32), prepared.grid.affine).resampled(scan.subtraction.grid).voxels > 0.5
     return scan, breasts, prepared.tissue_signal
 
 
-def with_tumour(name, scan, where, signal, rng):
+def with_tumour(
+    name: str, pre: Volume, post: Volume, where: Landmarks, signal: float, rng: Rng
+) -> tuple[Volume, np.ndarray]:
     """Returns the post-contrast phase and a region around its tumour. hff-13 has none, and gets one of 16 to 30 mm."""
     middle = (where.centre[0], (where.tip + where.base) / 2, where.centre[1])
     if name == "duke-001":
-        return scan.post, distance_mm(scan.pre, scan.pre.grid.to_index(DUKE_TUMOUR_MM)[::-1]) < 20
+        return post, distance_mm(pre, pre.grid.to_index(DUKE_TUMOUR_MM)[::-1]) < 20
     if name == "nact-06":
-        return scan.post, distance_mm(scan.pre, middle) < 50
-    radius_mm, distance = rng.uniform(8, 15), distance_mm(scan.pre, middle)
+        return post, distance_mm(pre, middle) < 50
+    radius_mm, distance = rng.uniform(8, 15), distance_mm(pre, middle)
     gain = 1.5 * signal * np.clip((radius_mm - distance) / 2 + 0.5, 0, 1)
-    return scan.post.with_voxels(scan.post.voxels + gain), distance < radius_mm + 8
+    return post.with_voxels(post.voxels + gain), distance < radius_mm + 8
 
 
-def make_case(samples, name, size_mm, seed):
+def make_case(samples: Path, name: str, size_mm: float, seed: int) -> Case:
     """The breast with the tumour moves by up to `size_mm`, with a Gaussian fall-off around a random point in it."""
     rng = np.random.default_rng(seed)
     scan, breasts, signal = patient(samples, name)
-    side = str(rng.choice(["left", "right"])) if name == "hff-13" else "left"
-    where = locate(scan.pre, side, bilateral=len(scan.sides) == 2)
-    post, near_tumour = with_tumour(name, scan, where, signal, rng)
-    spacing_mm = scan.pre.grid.spacing_mm[::-1]
+    pre, post = pair_of(scan)
+    side = cast(Side, str(rng.choice(["left", "right"]))) if name == "hff-13" else "left"
+    where = locate(pre, side, bilateral=len(scan.sides) == 2)
+    post, near_tumour = with_tumour(name, pre, post, where, signal, rng)
+    spacing_mm = pre.grid.spacing_mm[::-1]
     row = where.tip + rng.uniform(0.3, 0.6) * (where.base - where.tip)
     centre = np.array([where.centre[0], row, where.centre[1]]) + rng.uniform(-10, 10, 3) / spacing_mm
     sigma_mm, direction = rng.uniform(30, 45), rng.standard_normal(3)
     largest = (size_mm * direction / np.linalg.norm(direction) / spacing_mm)[:, None]
 
-    def share(points):
+    def share(points: np.ndarray) -> np.ndarray:
         return np.exp(-0.5 * (((points - centre[:, None]) * (spacing_mm / sigma_mm)[:, None]) ** 2).sum(axis=0))
 
-    def resampled(volume, points, sources):
+    def resampled(volume: Volume, points: np.ndarray, sources: np.ndarray) -> Volume:
         # Real motion does not blur, so the interpolation must blur as little as it can.
         voxels = volume.voxels.copy()
         voxels[*points] = ndimage.map_coordinates(volume.voxels, sources, np.float32, mode="nearest").clip(min=0)
@@ -107,12 +114,12 @@ def make_case(samples, name, size_mm, seed):
     scored = sources = np.array(np.nonzero(moved_breast | near_tumour))
     for _ in range(6):
         sources = scored - largest * share(sources)
-    threshold = np.percentile((post.voxels - scan.pre.voxels)[near_tumour], 99) / 2
-    tumour = near_tumour & (post.voxels - scan.pre.voxels > threshold)
-    return Case(scan.pre, post, moved, resampled(moved, scored, sources), moved_breast, tumour, near_tumour, threshold)
+    threshold = np.percentile((post.voxels - pre.voxels)[near_tumour], 99) / 2
+    tumour = near_tumour & (post.voxels - pre.voxels > threshold)
+    return Case(pre, post, moved, resampled(moved, scored, sources), moved_breast, tumour, near_tumour, threshold)
 
 
-def score(case, registered):
+def score(case: Case, registered: Volume) -> Score:
     """Compares the subtraction of the registered phase with that of the unmoved one."""
     subtractions = [each.voxels - case.pre.voxels for each in (case.post, case.moved, registered)]
     unmoved, moved, found = (each[case.moved_breast] for each in subtractions)
@@ -126,16 +133,16 @@ def score(case, registered):
     )
 
 
-def with_qa_node(pre, post):
-    return register_phases(scan_of_pair(pre, post), load_profile(), "cpu")[0].post
+def with_qa_node(pre: Volume, post: Volume) -> Volume:
+    return pair_of(register_phases(scan_of_pair(pre, post), load_profile(), "cpu")[0])[1]
 
 
-def with_elastix(pre, post, *, tuned):
+def with_elastix(pre: Volume, post: Volume, *, tuned: bool) -> Volume:
     """Its default rigid and B-spline stages; or one B-spline stage with settings for the breast, and a mask."""
     import itk
 
-    def image(volume, dtype=np.float32):
-        result = itk.image_from_array(np.ascontiguousarray(volume, dtype))
+    def image(voxels: np.ndarray, dtype: type[np.generic] = np.float32) -> object:
+        result = itk.image_from_array(np.ascontiguousarray(voxels, dtype))
         result.SetSpacing(pre.grid.spacing_mm.tolist())
         return result
 
@@ -160,7 +167,7 @@ def with_elastix(pre, post, *, tuned):
     return pre.with_voxels(itk.array_from_image(result))
 
 
-def with_ants(pre, post):
+def with_ants(pre: Volume, post: Volume) -> Volume:
     """SyNOnly with its default settings."""
     import ants
 
@@ -171,7 +178,7 @@ def with_ants(pre, post):
     return pre.with_voxels(found["warpedmovout"].numpy().T)
 
 
-METHODS = {
+METHODS: dict[str, Callable[[Volume, Volume], Volume]] = {
     "qa-node": with_qa_node,
     "elastix-default": partial(with_elastix, tuned=False),
     "elastix-tuned": partial(with_elastix, tuned=True),
@@ -179,7 +186,7 @@ METHODS = {
 }
 
 
-def load_libraries(methods):
+def load_libraries(methods: Sequence[str]) -> None:
     """So that loading them is not timed."""
     if any(name.startswith("elastix") for name in methods):
         itk = importlib.import_module("itk")
@@ -189,7 +196,7 @@ def load_libraries(methods):
     with_qa_node(*fine_phases()[:2])  # loads the tissue network, which the tuned elastix needs too
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, nargs="+", choices=range(len(SIZES_MM)), default=range(len(SIZES_MM)))
     parser.add_argument("--seed", type=int, default=100)

@@ -17,7 +17,7 @@ SITE = Site(spacing_mm=(1.5, 1.5, 3.0), field_mm=(348.0, 336.0, 150.0))
 STUDIES = 4
 
 
-def main(scratch):
+def main(scratch: Path) -> None:
     for seed in range(STUDIES):
         phantom = make_phantom(seed, SITE, implants=("left",) if seed == 0 else ())
         datasets = study_datasets([phantom.phase(0), phantom.phase(1)], str(seed), InstitutionName="Test site")

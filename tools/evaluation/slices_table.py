@@ -4,6 +4,7 @@ python -m tools.evaluation.slices_table BENCH/scores.csv BENCH/anomalib-*.csv
 """
 
 import sys
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from qa_node.benchmark.slices.suite import SliceSuite
 from qa_node.detectors.recipes import DEFAULT
 
 
-def main(paths):
+def main(paths: Sequence[str]) -> None:
     scores = pd.concat(pd.read_csv(path) for path in paths)
     evaluation = evaluate(scores, SliceSuite.grouping)
     aurocs = pd.concat([evaluation.summary, evaluation.metrics])

@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from qa_node.dce.scan import Scan
 from qa_node.imaging.nifti import write_nifti
 from qa_node.simulate.injection import Unavailable
 from tests.support import real_cases, simulated_uptake
@@ -20,7 +22,7 @@ _STORED_UPSIDE_DOWN = "ispy2-136536"  # its liver lies above its heart (model-la
 _ABOUT_THE_PATIENT = {"implant", "mastectomy"}
 
 
-def _patient(samples, name, seed):
+def _patient(samples: Path, name: str, seed: int) -> Patient:
     if name in real_cases.PATIENTS:
         return Patient(name, real_cases.patient_scan(samples, name), seed)
     (path,) = (path for paths in simulated_uptake.single_phases(samples) for path in paths if name in path.name)
@@ -31,19 +33,20 @@ def _patient(samples, name, seed):
     return Patient(name, scan, seed)
 
 
-def _write(scan, folder):
+def _write(scan: Scan, folder: Path) -> str:
     side = scan.sides[0] if len(scan.sides) == 1 else None
     folder = folder.with_name(f"{folder.name}_{side}") if side else folder
-    images = {"Pre": scan.pre, "Post_1": scan.post} if scan.pre else {"Sub_1": scan.subtraction}
+    images = {"Pre": scan.pre, "Post_1": scan.post} if scan.pre and scan.post else {"Sub_1": scan.subtraction}
     for name, volume in images.items():
         write_nifti(volume.reoriented(scan.native_direction), folder / f"{name}.nii")
     return folder.name
 
 
-def _checked(patient, rows):
+def _checked(patient: Patient, rows: Sequence[str]) -> Iterator[dict[str, object]]:
     """Yields one record for each case of these rows."""
     with tempfile.TemporaryDirectory() as temporary:
-        scans, out, cases = Path(temporary, "scans"), Path(temporary, "results"), {}
+        scans, out = Path(temporary, "scans"), Path(temporary, "results")
+        cases: dict[str, tuple[str, str, set[str]]] = {}
         for row in rows:
             if patient.scan.pre or row in ("sound", "paper"):
                 for case in ROWS[row](patient):
@@ -74,9 +77,9 @@ def _checked(patient, rows):
         assert not cases, f"check did not find {cases}"
 
 
-def table(samples, seed, patients, rows):
+def table(samples: Path, seed: int, patients: Sequence[str], rows: Sequence[str]) -> None:
     """Prints the counts of each row, and then each case that went wrong. Writes all cases to verdicts.csv."""
-    records = []
+    records: list[dict[str, object]] = []
     for name in patients:
         records += _checked(_patient(samples, name, seed), rows)
         cases = pd.DataFrame(records)

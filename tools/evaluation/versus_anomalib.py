@@ -11,14 +11,17 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qa_node.benchmark.groups import GROUPS
 from qa_node.benchmark.samples import Sample
 from qa_node.detectors.base import DetectorContext
 from qa_node.detectors.calibration import auroc
+from qa_node.detectors.patchcore import PatchCore
 from qa_node.detectors.recipes import Recipe
 
 CORESET_RATIO = 0.1
@@ -52,19 +55,20 @@ with torch.no_grad():
 """
 
 
-def anomalib_scores(python, train_images, test_images):
+def anomalib_scores(python: str, train_images: Sequence[np.ndarray], test_images: Sequence[np.ndarray]) -> np.ndarray:
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(f"{scratch}/in.npz", train=train_images, test=test_images)
         subprocess.run([python, "-c", PEER, f"{scratch}/in.npz", f"{scratch}/out.npy"], check=True)
         return np.load(f"{scratch}/out.npy")
 
 
-def group_weighted_auroc(groups, scores):
+def group_weighted_auroc(groups: ArrayLike, scores: ArrayLike) -> float:
     groups, scores = np.array(groups), np.array(scores)
-    return np.mean([auroc(scores[groups == "normal"], scores[groups == group]) for group in set(groups) - {"normal"}])
+    aurocs = [auroc(scores[groups == "normal"], scores[groups == group]) for group in set(groups) - {"normal"}]
+    return float(np.mean(aurocs))
 
 
-def main(bench, python):
+def main(bench: str, python: str) -> int:
     (folder,) = Path(bench).glob("work/*/crops")
     samples = [Sample(**each) for each in json.loads(Path(bench, "manifest.json").read_bytes())["samples"]]
     tested = [sample for sample in samples if sample.part == "test" and sample.group in ("normal", *GROUPS)]
@@ -72,6 +76,7 @@ def main(bench, python):
     test = [sample.crop(folder) for sample in tested]
 
     detector = Recipe("ours", "patchcore", OPTIONS).build(DetectorContext())
+    assert isinstance(detector, PatchCore)
     detector.fit(train, [])
     our_scores = [detector.score(crop).value for crop in test]
     train_images, test_images = ([detector.slab_images(crop).numpy() for crop in crops] for crops in (train, test))
