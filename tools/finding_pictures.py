@@ -108,7 +108,7 @@ def _picture(case: Case, index: int, white: float) -> Image.Image:
         slices.setdefault("Sub_1", slices["Post_1"] - slices["Pre"])
         windows = {"Pre": (0, white), "Post_1": (0, white), "Sub_1": (-0.3 * white, 0.6 * white)}
         panels = [_panel(slices[name], *windows[name], title) for name, title in _TITLES.items()]
-    return Image.fromarray(np.hstack(panels))
+    return Image.fromarray(np.hstack([np.asarray(panel) for panel in panels]))
 
 
 def main(wanted: list[str]) -> None:
