@@ -33,5 +33,6 @@ def session(network: bytes, device: str = "cpu") -> "onnxruntime.InferenceSessio
     options = library.SessionOptions()
     options.intra_op_num_threads = 1 if os.environ.get("OMP_NUM_THREADS") == "1" else 2
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # waiting threads would take a core
+    options.enable_cpu_mem_arena = False  # an arena would keep memory that the next phase can use
     gpu = [] if onnx_device(device) == "cpu" else [(_CUDA, {"device_id": int(device.partition(":")[2] or 0)})]
     return library.InferenceSession(network, options, providers=[*gpu, "CPUExecutionProvider"])
