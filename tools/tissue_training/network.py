@@ -21,6 +21,14 @@ def _layer(before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Sequ
     return nn.Sequential(convolution, nn.BatchNorm3d(after), nn.ReLU())
 
 
+def _doubled(values: Tensor) -> Tensor:
+    """Repeats each voxel along each axis. ONNX Runtime does that several times as fast for planes as for volumes."""
+    if not torch.onnx.is_in_onnx_export():
+        return functional.interpolate(values, scale_factor=2.0)
+    planes = functional.interpolate(values[0], scale_factor=2.0)
+    return torch.stack([planes, planes], dim=2).flatten(1, 2)[None]
+
+
 def _masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """`values` are 0 outside `mask`."""
     return values.sum(_SPACE, keepdim=True, dtype=torch.float32) / (
@@ -126,7 +134,7 @@ class TissueNetwork(nn.Module):
         summary = self.summary(torch.cat(means, dim=1))
         for level in reversed(range(len(self.decode))):
             coarse = self.up[level](x) + self.context[level](summary)[..., None, None, None]
-            x = (skips[level] + functional.interpolate(coarse, scale_factor=2.0)) * masks[level]
+            x = (skips[level] + _doubled(coarse)) * masks[level]
             x = x + self.decode[level](x)
         x = self.head(x)
         tissues = self.tissues(x)
