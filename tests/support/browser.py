@@ -113,9 +113,11 @@ class Page:
         return until(lambda: self.all(selector))[0]
 
     def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map((node) => node.innerText)"
-        found = self.run(script, selector) or []  # Firefox answers null while it leaves a page
-        return [" ".join(text.split()) for text in found]
+        return [" ".join(text.split()) for text in self._of_each(selector, "node.innerText")]
+
+    def _of_each(self, selector, expression):
+        script = f"return [...document.querySelectorAll(arguments[0])].map((node) => {expression})"
+        return self.run(script, selector) or []  # Firefox answers null while it leaves a page
 
     def text(self, selector):
         return " ".join(self.texts(selector))
@@ -166,12 +168,11 @@ class Page:
         return path
 
     def card_ids(self):
-        return self.run("return [...document.querySelectorAll('.card')].map((card) => card.dataset.id)")
+        return self._of_each(".card", "node.dataset.id")
 
     def stamps(self):
         """The stamp on each card, with "" for none."""
-        script = "return [...document.querySelectorAll('.card')].map((card) => card.querySelector('.stamp')?.innerText)"
-        return [text or "" for text in self.run(script)]
+        return self._of_each(".card", "node.querySelector('.stamp')?.innerText ?? ''")
 
     def focused(self):
         return self.run("return document.activeElement.id")

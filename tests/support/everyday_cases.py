@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
+from qa_node.simulate.faults import EverydayFault
 from tests.support import everyday
 
 
 class Series(NamedTuple):
     """The last two `strengths` are those at which anyone would reject the scan."""
 
-    make: object
+    make: EverydayFault
     measurement: str
     code: str
     strengths: tuple

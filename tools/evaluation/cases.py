@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -129,7 +129,7 @@ def everyday_faults(patient: Patient) -> Iterator[Case]:
     """Each at one of its two highest strengths."""
     for index, (name, fault) in enumerate(EVERYDAY.items()):
         strength = fault.strengths[2 + (index + patient.seed + zlib.crc32(patient.name.encode())) % 2]
-        yield patient.case(f"{name}: {strength}", {fault.code}, _at_strength(cast(EverydayFault, fault.make), strength))
+        yield patient.case(f"{name}: {strength}", {fault.code}, _at_strength(fault.make, strength))
 
 
 def everyday_by_other_means(patient: Patient) -> Iterator[Case]:

@@ -10,7 +10,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from qa_node.quality.assess import assess_quality
 from qa_node.quality.profile import load_profile
 from qa_node.settings import Settings
 from qa_node.simulate import slices as simulation
-from qa_node.simulate.faults import EverydayFault, Rng
+from qa_node.simulate.faults import Rng
 from qa_node.simulate.landmarks import locate
 from qa_node.simulate.phantom import Site
 from qa_node.simulate.slices import SliceFault
@@ -92,12 +91,11 @@ def study_cohorts(samples: Path, seed: int) -> Iterator[tuple[str, Cohort, Cohor
     yield "no fault", normal, {}
     for number, (name, fault) in enumerate(EVERYDAY.items()):
         rng, cohort = np.random.default_rng([seed, number]), dict(normal)
-        make = cast(EverydayFault, fault.make)
         chosen = rng.choice(list(pairs), FAULTY, replace=False).tolist()
         for index, study in enumerate(chosen):
             pre, post = pairs[study]
             where = locate(pre, rng.choice(["left", "right"]), bilateral=True)
-            cohort[study] = breasts_of(*make(pre, post, where, fault.strengths[-2:][index % 2], rng))
+            cohort[study] = breasts_of(*fault.make(pre, post, where, fault.strengths[-2:][index % 2], rng))
         cohort = {study: switched_off(breasts, fault.measurement) for study, breasts in cohort.items()}
         faulty = {study: cohort.pop(study) for study in chosen}
         yield name, cohort, faulty

@@ -67,7 +67,7 @@ def lasting_faults(where: Landmarks, seed: int) -> Iterator[tuple[str, Put]]:
     yield "mirrored pre", lambda phases: [phases[0].with_voxels(phases[0].voxels[..., ::-1]), phases[1]]
     for name, series in EVERYDAY.items():
         if series.code not in ("misregistration", "scale_mismatch"):
-            yield name, made_by(cast(EverydayFault, series.make), series.strengths[-2])
+            yield name, made_by(series.make, series.strengths[-2])
 
 
 def outcome_of_repairable(kind: str, scan: Scan, phases: list[Volume]) -> str:
