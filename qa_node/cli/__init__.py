@@ -46,6 +46,8 @@ def _set_up_process() -> None:
     sys.excepthook = _exit_after_unexpected
     # OpenBLAS keeps idle threads busy, and the matrices here are too small to gain from them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # In a virtual machine, NumPy's huge pages take longer to get than they save.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     # The libraries load a million lasting objects. Searching those for garbage slows the start and the end.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
