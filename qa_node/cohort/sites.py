@@ -1,5 +1,6 @@
 """Tell which site each study comes from."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,11 +9,17 @@ from qa_node.cohort.lookup import StudyTable
 from qa_node.cohort.patients import MAX_STUDIES_OF_A_PATIENT
 from qa_node.cohort.store import StudyRecord
 from qa_node.errors import UsageError
-from qa_node.pipeline.details import SITE_HEADERS
+from qa_node.pipeline.details import SITE_HEADERS, StudyDetails
 from qa_node.runtime.user_tables import Row
 
 UNKNOWN = "unknown"
 _MAX_ONE_PATIENT_SITES = 12  # up to this many are plausible in a cohort of any size
+_SHARED_BY_HOSPITALS = ("Manufacturer", "ManufacturerModelName", "StationName", "InstitutionalDepartmentName")
+# What de-identification leaves in place of an institution's name, in lower case and without spaces or punctuation.
+_PLACEHOLDER = re.compile(
+    r"(unknown|anon|anonym\w*|deidentified|removed|redacted|none|null|na|not(available|given|provided|specified)|x+|0+)?"
+    r"(hospital|institution|institutionname|site)?"
+)
 
 
 class Sites:
@@ -99,6 +106,17 @@ class Sites:
         too_many = len(with_one_patient) > max(_MAX_ONE_PATIENT_SITES, len(by_site) / 2)
         if too_many or any(_names_a_patient(site, by_site[site]) for site in with_one_patient):
             raise UsageError(f"the folders at level {self._level} are patients' own, and not sites; choose another")
+
+
+def names_one_hospital(site: str, studies: Sequence[StudyDetails]) -> bool:
+    """Returns False for a name that several hospitals may have: a placeholder, or the name of a kind of scanner."""
+    shared = {study.headers.get(header, "") for study in studies for header in _SHARED_BY_HOSPITALS}
+    shared |= {study.scanner_model for study in studies}
+    return not _PLACEHOLDER.fullmatch(_letters(site)) and _letters(site) not in map(_letters, shared)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _names_a_patient(site: str, records: Sequence[StudyRecord]) -> bool:

@@ -45,7 +45,10 @@ def _from_format_2(database: sqlite3.Connection) -> None:
         try:
             np.save(embeddings, embeddings_of(np.load(io.BytesIO(textures))))
         except (ValueError, EOFError):
-            raise UsageError(f"audit.sqlite is damaged (study {study_id}). Move it away, and run `check`.") from None
+            raise UsageError(
+                f"audit.sqlite is damaged (study {study_id}). Move it away, and `check` assesses every study again. "
+                "If the folder has no decisions.sqlite, give the decisions again with --decisions."
+            ) from None
         database.execute("INSERT OR REPLACE INTO arrays VALUES (?, 'embeddings', ?)", (study_id, embeddings.getvalue()))
 
 

@@ -12,7 +12,7 @@ from statistics import median
 import numpy as np
 
 from qa_node.cohort.protocol import PARAMETERS
-from qa_node.cohort.sites import UNKNOWN
+from qa_node.cohort.sites import names_one_hospital
 from qa_node.dataset.fates import DUPLICATE
 from qa_node.dataset.outcomes import StudyOutcome
 from qa_node.dataset.staging import digest_of
@@ -89,15 +89,15 @@ def _file_name(site: str) -> str:
 def _page(
     site: str, own: Sequence[StudyOutcome], comparison: "_Comparison", copies: Mapping[str, Sequence[str]]
 ) -> bytes:
-    # A site that is only a model of scanner, or unknown, may be several hospitals. None may see another's numbers.
-    is_one_hospital = site not in (UNKNOWN, *(study.details.scanner_model for study in own))
+    is_one_hospital = names_one_hospital(site, [study.details for study in own])  # none may see another's numbers
     names = _case_names(own) if is_one_hospital else {study.id: study.id for study in own}
     send_again, others = [], []
     for study in own:
         findings = [each for each in study.checked["findings"] if each["code"] in _SEND_AGAIN]
         own_copies = [names[name] for name in copies.get(study.id, ()) if name in names and name != study.id]
         if findings and study.is_lost_to_its_verdict:
-            first = Finding(Code(findings[0]["code"]), findings[0]["message"])
+            message = findings[0]["message"]
+            first = Finding(Code(findings[0]["code"]), message if is_one_hospital else study.details.public(message))
             send_again.append((names[study.id], what_was_seen(first), _advice(first.code)))
         elif outcome := _outcome(study, own_copies):
             others.append((names[study.id], outcome))

@@ -116,15 +116,21 @@ def test_a_rejected_study_keeps_its_fault_and_its_advice_on_the_sheets(empty_pro
     assert "".join(chr(int(code, 16)) for code in foot.split("\\")[1:]) == 'For </style>"Cork only'
 
 
-def test_hospitals_that_only_share_a_model_of_scanner_do_not_see_each_others_numbers(empty_project):
+@pytest.mark.parametrize(
+    ("institution", "flags"), [("", ()), ("ANONYMIZED Hospital", ()), ("Cork", ("--site-header", "Manufacturer"))]
+)
+def test_hospitals_that_share_a_sites_name_do_not_see_each_others_numbers(empty_project, institution, flags):
     project = empty_project
+    headers = {"InstitutionName": institution, "Manufacturer": "Acme", "ManufacturerModelName": "Signa  HDxt"}
     for number, name in enumerate(("North/Panza", "South/Sancho")):
-        write_dicom(project, name, number, flagged=True, AccessionNumber=f"ACC{number}", InstitutionName="")
-    project.check()
+        write_dicom(project, name, number, flagged=True, AccessionNumber=f"ACC{number}", **headers)
+    (project.scans / "South/Quijote_4711.zip").write_bytes(b"PK\3\4 and no more")
+    project.check(*flags)
     project.export(layout="manifest")
-    (sheet,) = (path.read_text() for path in project.results.glob("hospitals/*"))
-    assert all(row["id"] in sheet for row in rows_of(project.out / "excluded.csv"))
-    assert not re.search("ACC|Panza|Sancho|Patient ", sheet)
+    sheets = "".join(path.read_text() for path in project.results.glob("hospitals/*"))
+    excluded = rows_of(project.out / "excluded.csv")
+    assert len(excluded) == 3 and all(row["id"] in sheets for row in excluded)
+    assert not re.search("ACC|Panza|Sancho|Quijote|Patient ", sheets)
     project.check("--site-level", 1)
     project.export(layout="manifest")
     (north,) = project.results.glob("hospitals/North-*")
