@@ -1,6 +1,5 @@
 """The numbers that describe one breast to the detector `tiles`. They hold no image, and need no PyTorch."""
 
-import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -47,7 +46,8 @@ def features_of_tiles(
     features = BreastFeatures(describe(tiles), places, affine, values)
     if not copies:
         return features
-    rng = np.random.default_rng(zlib.crc32(features.tiles.whole.tobytes()))
+    # The seed is the place of each tile's brightest pixel. The values' last bits differ between processors.
+    rng = np.random.default_rng([image.argmax() for image in tiles.images])
     altered = altered_copies(tiles, _COPIES_PER_BREAST, rng)
     corrupted = altered.corrupted.reshape(-1, CELLS**2)
     return features._replace(copies=CopyFeatures(describe(altered.tiles), corrupted, altered.kinds))

@@ -146,6 +146,18 @@ def test_the_scanners_scale_does_not_matter():
     np.testing.assert_allclose(first.whole, second.whole, atol=0.02)
 
 
+def test_rounding_as_on_another_processor_does_not_change_the_copies():
+    def kinds(seed, error):
+        rng = np.random.default_rng(0)
+        pair = [each.with_voxels(each.voxels * rng.normal(1, error, each.voxels.shape)) for each in phases(seed, 2)]
+        breasts = inputs(scan_of_pair(*pair), Need.FEATURES | Need.COPIES)
+        return [tuple(each.features.copies.kinds) for each in breasts]
+
+    exact, rounded = ([*kinds(0, error), *kinds(1, error)] for error in (0, 1e-7))
+    assert rounded == exact
+    assert len(set(exact)) == 4  # each breast has copies of its own
+
+
 def test_a_site_is_not_flagged_for_its_level_but_its_outlier_is():
     rng = np.random.default_rng(0)
     sites = {str(number): str(number % 3) for number in range(60)}
