@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
-from qa_node.node.worklist import StudyStatus, Worklist
+from qa_node.node.worklist import ACTIONS, StudyStatus, Worklist
 from qa_node.review.server.routes import route
 from qa_node.review.server.sources import NotServable, is_finished
 
@@ -52,7 +52,7 @@ def worklist_routes(worklist: Worklist) -> list[Route]:
 
     def act(request: Request, study: str, action: str) -> PlainTextResponse:
         sent = _SentAction.model_validate_json(request.state.body)
-        if action not in ("release", "retry", "complete", "discard"):
+        if action not in ACTIONS:
             raise NotServable("There is no such action.")
         return PlainTextResponse(getattr(worklist, action)(study, **(dict(sent) if action == "release" else {})))
 
